@@ -1,0 +1,1 @@
+"""Feed training loops from record files in cloud storage."""

@@ -1,0 +1,73 @@
+"""Every error that aiorecords raises on purpose.
+
+Each derives from `Error` and from the built-in type that fits, so either can be caught. Messages say where, what
+and what to do, and never hold a secret.
+"""
+
+
+class Error(Exception):
+    """The base of all aiorecords errors."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a value that cannot work."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument, or a value that a user's function returned, has a type that cannot work."""
+
+
+class DataError(Error, ValueError):
+    """The data is at fault. `url`, `record` (counted from 0) and `offset` (in bytes) say where, when known."""
+
+    def __init__(
+        self, message: str, *, url: str | None = None, record: int | None = None, offset: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.url = url
+        self.record = record
+        self.offset = offset
+
+
+class CorruptRecordError(DataError):
+    """A file is damaged or cut short."""
+
+
+class ParseError(DataError):
+    """A record is intact, but does not hold what was asked of it."""
+
+
+class BatchError(Error, ValueError):
+    """Elements differ in structure, shape or type, so they cannot form one batch."""
+
+
+class EncodeError(Error, ValueError):
+    """A value cannot be stored exactly."""
+
+
+class StorageError(Error, OSError):
+    """A store could not be read or written."""
+
+
+class NotFoundError(StorageError, FileNotFoundError):
+    """A file is missing, or a pattern matches nothing."""
+
+
+class AccessError(StorageError, PermissionError):
+    """A store refused the credentials, or there are none."""
+
+
+class AlreadyExistsError(StorageError, FileExistsError):
+    """A file is in the way."""
+
+
+class SourceChangedError(Error, OSError):
+    """A file changed while it was being read, or since a checkpoint was taken."""
+
+
+class WorkerError(Error, RuntimeError):
+    """A worker process died or got stuck, or could not be sent its work."""
+
+
+class CheckpointError(Error, ValueError):
+    """A state cannot be taken from this pipeline, or does not belong to it."""

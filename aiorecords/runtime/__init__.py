@@ -1,0 +1,1 @@
+"""Threads and cores: what the layers above need from the process that they run in."""

@@ -1,0 +1,34 @@
+"""Settings shared by the unit and the integration tests."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Set before any cloud library is imported, so that none asks a metadata address or finds the developer's keys.
+for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "HADOOP_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    CLOUDSDK_CONFIG=os.devnull,
+    NO_GCE_CHECK="true",
+    GCSFS_NO_TELEMETRY="1",
+    DO_NOT_TRACK="1",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of public files that other programs wrote."""
+    folder = os.environ.get("AIORECORDS_SAMPLES")
+    if not folder:
+        pytest.skip("AIORECORDS_SAMPLES is not set")
+    return Path(folder)
