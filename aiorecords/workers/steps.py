@@ -1,0 +1,90 @@
+"""Neighbouring maps and filters, fused into one pass over a chunk.
+
+The same loop runs inline, on threads and in worker processes, so a function behaves alike in all three.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+
+@dataclass(frozen=True)
+class Step:
+    """A user's function. A map's result replaces the element; a filter's says whether to keep it."""
+
+    fn: Callable[[Any], Any]
+    is_filter: bool = False
+    label: str = "map"
+
+
+class Applied(NamedTuple):
+    """What became of a chunk.
+
+    `results` come from the first `consumed` elements. If there is an `error`, the next element caused it.
+    """
+
+    results: list[Any]
+    consumed: int
+    error: BaseException | None
+    seconds: float
+
+
+class Stop(Protocol):
+    """Asked once before each element. A `threading.Event` is one."""
+
+    def is_set(self) -> bool: ...
+
+
+def apply_steps(steps: Sequence[Step], elements: list[Any], stop: Stop | None = None) -> Applied:
+    """Take each element through all the steps, until one raises or `stop` is set."""
+    started = time.perf_counter()
+    results: list[Any] = []
+    dropped = 0
+    error = None
+    label = ""
+    source = elements if stop is None else _until(stop, elements)
+    try:
+        if len(steps) == 1 and not steps[0].is_filter:
+            fn, label = steps[0].fn, steps[0].label
+            # Not extend(map(...)): a StopIteration escaping from fn would silently shorten the chunk.
+            for element in source:
+                results.append(fn(element))
+        else:
+            plan = [(step.fn, step.is_filter, step.label) for step in steps]
+            for element in source:
+                for fn, is_filter, label in plan:  # noqa: B007 - the handler reads label
+                    if not is_filter:
+                        element = fn(element)
+                    elif not fn(element):
+                        dropped += 1
+                        break
+                else:
+                    results.append(element)
+    except BaseException as raised:
+        error = _blamed(raised, label)
+    return Applied(results, len(results) + dropped, error, time.perf_counter() - started)
+
+
+def _until(stop: Stop, elements: list[Any]) -> Iterator[Any]:
+    is_set = stop.is_set
+    for element in elements:
+        if is_set():
+            return
+        yield element
+
+
+def _blamed(error: BaseException, label: str) -> BaseException:
+    if isinstance(error, StopIteration | StopAsyncIteration):
+        # Raised from an iterator, either would pass for the end of the data.
+        cause, error = error, RuntimeError(f"the function raised {type(error).__name__}")
+        error.__cause__ = cause
+    add_note(error, f"Raised in {label}.")
+    return error
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Add `note` once, even to an exception that is raised again and again or that forbids new attributes."""
+    notes = vars(error).setdefault("__notes__", [])
+    if isinstance(notes, list) and note not in notes:
+        notes.append(note)
