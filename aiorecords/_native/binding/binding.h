@@ -1,0 +1,38 @@
+/* What the binding's files share. Every function here needs the GIL, and sets an exception when it fails. */
+#ifndef AR_BINDING_H
+#define AR_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+
+#include "kernels/records.h"
+
+/* A new core.Block of `size` bytes, whose address goes to `data`. */
+PyObject *ar_new_block(size_t size, void **data);
+
+/* Opens a C-contiguous, aligned array with items of `item_size` bytes. Release it with PyBuffer_Release. */
+bool ar_open_array(PyObject *array, size_t item_size, bool writable, Py_buffer *view, size_t *count);
+
+/* Packed records whose every row has been checked against its buffer. They stay valid without the GIL. */
+typedef struct {
+    size_t count;
+    ar_span *spans;
+    const ar_row *rows;
+    Py_buffer table, *buffers;
+    size_t buffer_count;
+} ar_records;
+
+/* On success, and only then, follow with ar_close_records. */
+bool ar_open_records(PyObject *buffers, PyObject *table, ar_records *records);
+void ar_close_records(ar_records *records);
+
+/* The pair `((block,), table_block)` with room for `count` records of `size` bytes in all. */
+PyObject *ar_new_packed(size_t size, size_t count, uint8_t **data, ar_row **rows);
+
+/* Each adds one file's names to the module, and returns -1 on failure. */
+int ar_add_arena(PyObject *module);
+int ar_add_block(PyObject *module);
+int ar_add_records(PyObject *module);
+
+#endif

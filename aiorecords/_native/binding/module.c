@@ -1,0 +1,21 @@
+#include "binding/binding.h"
+
+static int (*const parts[])(PyObject *) = {
+    ar_add_arena,
+    ar_add_block,
+    ar_add_records,
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "aiorecords._native.core",
+    .m_doc = "The C core of aiorecords. core.pyi describes it.",
+    .m_size = -1,
+};
+
+PyMODINIT_FUNC PyInit_core(void) {
+    PyObject *module = PyModule_Create(&definition);
+    for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++)
+        if (parts[i](module) < 0) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,35 @@
+/* The slots of a shuffle buffer. Each owns a copy of one record. */
+#ifndef AR_ARENA_H
+#define AR_ARENA_H
+
+#include <stdbool.h>
+
+#include "kernels/records.h"
+
+typedef struct {
+    uint8_t *data;
+    size_t capacity;
+    ar_row row;
+    int64_t planned; /* scratch for ar_arena_evicted_bytes */
+} ar_slot;
+
+typedef struct {
+    ar_slot *slots;
+    size_t count, capacity;
+} ar_arena;
+
+/* Makes sure that the given slots exist, empty if they are new. False for a negative slot, or without memory. */
+bool ar_arena_reserve(ar_arena *arena, const int64_t *slots, size_t count);
+
+/* How many bytes putting `records` into `slots` would push out. */
+size_t ar_arena_evicted_bytes(ar_arena *arena, const ar_span *records, const int64_t *slots, size_t count);
+
+/* Puts each record into its slot. Unless `out` is NULL, what it pushes out is packed there. False without memory. */
+bool ar_arena_exchange(ar_arena *arena, const ar_span *records, const ar_row *rows, const int64_t *slots, size_t count,
+                       uint8_t *out, ar_row *out_rows);
+
+size_t ar_arena_held_bytes(const ar_arena *arena, const int64_t *slots, size_t count);
+void ar_arena_read(const ar_arena *arena, const int64_t *slots, size_t count, uint8_t *out, ar_row *out_rows);
+void ar_arena_free(ar_arena *arena);
+
+#endif

@@ -1,0 +1,78 @@
+#define _DEFAULT_SOURCE
+#define _DARWIN_C_SOURCE
+#include "kernels/pool.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#define SMALL_BYTES SIZE_MAX /* The sanitizer guards only what malloc gave. */
+#else
+#define SMALL_BYTES ((size_t)16 << 10)
+#endif
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+#define MAX_IDLE_BYTES ((size_t)48 << 20)
+#define MAX_IDLE_COUNT 512
+
+typedef struct {
+    void *memory;
+    size_t capacity;
+} idle_block;
+
+static idle_block idle[MAX_IDLE_COUNT]; /* oldest first */
+static size_t idle_count, idle_bytes;
+
+/* Four sizes to each doubling, so that requests of about one size share their memory. */
+static size_t capacity_for(size_t size) {
+    size_t step = 4096;
+    while (step * 8 < size) step *= 2;
+    return (size + step - 1) / step * step;
+}
+
+static void *remove_idle(size_t index) {
+    void *memory = idle[index].memory;
+    idle_bytes -= idle[index].capacity;
+    memmove(&idle[index], &idle[index + 1], (--idle_count - index) * sizeof *idle);
+    return memory;
+}
+
+static void release_oldest(void) {
+    size_t capacity = idle[0].capacity;
+    munmap(remove_idle(0), capacity);
+}
+
+void *ar_pool_take(size_t size) {
+    if (size > SIZE_MAX / 16) return NULL;
+    if (size <= SMALL_BYTES) return malloc(size ? size : 1);
+    size_t capacity = capacity_for(size);
+    /* Newest first: it may still be in the CPU's cache. */
+    for (size_t i = idle_count; i-- > 0;)
+        if (idle[i].capacity == capacity) return remove_idle(i);
+    void *memory = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) return NULL;
+#ifdef MADV_HUGEPAGE
+    if (capacity >= HUGE_PAGE_BYTES) madvise(memory, capacity, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+void ar_pool_give(void *memory, size_t size) {
+    if (size <= SMALL_BYTES) {
+        free(memory);
+        return;
+    }
+    size_t capacity = capacity_for(size);
+    if (capacity > MAX_IDLE_BYTES) {
+        munmap(memory, capacity);
+        return;
+    }
+    while (idle_count == MAX_IDLE_COUNT || idle_bytes + capacity > MAX_IDLE_BYTES) release_oldest();
+    idle[idle_count++] = (idle_block){memory, capacity};
+    idle_bytes += capacity;
+}
+
+void ar_pool_release_idle(void) {
+    while (idle_count) release_oldest();
+}

@@ -1,0 +1,96 @@
+"""What the engine asks of a file format and of a decoder. All of it is blocking code, run on threads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from aiorecords.errors import DataError
+from aiorecords.values.items import Items, Outcome
+
+OnSkip = Callable[[DataError], None]
+"""Told of each damaged place that is passed over. If it raises, that error ends the file instead."""
+
+
+class Place(NamedTuple):
+    """A point in a file's inflated bytes at which splitting can start afresh. It goes into checkpoints."""
+
+    offset: int = 0
+    number: int = 0
+    """The number of the record there."""
+    extra: Any = None
+    """Whatever else the format must know there: small, plain JSON, and none of the file's data."""
+
+
+class Splitter(ABC):
+    """Cuts one file's inflated bytes into elements. The elements never depend on how the bytes were divided."""
+
+    @property
+    @abstractmethod
+    def place(self) -> Place:
+        """A new splitter started here gives exactly the elements that this one has yet to give."""
+
+    @property
+    @abstractmethod
+    def wanted_offset(self) -> int | None:
+        """Where the next `feed` must start, or None once no more bytes are needed.
+
+        Usually that is where the last one ended. It may lie further on, say after reading a header on resume.
+        """
+
+    @abstractmethod
+    def feed(self, data: memoryview) -> Outcome:
+        """The elements that `data` completes. They may keep `data`, which nobody writes to again."""
+
+    @abstractmethod
+    def finish(self) -> Outcome:
+        """The elements that the end of the file completes. A part of a record left over is an error."""
+
+
+class Format(ABC):
+    """A way to cut files into elements, with its options. It is immutable and can be pickled."""
+
+    sample_bytes = 0
+    """How much of the first file `prepared` needs to see."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The reader's name and the options that decide its elements, such as `read_fixed(record_bytes=8)`.
+
+        Checkpoints and cache keys hold this text, so it must never change for the same options.
+        """
+
+    @abstractmethod
+    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+        """A splitter for the file `name` from `place` on. Without `on_skip`, damage is an error."""
+
+    def is_plain(self, head: bytes) -> bool:
+        """Whether a file that starts with `head` is surely not compressed, whatever magic bytes it has."""
+        return False
+
+    def prepared(self, name: str, sample: bytes, is_whole: bool) -> "Format":
+        """This format with all that was left to be inferred settled from `sample`."""
+        return self
+
+    def range_splitter(
+        self, name: str, start: int, stop: int, size: int, place: Place | None, on_skip: OnSkip | None
+    ) -> Splitter | None:
+        """A splitter for the records that start from byte `start` to `stop` of an uncompressed file of `size` bytes.
+
+        None for a format whose records cannot be found from an arbitrary offset.
+        """
+        return None
+
+
+class Decoder(ABC):
+    """Turns records into values. It can be pickled, and several threads may use it at once."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """As `Format.describe`."""
+
+    @abstractmethod
+    def decode(self, items: Items) -> Outcome:
+        """One value for each element, up to the first that fails. An element is a record or a batch of records.
+
+        `Records`, and `Batches` of them, are the fast forms; any other holds bytes, or arrays or lists of bytes.
+        """

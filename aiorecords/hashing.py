@@ -1,0 +1,49 @@
+"""The one source of randomness: a hash of a key and an ordinal.
+
+Seeded orders are part of the checkpoint format, so these functions never change, and they use no generator of
+numpy's. The draw for an ordinal needs no earlier draw, which is what lets a resumed run skip ahead.
+"""
+
+import hashlib
+import json
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def digest(*parts: object) -> int:
+    """64 bits that depend only on `parts`, which are plain JSON values."""
+    text = json.dumps(parts, separators=(",", ":"))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def scramble(key: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's output for each step in `values`, from the state `key`."""
+    bits = (values + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(key)
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def draws(key: int, start: int, count: int) -> NDArray[np.uint64]:
+    """64 random bits for each of `count` ordinals from `start`."""
+    return scramble(key, np.arange(start, start + count, dtype=np.uint64))
+
+
+def integers(key: int, start: int, count: int, bound: int) -> NDArray[np.int64]:
+    """Uniform integers below `bound`."""
+    return (draws(key, start, count) % np.uint64(bound)).view(np.int64)
+
+
+def fractions(key: int, start: int, count: int) -> NDArray[np.float64]:
+    """Uniform numbers from 0 up to, but not including, 1."""
+    return (draws(key, start, count) >> np.uint64(11)) * 2.0**-53
+
+
+def permutation(key: int, count: int) -> NDArray[np.int64]:
+    """A uniform order of `count` things. Draws under one key never tie, so any sort gives the same."""
+    return np.argsort(draws(key, 0, count)).astype(np.int64, copy=False)

@@ -1,0 +1,1 @@
+"""What elements are made of, and how runs of them are held and batched."""

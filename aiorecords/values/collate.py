@@ -1,0 +1,140 @@
+"""Making one batch of many elements, and many elements of one batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aiorecords.errors import BatchError
+from aiorecords.values import nested
+from aiorecords.values.composite import Array, Ragged, Sparse, row_count, stack_ragged, stack_sparse, unstack_sparse
+
+StackLeaves = Callable[[Sequence[Any], tuple[Any, ...]], Any]
+"""Stacks the leaves found under one path of keys."""
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
+
+def collate(elements: Sequence[Any], stack: StackLeaves | None = None, keys: tuple[Any, ...] = ()) -> Any:
+    """One value shaped like the elements, with each leaf stacked along a new first dimension."""
+    first = elements[0]
+    shape = nested.children(first)
+    if shape is None:
+        return (stack or stack_leaves)(elements, keys)
+    rows: list[Mapping[Any, Any]] = []
+    for element in elements:
+        parts = element if type(element) is dict else nested.children(element)
+        if parts is None or parts.keys() != shape.keys():
+            raise _mismatch(keys, "structures", _outline(first), _outline(element))
+        rows.append(parts)
+    return nested.builder(first)([collate([row[key] for row in rows], stack, (*keys, key)) for key in shape])
+
+
+def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...]) -> Any:
+    kinds = set(map(type, values))
+    if kinds == {int}:
+        return _integers(values)
+    if kinds == {Sparse}:
+        return stack_sparse(list(values))
+    if kinds == {Ragged}:
+        return stack_ragged(list(values))
+    if all(issubclass(kind, _NUMBERS) for kind in kinds):
+        return np.array(values)
+    if not any(issubclass(kind, (*_NUMBERS, list)) or hasattr(kind, "__array__") for kind in kinds):
+        for value in values if len(kinds) > 1 else ():
+            if nested.children(value) is not None:
+                raise _mismatch(keys, "structures", _outline(values[0]), _outline(value))
+        return object_array(values)
+    arrays = as_arrays(values, keys)
+    for array in arrays:
+        if array.shape != arrays[0].shape:
+            advice = "Use padded_batch to pad them to one shape."
+            raise _mismatch(keys, "shapes", arrays[0].shape, array.shape, advice)
+    return np.stack(arrays)
+
+
+def as_arrays(values: Sequence[Any], keys: tuple[Any, ...]) -> list[Array]:
+    """The leaves as arrays that can share a type. Numbers never turn into text or objects to get there."""
+    arrays = [
+        value if type(value) is np.ndarray and value.dtype.kind not in "SU" else as_array(value) for value in values
+    ]
+    # An empty list has no type of its own, and must not turn a batch of integers into floats.
+    typeless = [isinstance(value, list) and not value for value in values]
+    typed = [array for array, empty in zip(arrays, typeless, strict=True) if not empty] or arrays
+    for array in typed:
+        if (array.dtype == object) != (typed[0].dtype == object):
+            raise _mismatch(keys, "types", _type_name(typed[0]), _type_name(array))
+    return [np.empty(0, typed[0].dtype) if empty else array for array, empty in zip(arrays, typeless, strict=True)]
+
+
+def as_array(value: Any) -> Array:
+    """`value` as an array. Text goes in object arrays, because numpy's own text types drop trailing NULs."""
+    if nested.children(value) is not None and not isinstance(value, tuple):
+        return object_array([value]).reshape(())
+    if isinstance(value, list) and value and set(map(type, value)) == {int}:
+        return _integers(value)
+    if isinstance(value, list) and value and isinstance(value[0], bytes | str):
+        return object_array(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return object_array(value)
+    return np.array(value, object) if array.dtype.kind in "SU" else array
+
+
+def object_array(values: Sequence[Any]) -> Array:
+    return np.fromiter(values, object, len(values))
+
+
+def uncollate(batch: Any) -> Sequence[Any]:
+    """The elements of a batch, split along its first dimension."""
+    return nested.transpose(batch, _rows, batch_size(batch))
+
+
+def batch_size(batch: Any) -> int:
+    """The first dimension that all leaves of `batch` share."""
+    sizes: dict[int, str] = {}
+    for path, leaf in nested.named_leaves(batch):
+        if not isinstance(leaf, list | Sparse | Ragged) and not getattr(leaf, "ndim", 0):
+            raise BatchError(
+                f"Cannot split {nested.field_name(path)}: it is a single {type(leaf).__name__}, "
+                "where an array or a list with one entry for each element is needed."
+            )
+        sizes.setdefault(row_count(leaf), path)
+    if len(sizes) > 1:
+        found = " and ".join(f"{nested.field_name(path)} has {size}" for size, path in sizes.items())
+        raise BatchError(f"Every field needs the same first dimension, but {found}.")
+    return next(iter(sizes), 0)
+
+
+def describe_field(keys: tuple[Any, ...]) -> str:
+    return nested.field_name("".join(f"[{key!r}]" for key in keys))
+
+
+def _rows(leaf: Any) -> Sequence[Any]:
+    if isinstance(leaf, Sparse):
+        return unstack_sparse(leaf)
+    return leaf.rows() if isinstance(leaf, Ragged) else list(leaf)
+
+
+def _integers(values: Sequence[int]) -> Array:
+    # Left to itself, numpy turns a mix of negative and very large integers into floats.
+    try:
+        return np.array(values, np.int64)
+    except OverflowError:
+        return np.array(values, np.uint64) if min(values) >= 0 and max(values) < 1 << 64 else object_array(values)
+
+
+def _outline(value: Any) -> str:
+    parts = nested.children(value)
+    return type(value).__name__ + ("" if parts is None else f" of {list(parts)}")
+
+
+def _type_name(array: Array) -> str:
+    return type(array.flat[0]).__name__ if array.dtype == object and array.size else str(array.dtype)
+
+
+def _mismatch(
+    keys: tuple[Any, ...], what: str, one: object, other: object, advice: str = "Make them agree in a map first."
+) -> BatchError:
+    return BatchError(f"Cannot batch {describe_field(keys)}: it has the {what} {one} and {other}. {advice}")

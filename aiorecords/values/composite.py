@@ -1,0 +1,97 @@
+"""Values made of several arrays: sparse and ragged ones. Operators treat each as a single leaf."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.int64]
+
+
+def filled(shape: tuple[int, ...], like: Array, value: object = None) -> Array:
+    """An array of `like`'s type that holds `value`: by default zero, or the empty bytes or str."""
+    result = np.zeros(shape, like.dtype)
+    if value is None and like.dtype == object:
+        value = "" if like.size and isinstance(like.flat[0], str) else b""
+    if value is not None:
+        result.fill(value)
+    return result
+
+
+class Sparse(NamedTuple):
+    """An array of shape `dense_shape` that holds `values[i]` at `indices[i]`, like `tf.SparseTensor`."""
+
+    indices: Indices
+    values: Array
+    dense_shape: Indices
+
+    def to_dense(self, default_value: object = None) -> Array:
+        """The full array, with `default_value` (else zero or empty bytes) where there is no value."""
+        dense = filled(tuple(self.dense_shape), self.values, default_value)
+        dense[tuple(self.indices.T)] = self.values
+        return dense
+
+
+class Ragged(NamedTuple):
+    """Rows of unequal length: row `i` is `values[row_splits[i]:row_splits[i + 1]]`. `values` may be ragged too."""
+
+    values: "Array | Ragged"
+    row_splits: Array
+
+    def rows(self) -> "list[Array | Ragged]":
+        """Each row on its own."""
+        return [slice_rows(self.values, start, stop) for start, stop in pairwise(self.row_splits.tolist())]
+
+    def to_list(self) -> list[Any]:
+        """The rows as nested Python lists."""
+        return [row.to_list() if isinstance(row, Ragged) else row.tolist() for row in self.rows()]
+
+    def to_dense(self, default_value: object = None) -> Array:
+        """The rows padded to the longest with `default_value` (else zero or empty bytes)."""
+        values = self.values.to_dense(default_value) if isinstance(self.values, Ragged) else self.values
+        lengths = np.diff(self.row_splits)
+        longest = int(lengths.max(initial=0))
+        dense = filled((len(lengths), longest, *values.shape[1:]), values, default_value)
+        dense[np.arange(longest) < lengths[:, None]] = values
+        return dense
+
+
+def row_count(value: "Array | Ragged | Sparse") -> int:
+    if isinstance(value, Sparse):
+        return int(value.dense_shape[0])
+    return len(value.row_splits) - 1 if isinstance(value, Ragged) else len(value)
+
+
+def slice_rows(value: "Array | Ragged", start: int, stop: int) -> "Array | Ragged":
+    if not isinstance(value, Ragged):
+        return value[start:stop]
+    splits = value.row_splits[start : stop + 1]
+    return Ragged(slice_rows(value.values, int(splits[0]), int(splits[-1])), splits - splits[0])
+
+
+def stack_ragged(rows: "list[Any]") -> Ragged:
+    """One ragged value whose rows are the given arrays or ragged values."""
+    splits = np.cumsum([0, *map(row_count, rows)])
+    if not isinstance(rows[0], Ragged):
+        return Ragged(np.concatenate(rows), splits)
+    inner = stack_ragged([row.values for row in rows]).values
+    lengths = np.concatenate([[0], *(np.diff(row.row_splits) for row in rows)])
+    dtype = rows[0].row_splits.dtype
+    return Ragged(Ragged(inner, np.cumsum(lengths, dtype=dtype)), splits.astype(dtype))
+
+
+def stack_sparse(rows: list[Sparse]) -> Sparse:
+    """One sparse value with a new first dimension, wide enough for the widest row."""
+    numbers = np.repeat(np.arange(len(rows)), [len(row.values) for row in rows])
+    indices = np.column_stack([numbers, np.concatenate([row.indices for row in rows])])
+    shape = np.array([len(rows), *np.max([row.dense_shape for row in rows], axis=0)], np.int64)
+    return Sparse(indices, np.concatenate([row.values for row in rows]), shape)
+
+
+def unstack_sparse(value: Sparse) -> list[Sparse]:
+    order = np.argsort(value.indices[:, 0], kind="stable")
+    indices, values = value.indices[order], value.values[order]
+    bounds = np.searchsorted(indices[:, 0], np.arange(row_count(value) + 1)).tolist()
+    return [Sparse(indices[a:b, 1:], values[a:b], value.dense_shape[1:].copy()) for a, b in pairwise(bounds)]

@@ -1,0 +1,108 @@
+"""Nested values: tuples, namedtuples, dicts and dataclasses. Anything else is a leaf, lists too, as in tf.data."""
+
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aiorecords.values.composite import Ragged, Sparse
+
+_COMMON_LEAVES = frozenset({np.ndarray, int, float, bool, bytes, str, list, Sparse, Ragged, type(None)})
+
+
+def children(value: Any) -> Mapping[Any, Any] | None:
+    """The parts of a container by key, position or field name. None for a leaf."""
+    kind = type(value)
+    if kind in _COMMON_LEAVES:
+        return None
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def builder(like: Any) -> Callable[[Sequence[Any]], Any]:
+    """A function that makes a container such as `like` from new parts, given in the order of `children`."""
+    kind = type(like)
+    if isinstance(like, tuple):
+        make: Callable[[Sequence[Any]], Any] = getattr(kind, "_make", tuple)
+        return make
+    keys = list(children(like) or ())
+    if isinstance(like, Mapping):
+        mapping = OrderedDict if kind is OrderedDict else dict
+        return lambda parts: mapping(zip(keys, parts, strict=True))
+
+    def build(parts: Sequence[Any]) -> Any:
+        # Not through __init__: its checks were written for one element, and would run again on a batch.
+        instance = object.__new__(kind)
+        for key, part in zip(keys, parts, strict=True):
+            object.__setattr__(instance, key, part)
+        return instance
+
+    return build
+
+
+def map_leaves(fn: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) is dict:
+        return {key: fn(part) if type(part) is np.ndarray else map_leaves(fn, part) for key, part in value.items()}
+    parts = children(value)
+    if parts is None:
+        return fn(value)
+    return builder(value)([map_leaves(fn, part) for part in parts.values()])
+
+
+def named_leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf with the path to it, such as `['image'][0]`."""
+    parts = children(value)
+    if parts is None:
+        yield path, value
+    else:
+        for key, part in parts.items():
+            yield from named_leaves(part, f"{path}[{key!r}]")
+
+
+def leaves(value: Any) -> list[Any]:
+    parts = children(value)
+    if parts is None:
+        return [value]
+    return [leaf for part in parts.values() for leaf in ((part,) if type(part) is np.ndarray else leaves(part))]
+
+
+def transpose(value: Any, split: Callable[[Any], Sequence[Any]], count: int) -> Sequence[Any]:
+    """`count` values shaped like `value`, where the i-th holds `split(leaf)[i]` in place of each leaf."""
+    parts = children(value)
+    if parts is None:
+        return split(value)
+    columns = [transpose(part, split, count) for part in parts.values()]
+    return list(map(builder(value), zip(*columns, strict=True) if columns else [()] * count))
+
+
+def field_name(path: str) -> str:
+    """How a message refers to the leaf at `path`."""
+    return f"field {path}" if path else "the element"
+
+
+def weigh(value: Any) -> int:
+    """About how many bytes `value` keeps alive. Long lists and object arrays are sampled."""
+    if isinstance(value, np.ndarray):
+        return 100 + (weigh_all(value.reshape(-1)) if value.dtype == object else value.nbytes)
+    if isinstance(value, bytes | bytearray | str):
+        return 40 + len(value)
+    if isinstance(value, list | Sparse | Ragged):
+        return 60 + weigh_all(value)
+    parts = children(value)
+    if parts is not None:
+        return 60 + sum(map(weigh, parts.values()))
+    size = getattr(value, "nbytes", 0)
+    return 32 + (size if isinstance(size, int) else 0)
+
+
+def weigh_all(values: Any) -> int:
+    count = len(values)
+    sample = values[:: count // 4 + 1] if count > 4 else values
+    return sum(map(weigh, sample)) * count // len(sample) if count else 0
