@@ -1,0 +1,216 @@
+"""One door to every store. A `Storage` owns the connections and threads that its files use."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from aiorecords.errors import AlreadyExistsError, ArgumentError, NotFoundError, StorageError
+from aiorecords.runtime.threads import ThreadPool
+from aiorecords.storage.counters import StorageCounters
+from aiorecords.storage.http import HttpStore
+from aiorecords.storage.listing import Lister
+from aiorecords.storage.local import LocalStore
+from aiorecords.storage.options import check_options, options_for, token_owners
+from aiorecords.storage.paths import PathLike, as_folder, check_path, family_of, redact, split_url
+from aiorecords.storage.retry import Policy
+from aiorecords.storage.source import FileInfo, Source
+from aiorecords.storage.store import Store, is_a_folder
+from aiorecords.storage.tasks import map_ordered
+from aiorecords.storage.transport import Transport
+from aiorecords.storage.upload import Upload
+
+_COPY_BYTES = 8 << 20
+
+
+class Storage:
+    """Cheap to make. Use it on one event loop, and close it once its reads have ended or been cancelled."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None, *, counters: StorageCounters | None = None) -> None:
+        self.counters = StorageCounters() if counters is None else counters
+        self._options = check_options(options)
+        self._disk_pool = ThreadPool(16, "disk")
+        # Apart from the disk's, so that a stuck mount cannot hold up a name lookup or a new token.
+        self._network_pool = ThreadPool(16, "network")
+        self._transport = Transport(Policy.from_options(self._options), self.counters, self._network_pool)
+        self._stores: dict[str, Store] = {}
+        self._lister = Lister(self._store, self._disk_pool)
+        self._sources: weakref.WeakSet[Source] = weakref.WeakSet()
+        self._uploads: set[Upload] = set()
+
+    def _store(self, url: str) -> Store:
+        family = family_of(url)
+        if family not in self._stores:
+            owners = token_owners(self._options)
+            if family in owners and any(other in self._stores for other in owners):
+                raise ArgumentError(
+                    "storage_options has a 'token' that could be meant for GCS or for HDFS. Put it in a section: "
+                    "{'gs': {'token': ...}} or {'hdfs': {'token': ...}}."
+                )
+            self._stores[family] = self._new_store(family)
+        return self._stores[family]
+
+    def _new_store(self, family: str) -> Store:
+        options = options_for(self._options, family)
+        if family == "local":
+            return LocalStore(self._disk_pool)
+        return HttpStore(self._transport, options)
+
+    async def expand(self, patterns: Sequence[str]) -> list[FileInfo]:
+        """The data files that paths, URLs, globs, folders, shard specs and brace ranges stand for.
+
+        The list keeps its order, and the matches of each glob or folder are sorted. A folder stands for every file
+        below it. A plain remote name is not looked up, so it has no size or version yet.
+        """
+        return await self._lister.expand(patterns)
+
+    async def glob(self, pattern: PathLike) -> list[FileInfo]:
+        """The files and folders that exist and match, sorted."""
+        return await self._lister.glob(check_path(pattern))
+
+    async def stat(self, url: PathLike) -> FileInfo:
+        url = check_path(url)
+        return await self._store(url).stat(url)
+
+    async def exists(self, url: PathLike) -> bool:
+        return await self._find(url) is not None
+
+    async def _find(self, url: PathLike) -> FileInfo | None:
+        try:
+            return await self.stat(url)
+        except NotFoundError:
+            return None
+
+    def open(self, info: FileInfo) -> Source:
+        """The file at `info.version`, or else at the version that the first read finds."""
+        if info.is_dir:
+            raise is_a_folder(info.name)
+        source = self._store(info.url).open(info)
+        self._sources.add(source)
+        return source
+
+    async def create(self, url: PathLike) -> Upload:
+        """Begin a file, and any folders above it. Closing the storage aborts it unless it was committed."""
+        url = check_path(url)
+        if url.endswith("/") or (family_of(url) != "local" and not split_url(url)[2]):
+            raise is_a_folder(redact(url))
+        upload = await self._store(url).create(url)
+        self._uploads.add(upload)
+        upload.on_close = self._uploads.discard
+        return upload
+
+    async def listdir(self, url: PathLike) -> list[FileInfo]:
+        """All that a folder holds, sorted."""
+        url = check_path(url)
+        children = await self._store(url).children(as_folder(url))
+        if not children and not (await self.stat(url)).is_dir:
+            raise StorageError(f"{redact(url)} is a file, not a folder.")
+        return sorted(children, key=lambda info: info.url)
+
+    async def makedirs(self, url: PathLike) -> None:
+        url = check_path(url)
+        info = await self._find(url.rstrip("/") if not _is_root(url) else url)
+        if info is None:
+            await self._store(url).makedirs(as_folder(url))
+        elif not info.is_dir:
+            raise AlreadyExistsError(f"{info.name} cannot be a folder: a file is in the way.")
+
+    async def remove(self, url: PathLike, *, recursive: bool = False) -> None:
+        """Remove a file or an empty folder, or with `recursive` a folder and all below it."""
+        url = check_path(url)
+        if _is_root(url):
+            raise ArgumentError(f"{redact(url)} is the root of its store, which is never removed.")
+        store = self._store(url)
+        try:
+            info = await store.stat(url)
+        except NotFoundError:
+            if not isinstance(store, LocalStore):
+                raise
+            return await store.remove_file(url)  # It may be a broken link.
+        if not info.is_dir:
+            return await store.remove_file(url)
+        if not recursive and await store.children(as_folder(url)):
+            raise StorageError(f"{info.name} is a folder that is not empty. Pass recursive=True to remove it all.")
+        await store.remove_tree(as_folder(url))
+
+    async def copy(self, source: PathLike, target: PathLike, *, overwrite: bool = True) -> None:
+        """Copy a file or a folder, within a store or between two. Each file appears whole or not at all."""
+        await self._copy(*await self._check_move(source, target, overwrite=overwrite))
+
+    async def rename(self, source: PathLike, target: PathLike, *, overwrite: bool = True) -> None:
+        """Move a file or a folder. Where that is not one step, the source goes only once the copy is complete."""
+        info, url = await self._check_move(source, target, overwrite=overwrite)
+        store = self._store(info.url)
+        if store is self._store(url) and await store.try_rename(info, url):
+            return
+        if isinstance(store, HttpStore):
+            raise StorageError(f"{info.name} cannot be moved, since HTTP is read-only. Copy it instead.")
+        await self._copy(info, url)
+        await (store.remove_tree(as_folder(info.url)) if info.is_dir else store.remove_file(info.url))
+
+    async def _check_move(self, source: PathLike, target: PathLike, *, overwrite: bool) -> tuple[FileInfo, str]:
+        info, url = await self.stat(source), check_path(target)
+        # By family, since s3:// and s3a:// are one store.
+        here, there = (family_of(text) + as_folder(text.split("://", 1)[-1]) for text in (info.url, url))
+        if there == here or (info.is_dir and there.startswith(here)):
+            raise ArgumentError(f"{info.name} cannot be copied or moved onto itself or into itself.")
+        if url.endswith("/") and not info.is_dir:
+            raise ArgumentError(f"{redact(url)} names a folder. Give the full name of the new file.")
+        existing = await self._find(url)
+        if existing is not None and (existing.is_dir or info.is_dir or not overwrite):
+            raise AlreadyExistsError(f"{existing.name} already exists. Remove it first, or choose another name.")
+        return info, url.rstrip("/")
+
+    async def _copy(self, info: FileInfo, target: str) -> None:
+        files, folders = [], [(info, target)]
+        while folders:
+            item, url = folders.pop()
+            if not item.is_dir:
+                files.append((item, url))
+                continue
+            start = as_folder(item.url)
+            children = await self._store(start).children(start)
+            if not children:
+                await self._store(url).makedirs(url + "/")
+            for child in children:
+                name = child.url[len(start) :]
+                if name in ("", ".", ".."):
+                    # A legal part of an object's name, but on disk it would lead out of the target.
+                    raise StorageError(f"{child.name} has an empty, '.' or '..' part, so its folder cannot be copied.")
+                folders.append((child, f"{url}/{name}"))
+        await map_ordered(lambda pair: self._copy_file(*pair), files, limit=4)
+
+    async def _copy_file(self, info: FileInfo, target: str) -> None:
+        store = self._store(info.url)
+        if store is self._store(target) and await store.try_copy(info, target):
+            return
+        source, upload = self.open(info), await self.create(target)
+        try:
+            buffer = memoryview(bytearray(_COPY_BYTES if info.size is None else min(_COPY_BYTES, info.size + 1)))
+            while count := await source.read_into(upload.size, buffer):
+                await upload.write(buffer[:count])
+            await upload.commit()
+        finally:
+            await source.aclose()
+            await upload.abort()
+
+    async def aclose(self) -> None:
+        try:
+            await map_ordered(lambda upload: upload.abort(), list(self._uploads))
+            for source in list(self._sources):
+                await source.aclose()
+        finally:
+            try:
+                await self._transport.aclose()
+            finally:
+                self._disk_pool.shutdown(cancel_futures=True)
+                self._network_pool.shutdown(cancel_futures=True)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+def _is_root(url: str) -> bool:
+    return not (url if family_of(url) == "local" else split_url(url)[2]).strip("/")

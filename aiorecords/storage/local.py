@@ -1,0 +1,287 @@
+"""Local files. Every system call runs on a thread, since a mounted file system can stall like any network."""
+
+import contextlib
+import errno
+import io
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from aiorecords.errors import AccessError, AlreadyExistsError, Error, NotFoundError, StorageError
+from aiorecords.runtime.threads import ThreadPool
+from aiorecords.storage.paths import printable
+from aiorecords.storage.source import FileInfo, Source
+from aiorecords.storage.store import Store, changed, folder_info, is_a_folder
+from aiorecords.storage.tasks import in_thread
+from aiorecords.storage.upload import Upload, temporary_name
+
+
+def translate(error: OSError, name: str) -> StorageError:
+    """The error of ours that stands for a built-in one."""
+    kind = StorageError
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        kind = NotFoundError
+    elif isinstance(error, PermissionError):
+        kind = AccessError
+    elif isinstance(error, FileExistsError):
+        kind = AlreadyExistsError
+    translated = kind(f"{name}: {error.strerror or type(error).__name__}.")
+    translated.errno = error.errno
+    return translated
+
+
+@contextlib.contextmanager
+def translating(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        raise translate(error, printable(path)) from None
+
+
+def _version(status: os.stat_result) -> str:
+    # No inode or device: they differ between hosts that mount the same files.
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+def _describe(path: str, status: os.stat_result) -> FileInfo:
+    if stat.S_ISDIR(status.st_mode):
+        return folder_info(path, status.st_mtime)
+    return FileInfo(path, printable(path), status.st_size, _version(status), status.st_mtime)
+
+
+def _require_file(path: str, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise is_a_folder(printable(path))
+    if not stat.S_ISREG(status.st_mode):
+        raise StorageError(f"{printable(path)} is a pipe, socket or device. Only regular files can be used.")
+
+
+def stat_path(path: str) -> FileInfo:
+    with translating(path):
+        status = os.stat(path)
+    if not stat.S_ISDIR(status.st_mode):
+        _require_file(path, status)
+    return _describe(path, status)
+
+
+def _children(folder: str, prefix: str) -> list[FileInfo]:
+    found = []
+    with translating(folder), contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.name.startswith(prefix):
+                continue
+            try:
+                status = entry.stat()
+            except OSError:
+                # A broken link may stand for a shard. Listed, it fails when read instead of going missing.
+                if os.path.lexists(entry.path):
+                    found.append(FileInfo(entry.path, printable(entry.path)))
+                continue
+            if stat.S_ISREG(status.st_mode) or (stat.S_ISDIR(status.st_mode) and not _is_loop(entry, status)):
+                found.append(_describe(entry.path, status))
+    return found
+
+
+def _is_loop(entry: os.DirEntry[str], status: os.stat_result) -> bool:
+    return entry.is_symlink() and any(os.path.samestat(status, os.stat(up)) for up in PurePath(entry.path).parents)
+
+
+def _makedirs(folder: str) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise AlreadyExistsError(f"{printable(folder)} cannot be a folder: a file is in the way.") from None
+
+
+def _rename(source: str, target: str) -> bool:
+    _makedirs(os.path.dirname(target))
+    with contextlib.suppress(FileNotFoundError):
+        _require_file(target, os.stat(target))
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        return False
+    return True
+
+
+def _remove_tree(folder: str) -> None:
+    path = folder.rstrip("/")
+    if os.path.islink(path):
+        os.unlink(path)
+    else:
+        shutil.rmtree(path)
+
+
+class LocalStore(Store):
+    def __init__(self, pool: ThreadPool) -> None:
+        self._pool = pool
+
+    async def stat(self, url: str) -> FileInfo:
+        return await in_thread(self._pool, stat_path, url)
+
+    def open(self, info: FileInfo) -> Source:
+        return LocalSource(info, self._pool)
+
+    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
+        return await in_thread(self._pool, _children, folder, prefix)
+
+    async def create(self, url: str) -> Upload:
+        upload = LocalUpload(url, self._pool)
+        await upload.start()
+        return upload
+
+    async def remove_file(self, url: str) -> None:
+        with translating(url):
+            await in_thread(self._pool, os.unlink, url)
+
+    async def remove_tree(self, folder: str) -> None:
+        with translating(folder):
+            await in_thread(self._pool, _remove_tree, folder)
+
+    async def makedirs(self, folder: str) -> None:
+        with translating(folder):
+            await in_thread(self._pool, _makedirs, folder)
+
+    async def try_rename(self, source: FileInfo, target: str) -> bool:
+        with translating(target):
+            return await in_thread(self._pool, _rename, source.url.rstrip("/"), target)
+
+
+class LocalSource(Source):
+    """Reads at an offset, so that several threads can share the descriptor. The last one to leave closes it."""
+
+    is_local = True
+
+    def __init__(self, info: FileInfo, pool: ThreadPool) -> None:
+        self.info = info
+        self._pool = pool
+        self._opening = threading.Lock()
+        self._counting = threading.Lock()
+        self._file: io.FileIO | None = None
+        self._readers = 0
+        self._is_closed = False
+
+    async def read_into(self, offset: int, buffer: memoryview) -> int:
+        return await in_thread(self._pool, self._read, offset, buffer)
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        self._leave(0)
+
+    def __del__(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _leave(self, readers: int) -> None:
+        with self._counting:
+            self._readers -= readers
+            if self._is_closed and not self._readers and self._file is not None:
+                self._file.close()
+
+    def _read(self, offset: int, buffer: memoryview) -> int:
+        with self._counting:
+            if self._is_closed:
+                raise StorageError(f"{self.info.name} was read after it was closed.")
+            self._readers += 1
+        try:
+            descriptor = self._open()
+            wanted, filled = min(len(buffer), (self.info.size or 0) - offset), 0
+            while filled < wanted and (count := os.preadv(descriptor, [buffer[filled:wanted]], offset + filled)):
+                filled += count
+            # By name, so that one call notices a file that was replaced as well as one that was written to.
+            self._check(os.stat(self.info.url))
+            if filled < wanted:
+                raise changed(self.info, "it has become shorter")
+            return filled
+        except Error:
+            raise
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ESTALE) and self.info.version is not None:
+                raise changed(self.info, "it was removed") from None
+            raise translate(error, self.info.name) from None
+        finally:
+            self._leave(1)
+
+    def _open(self) -> int:
+        with self._opening:
+            if self._file is None:
+                # Without O_NONBLOCK, opening a pipe would wait for its writer.
+                file = io.FileIO(self.info.url, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
+                try:
+                    self._opened = os.fstat(file.fileno())
+                    _require_file(self.info.url, self._opened)
+                    self._check(self._opened)
+                except BaseException:
+                    file.close()
+                    raise
+                self.info = _describe(self.info.url, self._opened)
+                self._file = file
+            return self._file.fileno()
+
+    def _check(self, status: os.stat_result) -> None:
+        if self.info.version not in (None, _version(status)):
+            raise changed(self.info, "its size or modification time is different")
+        if status.st_ino != self._opened.st_ino:
+            raise changed(self.info, "another file took its name")
+
+
+class LocalUpload(Upload):
+    """Writes beside the target under a hidden name, and renames once the bytes are on disk."""
+
+    def __init__(self, path: str, pool: ThreadPool) -> None:
+        super().__init__(printable(path))
+        self._path = path
+        self._pool = pool
+        self._file: io.BufferedWriter | None = None
+
+    async def start(self) -> None:
+        with translating(self._path):
+            await self._or_abort(in_thread, self._pool, self._open)
+
+    def _open(self) -> None:
+        self._target = os.path.realpath(self._path)  # Through a link, as open() would write.
+        mode = None
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(self._target)
+            _require_file(self._path, status)
+            mode = status.st_mode & 0o777
+        folder = os.path.dirname(self._target)
+        _makedirs(folder)
+        self._temporary = os.path.join(folder, temporary_name())
+        self._file = open(self._temporary, "xb")  # noqa: SIM115
+        if mode is not None:
+            with contextlib.suppress(OSError):  # Some mounts have no modes.
+                os.fchmod(self._file.fileno(), mode)
+
+    async def _write(self, view: memoryview) -> None:
+        assert self._file is not None
+        with translating(self._path):
+            await in_thread(self._pool, self._file.write, view)
+
+    async def _commit(self) -> None:
+        with translating(self._path):
+            await in_thread(self._pool, self._publish)
+
+    def _publish(self) -> None:
+        assert self._file is not None
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._file.close()
+        os.replace(self._temporary, self._target)
+
+    async def _abort(self) -> None:
+        await in_thread(self._pool, self._discard)
+
+    def _discard(self) -> None:
+        if self._file is not None:
+            with contextlib.suppress(OSError):  # Closing flushes, which fails again on a full disk.
+                self._file.close()
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._temporary)

@@ -1,0 +1,103 @@
+"""The pattern language, as text: brace ranges, shard specs, and which names a wildcard takes."""
+
+import fnmatch
+import itertools
+import math
+import re
+from collections.abc import Sequence
+
+from aiorecords.errors import ArgumentError
+from aiorecords.storage.paths import family_of, redact
+
+MAX_NAMES = 10_000_000
+
+_WILDCARD = re.compile(r"[*?]|\[.+?\]")
+_BRACES = re.compile(r"(?<!\[)\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
+_SHARDS = re.compile(r"(?<=[^/])@(\d{1,18}|\*)(\.[^/@]*)?\Z")
+_MARKER = re.compile(
+    r"_[A-Z_]+|_(temporary|logs|metadata|common_metadata|spark_metadata|delta_log)|_(started|committed)_.*"
+)
+_SIDE_SUFFIXES = (".tfindex", ".idx", ".index", "_$folder$", "._COPYING_")
+
+
+def has_wildcard(text: str) -> bool:
+    return _WILDCARD.search(text) is not None
+
+
+def spell_out(pattern: str, literal_chars: int = 0) -> list[str]:
+    """The names that braces and a shard spec stand for, in the order written. They may still hold wildcards."""
+    if "{" not in pattern and "@" not in pattern:
+        return [pattern]
+    end = len(pattern.partition("?")[0]) if family_of(pattern) == "http" else len(pattern)
+    head, text, tail = pattern[:literal_chars], pattern[literal_chars:end], pattern[end:]
+    shards = _SHARDS.search(text)
+    if shards and "/" in pattern[: literal_chars + shards.start()].split("://")[-1]:
+        if shards[1] == "*":
+            numbers = f"{'[0-9]' * 5}-of-[0-9]*"
+        elif count := int(shards[1]):
+            numbers = f"{{00000..{count - 1}}}-of-{count:05d}"
+        else:
+            raise ArgumentError(f"{redact(pattern)} asks for 0 shards.")
+        text = f"{text[: shards.start()]}-{numbers}{shards[2] or ''}"
+    pieces = _BRACES.split(text)
+    choices = [_choices(piece) if index % 2 else ([piece], 0) for index, piece in enumerate(pieces)]
+    if math.prod(len(values) for values, _ in choices) > MAX_NAMES:
+        raise ArgumentError(f"{redact(pattern)} stands for more than {MAX_NAMES:,} names.")
+    columns = [[str(value).zfill(width) for value in values] for values, width in choices]
+    return [head + "".join(parts) + tail for parts in itertools.product(*columns)]
+
+
+def _choices(text: str) -> tuple[Sequence[str | int], int]:
+    """The values in one pair of braces, and the width to pad them to."""
+    if "," in text:
+        return text.split(","), 0
+    ends = text.split("..")
+    first, last = map(int, ends)
+    step = 1 if last >= first else -1
+    return range(first, last + step, step), max(len(end) if end.startswith("0") else 0 for end in ends)
+
+
+class Segment:
+    """The part of a glob between two slashes."""
+
+    def __init__(self, text: str, *, data_only: bool) -> None:
+        self.text = text
+        self.is_deep = text == "**"
+        wildcard = _WILDCARD.search(text)
+        self.is_literal = wildcard is None
+        self.prefix = text[: wildcard.start()] if wildcard else text
+        self._match = re.compile(fnmatch.translate(text)).match
+        self._hides_markers = data_only and not text.startswith("_")
+        asked = text.rstrip("*")
+        self._hidden_suffixes = tuple(end for end in _SIDE_SUFFIXES if data_only and not asked.endswith(end[1:]))
+
+    def takes(self, name: str, *, is_dir: bool) -> bool:
+        if self.is_literal:
+            return name == self.text
+        if name.startswith(".") and not self.text.startswith("."):
+            return False
+        if self._hides_markers and name.startswith("_") and _MARKER.fullmatch(name):
+            return False
+        return (is_dir or not name.endswith(self._hidden_suffixes)) and self._match(name) is not None
+
+
+def parse_glob(glob: str, *, data_only: bool) -> list[Segment]:
+    """With `data_only`, wildcards pass over markers and index files as well as hidden names."""
+    texts: list[str] = []
+    for text in glob.split("/"):
+        parts = ["**", text[1:]] if text.startswith("**") and text != "**" else [text]
+        texts += parts[1:] if texts[-1:] == parts[:1] == ["**"] else parts
+    if texts[-1] == "**":
+        texts.append("*")
+    return [Segment(text, data_only=data_only) for text in texts]
+
+
+def matches(segments: Sequence[Segment], names: Sequence[str], *, is_dir: bool) -> bool:
+    """Whether a glob takes the path made of `names`."""
+    if not segments or not names:
+        return not segments and not names
+    first = segments[0]
+    if first.is_deep and matches(segments[1:], names, is_dir=is_dir):
+        return True
+    rest = segments if first.is_deep else segments[1:]
+    return first.takes(names[0], is_dir=is_dir or len(names) > 1) and matches(rest, names[1:], is_dir=is_dir)

@@ -1,0 +1,70 @@
+"""What each kind of store provides. URLs arrive as `check_path` gives them, and a folder's ends in a slash."""
+
+from abc import ABC, abstractmethod
+
+from aiorecords.errors import SourceChangedError, StorageError
+from aiorecords.storage.paths import redact
+from aiorecords.storage.source import FileInfo, Source
+from aiorecords.storage.upload import Upload
+
+
+class Store(ABC):
+    is_flat = False
+    """Folders are only prefixes of names, and one listing can cover a whole tree."""
+
+    @abstractmethod
+    async def stat(self, url: str) -> FileInfo:
+        """Describe a file or folder, or raise `NotFoundError`."""
+
+    @abstractmethod
+    def open(self, info: FileInfo) -> Source: ...
+
+    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
+        """The files and folders in `folder` whose names start with `prefix`, in any order. None if it is missing.
+
+        Each URL is `folder` and a name, with no final slash.
+        """
+        raise unsupported(folder, "list folders")
+
+    async def descendants(self, folder: str) -> list[FileInfo]:
+        """Every file below `folder`, and every folder marker with its final slash. Only for flat stores."""
+        raise unsupported(folder, "list folders")
+
+    async def create(self, url: str) -> Upload:
+        raise unsupported(url, "write files")
+
+    async def remove_file(self, url: str) -> None:
+        raise unsupported(url, "remove files")
+
+    async def remove_tree(self, folder: str) -> None:
+        raise unsupported(folder, "remove folders")
+
+    async def makedirs(self, folder: str) -> None:
+        raise unsupported(folder, "make folders")
+
+    async def try_copy(self, source: FileInfo, target: str) -> bool:
+        """Copy a file without downloading it, or return False."""
+        return False
+
+    async def try_rename(self, source: FileInfo, target: str) -> bool:
+        """Move a file or folder in one step, replacing a file and making parents, or return False."""
+        return False
+
+
+def unsupported(url: str, action: str) -> StorageError:
+    return StorageError(f"{redact(url)}: this kind of store cannot {action}.")
+
+
+def changed(info: FileInfo, how: str) -> SourceChangedError:
+    return SourceChangedError(
+        f"{info.name} changed since it was first seen: {how}. Start again without a saved state to read it as it is "
+        "now, and write new data under new names."
+    )
+
+
+def is_a_folder(name: str) -> StorageError:
+    return StorageError(f"{name} is a folder, not a file.")
+
+
+def folder_info(url: str, modified: float | None = None) -> FileInfo:
+    return FileInfo(url, redact(url), modified=modified, is_dir=True)

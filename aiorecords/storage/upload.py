@@ -1,0 +1,147 @@
+"""A file on its way to a store. It appears whole at `commit`, or not at all."""
+
+import asyncio
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from logging import getLogger
+from typing import Any, TypeAlias
+
+from aiorecords.errors import StorageError
+from aiorecords.storage.tasks import cancel_all
+
+Buffer: TypeAlias = bytes | bytearray | memoryview
+
+ABORT_SECONDS = 20.0
+
+log = getLogger("aiorecords.storage")
+
+
+def temporary_name() -> str:
+    """A name that is hidden, so that no glob or folder takes an unfinished file for data."""
+    return f".aiorecords-{secrets.token_hex(8)}.tmp"
+
+
+class Upload(ABC):
+    """Call one method at a time. An error or cancellation in `write` or `commit` aborts the upload."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.size = 0
+        """The bytes written so far."""
+        self.is_open = True
+        self.on_close: Callable[[Upload], None] = lambda upload: None
+        self._is_committed = False
+
+    async def write(self, buffer: Buffer) -> None:
+        """Append the bytes of `buffer`, which is the caller's again on return."""
+        view = memoryview(buffer)
+        if view.nbytes:
+            view = view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
+            await self._or_abort(self._write, view)
+            self.size += len(view)
+
+    async def commit(self) -> None:
+        """Publish the file, replacing any of that name."""
+        if not self._is_committed:
+            await self._or_abort(self._commit)
+            self._is_committed, self.is_open = True, False
+            self.on_close(self)
+
+    async def abort(self) -> None:
+        """Drop what was written. Does nothing after `commit`, and only logs a failure, so as to hide no other."""
+        if not self.is_open:
+            return
+        self.is_open = False
+        try:
+            async with asyncio.timeout(ABORT_SECONDS):
+                await self._abort()
+        except OSError as error:
+            log.warning("%s was not published, but its parts may remain: %s", self.name, str(error) or "timed out")
+        finally:
+            self.on_close(self)
+
+    async def _or_abort(self, step: Callable[..., Awaitable[None]], *args: Any) -> None:
+        if not self.is_open:
+            raise StorageError(f"{self.name} is {'already complete' if self._is_committed else 'abandoned'}.")
+        try:
+            await step(*args)
+        except (Exception, asyncio.CancelledError):
+            await self.abort()
+            raise
+
+    @abstractmethod
+    async def _write(self, view: memoryview) -> None: ...
+
+    @abstractmethod
+    async def _commit(self) -> None: ...
+
+    @abstractmethod
+    async def _abort(self) -> None: ...
+
+
+class PartedUpload(Upload):
+    """Cuts the stream into parts, and sends up to `parts_at_once` of them while the next one fills."""
+
+    parts_at_once = 1
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._part = bytearray()
+        self._part_count = 0
+        self._sending: list[asyncio.Task[None]] = []
+        self._beginning: asyncio.Task[None] | None = None
+
+    async def _write(self, view: memoryview) -> None:
+        while view:
+            # A full part waits for one more byte, so that the last part is known as such and is never empty.
+            room = self._part_bytes(self._part_count) - len(self._part)
+            if room:
+                self._part += view[:room]
+                view = view[room:]
+                continue
+            if not self._part_count:
+                # Shielded: only the reply tells which upload to abort.
+                self._beginning = asyncio.create_task(self._begin())
+                await asyncio.shield(self._beginning)
+            await self._drain(self.parts_at_once - 1)
+            self._sending.append(asyncio.create_task(self._send_part(self._part_count, self._part)))
+            self._part = bytearray()
+            self._part_count += 1
+
+    async def _drain(self, keep: int) -> None:
+        while len(self._sending) > keep:
+            await self._sending[0]
+            del self._sending[0]
+
+    async def _commit(self) -> None:
+        await self._drain(0)
+        last, self._part = self._part, bytearray()
+        await (self._finish(self._part_count, last) if self._part_count else self._send_whole(last))
+
+    async def _abort(self) -> None:
+        self._part = bytearray()
+        await cancel_all(self._sending)
+        if self._beginning is not None:
+            await self._beginning
+            await self._discard()
+
+    @abstractmethod
+    def _part_bytes(self, index: int) -> int: ...
+
+    @abstractmethod
+    async def _send_whole(self, data: bytearray) -> None:
+        """Publish a file that fits in one part."""
+
+    @abstractmethod
+    async def _begin(self) -> None: ...
+
+    @abstractmethod
+    async def _send_part(self, index: int, data: bytearray) -> None: ...
+
+    @abstractmethod
+    async def _finish(self, index: int, data: bytearray) -> None:
+        """Send the last part and publish."""
+
+    @abstractmethod
+    async def _discard(self) -> None: ...
