@@ -1,0 +1,176 @@
+"""The program that a worker runs: load the functions, then answer one chunk after another.
+
+A worker loads this folder as the package `_aiorecords_worker`, so that it does not pay for importing numpy and
+asyncio through the root of `aiorecords`. This module, and those that it uses, therefore import only each other, by
+relative name.
+"""
+
+import atexit
+import contextlib
+import marshal
+import os
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from .channel import Channel, Message
+from .steps import Step, add_note, apply_steps
+
+if TYPE_CHECKING:
+    from .pickling import Codec, Pickled
+
+# The first item of each reply.
+READY, NOT_READY, APPLIED, BAD_ELEMENT, BAD_RESULT = range(5)
+
+PROGRESS_BYTES = 16
+_PR_SET_PDEATHSIG = 1
+
+
+class Progress:
+    """Writes down which element is running, where the parent can read it even if this process is stuck or dead."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._chunks = 0
+        self._started = 0
+
+    def is_set(self) -> bool:
+        self._started += 1
+        self._write()
+        return False
+
+    def end_chunk(self) -> None:
+        self._chunks += 1
+        self._started = 0
+        self._write()
+
+    def _write(self) -> None:
+        os.pwrite(self._fd, (self._chunks << 64 | self._started).to_bytes(PROGRESS_BYTES), 0)
+
+
+def running_index(progress: bytes) -> int | None:
+    """The index in its chunk of the element that was running when `progress` was written, if any was."""
+    started = int.from_bytes(progress[8:])
+    return started - 1 if started else None
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent_pid, socket_fd, progress_fd, *slot_fds = map(int, sys.argv[2:])
+    _die_with(parent_pid)
+    _keep_from_children([fd for fd in (socket_fd, progress_fd, *slot_fds) if fd >= 0])
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(Channel(socket_fd, slot_fds), Progress(progress_fd) if progress_fd >= 0 else None)
+    # Tearing down an interpreter can take longer than the work did, and would wait for the user's threads.
+    atexit._run_exitfuncs()
+    _flush_output()
+    os._exit(0)
+
+
+def _serve(channel: Channel, progress: Progress | None) -> None:
+    sys.path[:], sys.argv[:] = marshal.loads(channel.receive().stream)
+    # Only now, since cloudpickle itself may be on the parent's path alone.
+    from .failures import pack
+    from .pickling import Codec
+
+    codec = Codec(in_worker=True)
+    setup = channel.receive()
+    try:
+        steps = _set_up(codec, setup)
+    except Exception as error:
+        _flush_output()
+        channel.send(0, *codec.dump((NOT_READY, pack(error, codec))))
+        return
+    del setup
+    _flush_output()
+    channel.send(0, *codec.dump((READY,)))
+    while True:
+        request = channel.receive()
+        reply = _answer(request, steps, codec, progress)
+        _flush_output()
+        channel.send(request.slot, *reply)
+        del request, reply
+
+
+def _set_up(codec: "Codec", setup: Message) -> list[Step]:
+    try:
+        fields, initializer = codec.load(setup, is_setup=True)
+    except Exception as error:
+        add_note(error, "Raised while a worker loaded the function. Its modules must be importable from sys.path.")
+        raise
+    # A module that seeds these as it is imported would give every worker the same numbers.
+    for name in ("random", "numpy.random", "torch.random"):
+        if module := sys.modules.get(name):
+            module.seed()
+    if initializer is not None:
+        try:
+            initializer()
+        except Exception as error:
+            add_note(error, "Raised in the initializer of a worker.")
+            raise
+    return [Step(*step) for step in fields]
+
+
+def _answer(request: Message, steps: list[Step], codec: "Codec", progress: Progress | None) -> "Pickled":
+    from .failures import pack, summary
+
+    try:
+        elements, tracked = codec.load(request)
+    except Exception as error:
+        return codec.dump((BAD_ELEMENT, summary(error)))
+    progress = progress if tracked else None
+    applied = apply_steps(steps, elements, progress)
+    if isinstance(applied.error, SystemExit):
+        raise applied.error
+    if progress:
+        progress.end_chunk()
+    failure = None if applied.error is None else pack(applied.error, codec)
+    try:
+        return codec.dump((APPLIED, applied.results, applied.consumed, failure, applied.seconds))
+    except Exception as error:
+        return codec.dump((BAD_RESULT, summary(error)))
+
+
+def _die_with(parent_pid: int) -> None:
+    """End with the parent. The socket cannot tell: nobody reads it during a call, and a fork may hold it open."""
+    if not _ask_kernel_to_kill_orphan():
+        import threading
+
+        def watch() -> None:
+            while os.getppid() == parent_pid:
+                time.sleep(0.2)
+            os._exit(1)
+
+        threading.Thread(target=watch, daemon=True).start()
+    if os.getppid() != parent_pid:
+        os._exit(1)
+
+
+def _ask_kernel_to_kill_orphan() -> bool:
+    """Unlike a watching thread, this also ends a call that holds the GIL."""
+    try:
+        import ctypes
+
+        return bool(ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)) == 0)
+    except (ImportError, OSError, AttributeError):
+        return False
+
+
+def _keep_from_children(fds: list[int]) -> None:
+    """A process that the user's function starts must not hold the socket open, which would hide our death."""
+
+    def close() -> None:
+        while fds:
+            os.close(fds.pop())
+
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    os.register_at_fork(after_in_child=close)
+
+
+def _flush_output() -> None:
+    """A busy worker is killed when its pool closes, so what it printed must not wait in a buffer."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()

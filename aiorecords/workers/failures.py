@@ -1,0 +1,64 @@
+"""A worker's exception on its way to the parent: whole if possible, and always as text."""
+
+import contextlib
+import os
+from typing import Any
+
+from .pickling import Codec, exception_parts
+from .steps import add_note
+
+# Pickles to try in turn, a line of summary, the traceback, the notes. Plain data, so that it always arrives.
+Packed = tuple[list[bytes], str, str, list[str]]
+
+
+class WorkerTraceback(Exception):
+    """The cause of an exception from a worker, which shows where it was raised there."""
+
+
+class _Reduced:
+    def __init__(self, parts: tuple[Any, ...]) -> None:
+        self._parts = parts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._parts
+
+
+def summary(error: BaseException) -> str:
+    try:
+        return f"{type(error).__name__}: {error}"
+    except Exception:
+        return type(error).__name__
+
+
+def pack(error: BaseException, codec: Codec) -> Packed:
+    import traceback
+
+    def value_or_repr(value: object) -> object:
+        try:
+            codec.load_bytes(codec.dump_bytes(value))
+        except Exception:
+            return repr(value)
+        return value
+
+    pickles = []
+    with contextlib.suppress(Exception):
+        pickles.append(codec.dump_bytes(error))
+    with contextlib.suppress(Exception):
+        pickles.append(codec.dump_bytes(_Reduced(exception_parts(error, value_or_repr))))
+    text = f"in worker process {os.getpid()}\n{''.join(traceback.format_exception(error)).rstrip()}"
+    return pickles, summary(error), text, [str(note) for note in getattr(error, "__notes__", ())]
+
+
+def unpack(packed: Packed, codec: Codec, fallback: type[Exception]) -> BaseException:
+    """The exception, or a `fallback` that quotes it."""
+    pickles, line, text, notes = packed
+    error: BaseException = fallback(f"A worker raised an exception that cannot be pickled. It was {line}")
+    for data in pickles:
+        with contextlib.suppress(Exception):
+            if isinstance(loaded := codec.load_bytes(data), BaseException):
+                error = loaded
+                break
+    for note in notes:
+        add_note(error, note)
+    object.__setattr__(error, "__cause__", WorkerTraceback(text))
+    return error

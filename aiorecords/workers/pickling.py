@@ -1,0 +1,219 @@
+"""Values to bytes and back, between a parent and its workers. Nothing from a dataset is ever unpickled.
+
+This is cloudpickle, with these differences:
+
+- Large arrays and bytes are handed to the channel uncopied, and every array arrives writable.
+- A class that went out by value (one from a script or notebook) comes back as a token. cloudpickle would send its
+  definition back and overwrite the methods of the original with copies that no longer see the script's globals.
+- Exceptions are rebuilt without calling their `__init__`, which seldom takes what `args` holds.
+- The global random generators stand for the receiver's own, so `from random import random` clones no state.
+"""
+
+import copyreg
+import functools
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from .channel import Message
+
+_LARGE_ARRAY_BYTES = 16 * 1024
+_CACHED_FUNCTION = type(functools.cache(abs))
+_GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtrand", "_rand")}
+_NAMES_OF_THIS_MODULE = ("aiorecords.workers.pickling", "_aiorecords_worker.pickling")
+
+
+class Pickled(NamedTuple):
+    """A pickle in pieces, and the memory of the large arrays that it refers to."""
+
+    stream: list[Any]
+    buffers: list[Any]
+
+
+class Codec:
+    """Pickles for one side of a pool, and remembers the classes that both sides have."""
+
+    def __init__(self, *, in_worker: bool = False) -> None:
+        self._in_worker = in_worker
+        self._classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+        self._tokens: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+        self._lasting: list[type] = []
+
+    def dump(self, value: object) -> Pickled:
+        """Pickle `value`. The result points into its arrays, so send it before they change."""
+        return self._dump(value, split=True)[0]
+
+    def dump_bytes(self, value: object) -> bytes:
+        return b"".join(self._dump(value, split=False)[0].stream)
+
+    def dump_setup(self, value: object) -> list[Any]:
+        """Pickle what every worker loads first. Later pickles refer to its classes by token."""
+        pickled, classes = self._dump(value, split=False)
+        self._agree_on(classes)
+        return pickled.stream
+
+    def load(self, message: Message, *, is_setup: bool = False) -> Any:
+        value, classes = _Unpickler(message, self._classes).load()
+        if self._in_worker:
+            self._agree_on(classes)
+        if is_setup:
+            self._lasting.extend(classes.values())
+        return value
+
+    def load_bytes(self, data: bytes) -> Any:
+        return self.load(Message(0, memoryview(data), []))
+
+    def _dump(self, value: object, *, split: bool) -> tuple[Pickled, dict[int, type]]:
+        pickled = Pickled([], [])
+        pickler = _Pickler(pickled, self._tokens, split)
+        # The table fills while the value is pickled, and is complete when its own turn comes.
+        pickler.dump((value, pickler.by_value))
+        if not self._in_worker:
+            self._classes.update(pickler.by_value)
+        return pickled, pickler.by_value
+
+    def _agree_on(self, classes: dict[int, type]) -> None:
+        for token, cls in classes.items():
+            self._classes[token] = cls
+            self._tokens[cls] = token
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, out: Pickled, tokens: weakref.WeakKeyDictionary[type, int], split: bool) -> None:
+        # Stands in the pickle for each large array, whose own buffer would be marked read-only if it is so here.
+        stand_in = self._stand_in = bytearray(1)
+
+        def write(piece: Any) -> None:
+            out.stream.append(piece.raw() if isinstance(piece, pickle.PickleBuffer) else piece)
+
+        def stays_in_stream(buffer: pickle.PickleBuffer) -> bool:
+            return memoryview(buffer).obj is not stand_in
+
+        super().__init__(types.SimpleNamespace(write=write), protocol=5, buffer_callback=stays_in_stream)
+        self.by_value: dict[int, type] = {}
+        self._tokens = tokens
+        self._buffers = out.buffers if split else None
+        self._ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is self._ndarray:
+            return self._reduce_array(value)
+        if issubclass(kind, type):
+            return self._reduce_class(value)
+        if issubclass(kind, BaseException):
+            return _reduce_exception(value)
+        if kind is _CACHED_FUNCTION and _is_local(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if place := _GENERATORS.get(kind.__name__):
+            module = sys.modules.get(place[0])
+            if value is getattr(module, place[1], None):
+                return getattr, (module, place[1])
+        return super().reducer_override(value)
+
+    def _reduce_class(self, cls: type) -> Any:
+        if (token := self._tokens.get(cls)) is not None:
+            return _class_of, (token,)
+        reduced = super().reducer_override(cls)
+        if reduced is not NotImplemented:
+            self.by_value[id(cls)] = cls
+        return reduced
+
+    def _reduce_array(self, array: Any) -> Any:
+        if array.dtype.hasobject or not array.itemsize:
+            return array.__reduce__()
+        order = "F" if array.flags.fnc else "C"
+        data: object
+        if self._buffers is None or array.nbytes < _LARGE_ARRAY_BYTES:
+            data = bytearray(array.tobytes(order))
+        else:
+            self._buffers.append(array.ravel(order).view("u1"))
+            data = pickle.PickleBuffer(self._stand_in)
+        return self._ndarray, (array.shape, array.dtype, data, 0, None, order)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, message: Message, classes: weakref.WeakValueDictionary[int, type]) -> None:
+        super().__init__(_Reader(message.stream), buffers=message.buffers)
+        self._classes = classes
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module not in _NAMES_OF_THIS_MODULE:
+            return super().find_class(module, name)
+        return self._classes.__getitem__ if name == _class_of.__name__ else globals()[name]
+
+
+class _Reader:
+    """A file over a view, which BytesIO would first copy whole."""
+
+    def __init__(self, view: memoryview) -> None:
+        self._rest = view
+
+    def read(self, size: int, /) -> Any:
+        data, self._rest = self._rest[:size], self._rest[size:]
+        return data
+
+    def readinto(self, target: memoryview, /) -> int:
+        target[:] = self.read(len(target))
+        return len(target)
+
+    def readline(self) -> bytes:
+        raise pickle.UnpicklingError("protocol 5 has no lines")
+
+
+def _class_of(token: int) -> type:
+    raise pickle.UnpicklingError(f"only a Codec can look up class {token}")
+
+
+def _is_local(fn: Any) -> bool:
+    return fn.__module__ == "__main__" or "<" in getattr(fn, "__qualname__", "<")
+
+
+def _cached(fn: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(fn)
+
+
+def _reduce_exception(error: BaseException) -> Any:
+    cls = type(error)
+    in_python = [
+        isinstance(getattr(cls, name), types.FunctionType)
+        for name in ("__init__", "__new__", "__reduce__", "__reduce_ex__")
+    ]
+    if not any(in_python[:2]) or any(in_python[2:]) or cls in copyreg.dispatch_table:
+        return NotImplemented
+    return exception_parts(error, lambda value: value)
+
+
+def exception_parts(error: BaseException, convert: Callable[[Any], Any]) -> tuple[Any, ...]:
+    """A reduction of `error` that ignores its class's own methods. Arguments and attributes go through `convert`."""
+    cls = type(error)
+    _, args, *rest = _builtin_base(cls).__reduce__(error)
+    state = dict(rest[0]) if rest else {}
+    for base in cls.__mro__:
+        if "__slots__" in vars(base):
+            slots = [name for name, slot in vars(base).items() if isinstance(slot, types.MemberDescriptorType)]
+            state.update({name: getattr(error, name) for name in slots if hasattr(error, name)})
+    state = {name: convert(value) for name, value in state.items()}
+    return _new_exception, (cls, tuple(map(convert, args))), state, None, None, _set_attributes
+
+
+def _builtin_base(cls: type) -> Any:
+    builtins = [base for base in cls.__mro__ if base.__module__ == "builtins" and issubclass(base, BaseException)]
+    return max(builtins, key=lambda base: base.__basicsize__)
+
+
+def _new_exception(cls: type, args: tuple[Any, ...]) -> Any:
+    base = _builtin_base(cls)
+    error = base.__new__(cls, *args)
+    base.__init__(error, *args)
+    return error
+
+
+def _set_attributes(error: BaseException, state: dict[str, Any]) -> None:
+    for name, value in state.items():
+        object.__setattr__(error, name, value)

@@ -1,0 +1,223 @@
+"""The parent's side of one worker process, from its launch to its end.
+
+One thread pickles and sends. Another launches the process, receives, keeps the time limit and reaps. So the event
+loop never waits for a pickle, a copy or a process; it is told what happened through `report`.
+"""
+
+import contextlib
+import marshal
+import os
+import queue
+import signal
+import socket
+import struct
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from aiorecords.errors import WorkerError
+from aiorecords.workers import child
+from aiorecords.workers.channel import Channel, Message
+from aiorecords.workers.launch import Launched, launch
+from aiorecords.workers.recycler import Recycler
+from aiorecords.workers.steps import Applied, Step
+
+SLOTS = 2  # the chunk that is running, and the next
+_CHECK_SECONDS = 1.0
+
+
+class Untransferable(NamedTuple):
+    """Some element of the chunk, or some result, did not survive pickling."""
+
+    is_result: bool
+    reason: str
+
+
+class Answered(NamedTuple):
+    slot: int
+    outcome: Applied | Untransferable
+
+
+class Ended(NamedTuple):
+    """The process is gone. `running_index` is its last element, if known. `fatal` would befall any other too."""
+
+    status: int | None = None
+    was_ready: bool = False
+    running_index: int | None = None
+    timed_out: bool = False
+    fatal: BaseException | None = None
+
+
+class Program:
+    """What all the workers of a pool run. It is pickled once, so a replacement gets just what the first ones got."""
+
+    def __init__(self, steps: Sequence[Step], initializer: Callable[[], object] | None) -> None:
+        self._value = [(step.fn, step.is_filter, step.label) for step in steps], initializer
+        self._lock = threading.Lock()
+        self._stream: list[Any] = []
+
+    def pickled(self) -> list[Any]:
+        from aiorecords.workers.pickling import Codec
+
+        with self._lock:
+            if not self._stream:
+                self.codec = Codec()
+                self._stream = self.codec.dump_setup(self._value)
+        return self._stream
+
+
+class Worker:
+    """Starts at once. Reports `Answered` for each chunk, and `Ended` last of all."""
+
+    def __init__(
+        self, program: Program, timeout_seconds: float | None, report: Callable[["Worker", Answered | Ended], None]
+    ) -> None:
+        self._program = program
+        self._timeout_seconds = timeout_seconds
+        self._report = report
+        self._outbox: queue.SimpleQueue[tuple[int, list[Any], bool] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()  # no signal is sent to a process id that has been reaped
+        self._running: Launched | None = None
+        self._killed = False
+        self._ready = False
+        self._timed_out = False
+        self._fatal: BaseException | None = None
+        self._progress = b""
+        self._progress_seen_at = 0.0
+        self._thread = threading.Thread(target=self._supervise, name="aiorecords-worker", daemon=True)
+        self._thread.start()
+
+    def submit(self, slot: int, elements: list[Any], tracked: bool) -> None:
+        """Queue a chunk in a free slot. If it is `tracked`, the worker records each element before it starts on it."""
+        self._outbox.put((slot, elements, tracked))
+
+    def dismiss(self) -> None:
+        """Let an idle worker run its exit handlers and leave."""
+        if self._ready:
+            self._outbox.put(None)
+        else:
+            self.kill()
+
+    def kill(self) -> None:
+        with self._lock:
+            self._killed = True
+            if self._running is not None:
+                with contextlib.suppress(OSError):
+                    os.killpg(self._running.process.pid, signal.SIGKILL)
+                with contextlib.suppress(OSError):
+                    self._running.link.shutdown(socket.SHUT_RDWR)
+
+    def join(self) -> None:
+        """Call after `Ended`, when the thread has nothing left to do."""
+        self._thread.join()
+
+    def _supervise(self) -> None:
+        ended = Ended()
+        try:
+            with contextlib.ExitStack() as cleanup:
+                ended = self._run(launch(SLOTS, cleanup))
+        except BaseException as error:
+            self._fail("A worker process could not be run", error)
+        self._report(self, ended._replace(fatal=self._fatal))
+
+    def _run(self, launched: Launched) -> Ended:
+        recycler = Recycler()
+        channel = Channel(launched.link.fileno(), launched.slot_fds, recycler.allocate, lambda: self._check(launched))
+        sender = threading.Thread(target=self._send, args=(channel, launched), name="aiorecords-sender", daemon=True)
+        with self._lock:
+            self._running = launched
+        try:
+            if self._timeout_seconds is not None and launched.progress_fd is None:
+                raise OSError("timeout_seconds needs a temporary file, and none can be made")
+            # A timeout on the socket itself costs no call of its own, and each call may have to wait for the GIL.
+            seconds = max(0.005, min(_CHECK_SECONDS, (self._timeout_seconds or float("inf")) / 8))
+            timeval = struct.pack("ll", *divmod(int(seconds * 1e6), 1_000_000))
+            launched.link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+            sender.start()
+            with contextlib.suppress(EOFError):
+                while not self._killed:
+                    self._deliver(channel.receive())
+        finally:
+            self.kill()
+            with self._lock:
+                self._running = None
+            status = launched.process.wait()
+            self._outbox.put(None)
+            if sender.ident is not None:
+                sender.join()
+            recycler.close()
+        progress = self._progress if self._timed_out else _read_progress(launched)
+        return Ended(status, self._ready, child.running_index(progress), self._timed_out)
+
+    def _deliver(self, message: Message) -> None:
+        from aiorecords.workers.failures import summary, unpack
+
+        codec = self._program.codec
+        try:
+            kind, *fields = codec.load(message)
+        except Exception as error:
+            kind, fields = child.BAD_RESULT, [summary(error)]
+        if kind == child.READY:
+            self._ready = True
+        elif kind == child.NOT_READY:
+            self._fatal = unpack(fields[0], codec, WorkerError)
+            self.kill()
+        elif kind == child.APPLIED:
+            results, consumed, failure, seconds = fields
+            raised = None if failure is None else unpack(failure, codec, WorkerError)
+            self._report(self, Answered(message.slot, Applied(results, consumed, raised, seconds)))
+        else:
+            self._report(self, Answered(message.slot, Untransferable(kind == child.BAD_RESULT, fields[0])))
+
+    def _check(self, launched: Launched) -> None:
+        """Called while the worker is silent."""
+        with self._lock:
+            if launched.process.poll() is not None:  # and yet some other process holds its socket open
+                raise EOFError
+        if self._timeout_seconds is None:
+            return
+        progress, now = _read_progress(launched), time.monotonic()
+        if progress != self._progress or child.running_index(progress) is None:
+            self._progress, self._progress_seen_at = progress, now
+        elif now - self._progress_seen_at >= self._timeout_seconds:
+            self._timed_out = True
+            raise EOFError
+
+    def _send(self, channel: Channel, launched: Launched) -> None:
+        # In a program that has restored this signal's default action, writing to a dead worker would be fatal.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        try:
+            path = [str(entry) for entry in sys.path if isinstance(entry, str)]
+            channel.send(SLOTS, [marshal.dumps((path, [str(argument) for argument in sys.argv]))])
+            channel.send(SLOTS, self._program.pickled())
+            while not self._killed and (job := self._outbox.get()):
+                self._send_chunk(channel, *job)
+                del job
+            with contextlib.suppress(OSError):
+                launched.link.shutdown(socket.SHUT_WR)
+        except ConnectionError:
+            pass  # the other thread finds out why
+        except BaseException as error:
+            if not self._killed:
+                self._fail("A worker process could not be sent its work", error)
+                self.kill()
+
+    def _send_chunk(self, channel: Channel, slot: int, elements: list[Any], tracked: bool) -> None:
+        from aiorecords.workers.failures import summary
+
+        try:
+            pickled = self._program.codec.dump((elements, tracked))
+        except Exception as error:
+            self._report(self, Answered(slot, Untransferable(False, summary(error))))
+        else:
+            channel.send(slot, *pickled)
+
+    def _fail(self, what: str, cause: BaseException) -> None:
+        self._fatal = WorkerError(f"{what} ({type(cause).__name__}: {cause}). threads= needs no other process.")
+        self._fatal.__cause__ = cause
+
+
+def _read_progress(launched: Launched) -> bytes:
+    return b"" if launched.progress_fd is None else os.pread(launched.progress_fd, child.PROGRESS_BYTES, 0)
