@@ -1,0 +1,50 @@
+# Every target sets up what it needs in .venv. Servers and benchmark data go in .scratch, or in $AIORECORDS_SCRATCH.
+
+PYTHON ?= python3
+VENV ?= .venv
+PY := $(VENV)/bin/python
+INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
+BUILD := $(PY) setup.py --quiet build_ext --inplace
+
+.PHONY: demo test integration soak bench native clean
+
+demo: native
+	$(PY) -m aiorecords.cli.demo
+
+test: $(VENV)/.dev
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	AIORECORDS_WERROR=1 $(BUILD) --force
+	$(PY) -m pytest -n 2 tests
+
+integration: $(VENV)/.integration native
+	$(PY) -m integration.servers.install
+	$(PY) -m pytest --durations=5 integration
+
+soak: $(VENV)/.integration native
+	AIORECORDS_SOAK=long $(PY) -m pytest -s integration/test_soak.py
+
+# make bench ROWS='tabular remote-*-s3' OPTIONS='--runs 5'; OPTIONS=--list names the rows.
+bench: $(VENV)/.integration native
+	set -f; $(PY) -m integration.benchmarks $(ROWS) $(OPTIONS)
+
+# setuptools compiles only if a C file or header is newer than the extension.
+native: $(VENV)/.runtime
+	$(BUILD)
+
+clean:
+	rm -rf $(VENV) .scratch build dist *.egg-info aiorecords/_native/*.so
+
+$(VENV)/.runtime: pyproject.toml
+	test -x $(PY) || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) 'setuptools>=74' --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.runtime
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(VENV)/.integration: $(VENV)/.dev
+	$(INSTALL) --editable '.[dev,integration]'
+	touch $@
