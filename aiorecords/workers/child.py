@@ -7,7 +7,6 @@ relative name.
 
 import atexit
 import contextlib
-import marshal
 import os
 import signal
 import sys
@@ -15,6 +14,7 @@ import time
 from typing import TYPE_CHECKING
 
 from .channel import Channel, Message
+from .imports import adopt_imports
 from .steps import Step, add_note, apply_steps
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def main() -> None:
 
 
 def _serve(channel: Channel, progress: Progress | None) -> None:
-    sys.path[:], sys.argv[:] = marshal.loads(channel.receive().stream)
+    adopt_imports(channel.receive().stream)
     # Only now, since cloudpickle itself may be on the parent's path alone.
     from .failures import pack
     from .pickling import Codec
@@ -97,7 +97,7 @@ def _set_up(codec: "Codec", setup: Message) -> list[Step]:
     try:
         fields, initializer = codec.load(setup, is_setup=True)
     except Exception as error:
-        add_note(error, "Raised while a worker loaded the function. Its modules must be importable from sys.path.")
+        add_note(error, "Raised while a worker loaded the function. A worker imports the function's modules anew.")
         raise
     # A module that seeds these as it is imported would give every worker the same numbers.
     for name in ("random", "numpy.random", "torch.random"):

@@ -5,13 +5,11 @@ loop never waits for a pickle, a copy or a process; it is told what happened thr
 """
 
 import contextlib
-import marshal
 import os
 import queue
 import signal
 import socket
 import struct
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -20,6 +18,7 @@ from typing import Any, NamedTuple
 from aiorecords.errors import WorkerError
 from aiorecords.workers import child
 from aiorecords.workers.channel import Channel, Message
+from aiorecords.workers.imports import describe_imports
 from aiorecords.workers.launch import Launched, launch
 from aiorecords.workers.recycler import Recycler
 from aiorecords.workers.steps import Applied, Step
@@ -56,7 +55,13 @@ class Program:
     def __init__(self, steps: Sequence[Step], initializer: Callable[[], object] | None) -> None:
         self._value = [(step.fn, step.is_filter, step.label) for step in steps], initializer
         self._lock = threading.Lock()
+        self._imports = b""
         self._stream: list[Any] = []
+
+    def imports(self) -> bytes:
+        with self._lock:
+            self._imports = self._imports or describe_imports()
+        return self._imports
 
     def pickled(self) -> list[Any]:
         from aiorecords.workers.pickling import Codec
@@ -189,8 +194,7 @@ class Worker:
         # In a program that has restored this signal's default action, writing to a dead worker would be fatal.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         try:
-            path = [str(entry) for entry in sys.path if isinstance(entry, str)]
-            channel.send(SLOTS, [marshal.dumps((path, [str(argument) for argument in sys.argv]))])
+            channel.send(SLOTS, [self._program.imports()])
             channel.send(SLOTS, self._program.pickled())
             while not self._killed and (job := self._outbox.get()):
                 self._send_chunk(channel, *job)

@@ -3,6 +3,7 @@ import ctypes
 import dataclasses
 import functools
 import gc
+import importlib.util
 import json
 import os
 import random
@@ -85,6 +86,16 @@ def test_modules_on_the_parents_path_are_found_and_their_seeds_not_shared(tmp_pa
     bound = random.random, np.random.rand
     first, second = run(lambda _: (*draw(), bound[0](), bound[1]()), [0], [0], workers=2)
     assert len({*first.results[0], *second.results[0]}) == 8
+
+
+def test_a_module_loaded_straight_from_a_file_is_found(tmp_path, monkeypatch):
+    (tmp_path / "settings.py").write_text("def double(x): return 2 * x")
+    spec = importlib.util.spec_from_file_location("no_such_package.settings", tmp_path / "settings.py")
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, "no_such_package", type(sys)("no_such_package"))
+    monkeypatch.setitem(sys.modules, spec.name, module)
+    spec.loader.exec_module(module)
+    assert run(module.double, [4])[0].results == [8]
 
 
 def test_blas_threads_are_capped_unless_the_user_set_them(monkeypatch):

@@ -1,0 +1,47 @@
+"""Letting a worker import what its parent has imported.
+
+The parent's `sys.path` finds nearly everything. It misses a module loaded straight from a file (a configuration, a
+test), and one found in a working directory that has since changed. For those the worker is told where the file is.
+"""
+
+import marshal
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+
+def describe_imports() -> bytes:
+    """Call in the parent."""
+    files: dict[str, str | None] = {}
+    for name, module in sys.modules.copy().items():
+        # Not getattr, which would make a lazy module load.
+        spec = object.__getattribute__(module, "__dict__").get("__spec__") if _is_module(module) else None
+        if isinstance(spec, ModuleSpec) and spec.name == name and spec.origin and spec.origin.endswith(".py"):
+            files[str(name)] = str(spec.origin)
+            while (name := name.rpartition(".")[0]) and name not in files:
+                files[name] = None  # a package with no file, unless its own turn shows one
+    path = [str(entry) for entry in sys.path if isinstance(entry, str)]
+    return marshal.dumps((path, [str(argument) for argument in sys.argv], files))
+
+
+def adopt_imports(description: memoryview) -> None:
+    """Call in the worker."""
+    sys.path[:], sys.argv[:], files = marshal.loads(description)
+    sys.meta_path.append(_LastResort(files))
+
+
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), ModuleType)
+
+
+class _LastResort:
+    def __init__(self, files: dict[str, str | None]) -> None:
+        self._files = files
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self._files:
+            return None
+        from importlib.util import spec_from_file_location
+
+        file = self._files[name]
+        return ModuleSpec(name, None, is_package=True) if file is None else spec_from_file_location(name, file)
