@@ -25,6 +25,24 @@ def record_bytes(buffers: _Buffers, table: _Int64s, /) -> list[bytes]: ...
 def gather_records(buffers: _Buffers, table: _Int64s, /) -> _Packed: ...
 def join_records(parts: list[tuple[_Buffers, _Int64s]], /) -> _Packed: ...
 
+# binding/tfrecord.c
+
+CRC32C_PATH: str
+
+def crc32c(data: bytes | memoryview, crc: int = 0, /) -> int: ...
+def split_tfrecords(
+    data: bytes | memoryview, max_length: int, table: _Int64s, buffer: int, origin: int, number: int, offset: int, /
+) -> tuple[int, int, int, int]:
+    """Fill `table` with the leading intact records. Returns why it stopped, their count and size, the next length."""
+
+def repair_tfrecord(header: memoryview, /) -> int:
+    """The size of the record whose header has one damaged byte, or 0 if it has more."""
+
+def resync_tfrecords(data: memoryview, is_end: bool, /) -> tuple[int, bool]:
+    """How far to go on from an unusable header, and whether that is proven to be exactly one record."""
+
+def frame_tfrecords(buffers: _Buffers, table: _Int64s, /) -> Block: ...
+
 # binding/arena.c
 
 @final

@@ -34,5 +34,6 @@ PyObject *ar_new_packed(size_t size, size_t count, uint8_t **data, ar_row **rows
 int ar_add_arena(PyObject *module);
 int ar_add_block(PyObject *module);
 int ar_add_records(PyObject *module);
+int ar_add_tfrecord(PyObject *module);
 
 #endif

@@ -4,6 +4,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_arena,
     ar_add_block,
     ar_add_records,
+    ar_add_tfrecord,
 };
 
 static struct PyModuleDef definition = {
