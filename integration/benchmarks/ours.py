@@ -1,0 +1,127 @@
+"""aiorecords' side of each row, always at its defaults."""
+
+import collections
+import functools
+import importlib
+import tempfile
+
+import numpy as np
+
+import aiorecords as ar
+
+from . import schemas
+from .trial import Trial, over_batches, over_elements
+
+# What aiorecords imports on first use. Imports are off the clock for both sides.
+LAZY_IMPORTS = {
+    "disk": [],
+    "http": ["aiohttp"],
+    "s3": ["aiohttp", "s3fs"],
+    "gs": ["aiohttp", "gcsfs"],
+    "gzip": ["isal.isal_zlib"],
+    "images": [],
+    "workers": ["cloudpickle"],
+}
+
+
+def _import_for(*uses):
+    for use in uses:
+        for module in LAZY_IMPORTS[use]:
+            importlib.import_module(module)
+
+
+def _features(schema):
+    label = ar.FixedLenFeature((), "int64")
+    if schema == "tabular":
+        return {name: ar.FixedLenFeature((), dtype) for name, dtype in schemas.TABULAR.items()}
+    if schema == "mnist":
+        return {"image": ar.RawFeature((784,), "uint8"), "label": label, "id": label}
+    if schema == "tokens":
+        return {"tokens": ar.FixedLenSequenceFeature((), "int64", allow_missing=True)}
+    return {"image": ar.FixedLenFeature((), "bytes"), "label": label}
+
+
+def _parsed(source, *, shuffle=False, **options):
+    records = ar.read_tfrecord(source["paths"], storage_options=source["storage_options"], **options)
+    if shuffle:
+        records = records.shuffle(schemas.SHUFFLE_BUFFER, seed=7)
+    return records.batch(schemas.BATCH_SIZES[source["schema"]]).parse_example(_features(source["schema"]))
+
+
+def parse(*, source, step=None, epochs=1, **options):
+    _import_for(source["store"], *(["gzip"] if source["gzip"] else []))
+    if epochs > 1:
+        return over_batches(lambda: _parsed(source, **options).repeat(epochs))
+    return over_batches(lambda: _parsed(source, **options), step=step)
+
+
+def start(*, source):
+    return over_batches(lambda: _parsed(source))
+
+
+def decode(*, source):
+    _import_for("disk", "images")
+
+    def decode_batch(batch):
+        return {"image": ar.decode_image(batch["image"], size=schemas.IMAGE_SIZE), "label": batch["label"]}
+
+    return over_batches(lambda: _parsed(source).map(decode_batch))
+
+
+def csv(*, source):
+    _import_for("disk")
+    return over_batches(lambda: ar.read_csv(source["paths"], schemas.CSV).batch(schemas.BATCH_SIZES["csv"]))
+
+
+def _second_epoch(dataset):
+    collections.deque(dataset, maxlen=0)
+    return over_batches(lambda: dataset)
+
+
+def cached_batches(*, source):
+    return _second_epoch(_parsed(source).cache(tempfile.mkdtemp()))
+
+
+def cached_shards(*, source):
+    return _second_epoch(_parsed(source, cache_dir=tempfile.mkdtemp()))
+
+
+def compute(*, count, loops):
+    _import_for("workers")
+    return over_elements(lambda: ar.range(count).map(functools.partial(schemas.compute, loops=loops), workers=2))
+
+
+def arrays(*, count, batched):
+    _import_for("workers")
+
+    def build():
+        return ar.range(count).map(schemas.make_array, workers=2)
+
+    if batched:
+        return over_batches(lambda: ({"value": batch} for batch in build().batch(schemas.ARRAY_BATCH_SIZE)))
+    return over_elements(build)
+
+
+def trivial_maps(*, count):
+    return over_elements(lambda: functools.reduce(ar.Dataset.map, schemas.TRIVIAL_MAPS, ar.range(count)))
+
+
+def write(*, count):
+    _import_for("disk")
+    columns = schemas.tabular_columns(np.random.default_rng(7), count)
+    path = f"{tempfile.mkdtemp()}/written.tfrecord"
+    size = schemas.BATCH_SIZES["tabular"]
+
+    def run():
+        with ar.TFRecordWriter(path) as writer:
+            for start in range(0, count, size):
+                writer.write_batch({name: column[start : start + size] for name, column in columns.items()})
+        return {"records": count}
+
+    def read_back():
+        from .tfdata import read_tabular
+
+        run()
+        return read_tabular(path)
+
+    return Trial(run, read_back)

@@ -1,0 +1,202 @@
+"""The table of benchmarks: what each side runs, what is measured, and the target."""
+
+import dataclasses
+import functools
+import timeit
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from . import data, schemas, values
+
+
+class Files(NamedTuple):
+    """Work that is reading files."""
+
+    data: data.Data
+    copies: int = 1
+    store: str = "disk"
+
+    @property
+    def records(self):
+        return self.data.records * self.copies
+
+    def arguments(self, stores):
+        return {"source": stores.source(self.store, self.data, self.copies)}
+
+    def sample(self):
+        return self._replace(copies=1)
+
+    def summary(self, kind):
+        return self.data.summary(kind)
+
+
+class Elements(NamedTuple):
+    """Work on generated elements. `expected(n)` gives the columns of the first n, computed plainly."""
+
+    records: int
+    expected: Callable
+
+    def arguments(self, stores):
+        return {"count": self.records}
+
+    def sample(self):
+        return self._replace(records=100)
+
+    def summary(self, kind):
+        return getattr(values, kind)([self.expected(self.records)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    label: str
+    function: str
+    work: Files | Elements
+    options: dict = dataclasses.field(default_factory=dict)
+
+
+class Measure(NamedTuple):
+    """A figure of each run. The score is ours over the peer's, or our own figure in a row without a peer."""
+
+    figure: str
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    ours: Side
+    peers: list  # Alternatives: all run once, and the fastest is the peer from then on.
+    measures: list
+    summary: str = "checksum"
+
+
+def _ours(function, work, **options):
+    return Side("aiorecords", f"ours.{function}", work, options)
+
+
+def _speed(at_least):
+    return [Measure("records_per_second", "records/s", at_least)]
+
+
+def _against_tfdata(name, title, work, target, *, function="parse", summary="checksum", **options):
+    peers = [
+        Side(f"tf.data, {label} reads", f"tfdata.{function}", work, options | {"parallel_reads": label == "parallel"})
+        for label in ("sequential", "parallel")
+    ]
+    return Row(name, title, _ours(function, work, **options), peers, _speed(target), summary)
+
+
+def _local_rows():
+    yield _against_tfdata("tabular", "13 floats and 27 int64s", Files(data.TABULAR, 16), 8)
+    yield _against_tfdata("tabular-shuffle", "the same, shuffle(10_000)", Files(data.TABULAR, 12), 8, shuffle=True)
+    yield _against_tfdata("tabular-gzip", "the same, gzip", Files(data.TABULAR_GZIP, 8), 4)
+    yield _against_tfdata("mnist", "784 raw bytes and two int64s", Files(data.MNIST, 24), 8)
+    yield _against_tfdata("tokens", "128 to 1,023 int64s, padded", Files(data.TOKENS, 8), 3)
+    yield _against_tfdata("jpeg", "90 KB JPEGs kept as bytes", Files(data.PHOTOS, 6), 2.5)
+    photos = Files(data.PHOTOS_TO_DECODE, 12)
+    yield _against_tfdata(
+        "jpeg-decode", "JPEGs decoded to 224×224", photos, 1.1, function="decode", summary="thumbnails"
+    )
+    yield _against_tfdata("csv", "an int, 8 floats and 3 strings", Files(data.TABLE, 3), 3, function="csv")
+
+
+def _remote_rows():
+    downloads = [
+        ("small", "256 shards of 260 KB", data.SMALL_SHARDS, 0.6),
+        ("large", "8 shards of 90 MB", data.PHOTOS, 0.7),
+        ("single", "one shard of 720 MB", data.PHOTOS_ONE_SHARD, 0.7),
+    ]
+    for store in ("http", "s3", "gs"):
+        for name, title, shards, target in downloads:
+            work = Files(shards, store=store)
+            bare = Side("bare download", "peers.download", work)
+            measures = [Measure("mb_per_second", "MB/s", target)]
+            yield Row(f"remote-{name}-{store}", title, _ours("parse", work), [bare], measures)
+        for step, limit in (("sleep", 5), ("spin", 25)):
+            ours = _ours("parse", Files(data.PHOTOS, store=store), step=step)
+            measures = [Measure("waiting_percent", "% waiting", at_most=limit)]
+            yield Row(f"remote-{step}-{store}", f"8 shards of 90 MB, a 20 ms step that {step}s", ours, [], measures)
+
+
+def _global_shuffle_rows():
+    for name, title, work in [
+        ("tabular", "local tabular records", Files(data.TABULAR, 8)),
+        ("jpeg", "local JPEGs", Files(data.PHOTOS, 4)),
+        ("jpeg-http", "JPEGs in 8 remote shards", Files(data.PHOTOS, store="http")),
+    ]:
+        ours = _ours("parse", work, global_shuffle=True, seed=7)
+        streaming = Side("shuffle(10_000)", "ours.parse", work, {"shuffle": True})
+        yield Row(f"global-shuffle-{name}", f"global_shuffle=True on {title}", ours, [streaming], _speed(None))
+
+
+def _mapped(function):
+    return lambda count: {"value": np.array([function(value) for value in range(count)])}
+
+
+def _map_rows():
+    seconds = min(timeit.repeat(lambda: schemas.compute(1, loops=10_000), number=1, repeat=20))
+    loops = round(10_000 * 0.002 / seconds)
+    work = Elements(4000, _mapped(functools.partial(schemas.compute, loops=loops)))
+    bare = Side("two bare processes", "peers.two_processes", work, {"loops": loops})
+    yield Row(
+        "pool-compute", "map(workers=2), 2 ms of Python", _ours("compute", work, loops=loops), [bare], _speed(0.9)
+    )
+
+    work = Elements(6400, _mapped(schemas.make_array))
+    for name, batched in (("pool-arrays", False), ("pool-arrays-batched", True)):
+        title = (
+            f"map(workers=2) to 600 KB arrays, {f'in batches of {schemas.ARRAY_BATCH_SIZE}' if batched else 'singly'}"
+        )
+        loader = Side("DataLoader", "peers.data_loader", work, {"batched": batched})
+        yield Row(name, title, _ours("arrays", work, batched=batched), [loader], _speed(1.2))
+
+    # The peers get fewer elements, or they would take minutes. Each still runs for seconds.
+    expected = _mapped(lambda value: (value + 1) * 2 - 3)
+    peers = [
+        Side("grain", "peers.grain_maps", Elements(300_000, expected)),
+        Side("tf.data", "tfdata.trivial_maps", Elements(60_000, expected), {"prefetch": False}),
+        Side("tf.data, prefetched", "tfdata.trivial_maps", Elements(60_000, expected), {"prefetch": True}),
+    ]
+    ours = _ours("trivial_maps", Elements(3_000_000, expected))
+    yield Row("trivial-maps", "three trivial maps on single elements", ours, peers, _speed(10))
+
+
+def _other_rows():
+    work = Files(data.TABULAR, 12)
+    peer = Side("tf.data's file cache", "tfdata.cached_batches", work)
+    yield Row("cache-batches", "second epoch from cache(path)", _ours("cached_batches", work), [peer], _speed(5))
+
+    ours = _ours("cached_shards", Files(data.TABULAR, 16, "http"))
+    peer = Side("local files", "ours.parse", Files(data.TABULAR, 16))
+    yield Row("cache-shards", "second epoch from cache_dir", ours, [peer], _speed(0.9))
+
+    work = Elements(524_288, lambda count: schemas.tabular_columns(np.random.default_rng(7), count))
+    peer = Side("tf.train.Example", "tfdata.write", work._replace(records=131_072))
+    yield Row("write", "writing tabular Examples from columns", _ours("write", work), [peer], _speed(20))
+
+    work = Files(data.TABULAR)
+    measures = [Measure("starts_per_second", "starts/s", 15), Measure("first_batch_mb", "MB", at_most=0.2)]
+    peer = Side("tf.data", "tfdata.start", work)
+    yield Row("start-up", "process start to first local batch", _ours("start", work), [peer], measures)
+
+
+def _memory_rows():
+    # Remote, and more than twice the memory budget, so that read-ahead is at its full depth on both sides.
+    work = Files(data.PHOTOS_TENTH_SHARD, 8, "http")
+    for name, ours in [
+        ("shards", _ours("parse", work._replace(copies=80))),
+        ("shard-size", _ours("parse", work._replace(data=data.PHOTOS_ONE_SHARD))),
+        ("epochs", _ours("parse", work, epochs=10)),
+    ]:
+        title = f"peak memory with ten times the {name.replace('-', ' ')}"
+        peer = Side("8 shards of 72 MB, once", "ours.parse", work)
+        yield Row(f"memory-{name}", title, ours, [peer], [Measure("peak_mb", "MB", at_most=1.15)])
+
+
+def all_rows():
+    return [*_local_rows(), *_remote_rows(), *_global_shuffle_rows(), *_map_rows(), *_other_rows(), *_memory_rows()]

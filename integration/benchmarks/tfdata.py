@@ -1,0 +1,142 @@
+"""tf.data at its best: batch first, parse in parallel, prefetch, and read through a 1 MiB buffer."""
+
+import collections
+import functools
+import tempfile
+
+import numpy as np
+import tensorflow as tf
+
+from . import schemas
+from .trial import Trial, over_batches, over_elements
+
+AUTOTUNE = tf.data.AUTOTUNE
+READ_BUFFER_BYTES = 1 << 20
+
+
+def _warmed(trial):
+    """TensorFlow loads much of itself, and starts its runtime, on first use. That counts as importing."""
+    list(_numpy(tf.data.Dataset.range(2).batch(1).map(lambda value: {"value": value}, num_parallel_calls=AUTOTUNE)))
+    return trial
+
+
+def _numpy(dataset):
+    return dataset.prefetch(AUTOTUNE).as_numpy_iterator()
+
+
+def _features(schema):
+    label = tf.io.FixedLenFeature((), tf.int64)
+    image = tf.io.FixedLenFeature((), tf.string)
+    return {
+        "tabular": {name: tf.io.FixedLenFeature((), tf.as_dtype(dtype)) for name, dtype in schemas.TABULAR.items()},
+        "mnist": {"image": image, "label": label, "id": label},
+        "tokens": {"tokens": tf.io.FixedLenSequenceFeature((), tf.int64, allow_missing=True)},
+        "jpeg": {"image": image, "label": label},
+    }[schema]
+
+
+def _records(source, parallel_reads):
+    return tf.data.TFRecordDataset(
+        source["files"],
+        compression_type="GZIP" if source["gzip"] else None,
+        buffer_size=READ_BUFFER_BYTES,
+        num_parallel_reads=AUTOTUNE if parallel_reads else None,
+    )
+
+
+def _parsed(source, *, parallel_reads=False, shuffle=False):
+    schema = source["schema"]
+    features = _features(schema)
+
+    def parse_batch(records):
+        batch = tf.io.parse_example(records, features)
+        return batch | {"image": tf.io.decode_raw(batch["image"], tf.uint8)} if schema == "mnist" else batch
+
+    records = _records(source, parallel_reads)
+    if shuffle:
+        records = records.shuffle(schemas.SHUFFLE_BUFFER, seed=7)
+    return records.batch(schemas.BATCH_SIZES[schema]).map(parse_batch, num_parallel_calls=AUTOTUNE)
+
+
+def parse(*, source, **options):
+    return _warmed(over_batches(lambda: _numpy(_parsed(source, **options))))
+
+
+def start(*, source):
+    return over_batches(lambda: _numpy(_parsed(source)))
+
+
+def decode(*, source, parallel_reads):
+    def decode_record(record):
+        example = tf.io.parse_single_example(record, _features("jpeg"))
+        pixels = tf.image.resize(tf.io.decode_jpeg(example["image"], channels=3), schemas.IMAGE_SIZE)
+        return example | {"image": tf.cast(pixels, tf.uint8)}
+
+    def build():
+        images = _records(source, parallel_reads).map(decode_record, num_parallel_calls=AUTOTUNE)
+        return _numpy(images.batch(schemas.BATCH_SIZES["jpeg"]))
+
+    return _warmed(over_batches(build))
+
+
+def csv(*, source, parallel_reads):
+    defaults = [tf.constant([], tf.string if dtype == "str" else dtype) for dtype in schemas.CSV.values()]
+
+    def batches_of(path):
+        return tf.data.TextLineDataset(path, buffer_size=READ_BUFFER_BYTES).skip(1).batch(schemas.BATCH_SIZES["csv"])
+
+    def parse_batch(lines):
+        return dict(zip(schemas.CSV, tf.io.decode_csv(lines, defaults), strict=True))
+
+    def build():
+        paths = tf.data.Dataset.from_tensor_slices(source["files"])
+        lines = (
+            paths.interleave(batches_of, num_parallel_calls=AUTOTUNE) if parallel_reads else paths.flat_map(batches_of)
+        )
+        return _numpy(lines.map(parse_batch, num_parallel_calls=AUTOTUNE))
+
+    return _warmed(over_batches(build))
+
+
+def cached_batches(*, source):
+    dataset = _parsed(source).cache(f"{tempfile.mkdtemp()}/cache")
+    collections.deque(_numpy(dataset), maxlen=0)
+    return over_batches(lambda: _numpy(dataset))
+
+
+def trivial_maps(*, count, prefetch):
+    def build():
+        dataset = functools.reduce(tf.data.Dataset.map, schemas.TRIVIAL_MAPS, tf.data.Dataset.range(count))
+        return _numpy(dataset) if prefetch else dataset.as_numpy_iterator()
+
+    return _warmed(over_elements(build))
+
+
+def write(*, count):
+    columns = schemas.tabular_columns(np.random.default_rng(7), count)
+    path = f"{tempfile.mkdtemp()}/written.tfrecord"
+
+    def run():
+        # Overwriting the values of one message is several times faster than building a message for each row.
+        example = tf.train.Example()
+        lists = []
+        for name, dtype in schemas.TABULAR.items():
+            feature = example.features.feature[name]
+            lists.append((feature.float_list if dtype == "float32" else feature.int64_list).value)
+            lists[-1].append(0)
+        with tf.io.TFRecordWriter(path) as writer:
+            for row in zip(*(column.tolist() for column in columns.values()), strict=True):
+                for values, value in zip(lists, row, strict=True):
+                    values[0] = value
+                writer.write(example.SerializeToString())
+        return {"records": count}
+
+    def read_back():
+        run()
+        return read_tabular(path)
+
+    return Trial(run, read_back)
+
+
+def read_tabular(path):
+    return _numpy(_parsed({"files": [path], "schema": "tabular", "gzip": False}))
