@@ -32,9 +32,10 @@ class Hdfs(Server):
         java += [f"-Duser.home={folder}", f"-Djava.io.tmpdir={folder}", "-classpath", class_path]
         with (folder / "format.log").open("wb") as log:
             subprocess.run([*java, NAMENODE, "-format", "-nonInteractive"], stdout=log, stderr=log, check=True)
-        self._namenode = Process([*java, NAMENODE], log=folder / "namenode.log", probe=self._probe)
+        namenode = Process([*java, NAMENODE], log=folder / "namenode.log", probe=self._probe)
         datanode = Process([*java, DATANODE], log=folder / "datanode.log", probe=self._probe)
-        super().__init__(self._namenode, datanode)
+        super().__init__(namenode, datanode)
+        self.namenode = Server(namenode)  # To stop and start it while the DataNode stays up.
 
     def _configure(self, folder):
         # Hadoop's web servers refuse to start without these folders, even empty.
@@ -61,12 +62,6 @@ class Hdfs(Server):
 
     def _probe(self):
         self.put("ready", b"ready")
-
-    def restart_namenode(self):
-        """Crash and restart the NameNode while the DataNode stays up."""
-        self._namenode.kill()
-        self._namenode.spawn()
-        self._namenode.wait_until_ready()
 
     def call(self, method, key, operation, *, expect=(200,), **parameters):
         """One WebHDFS request to the NameNode, as the superuser."""
