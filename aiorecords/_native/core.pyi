@@ -43,6 +43,23 @@ def resync_tfrecords(data: memoryview, is_end: bool, /) -> tuple[int, bool]:
 
 def frame_tfrecords(buffers: _Buffers, table: _Int64s, /) -> Block: ...
 
+# binding/encode.c. Nothing may write to a column's integers or splits during a call.
+
+def encode_example(features: dict[str, Any], to_column: Any, feature_lists: dict[str, Any] = ..., /) -> bytes:
+    """An Example, or with columns for `feature_lists` a SequenceExample. `to_column(name, value)` gets non-scalars."""
+
+def frame_examples(columns: dict[str, Any], ends: _Int64s, /) -> Block:
+    """A framed Example for each row. Fills `ends` with where each ends."""
+
+# binding/index.c
+
+def parse_index(text: bytes | memoryview, ends: _Int64s, /) -> tuple[int, int]:
+    """Fill `ends` with where each record ends. Returns a status, and the count of records before any fault."""
+
+def format_index(boundaries: _Int64s, /) -> bytes: ...
+def check_tfrecords(buffers: _Buffers, frames: _Int64s, /) -> tuple[int, int]:
+    """The verdict on the first row that is not exactly one intact record, and the count of rows before it."""
+
 # binding/arena.c
 
 @final

@@ -6,14 +6,16 @@ depend on how the bytes arrived.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from aiorecords._native import arrays, core
 from aiorecords.errors import ArgumentError, ArgumentTypeError, CorruptRecordError
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
-from aiorecords.formats.records import TABLE_WIDTH, Records, located, origin_id
+from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, located, origin_id
 from aiorecords.formats.wrappers import compression_by_magic
+from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
 
 HEADER_BYTES = 12
@@ -59,9 +61,21 @@ class TFRecordFormat(Format):
         return len(header) == HEADER_BYTES and core.split_tfrecords(header, 0, _NO_ROWS, 0, 0, 0, 0)[0] != BAD_LENGTH
 
 
-def frame(records: Records) -> memoryview:
-    """The bytes of a TFRecord file that holds `records`."""
-    return memoryview(core.frame_tfrecords(records.buffers, records.table))
+class Framed(NamedTuple):
+    """Whole records as a file holds them, and where each ends in `data`."""
+
+    data: memoryview
+    ends: Indices
+
+    def cut(self, count: int) -> "tuple[Framed, Framed]":
+        """The first `count` records, and the others."""
+        size = int(self.ends[count - 1]) if count else 0
+        return Framed(self.data[:size], self.ends[:count]), Framed(self.data[size:], self.ends[count:] - size)
+
+
+def frame(records: Records) -> Framed:
+    data = memoryview(core.frame_tfrecords(records.buffers, records.table))
+    return Framed(data, np.cumsum(records.table[:, LENGTH] + FRAME_BYTES))
 
 
 class _Held:

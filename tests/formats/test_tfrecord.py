@@ -55,7 +55,8 @@ def test_portable_crc_matches_googles():
     code = (
         "import random; from aiorecords._native import core; data = random.Random(0).randbytes(300);"
         "print(core.CRC32C_PATH, *(core.crc32c(data[:n]) for n in range(300)));"
-        "from aiorecords.formats import records, tfrecord; print(tfrecord.frame(records.Records.of([b'abc'])).hex())"
+        "from aiorecords.formats import records, tfrecord; "
+        "print(tfrecord.frame(records.Records.of([b'abc'])).data.hex())"
     )
     env = {**os.environ, "AIORECORDS_PORTABLE": "1"}
     path, *crcs, record = subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
@@ -68,7 +69,7 @@ def test_portable_crc_matches_googles():
 @given(st.lists(st.binary(max_size=300), max_size=40), st.integers(1, 2000))
 def test_records_and_their_places_do_not_depend_on_the_blocks(records, step):
     data = framed(records)
-    assert tfrecord.frame(Records.of(records)) == data
+    assert tfrecord.frame(Records.of(records)).data == data
     rows, _, error, _ = split(data, step)
     assert error is None
     assert rows == [(record, i, len(framed(records[:i]))) for i, record in enumerate(records)]

@@ -30,10 +30,20 @@ void ar_close_records(ar_records *records);
 /* The pair `((block,), table_block)` with room for `count` records of `size` bytes in all. */
 PyObject *ar_new_packed(size_t size, size_t count, uint8_t **data, ar_row **rows);
 
+/* Lets go of the GIL for work on `size` bytes, unless that is brief: taking it back from a busy thread costs
+ * milliseconds. Pass the result to ar_restore_gil. */
+static inline PyThreadState *ar_release_gil_for(size_t size) { return size > 256 << 10 ? PyEval_SaveThread() : NULL; }
+
+static inline void ar_restore_gil(PyThreadState *thread) {
+    if (thread) PyEval_RestoreThread(thread);
+}
+
 /* Each adds one file's names to the module, and returns -1 on failure. */
 int ar_add_arena(PyObject *module);
 int ar_add_block(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
+int ar_add_encode(PyObject *module);
+int ar_add_index(PyObject *module);
 
 #endif

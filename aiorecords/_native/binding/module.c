@@ -5,6 +5,8 @@ static int (*const parts[])(PyObject *) = {
     ar_add_block,
     ar_add_records,
     ar_add_tfrecord,
+    ar_add_encode,
+    ar_add_index,
 };
 
 static struct PyModuleDef definition = {

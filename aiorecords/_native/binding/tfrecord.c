@@ -5,15 +5,6 @@
 #include "kernels/crc32c.h"
 #include "kernels/tfrecord.h"
 
-/* Taking the GIL back from a busy thread costs milliseconds, far more than checking this much. */
-#define BRIEF_BYTES (256 << 10)
-
-static PyThreadState *release_gil_for(size_t size) { return size > BRIEF_BYTES ? PyEval_SaveThread() : NULL; }
-
-static void restore_gil(PyThreadState *thread) {
-    if (thread) PyEval_RestoreThread(thread);
-}
-
 static ar_span span_of(const Py_buffer *view) { return (ar_span){view->buf, (size_t)view->len}; }
 
 static PyObject *crc32c(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -21,9 +12,9 @@ static PyObject *crc32c(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned int crc = 0;
     if (!PyArg_ParseTuple(args, "y*|I", &data, &crc)) return NULL;
     size_t size = (size_t)data.len;
-    PyThreadState *thread = release_gil_for(size);
+    PyThreadState *thread = ar_release_gil_for(size);
     crc = crc ? ar_crc32c_extend(crc, data.buf, size) : ar_crc32c(data.buf, size);
-    restore_gil(thread);
+    ar_restore_gil(thread);
     PyBuffer_Release(&data);
     return PyLong_FromUnsignedLong(crc);
 }
@@ -38,9 +29,9 @@ static PyObject *split_tfrecords(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     if (ar_open_array(table, sizeof(ar_row), true, &rows, &room)) {
         ar_row first = {.buffer = buffer, .origin = origin, .number = number, .offset = offset};
-        PyThreadState *thread = release_gil_for((size_t)data.len);
+        PyThreadState *thread = ar_release_gil_for((size_t)data.len);
         ar_split split = ar_tfrecord_split(span_of(&data), max_length, first, rows.buf, room);
-        restore_gil(thread);
+        ar_restore_gil(thread);
         result = Py_BuildValue("innK", (int)split.stop, (Py_ssize_t)split.count, (Py_ssize_t)split.used,
                                (unsigned long long)split.length);
         PyBuffer_Release(&rows);
@@ -71,9 +62,9 @@ static PyObject *resync_tfrecords(PyObject *Py_UNUSED(module), PyObject *args) {
     int is_end;
     bool is_proven;
     if (!PyArg_ParseTuple(args, "Op", &object, &is_end) || !open_header(object, &data)) return NULL;
-    PyThreadState *thread = release_gil_for((size_t)data.len);
+    PyThreadState *thread = ar_release_gil_for((size_t)data.len);
     size_t at = ar_tfrecord_resync(span_of(&data), is_end, &is_proven);
-    restore_gil(thread);
+    ar_restore_gil(thread);
     PyBuffer_Release(&data);
     return Py_BuildValue("nO", (Py_ssize_t)at, is_proven ? Py_True : Py_False);
 }
@@ -87,13 +78,13 @@ static PyObject *frame_tfrecords(PyObject *Py_UNUSED(module), PyObject *args) {
     void *memory;
     PyObject *block = ar_new_block(size, &memory);
     if (block) {
-        PyThreadState *thread = release_gil_for(size);
+        PyThreadState *thread = ar_release_gil_for(size);
         uint8_t *out = memory;
         for (size_t i = 0; i < records.count; out += AR_FRAME_BYTES + records.spans[i++].size) {
             if (records.spans[i].size) memcpy(out + AR_HEADER_BYTES, records.spans[i].data, records.spans[i].size);
             ar_tfrecord_frame(out, records.spans[i].size);
         }
-        restore_gil(thread);
+        ar_restore_gil(thread);
     }
     ar_close_records(&records);
     return block;

@@ -43,6 +43,17 @@ ar_split ar_tfrecord_split(ar_span data, uint64_t max_length, ar_row first, ar_r
     return (ar_split){AR_NEEDS_MORE, count, used, 0};
 }
 
+ar_verdict ar_tfrecord_check(ar_span frame) {
+    if (frame.size < AR_FRAME_BYTES) return AR_NO_RECORD;
+    size_t length = frame.size - AR_FRAME_BYTES;
+    const uint8_t *payload = frame.data + AR_HEADER_BYTES;
+    bool has_length = ar_load64(frame.data) == length;
+    bool has_payload = mask(ar_crc32c(payload, length)) == ar_load32(payload + length);
+    if (!is_header(frame.data)) return has_length || has_payload ? AR_DAMAGED_HEADER : AR_NO_RECORD;
+    if (!has_length) return AR_OTHER_LENGTH;
+    return has_payload ? AR_INTACT : AR_DAMAGED_PAYLOAD;
+}
+
 void ar_tfrecord_frame(uint8_t *record, size_t length) {
     ar_store64(record, length);
     ar_store32(record + 8, mask(ar_crc32c_word(length)));

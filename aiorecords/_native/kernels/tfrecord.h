@@ -21,6 +21,12 @@ typedef struct {
 /* Writes a row for each leading intact record. `first` gives the buffer, origin, number and offset of the first. */
 ar_split ar_tfrecord_split(ar_span data, uint64_t max_length, ar_row first, ar_row *rows, size_t room);
 
+/* formats/index.py names the same values. */
+typedef enum { AR_INTACT, AR_DAMAGED_HEADER, AR_DAMAGED_PAYLOAD, AR_OTHER_LENGTH, AR_NO_RECORD } ar_verdict;
+
+/* Whether `frame` is exactly one record. It is a damaged one only if something in it confirms its extent. */
+ar_verdict ar_tfrecord_check(ar_span frame);
+
 /* Writes the frame around the `length` bytes that lie at `record + AR_HEADER_BYTES`. */
 void ar_tfrecord_frame(uint8_t *record, size_t length);
 

@@ -1,0 +1,218 @@
+/* Encoding Examples. A column is (kind, values, splits or None, rows), as formats/stored.py makes it. */
+#include <float.h>
+#include <math.h>
+
+#include "binding/binding.h"
+#include "kernels/encode.h"
+#include "kernels/tfrecord.h"
+
+/* What keeps a column's memory alive. */
+typedef struct {
+    PyObject *key, *value;
+    Py_buffer values, splits;
+    ar_span *spans;
+    union {
+        int64_t integer;
+        float real;
+        ar_span bytes;
+    } scalar;
+} holder;
+
+typedef struct {
+    ar_source_column *columns;
+    holder *holders;
+    size_t count;
+} column_set;
+
+static bool refuse(const char *problem) {
+    PyErr_SetString(PyExc_ValueError, problem);
+    return false;
+}
+
+static bool open_string(PyObject *object, ar_span *span) {
+    Py_ssize_t size = 0;
+    char *data = NULL;
+    if (PyUnicode_Check(object)) data = (char *)PyUnicode_AsUTF8AndSize(object, &size);
+    else if (PyBytes_AsStringAndSize(object, &data, &size) < 0) return false;
+    *span = (ar_span){(const uint8_t *)data, (size_t)size};
+    return data != NULL;
+}
+
+/* Takes a plain int, float, bytes or str that can be stored as it is, and sets no exception for any other value. */
+static bool take_scalar(PyObject *value, holder *held, ar_source_column *column) {
+    if (PyLong_CheckExact(value)) {
+        int overflow;
+        held->scalar.integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+        if (overflow) return false;
+        column->kind = AR_STORE_INT64;
+    } else if (PyFloat_CheckExact(value)) {
+        double real = PyFloat_AsDouble(value);
+        if (!(fabs(real) <= FLT_MAX)) return false;
+        held->scalar.real = (float)real;
+        column->kind = AR_STORE_FLOAT;
+    } else if (PyBytes_CheckExact(value) || PyUnicode_CheckExact(value)) {
+        if (!open_string(value, &held->scalar.bytes)) {
+            PyErr_Clear();
+            return false;
+        }
+        column->kind = AR_STORE_BYTES;
+    } else {
+        return false;
+    }
+    column->values = &held->scalar;
+    column->rows = column->width = 1;
+    return true;
+}
+
+static bool open_strings(PyObject *strings, holder *held, size_t *count) {
+    Py_ssize_t size = PyTuple_Size(strings);
+    if (size < 0) return false;
+    *count = (size_t)size;
+    if (!(held->spans = PyMem_Calloc(*count + 1, sizeof(ar_span)))) return PyErr_NoMemory() != NULL;
+    for (Py_ssize_t i = 0; i < size; i++)
+        if (!open_string(PyTuple_GetItem(strings, i), &held->spans[i])) return false;
+    return true;
+}
+
+static bool open_splits(PyObject *splits, size_t value_count, holder *held, ar_source_column *column) {
+    size_t count;
+    if (!ar_open_array(splits, sizeof(int64_t), false, &held->splits, &count)) return false;
+    const int64_t *at = column->splits = held->splits.buf;
+    bool ok = count == column->rows + 1 && at[0] >= 0 && (uint64_t)at[column->rows] <= value_count;
+    for (size_t i = 0; ok && i < column->rows; i++) ok = at[i] <= at[i + 1];
+    return ok || refuse("a column's splits do not fit its values");
+}
+
+static bool open_column(holder *held, ar_source_column *column) {
+    int kind;
+    PyObject *values, *splits;
+    Py_ssize_t rows;
+    size_t count = 0;
+    if (!PyArg_ParseTuple(held->value, "iOOn", &kind, &values, &splits, &rows)) return false;
+    if (kind < AR_STORE_NOTHING || kind > AR_STORE_INT64 || rows < 0) return refuse("not a column");
+    column->kind = (ar_stored_kind)kind;
+    column->rows = (size_t)rows;
+    if (kind == AR_STORE_NOTHING) return true;
+    if (kind == AR_STORE_BYTES) {
+        if (!open_strings(values, held, &count)) return false;
+        column->values = held->spans;
+    } else {
+        if (!ar_open_array(values, kind == AR_STORE_FLOAT ? 4 : 8, false, &held->values, &count)) return false;
+        column->values = held->values.buf;
+    }
+    if (splits != Py_None) return open_splits(splits, count, held, column);
+    column->width = rows ? count / column->rows : 0;
+    return true;
+}
+
+static void close_columns(column_set *set) {
+    for (size_t i = 0; i < set->count; i++) {
+        holder *held = &set->holders[i];
+        PyBuffer_Release(&held->values);
+        PyBuffer_Release(&held->splits);
+        PyMem_Free(held->spans);
+        Py_XDECREF(held->key);
+        Py_XDECREF(held->value);
+    }
+    PyMem_Free(set->holders);
+    PyMem_Free(set->columns);
+}
+
+/* Opens the values of `dict`: columns, or with `convert` whatever `convert(key, value)` turns into one. Unless `rows`
+ * is negative, each must have that many. Always follow with close_columns. */
+static bool open_columns(PyObject *dict, PyObject *convert, Py_ssize_t rows, column_set *set) {
+    Py_ssize_t size = PyDict_Size(dict), position = 0;
+    if (size < 0) return false;
+    set->columns = PyMem_Calloc((size_t)size + 1, sizeof *set->columns);
+    set->holders = PyMem_Calloc((size_t)size + 1, sizeof *set->holders);
+    if (!set->columns || !set->holders) return PyErr_NoMemory() != NULL;
+    /* References first: `convert` runs Python code, which may change the dict. */
+    for (PyObject *key, *value; set->count < (size_t)size && PyDict_Next(dict, &position, &key, &value); set->count++) {
+        set->holders[set->count].key = Py_NewRef(key);
+        set->holders[set->count].value = Py_NewRef(value);
+    }
+    for (size_t i = 0; i < set->count; i++) {
+        holder *held = &set->holders[i];
+        ar_source_column *column = &set->columns[i];
+        bool is_named = PyUnicode_Check(held->key) && open_string(held->key, &column->key);
+        if (!is_named) PyErr_Clear(); /* `convert` explains it better. */
+        if (convert) {
+            if (is_named && take_scalar(held->value, held, column)) continue;
+            PyObject *converted = PyObject_CallFunctionObjArgs(convert, held->key, held->value, NULL);
+            Py_DECREF(held->value);
+            if (!(held->value = converted)) return false;
+        }
+        if (!is_named) return refuse("a feature's name must be text");
+        if (!open_column(held, column)) return false;
+        if (rows >= 0 && column->rows != (size_t)rows) return refuse("a column has the wrong number of rows");
+    }
+    return true;
+}
+
+static PyObject *encode_example(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *feature_dict, *convert, *list_dict = NULL, *result = NULL;
+    column_set features = {0}, lists = {0};
+    if (!PyArg_ParseTuple(args, "OO|O", &feature_dict, &convert, &list_dict)) return NULL;
+    if (open_columns(feature_dict, convert, 1, &features) && (!list_dict || open_columns(list_dict, NULL, -1, &lists))) {
+        ar_source source = {features.columns, lists.columns, features.count, lists.count, list_dict != NULL};
+        ar_encoded_size size = ar_encode_measure(&source, 0);
+        result = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size.total);
+        if (result) {
+            uint8_t *out = (uint8_t *)PyBytes_AsString(result);
+            PyThreadState *thread = ar_release_gil_for(size.total);
+            ar_encode_write(&source, 0, size, out);
+            ar_restore_gil(thread);
+        }
+    }
+    close_columns(&features);
+    close_columns(&lists);
+    return result;
+}
+
+static PyObject *frame_rows(const ar_source *source, size_t rows, int64_t *ends) {
+    ar_encoded_size *sizes = PyMem_Calloc(rows + 1, sizeof *sizes);
+    if (!sizes) return PyErr_NoMemory();
+    size_t total = 0;
+    PyThreadState *thread = ar_release_gil_for(rows * source->feature_count * AR_FRAME_BYTES);
+    for (size_t row = 0; row < rows; row++) {
+        sizes[row] = ar_encode_measure(source, row);
+        total += AR_FRAME_BYTES + sizes[row].total;
+        ends[row] = (int64_t)total;
+    }
+    ar_restore_gil(thread);
+    void *memory;
+    PyObject *block = ar_new_block(total, &memory);
+    if (block) {
+        uint8_t *out = memory;
+        thread = ar_release_gil_for(total);
+        for (size_t row = 0; row < rows; out += AR_FRAME_BYTES + sizes[row++].total) {
+            ar_encode_write(source, row, sizes[row], out + AR_HEADER_BYTES);
+            ar_tfrecord_frame(out, sizes[row].total);
+        }
+        ar_restore_gil(thread);
+    }
+    PyMem_Free(sizes);
+    return block;
+}
+
+static PyObject *frame_examples(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *dict, *array, *block = NULL;
+    column_set features = {0};
+    Py_buffer ends;
+    size_t rows;
+    if (!PyArg_ParseTuple(args, "OO", &dict, &array)) return NULL;
+    if (!ar_open_array(array, sizeof(int64_t), true, &ends, &rows)) return NULL;
+    if (open_columns(dict, NULL, (Py_ssize_t)rows, &features))
+        block = frame_rows(&(ar_source){.features = features.columns, .feature_count = features.count}, rows, ends.buf);
+    close_columns(&features);
+    PyBuffer_Release(&ends);
+    return block;
+}
+
+static PyMethodDef functions[] = {
+    {"encode_example", encode_example, METH_VARARGS, NULL},
+    {"frame_examples", frame_examples, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+int ar_add_encode(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -1,0 +1,111 @@
+#include "kernels/encode.h"
+
+#include <string.h>
+
+#include "kernels/little_endian.h"
+
+/* The values of one row of a column. */
+typedef struct {
+    ar_stored_kind kind;
+    const void *values;
+    size_t start, stop;
+    size_t value_bytes, list_bytes, feature_bytes;
+} cell;
+
+static inline size_t varint_bytes(uint64_t value) { return (size_t)(70 - __builtin_clzll(value | 1)) / 7; }
+
+/* The size of a length-delimited field with `size` bytes of content. */
+static inline size_t field_bytes(size_t size) { return size < 128 ? 2 + size : 1 + varint_bytes(size) + size; }
+
+static inline uint8_t *put_varint(uint8_t *out, uint64_t value) {
+    for (; value >= 128; value >>= 7) *out++ = (uint8_t)(value | 128);
+    *out++ = (uint8_t)value;
+    return out;
+}
+
+static inline uint8_t *open_field(uint8_t *out, unsigned number, size_t size) {
+    *out++ = (uint8_t)(number << 3 | 2);
+    return put_varint(out, size);
+}
+
+static inline uint8_t *put_bytes(uint8_t *out, ar_span bytes) {
+    out = open_field(out, 1, bytes.size);
+    if (bytes.size) memcpy(out, bytes.data, bytes.size);
+    return out + bytes.size;
+}
+
+static inline cell cell_of(const ar_source_column *column, size_t row) {
+    cell c = {.kind = column->kind, .values = column->values};
+    if (c.kind == AR_STORE_NOTHING) return c;
+    c.start = column->splits ? (size_t)column->splits[row] : row * column->width;
+    c.stop = column->splits ? (size_t)column->splits[row + 1] : c.start + column->width;
+    if (c.kind == AR_STORE_FLOAT) c.value_bytes = 4 * (c.stop - c.start);
+    else if (c.kind == AR_STORE_INT64)
+        for (size_t i = c.start; i < c.stop; i++) c.value_bytes += varint_bytes(((const uint64_t *)c.values)[i]);
+    else
+        for (size_t i = c.start; i < c.stop; i++) c.list_bytes += field_bytes(((const ar_span *)c.values)[i].size);
+    if (c.value_bytes) c.list_bytes = field_bytes(c.value_bytes); /* Numbers are packed into one field. */
+    c.feature_bytes = field_bytes(c.list_bytes);
+    return c;
+}
+
+static inline uint8_t *put_feature(uint8_t *out, unsigned number, cell c) {
+    out = open_field(out, number, c.feature_bytes);
+    if (c.kind == AR_STORE_NOTHING) return out;
+    out = open_field(out, c.kind, c.list_bytes);
+    if (c.value_bytes) out = open_field(out, 1, c.value_bytes);
+    if (c.kind == AR_STORE_FLOAT) {
+        for (size_t i = c.start; i < c.stop; i++, out += 4) {
+            uint32_t bits;
+            memcpy(&bits, (const float *)c.values + i, 4);
+            ar_store32(out, bits);
+        }
+    } else if (c.kind == AR_STORE_INT64) {
+        for (size_t i = c.start; i < c.stop; i++) out = put_varint(out, ((const uint64_t *)c.values)[i]);
+    } else {
+        for (size_t i = c.start; i < c.stop; i++) out = put_bytes(out, ((const ar_span *)c.values)[i]);
+    }
+    return out;
+}
+
+static size_t steps_bytes(const ar_source_column *list) {
+    size_t size = 0;
+    for (size_t step = 0; step < list->rows; step++) size += field_bytes(cell_of(list, step).feature_bytes);
+    return size;
+}
+
+static inline size_t entry_bytes(ar_span key, size_t value_bytes) {
+    return field_bytes(key.size) + field_bytes(value_bytes);
+}
+
+static inline uint8_t *open_entry(uint8_t *out, ar_span key, size_t value_bytes) {
+    return put_bytes(open_field(out, 1, entry_bytes(key, value_bytes)), key);
+}
+
+ar_encoded_size ar_encode_measure(const ar_source *source, size_t row) {
+    ar_encoded_size size = {0};
+    for (size_t i = 0; i < source->feature_count; i++) {
+        const ar_source_column *column = &source->features[i];
+        size.features += field_bytes(entry_bytes(column->key, cell_of(column, row).feature_bytes));
+    }
+    for (size_t i = 0; i < source->list_count; i++)
+        size.lists += field_bytes(entry_bytes(source->lists[i].key, steps_bytes(&source->lists[i])));
+    size.total = field_bytes(size.features) + (source->is_sequence ? field_bytes(size.lists) : 0);
+    return size;
+}
+
+void ar_encode_write(const ar_source *source, size_t row, ar_encoded_size size, uint8_t *out) {
+    out = open_field(out, 1, size.features);
+    for (size_t i = 0; i < source->feature_count; i++) {
+        cell c = cell_of(&source->features[i], row);
+        out = put_feature(open_entry(out, source->features[i].key, c.feature_bytes), 2, c);
+    }
+    if (!source->is_sequence) return;
+    out = open_field(out, 2, size.lists);
+    for (size_t i = 0; i < source->list_count; i++) {
+        const ar_source_column *list = &source->lists[i];
+        size_t list_bytes = steps_bytes(list);
+        out = open_field(open_entry(out, list->key, list_bytes), 2, list_bytes);
+        for (size_t step = 0; step < list->rows; step++) out = put_feature(out, 1, cell_of(list, step));
+    }
+}

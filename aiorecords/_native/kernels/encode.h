@@ -1,0 +1,35 @@
+/* Columns to serialized Examples and SequenceExamples. Measure first, then write into exactly that much room:
+ * the columns must not change in between. */
+#ifndef AR_ENCODE_H
+#define AR_ENCODE_H
+
+#include <stdbool.h>
+
+#include "kernels/records.h"
+
+/* The field numbers in a Feature. formats/stored.py names the same values. */
+typedef enum { AR_STORE_NOTHING, AR_STORE_BYTES, AR_STORE_FLOAT, AR_STORE_INT64 } ar_stored_kind;
+
+/* One feature of `rows` records, or one feature list of `rows` steps. */
+typedef struct {
+    ar_span key;
+    ar_stored_kind kind;
+    const void *values;    /* ar_span, float or int64_t */
+    const int64_t *splits; /* where each row starts in `values`, and the last ends; or NULL if all have `width` */
+    size_t rows, width;
+} ar_source_column;
+
+typedef struct {
+    const ar_source_column *features, *lists;
+    size_t feature_count, list_count;
+    bool is_sequence;
+} ar_source;
+
+typedef struct {
+    size_t features, lists, total;
+} ar_encoded_size;
+
+ar_encoded_size ar_encode_measure(const ar_source *source, size_t row);
+void ar_encode_write(const ar_source *source, size_t row, ar_encoded_size size, uint8_t *out);
+
+#endif

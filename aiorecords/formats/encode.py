@@ -1,0 +1,80 @@
+"""Dicts and columns to serialized Examples, natively. `stored` decides what a value becomes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from aiorecords._native import core
+from aiorecords.errors import ArgumentTypeError, EncodeError
+from aiorecords.formats.stored import Column, many_rows, one_row
+from aiorecords.formats.tfrecord import FRAME_BYTES, Framed
+
+MAX_MESSAGE_BYTES = 2**31 - 1
+PIECE_BYTES = 2 << 20
+
+
+def encode_example(features: Mapping[str, Any]) -> bytes:
+    """Serialize a `tf.train.Example` with one feature for each entry of `features`.
+
+    Ints and bools are stored as int64, floats as float32, and bytes and str (in UTF-8) as bytes. A list or array of
+    them is flattened: give its shape when parsing. Rounding float64 to float32 is the only change allowed, and any
+    value that needs another raises `EncodeError`.
+    """
+    message = core.encode_example(_as_dict(features, "features"), one_row)
+    _check_size(len(message))
+    return message
+
+
+def encode_sequence_example(
+    context: Mapping[str, Any] | None = None, feature_lists: Mapping[str, Any] | None = None
+) -> bytes:
+    """Serialize a `tf.train.SequenceExample`.
+
+    `context` is as the features of `encode_example`. Each of `feature_lists` has a row for each step: a list, an
+    array, a `Ragged` or a `Sparse`.
+    """
+    lists = _columns({} if feature_lists is None else feature_lists, "feature_lists")
+    message = core.encode_example(_as_dict({} if context is None else context, "context"), one_row, lists)
+    _check_size(len(message))
+    return message
+
+
+def frame_columns(batch: Mapping[str, Any]) -> Iterator[Framed]:
+    """An Example for each row of `batch`, in pieces of a few megabytes. Every value is checked before this returns."""
+    columns = _columns(batch, "a batch")
+    if not columns:
+        raise EncodeError("a batch needs at least one column.")
+    first = next(iter(columns))
+    rows = columns[first].rows
+    for name, column in columns.items():
+        if column.rows != rows:
+            raise EncodeError(f"feature {name!r} has {column.rows} rows, but feature {first!r} has {rows}.")
+    size = sum(column.nbytes + rows * (len(name) + 10) for name, column in columns.items())
+    step = max(1, rows * PIECE_BYTES // max(size, 1))
+    return (_frame_rows(columns, start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def _frame_rows(columns: dict[str, Column], start: int, stop: int) -> Framed:
+    ends = np.empty(stop - start, np.int64)
+    data = memoryview(core.frame_examples({name: column.slice(start, stop) for name, column in columns.items()}, ends))
+    if len(data) > MAX_MESSAGE_BYTES:
+        _check_size(int(np.diff(ends, prepend=0).max()) - FRAME_BYTES)
+    return Framed(data, ends)
+
+
+def _columns(values: Mapping[str, Any], what: str) -> dict[str, Column]:
+    return {name: many_rows(name, value) for name, value in _as_dict(values, what).items()}
+
+
+def _as_dict(values: object, what: str) -> dict[str, Any]:
+    if type(values) is dict:
+        return values
+    if not isinstance(values, Mapping):
+        raise ArgumentTypeError(f"{what} must be a dict from feature names to values, not {type(values).__name__}")
+    return dict(values)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise EncodeError(f"the record would take {size} bytes, and protobuf reads less than 2 GiB. Split it.")

@@ -1,0 +1,124 @@
+"""Index files beside uncompressed TFRecord files, as DALI and the `tfrecord` package have them.
+
+Each line is `offset length`, where the length includes the frame. Nothing ties an index to its file, so it is checked
+against the file's size when it is parsed, and against each record that is read through it.
+"""
+
+import re
+
+import numpy as np
+
+from aiorecords._native import core
+from aiorecords.errors import CorruptRecordError, DataError
+from aiorecords.formats.protocols import OnSkip
+from aiorecords.formats.records import (
+    BUFFER,
+    LENGTH,
+    NUMBER,
+    OFFSET,
+    ORIGIN,
+    START,
+    TABLE_WIDTH,
+    Records,
+    origin_id,
+)
+from aiorecords.formats.tfrecord import FRAME_BYTES, HEADER_BYTES, LENGTH_PROBLEM, PAYLOAD_PROBLEM
+from aiorecords.values.composite import Indices
+from aiorecords.values.items import Outcome
+
+SUFFIXES = (".tfindex", ".idx", ".index")
+
+_REBUILD = "Build the index again."
+# By the statuses in kernels/index.h.
+_LINE_PROBLEMS = {
+    1: "is not two numbers, `offset length`",
+    2: "does not start where the record before it ends",
+    3: f"has a length below the {FRAME_BYTES} bytes of a record's frame",
+}
+# By the verdicts in kernels/tfrecord.h.
+_RECORD_PROBLEMS = {1: LENGTH_PROBLEM, 2: PAYLOAD_PROBLEM}
+_FIT_PROBLEMS = {
+    3: f"the record there has another length than the index says. {_REBUILD}",
+    4: f"no record starts where the index says. {_REBUILD} If that fails, the file itself is damaged.",
+}
+
+
+class IndexMismatchError(DataError):
+    """An index is malformed, or belongs to another file or to another version of this one."""
+
+
+def index_names(url: str) -> list[str]:
+    """Where the index of `url` may be, likeliest first. The first is where the writers put it."""
+    path, mark, query = url.partition("?") if re.match(r"(?i)https?://", url) else (url, "", "")
+    # Not in `train.tfrecord-00001-of-00008` or `part.7`, where all the shards would share what is left.
+    stem = re.sub(r"(?<=[^/])\.[A-Za-z]+\Z", "", path)
+    names = dict.fromkeys(base + suffix for suffix in SUFFIXES for base in (path, stem))
+    return [name + mark + query for name in names if name != path]
+
+
+def parse_index(data: bytes, name: str, file_size: int) -> Indices:
+    """The n + 1 boundaries of the n records that the index `name` lists, which must fill `file_size` bytes."""
+    boundaries = np.zeros(data.count(b"\n") + 2, np.int64)
+    status, count = core.parse_index(data, boundaries[1:])
+    if status:
+        message = f"{name}: the line for record {count} {_LINE_PROBLEMS[status]}. {_REBUILD}"
+        raise IndexMismatchError(message, url=name, record=count)
+    if boundaries[count] != file_size:
+        message = (
+            f"{name}: the index does not fit its file: it covers {boundaries[count]} bytes, and the file has "
+            f"{file_size}. {_REBUILD} A compressed file cannot have one."
+        )
+        raise IndexMismatchError(message, url=name)
+    return boundaries[: count + 1]
+
+
+def format_index(boundaries: Indices) -> bytes:
+    """The lines for the records between `boundaries`. They need not start at 0, so a file can be made in parts."""
+    return core.format_index(np.ascontiguousarray(boundaries, np.int64))
+
+
+def records_at(
+    name: str,
+    data: bytes | memoryview,
+    data_offset: int,
+    boundaries: Indices,
+    numbers: Indices,
+    on_skip: OnSkip | None = None,
+) -> Outcome:
+    """The verified records `numbers` of the file `name`, out of `data`, its bytes from `data_offset`. None is copied.
+
+    A damaged record goes to `on_skip`, or else ends the outcome with `CorruptRecordError`. An index that does not fit
+    always ends it, with `IndexMismatchError`.
+    """
+    table = np.empty((len(numbers), TABLE_WIDTH), np.int64)
+    table[:, BUFFER] = 0
+    table[:, ORIGIN] = origin_id(name)
+    table[:, NUMBER] = numbers
+    table[:, OFFSET] = offsets = boundaries[numbers]
+    table[:, START] = offsets - data_offset
+    table[:, LENGTH] = boundaries[numbers + 1] - offsets
+    intact, error = _intact_rows(Records((data,), table), on_skip)
+    intact[:, START] += HEADER_BYTES
+    intact[:, LENGTH] -= FRAME_BYTES
+    return Outcome(Records((data,), intact), error)
+
+
+def _intact_rows(frames: Records, on_skip: OnSkip | None) -> tuple[Indices, Exception | None]:
+    parts = []
+    try:
+        while True:
+            verdict, count = core.check_tfrecords(frames.buffers, frames.table)
+            parts.append(frames.table[:count])
+            if not verdict:
+                return np.concatenate(parts), None
+            if verdict in _FIT_PROBLEMS:
+                raise frames.error(IndexMismatchError, count, _FIT_PROBLEMS[verdict])
+            damage = frames.error(CorruptRecordError, count, f"{_RECORD_PROBLEMS[verdict]}. Replace the file.")
+            if on_skip is None:
+                raise damage
+            on_skip(damage)
+            frames = frames.slice(count + 1, len(frames))
+    except Exception as error:
+        if not parts:
+            raise
+        return np.concatenate(parts), error
