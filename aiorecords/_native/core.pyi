@@ -19,6 +19,25 @@ class Block:
 def release_idle_blocks() -> None:
     """Give the pool's memory back to the system."""
 
+# binding/parser.c
+
+VARINT_CODE: str
+
+@final
+class Parser:
+    """Examples to columns. formats/columns.py describes the requests and the results."""
+
+    def __new__(cls, requests: tuple[tuple[Any, ...], ...], /) -> Parser: ...
+    def parse(
+        self, buffers: _Buffers, table: _Int64s, splits: _Int64s | None, /
+    ) -> tuple[list[Any], int, tuple[int, int, int, int, int] | None]:
+        """The columns, how many batches they hold, and `(problem, row, column, step, found)` if a record failed."""
+
+# binding/survey.c
+
+def survey_examples(buffers: _Buffers, table: _Int64s, with_lists: bool, /) -> tuple[list[list[Any]], int]:
+    """`[key, in_lists, kind, rows, splits, values]` for each name and kind, and how many records were well formed."""
+
 # binding/records.c
 
 def record_bytes(buffers: _Buffers, table: _Int64s, /) -> list[bytes]: ...

@@ -41,7 +41,9 @@ static inline void ar_restore_gil(PyThreadState *thread) {
 /* Each adds one file's names to the module, and returns -1 on failure. */
 int ar_add_arena(PyObject *module);
 int ar_add_block(PyObject *module);
+int ar_add_parser(PyObject *module);
 int ar_add_records(PyObject *module);
+int ar_add_survey(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
 int ar_add_encode(PyObject *module);
 int ar_add_index(PyObject *module);

@@ -3,7 +3,9 @@
 static int (*const parts[])(PyObject *) = {
     ar_add_arena,
     ar_add_block,
+    ar_add_parser,
     ar_add_records,
+    ar_add_survey,
     ar_add_tfrecord,
     ar_add_encode,
     ar_add_index,

@@ -1,0 +1,40 @@
+#include "binding/strings.h"
+
+#include <string.h>
+
+#define LATE_VALUE_BYTES ((size_t)2 << 10)
+/* Taking the GIL back can cost milliseconds, so it is kept through a copy of less than this. */
+#define UNLOCKED_COPY_BYTES ((size_t)512 << 10)
+
+static PyObject *new_string(ar_span span, ar_late_copies *late) {
+    if (span.size < LATE_VALUE_BYTES) return PyBytes_FromStringAndSize((const char *)span.data, (Py_ssize_t)span.size);
+    if (late->count == late->room) {
+        void *copies = PyMem_Realloc(late->copies, (late->room * 2 + 64) * sizeof *late->copies);
+        if (!copies) return PyErr_NoMemory();
+        late->copies = copies;
+        late->room = late->room * 2 + 64;
+    }
+    PyObject *value = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)span.size);
+    if (!value) return NULL;
+    late->copies[late->count++] = (struct ar_late_copy){PyBytes_AsString(value), span};
+    late->bytes += span.size;
+    return value;
+}
+
+PyObject *ar_new_strings(const ar_span *spans, size_t count, PyObject *fills, ar_late_copies *late) {
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        bool is_fill = !spans[i].data && fills && (Py_ssize_t)spans[i].size < PyTuple_Size(fills);
+        PyObject *value = is_fill ? Py_NewRef(PyTuple_GetItem(fills, (Py_ssize_t)spans[i].size)) : new_string(spans[i], late);
+        if (!value || PyList_SetItem(list, (Py_ssize_t)i, value) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+void ar_finish_copies(ar_late_copies *late, bool wanted) {
+    PyThreadState *thread = wanted && late->bytes >= UNLOCKED_COPY_BYTES ? PyEval_SaveThread() : NULL;
+    for (size_t i = 0; wanted && i < late->count; i++)
+        memcpy(late->copies[i].target, late->copies[i].source.data, late->copies[i].source.size);
+    if (thread) PyEval_RestoreThread(thread);
+    PyMem_Free(late->copies);
+}

@@ -1,0 +1,254 @@
+/* The first pass: find each wanted feature of each record.
+ *
+ * Writers tend to keep one order of keys, so each column remembers which came after it, and the hash table is asked
+ * only when that guess fails. A short entry in the usual wire form is recognised whole by three comparisons. */
+#include "kernels/parse/columns.h"
+#include "kernels/parse/varints.h"
+
+/* A short entry is `0a size 0a key_size <key> 12 n+4 <kind's tag> n+2 0a n <n bytes>`, with every length below 128. */
+#define KEY_OFFSET 4
+#define HEADER_BYTES 6
+#define SHORTEST_ENTRY_BYTES 12
+#define HEADER_LENGTHS UINT64_C(0x010001000100)
+#define NO_HEADER (UINT64_C(1) << 56)
+#define PREFETCH_ROWS 4
+
+enum { ONE_INT64, ONE_FLOAT, ONE_BYTES, ANY_RUN };
+
+typedef struct {
+    const ar_plan *plan;
+    ar_column *columns;
+    size_t row;
+    size_t settled_count;
+    bool doubtful; /* an entry was faulty or had no kind, so `settled_count` proves nothing */
+} scanner;
+
+static inline size_t *find_slot(const ar_plan *plan, const ar_key *key, bool in_lists) {
+    for (size_t i = ar_hash_key(key, in_lists);; i++) {
+        size_t *slot = &plan->slots[i & plan->slot_mask];
+        if (*slot == AR_NO_COLUMN) return slot;
+        const ar_request *request = &plan->requests[*slot];
+        if (ar_same_key(&request->key, key) && request->in_lists == in_lists) return slot;
+    }
+}
+
+void ar_index_requests(ar_plan *plan) {
+    for (size_t i = 0; i <= plan->slot_mask; i++) plan->slots[i] = AR_NO_COLUMN;
+    for (size_t i = 0; i < plan->count; i++) {
+        size_t *slot = find_slot(plan, &plan->requests[i].key, plan->requests[i].in_lists);
+        plan->requests[i].twin = *slot;
+        plan->has_lists |= plan->requests[i].in_lists;
+        *slot = i;
+    }
+}
+
+static void prepare_column(ar_column *column, const ar_request *request) {
+    bool is_scalar = request->layout == AR_FIXED && request->width == 1;
+    column->request = request;
+    column->head = request->key.head;
+    column->head_mask = ar_head_mask(request->key.text.size);
+    column->key_text = request->key.text.data;
+    column->key_size = request->key.text.size < 128 ? (uint32_t)request->key.text.size : 128;
+    column->header = UINT64_C(0x000a02000412) | (uint64_t)AR_TAG(request->kind, AR_WIRE_SIZED) << 16;
+    if (request->twin != AR_NO_COLUMN) column->header = NO_HEADER;
+    column->shortcut = !is_scalar ? ANY_RUN : request->kind == AR_INT64 ? ONE_INT64 : request->kind == AR_FLOAT ? ONE_FLOAT : ONE_BYTES;
+}
+
+/* A fault waits for the end of the record, because a later entry with the same key replaces this one. */
+static void refuse(scanner *scan, ar_column *column, ar_problem problem, size_t found, int64_t step) {
+    column->fault = (ar_fault){problem, scan->row, (size_t)(column - scan->columns), step, found};
+    column->settled = 0;
+    scan->doubtful = true;
+}
+
+static inline void settle(scanner *scan, ar_column *column) {
+    scan->settled_count += column->settled != scan->row + 1;
+    column->settled = scan->row + 1;
+}
+
+static void take_values(scanner *scan, ar_column *column, const ar_values *values) {
+    const ar_request *request = column->request;
+    size_t width = request->width;
+    if (values->kind != request->kind) {
+        refuse(scan, column, values->kind ? AR_WRONG_KIND : AR_FINE, values->kind, -1);
+        return;
+    }
+    bool fits = request->layout == AR_FIXED ? values->count == width
+                : request->layout == AR_RAW ? values->count == 1
+                                            : width == 1 || values->count % width == 0;
+    if (!fits) {
+        refuse(scan, column, AR_WRONG_COUNT, values->count, -1);
+        return;
+    }
+    if (request->layout == AR_FIXED) {
+        ar_copy_values(values, column->values + scan->row * width * ar_item_bytes(request->kind));
+    } else if (request->layout == AR_RAW) {
+        ar_span raw;
+        ar_copy_values(values, &raw);
+        if (raw.size != width) {
+            refuse(scan, column, AR_WRONG_SIZE, raw.size, -1);
+            return;
+        }
+        memcpy(column->values + scan->row * width, raw.data, width);
+    } else {
+        column->cells[scan->row] = *values;
+    }
+    settle(scan, column);
+}
+
+static void take_steps(scanner *scan, ar_column *column, ar_span entry) {
+    const ar_request *request = column->request;
+    ar_values whole = {entry.data, (uint32_t)entry.size, 0, 0, (uint8_t)request->kind, AR_IN_ENTRY}, step = {0};
+    ar_parts steps = {.entry = entry};
+    for (ar_progress progress; (progress = ar_next_step(&steps, &step)) != AR_END; whole.steps++) {
+        ar_problem problem = progress == AR_BROKEN                                          ? AR_MALFORMED
+                             : step.kind && step.kind != request->kind                      ? AR_WRONG_KIND
+                             : request->layout == AR_PADDED && step.count != request->width ? AR_WRONG_COUNT
+                                                                                            : AR_FINE;
+        if (problem) {
+            refuse(scan, column, problem, problem == AR_WRONG_KIND ? step.kind : step.count, whole.steps);
+            return;
+        }
+        whole.count += step.count;
+    }
+    column->cells[scan->row] = whole;
+    settle(scan, column);
+}
+
+/* Takes one entry, in any wire form, from the front of `map`. */
+static bool take_entry(scanner *scan, ar_span *map, bool in_lists) {
+    ar_span text, entry;
+    if (!ar_read_entry(map, &text, &entry)) return false;
+    ar_key key = ar_make_key(text, (size_t)(entry.data + entry.size - text.data));
+    for (size_t i = *find_slot(scan->plan, &key, in_lists); i != AR_NO_COLUMN; i = scan->plan->requests[i].twin) {
+        ar_values values;
+        if (in_lists) take_steps(scan, &scan->columns[i], entry);
+        else if (ar_measure(entry, AR_IN_ENTRY, &values)) take_values(scan, &scan->columns[i], &values);
+        else refuse(scan, &scan->columns[i], AR_MALFORMED, 0, -1);
+    }
+    return true;
+}
+
+/* The `size` bytes before `end`, if they are exactly one varint. The eight bytes before `end` must be readable. */
+static inline bool read_one_varint(const uint8_t *end, size_t size, int64_t *value) {
+    uint64_t last = ar_load64(end - 8), all_but_last = AR_CONTINUATION_BITS >> 8;
+    if (AR_LIKELY(size <= 8)) {
+        size_t excess_bits = 64 - 8 * size;
+        *value = (int64_t)ar_squeeze_varint(last >> excess_bits);
+        return ((last ^ all_but_last) & AR_CONTINUATION_BITS) >> excess_bits == 0;
+    }
+    if (size > AR_MAX_VARINT_BYTES) return false;
+    uint64_t first = ar_load64(end - size);
+    *value = (int64_t)(ar_squeeze_varint(first) | ar_squeeze_varint(last >> (128 - 8 * size)) << 56);
+    return (first & AR_CONTINUATION_BITS) == AR_CONTINUATION_BITS && (last & AR_CONTINUATION_BITS) == all_but_last;
+}
+
+/* Takes the payload of a short entry, unless it is malformed. */
+static bool take_run(scanner *scan, ar_column *column, const uint8_t *payload, size_t size) {
+    ar_kind kind = column->request->kind;
+    size_t count = size / sizeof(float);
+    if (kind == AR_BYTES) payload -= 2, size += 2, count = 1;
+    else if (kind == AR_FLOAT ? size % sizeof(float) : !ar_count_varints((ar_span){payload, size}, &count)) return false;
+    take_values(scan, column, &(ar_values){payload, (uint32_t)size, (uint32_t)count, 0, (uint8_t)kind, AR_IN_RUN});
+    return true;
+}
+
+/* Takes short entries from the front of `map` for as long as there are any, and returns what is left. */
+static inline ar_span take_short_entries(scanner *scan, ar_span map, ar_column **latest) {
+    const size_t row = scan->row;
+    const uint8_t *entry = map.data, *const end = map.data + map.size;
+    ar_column *previous = *latest;
+    size_t settled_count = 0;
+    for (const uint8_t *next; end - entry >= SHORTEST_ENTRY_BYTES; entry = next) {
+        uint32_t start = ar_load32(entry);
+        size_t size = start >> 8 & 0xff, key_size = start >> 24;
+        if ((start & 0x80ff80ff) != 0x000a000a || size + 2 > (size_t)(end - entry)) break;
+        if (size <= key_size + 2 + HEADER_BYTES) break;
+        next = entry + 2 + size;
+        const uint8_t *text = entry + KEY_OFFSET, *payload = text + key_size + HEADER_BYTES;
+        size_t payload_size = size - key_size - 2 - HEADER_BYTES;
+        uint64_t header = (ar_load64(payload - 8) >> 16) - payload_size * HEADER_LENGTHS;
+
+        ar_column *column = previous->successor;
+        if (!AR_LIKELY((ar_load64(text) & column->head_mask) == column->head && key_size == column->key_size &&
+                       ar_same_tail(text, column->key_text, key_size))) {
+            ar_key key = ar_make_key((ar_span){text, key_size}, 8);
+            size_t number = *find_slot(scan->plan, &key, false);
+            if (number == AR_NO_COLUMN) {
+                /* Only if one value field fills the entry is it sure that no other key follows. */
+                if ((uint16_t)header == 0x0412) continue;
+                break;
+            }
+            column = previous->successor = &scan->columns[number];
+        }
+        previous = column;
+        if (header != column->header) break;
+
+        if (column->shortcut == ONE_INT64) {
+            if (!read_one_varint(next, payload_size, (int64_t *)column->values + row)) break;
+        } else if (column->shortcut == ONE_FLOAT) {
+            if (payload_size != sizeof(float)) break;
+            memcpy(column->values + row * sizeof(float), payload, sizeof(float));
+        } else if (column->shortcut == ONE_BYTES) {
+            ((ar_span *)column->values)[row] = (ar_span){payload, payload_size};
+        } else {
+            if (take_run(scan, column, payload, payload_size)) continue;
+            break;
+        }
+        settled_count += column->settled != row + 1;
+        column->settled = row + 1;
+    }
+    scan->settled_count += settled_count;
+    *latest = previous;
+    return (ar_span){entry, (size_t)(end - entry)};
+}
+
+static inline bool take_record(scanner *scan, ar_span record, ar_column *first_guess) {
+    if (record.size > AR_MAX_MESSAGE_BYTES) return false;
+    for (ar_field field; record.size;) {
+        if (!ar_read_field(&record, &field)) return false;
+        bool in_lists = field.tag == AR_FEATURE_LISTS_TAG && scan->plan->has_lists;
+        if (field.tag != AR_FEATURES_TAG && !in_lists) continue;
+        ar_column *latest = first_guess;
+        for (ar_span map = field.payload; map.size;) {
+            if (!in_lists) map = take_short_entries(scan, map, &latest);
+            if (map.size && !take_entry(scan, &map, in_lists)) return false;
+        }
+    }
+    return true;
+}
+
+/* Gives defaults to the columns that the record left without values, or finds why it cannot. */
+static ar_fault finish_record(const scanner *scan) {
+    for (size_t i = 0; i < scan->plan->count; i++) {
+        const ar_column *column = &scan->columns[i];
+        const ar_request *request = column->request;
+        if (column->settled == scan->row + 1) continue;
+        if (column->fault.problem && column->fault.row == scan->row) return column->fault;
+        if (request->required) return (ar_fault){AR_MISSING, scan->row, i, -1, 0};
+        size_t size = request->width * ar_value_bytes(request);
+        if (ar_is_fixed(request)) memcpy(column->values + scan->row * size, request->fill, size);
+        else column->cells[scan->row] = (ar_values){0};
+    }
+    return (ar_fault){0};
+}
+
+ar_fault ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records, size_t count) {
+    scanner scan = {.plan = plan, .columns = columns};
+    /* Stands before the first entry of each record, and is what is guessed until more is known. It matches no key. */
+    ar_column origin = {.head = 1, .successor = &origin};
+    for (size_t i = 0; i < plan->count; i++) {
+        prepare_column(&columns[i], &plan->requests[i]);
+        columns[i].successor = &origin;
+    }
+    for (; scan.row < count; scan.row++) {
+        if (scan.row + PREFETCH_ROWS < count) __builtin_prefetch(records[scan.row + PREFETCH_ROWS].data);
+        scan.settled_count = 0;
+        scan.doubtful = false;
+        if (!take_record(&scan, records[scan.row], &origin)) return (ar_fault){AR_MALFORMED, scan.row, AR_NO_COLUMN, -1, 0};
+        if (scan.settled_count == plan->count && !scan.doubtful) continue;
+        ar_fault fault = finish_record(&scan);
+        if (fault.problem) return fault;
+    }
+    return (ar_fault){.row = count};
+}

@@ -1,0 +1,217 @@
+"""Parsing Examples and SequenceExamples, one by one or in batches.
+
+A whole chunk goes through the native parser in one call. What an element looks like never depends on its chunk.
+"""
+
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, chain, groupby, repeat
+from typing import Any
+
+import numpy as np
+
+from aiorecords.errors import ArgumentError, ArgumentTypeError, ParseError
+from aiorecords.formats import survey
+from aiorecords.formats.assembly import Field
+from aiorecords.formats.columns import Column, ColumnParser, Fault, Parsed
+from aiorecords.formats.features import Features, FeatureSpec, FixedLenSequenceFeature, ListSpec, checked_features
+from aiorecords.formats.protocols import Decoder
+from aiorecords.formats.records import ORIGIN, UNKNOWN, Records
+from aiorecords.values.composite import Indices
+from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome, concat
+
+_Specs = tuple[tuple[str, FeatureSpec], ...]
+
+
+class _RecordDecoder(Decoder):
+    """Brings elements of every form into the packed one, and says where a fault lies."""
+
+    _operator: str
+
+    @abstractmethod
+    def _parse(self, records: Records, splits: Indices | None) -> tuple[Items, Fault | None]:
+        """A value for each batch, or without `splits` for each record, up to the first fault."""
+
+    def decode(self, items: Items) -> Outcome:
+        if isinstance(items, Records):
+            return self._decode_packed(items, None)
+        if isinstance(items, Batches) and isinstance(items.inner, Records):
+            return self._decode_packed(items.inner, np.ascontiguousarray(items.splits, np.int64))
+        elements, refusal = _unpacked(items.tolist(), self._operator)
+        parts = []
+        for records, splits in _packed_runs(elements):
+            part, error = self._decode_packed(records, splits)
+            parts.append(part)
+            if error is not None:
+                return Outcome(concat(parts), error)
+        return Outcome(concat(parts), refusal)
+
+    def decode_one(self, element: object) -> Any:
+        items, error = self.decode(Objects([element]))
+        if error is not None:
+            raise error
+        return items.tolist()[0]
+
+    def _decode_packed(self, records: Records, splits: Indices | None) -> Outcome:
+        items, fault = self._parse(records, splits)
+        return Outcome(items, None if fault is None else parse_error(records, splits, fault))
+
+
+class ExampleDecoder(_RecordDecoder):
+    """Gives a dict for each Example or batch of them: the `features`, or without those every feature that is there."""
+
+    _operator = "parse_example"
+
+    def __init__(self, features: Features | None = None) -> None:
+        self._features = None if features is None else checked_features("features", features)
+        if self._features == {}:
+            raise ArgumentError("features is empty. Name at least one, or leave it out to get every feature.")
+        columns: list[Column] = []
+        self._fields = [Field(name, spec, False, columns) for name, spec in (self._features or {}).items()]
+        self._is_fixed = all(field.is_fixed for field in self._fields)
+        self._parser = ColumnParser(columns, "Example")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExampleDecoder, (self._features,)
+
+    def describe(self) -> str:
+        return f"parse_example({_describe(self._features)})"
+
+    def _parse(self, records: Records, splits: Indices | None) -> tuple[Items, Fault | None]:
+        if self._features is None:
+            values, fault = survey.parse_singles(records) if splits is None else survey.parse_batches(records, splits)
+            return Objects(values), fault
+        parsed = self._parser.parse(records, splits)
+        if self._is_fixed:
+            arrays = dict(zip(self._features, parsed.columns, strict=True))
+            if splits is None:
+                return Columns(arrays, parsed.size), parsed.fault
+            if all(parsed.row_counts()):
+                splits = splits[: parsed.size + 1]
+                return Batches(Columns(arrays, int(splits[-1])), splits), parsed.fault
+        values, fault = _assemble(self._fields, parsed)
+        return Objects(values), fault
+
+
+class SequenceExampleDecoder(_RecordDecoder):
+    """Gives `(context, sequence, lengths)` for each SequenceExample or batch of them."""
+
+    _operator = "parse_sequence_example"
+
+    def __init__(self, context: Features | None = None, sequence: Features | None = None) -> None:
+        self._context = {} if context is None else checked_features("context", context)
+        self._sequence = {} if sequence is None else checked_features("sequence", sequence, ListSpec)
+        if not self._context and not self._sequence:
+            raise ArgumentError("Both context and sequence are empty. Name at least one feature in either.")
+        columns: list[Column] = []
+        self._context_fields = [Field(name, spec, False, columns) for name, spec in self._context.items()]
+        self._list_fields = [Field(name, spec, True, columns) for name, spec in self._sequence.items()]
+        self._padded = [field for field in self._list_fields if isinstance(field.spec, FixedLenSequenceFeature)]
+        self._parser = ColumnParser(columns, "SequenceExample")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SequenceExampleDecoder, (self._context, self._sequence)
+
+    def describe(self) -> str:
+        return f"parse_sequence_example({_describe(self._context)}, {_describe(self._sequence)})"
+
+    def _parse(self, records: Records, splits: Indices | None) -> tuple[Items, Fault | None]:
+        parsed = self._parser.parse(records, splits)
+        contexts, context_fault = _assemble(self._context_fields, parsed)
+        sequences, list_fault = _assemble(self._list_fields, parsed)
+        lengths = _dicts(self._padded, [parsed.lengths(field.first_column) for field in self._padded], parsed.size)
+        fault = min(filter(None, [context_fault, list_fault]), default=None)
+        return Objects(list(zip(contexts, sequences, lengths, strict=False))), fault
+
+
+def parse_example(serialized: Any, features: Features | None = None) -> dict[str, Any]:
+    """Parse one serialized Example, or a list or array of them as a batch, into a dict of numpy values.
+
+    With `features`, the result is that of `tf.io.parse_single_example` or `tf.io.parse_example`. Without, it has every
+    feature that is there: a flat array for one record, and for a batch a matrix, or a `Ragged` where lengths differ.
+    """
+    result: dict[str, Any] = _example_decoder(_frozen("features", features)).decode_one(serialized)
+    return result
+
+
+def parse_sequence_example(
+    serialized: Any, context: Features | None = None, sequence: Features | None = None
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Parse one serialized SequenceExample, or a list or array of them as a batch, as `tf.io.parse_sequence_example`.
+
+    The result is the context features, the feature lists, and the true number of steps of each list that is a
+    `FixedLenSequenceFeature`, since a batch of those is padded.
+    """
+    decoder = _sequence_decoder(_frozen("context", context), _frozen("sequence", sequence))
+    contexts, sequences, lengths = decoder.decode_one(serialized)
+    return contexts, sequences, lengths
+
+
+def parse_error(records: Records, splits: Indices | None, fault: Fault) -> ParseError:
+    if records.table[fault.row, ORIGIN] != UNKNOWN:
+        return records.error(ParseError, fault.row, fault.problem)
+    # The record's place in the chunk would mean nothing to the user.
+    if splits is None:
+        return ParseError(f"Cannot parse a record: {fault.problem}")
+    place = fault.row - int(splits[bisect_right(splits.tolist(), fault.row) - 1])
+    return ParseError(f"record {place} of the batch: {fault.problem}", record=place)
+
+
+def _frozen(argument: str, features: Features | None) -> _Specs | None:
+    return None if features is None else tuple(checked_features(argument, features).items())
+
+
+@lru_cache(maxsize=32)
+def _example_decoder(features: _Specs | None) -> ExampleDecoder:
+    return ExampleDecoder(None if features is None else dict(features))
+
+
+@lru_cache(maxsize=32)
+def _sequence_decoder(context: _Specs | None, sequence: _Specs | None) -> SequenceExampleDecoder:
+    return SequenceExampleDecoder(dict(context or ()), dict(sequence or ()))
+
+
+def _describe(features: Features | None) -> str:
+    # Sorted, because a spec that was built from a set has another order in each process.
+    return "" if features is None else repr(dict(sorted(features.items())))
+
+
+def _assemble(fields: Sequence[Field], parsed: Parsed) -> tuple[list[dict[str, Any]], Fault | None]:
+    results = [field.values(parsed) for field in fields]
+    fault = min(filter(None, [parsed.fault, *(fault for _, fault in results)]), default=None)
+    return _dicts(fields, [values for values, _ in results], parsed.size), fault
+
+
+def _dicts(fields: Sequence[Field], columns: Sequence[list[Any]], count: int) -> list[dict[str, Any]]:
+    """As many dicts as the shortest column has values, or `count` if there is no column."""
+    names = [field.name for field in fields]
+    rows = zip(*columns, strict=False) if columns else repeat((), count)
+    return list(map(dict, map(zip, repeat(names), rows)))
+
+
+def _unpacked(elements: list[Any], operator: str) -> tuple[list[bytes | list[bytes]], ArgumentTypeError | None]:
+    """Each element as a record or a list of records, up to the first that is neither."""
+    result: list[bytes | list[bytes]] = []
+    for element in elements:
+        value = element.tolist() if isinstance(element, np.ndarray) else element
+        is_batch = isinstance(value, list | tuple)
+        records = value if is_batch else [value]
+        if strangers := [
+            kind for kind in set(map(type, records)) if not issubclass(kind, bytes | bytearray | memoryview)
+        ]:
+            found = f"{type(element).__name__} of {strangers[0].__name__}" if is_batch else type(value).__name__
+            problem = f"{operator} needs a serialized record (bytes), or a flat list or array of them, but got {found}."
+            return result, ArgumentTypeError(problem)
+        result.append(list(map(bytes, records)) if is_batch else bytes(value))
+    return result, None
+
+
+def _packed_runs(elements: list[Any]) -> Iterator[tuple[Records, Indices | None]]:
+    for kind, group in groupby(elements, type):
+        run = list(group)
+        if kind is bytes:
+            yield Records.of(run), None
+        else:
+            yield Records.of(list(chain.from_iterable(run))), np.array([0, *accumulate(map(len, run))], np.int64)

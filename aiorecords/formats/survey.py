@@ -1,0 +1,86 @@
+"""Every feature that some records hold, found without a spec."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aiorecords._native import core
+from aiorecords.formats.columns import KINDS, MALFORMED, Fault
+from aiorecords.formats.features import NUMPY_TYPES
+from aiorecords.formats.records import Records
+from aiorecords.values.collate import object_array
+from aiorecords.values.composite import Array, Indices, Ragged
+
+
+class Group(NamedTuple):
+    """The sightings of one name with one type. Sighting `i` is `values[splits[i]:splits[i + 1]]` of record `rows[i]`.
+
+    Each step of a feature list is a sighting, and a list of no steps is one with no type.
+    """
+
+    name: str
+    in_lists: bool
+    dtype: str | None
+    rows: Indices
+    splits: Indices
+    values: Array
+
+
+def find_groups(records: Records, *, with_lists: bool) -> tuple[list[Group], Fault | None]:
+    """What the records before the first malformed one hold, sorted by name. A name's group with no type comes last."""
+    found, row_count = core.survey_examples(records.buffers, records.table, with_lists)
+    groups = [_group(*parts) for parts in found]
+    groups.sort(key=lambda group: (group.name, group.dtype is None))
+    return groups, None if row_count == len(records) else Fault(row_count, MALFORMED.format("Example"))
+
+
+def parse_singles(records: Records) -> tuple[list[dict[str, Any]], Fault | None]:
+    """For each record, a flat array for each of its features."""
+    groups, fault = find_groups(records, with_lists=False)
+    elements: list[dict[str, Any]] = [{} for _ in range(len(records) if fault is None else fault.row)]
+    for name, _, _, rows, splits, values in groups:
+        for row, (start, stop) in zip(rows.tolist(), pairwise(splits.tolist()), strict=True):
+            elements[row][name] = values[start:stop]
+    return elements, fault
+
+
+def parse_batches(records: Records, splits: Indices) -> tuple[list[dict[str, Any]], Fault | None]:
+    """For each batch, a matrix for each feature that has one length throughout it, and a `Ragged` for each other."""
+    groups, fault = find_groups(records, with_lists=False)
+    bounds = splits.tolist()
+    batches: list[dict[str, Any]] = [{} for _ in bounds[1:]]
+    first_seen: dict[tuple[int, str], tuple[int, str]] = {}
+    faults = [] if fault is None else [fault]
+    for group in groups:
+        for number, (first, stop) in enumerate(pairwise(np.searchsorted(group.rows, splits).tolist())):
+            if first == stop:
+                continue
+            if group.name not in batches[number]:
+                batches[number][group.name] = _batch_value(group, first, stop, bounds[number], bounds[number + 1])
+            if group.dtype is not None:
+                here = int(group.rows[first]), group.dtype
+                earlier, later = sorted([first_seen.setdefault((number, group.name), here), here])
+                if earlier != later:
+                    problem = f"expected {earlier[1]}, as earlier in its batch, but found {later[1]}"
+                    faults.append(Fault(later[0], f"feature {group.name!r} has the wrong type: {problem}."))
+    fault = min(faults, default=None)
+    return (batches if fault is None else batches[: np.searchsorted(splits, fault.row, "right") - 1]), fault
+
+
+def _group(key: bytes, in_lists: int, kind: int, rows: Any, splits: Any, values: Any) -> Group:
+    dtype = KINDS[kind]
+    array = object_array(values) if dtype == "bytes" else np.frombuffer(values, NUMPY_TYPES[dtype or "float32"])
+    name = key.decode(errors="surrogateescape")
+    return Group(name, bool(in_lists), dtype, np.frombuffer(rows, np.int64), np.frombuffer(splits, np.int64), array)
+
+
+def _batch_value(group: Group, first: int, stop: int, first_row: int, stop_row: int) -> Array | Ragged:
+    splits, row_count = group.splits[first : stop + 1], stop_row - first_row
+    values, lengths = group.values[splits[0] : splits[-1]], splits[1:] - splits[:-1]
+    longest = int(lengths.max())
+    if longest * row_count == len(values):
+        return values.reshape(row_count, longest)
+    row_splits = np.zeros(row_count + 1, np.int64)
+    row_splits[group.rows[first:stop] - (first_row - 1)] = lengths
+    return Ragged(values, row_splits.cumsum())
