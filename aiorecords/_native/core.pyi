@@ -85,3 +85,47 @@ def check_tfrecords(buffers: _Buffers, frames: _Int64s, /) -> tuple[int, int]:
 class Arena:
     def exchange(self, buffers: _Buffers, table: _Int64s, slots: _Int64s, keep_evicted: bool, /) -> _Packed: ...
     def read(self, slots: _Int64s, /) -> _Packed: ...
+
+# binding/text.c
+
+_Text: TypeAlias = bytes | memoryview
+
+def join_text(first: _Text, second: _Text, /) -> tuple[Block, int]:
+    """A copy of both, and the number of line breaks in it."""
+
+def count_breaks(text: _Text, /) -> int: ...
+def pass_lines(text: _Text, is_final: bool, count: int, /) -> tuple[int, int]:
+    """The bytes that `count` lines take, as far as they go, and how many of the lines did not end."""
+
+def split_lines(
+    text: _Text, is_final: bool, max_line_bytes: int, stop: int, first: tuple[int, int, int, int], table: _Int64s, /
+) -> tuple[int, int, int]:
+    """A status, the rows filled and the bytes used. `first` is the first row's start, origin, number and offset."""
+
+def record_strings(buffers: _Buffers, table: _Int64s, /) -> list[str]: ...
+
+# binding/csv.c
+
+def csv_parse(
+    dialect: tuple[Any, ...],
+    columns: list[tuple[int, int, bool, bytes | None, int]],
+    text: _Text,
+    start: int,
+    is_final: bool,
+    bounds: _Int64s | None,
+    output: memoryview,
+    row: int,
+    capacity: int,
+    /,
+) -> tuple[int, int, int, int]:
+    """A status, the next row, where that starts in `text`, and the field at fault.
+
+    A column is its kind, item size, whether it was inferred, default item and offset in `output`. With `bounds`,
+    each row is the text between two of them.
+    """
+
+def csv_row(dialect: tuple[Any, ...], text: _Text, is_final: bool, /) -> tuple[int, list[bytes], int]:
+    """A status, and the fields and size of the first row."""
+
+def csv_texts(text: _Text, places: NDArray[Any], default: str | bytes, out: NDArray[np.object_], /) -> None:
+    """Fill `out` with the values at `places`, of the same type as `default`."""

@@ -37,6 +37,9 @@ static inline PyThreadState *ar_release_gil_for(size_t size) { return size > 256
 static inline void ar_restore_gil(PyThreadState *thread) {
     if (thread) PyEval_RestoreThread(thread);
 }
+/* Lets go of the GIL if `size` bytes of text are worth it. ar_reacquire, which needs no GIL, takes the result. */
+PyThreadState *ar_release_for_text(size_t size);
+void ar_reacquire(PyThreadState *state);
 
 /* Each adds one file's names to the module, and returns -1 on failure. */
 int ar_add_arena(PyObject *module);
@@ -44,6 +47,9 @@ int ar_add_block(PyObject *module);
 int ar_add_parser(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_survey(PyObject *module);
+int ar_add_csv(PyObject *module);
+int ar_add_records(PyObject *module);
+int ar_add_text(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
 int ar_add_encode(PyObject *module);
 int ar_add_index(PyObject *module);

@@ -1,0 +1,236 @@
+/* Parsing CSV into arrays that the caller made, and making objects of its text values. */
+#include "kernels/csv.h"
+
+#include "binding/binding.h"
+
+/* Borrows the words in `missing`, a tuple of bytes or None. Follow with PyMem_Free(dialect->missing). */
+static bool open_dialect(PyObject *tuple, ar_csv_dialect *dialect) {
+    int has_quotes, trims_spaces, skips_blank_rows;
+    Py_ssize_t max_row_bytes;
+    PyObject *missing;
+    *dialect = (ar_csv_dialect){0};
+    if (!PyArg_ParseTuple(tuple, "bbbpppnO", &dialect->delimiter, &dialect->decimal, &dialect->thousands, &has_quotes,
+                          &trims_spaces, &skips_blank_rows, &max_row_bytes, &missing))
+        return false;
+    if (!dialect->delimiter || max_row_bytes < 0) {
+        PyErr_SetString(PyExc_ValueError, "a dialect needs a delimiter and a row limit");
+        return false;
+    }
+    dialect->has_quotes = has_quotes;
+    dialect->trims_spaces = trims_spaces;
+    dialect->skips_blank_rows = skips_blank_rows;
+    dialect->max_row_bytes = (size_t)max_row_bytes;
+    if (missing == Py_None) return true;
+    Py_ssize_t count = PyTuple_Size(missing), size;
+    if (count < 0) return false;
+    ar_span *words = PyMem_Calloc((size_t)count, sizeof *words);
+    if (!(dialect->missing = words)) return PyErr_NoMemory();
+    for (char *word; dialect->missing_count < (size_t)count; dialect->missing_count++) {
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(missing, (Py_ssize_t)dialect->missing_count), &word, &size) < 0) return false;
+        words[dialect->missing_count] = (ar_span){(const uint8_t *)word, (size_t)size};
+    }
+    return true;
+}
+
+static bool has_item_size(int kind, Py_ssize_t size) {
+    switch (kind) {
+    case AR_CSV_IGNORED:
+    case AR_CSV_UNUSED: return size == 0;
+    case AR_CSV_SIGNED:
+    case AR_CSV_UNSIGNED: return size == 1 || size == 2 || size == 4 || size == 8;
+    case AR_CSV_FLOAT: return size == 4 || size == 8;
+    case AR_CSV_BOOL:
+    case AR_CSV_SURVEY: return size == 1;
+    case AR_CSV_STR:
+    case AR_CSV_BYTES: return size == sizeof(ar_csv_text);
+    default: return false;
+    }
+}
+
+/* The columns' items lie in `output`: each has `capacity` of them, from its own offset on. */
+static bool open_column(PyObject *tuple, const Py_buffer *output, size_t capacity, ar_csv_column *column) {
+    int kind, is_inferred;
+    const char *default_item;
+    Py_ssize_t size, default_size, offset;
+    if (!PyArg_ParseTuple(tuple, "inpz#n", &kind, &size, &is_inferred, &default_item, &default_size, &offset)) return false;
+    if (!has_item_size(kind, size) || (default_item && default_size != size) || offset < 0 || offset > output->len ||
+        (size && capacity > (size_t)((output->len - offset) / size))) {
+        PyErr_SetString(PyExc_ValueError, "a column does not fit its kind or the output");
+        return false;
+    }
+    *column = (ar_csv_column){(ar_csv_kind)kind, (size_t)size, is_inferred, default_item, {0}, (uint8_t *)output->buf + offset};
+    if (default_item) memcpy(column->default_item, default_item, (size_t)size);
+    return true;
+}
+
+static bool open_columns(PyObject *list, const Py_buffer *output, ar_csv_parser *parser) {
+    parser->column_count = (size_t)PyList_Size(list);
+    ar_csv_column *columns = PyMem_Calloc(parser->column_count, sizeof *columns);
+    if (!(parser->columns = columns)) return PyErr_NoMemory();
+    for (size_t i = 0; i < parser->column_count; i++) {
+        PyObject *tuple = PyList_GetItem(list, (Py_ssize_t)i);
+        if (!tuple || !open_column(tuple, output, parser->capacity, &columns[i])) return false;
+    }
+    if (!parser->column_count) PyErr_SetString(PyExc_ValueError, "a row needs a column");
+    return parser->column_count;
+}
+
+/* Record `i` lies from `bounds[i]` to `bounds[i + 1]`. */
+static ar_csv_status parse_records(ar_csv_parser *parser, const int64_t *bounds, const uint8_t **at) {
+    ar_csv_status status = AR_CSV_OK;
+    for (size_t i = parser->row; !status && i < parser->capacity; i++) {
+        *at = parser->base + bounds[i];
+        status = ar_csv_parse_record(parser, *at, parser->base + bounds[i + 1]);
+    }
+    return status;
+}
+
+static bool open_bounds(PyObject *array, size_t record_count, Py_ssize_t text_size, Py_buffer *view) {
+    size_t count;
+    if (!ar_open_array(array, sizeof(int64_t), false, view, &count)) return false;
+    const int64_t *bounds = view->buf;
+    bool ok = count && count - 1 == record_count;
+    for (size_t i = 0; ok && i < count; i++) ok = bounds[i] >= (i ? bounds[i - 1] : 0) && bounds[i] <= text_size;
+    if (!ok) PyErr_SetString(PyExc_ValueError, "the records do not lie in order within the text");
+    return ok;
+}
+
+static PyObject *csv_parse(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *dialect, *columns, *bounds_array, *result = NULL;
+    Py_buffer text, output, bounds = {0};
+    Py_ssize_t start, row, capacity;
+    int is_final;
+    if (!PyArg_ParseTuple(args, "O!O!y*npOw*nn", &PyTuple_Type, &dialect, &PyList_Type, &columns, &text, &start,
+                          &is_final, &bounds_array, &output, &row, &capacity))
+        return NULL;
+    ar_csv_parser parser = {.base = text.buf, .row = (size_t)row, .capacity = (size_t)capacity};
+    if (start < 0 || start > text.len || row < 0 || row > capacity) {
+        PyErr_SetString(PyExc_ValueError, "the start lies outside the text or the output");
+    } else if (open_dialect(dialect, &parser.dialect) && open_columns(columns, &output, &parser) &&
+               (bounds_array == Py_None || open_bounds(bounds_array, parser.capacity, text.len, &bounds))) {
+        const uint8_t *base = text.buf, *at = base + start;
+        PyThreadState *state = ar_release_for_text((size_t)(text.len - start));
+        ar_csv_status status = bounds.buf ? parse_records(&parser, bounds.buf, &at)
+                                          : ar_csv_parse_rows(&parser, &at, base + text.len, is_final);
+        ar_reacquire(state);
+        result = Py_BuildValue("innn", (int)status, (Py_ssize_t)parser.row, at - base, (Py_ssize_t)parser.bad_column);
+    }
+    PyMem_Free((void *)parser.dialect.missing);
+    PyMem_Free((void *)parser.columns);
+    PyBuffer_Release(&bounds);
+    PyBuffer_Release(&output);
+    PyBuffer_Release(&text);
+    return result;
+}
+
+static PyObject *new_text(const uint8_t *value, size_t size, bool has_doubled_quotes, bool as_str) {
+    uint8_t *copy = NULL;
+    if (has_doubled_quotes) {
+        if (!(copy = PyMem_Malloc(size))) return PyErr_NoMemory();
+        size = ar_csv_unescape(value, size, copy);
+    }
+    const char *data = (const char *)(copy ? copy : value);
+    PyObject *text = as_str ? PyUnicode_DecodeUTF8(data, (Py_ssize_t)size, NULL) : PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
+    if (copy) PyMem_Free(copy);
+    return text;
+}
+
+static PyObject *row_fields(const ar_csv_dialect *dialect, const uint8_t *at, const ar_csv_shape *shape) {
+    PyObject *list = PyList_New((Py_ssize_t)shape->field_count);
+    ar_csv_field field;
+    for (size_t i = 0; list && i < shape->field_count; i++) {
+        ar_csv_next_field(dialect, i ? field.next + 1 : at, shape->next, &field);
+        PyObject *value = new_text(field.start, (size_t)(field.end - field.start), field.has_doubled_quotes, false);
+        if (!value || PyList_SetItem(list, (Py_ssize_t)i, value) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *csv_row(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *tuple, *result = NULL;
+    Py_buffer text;
+    int is_final;
+    ar_csv_dialect dialect;
+    ar_csv_shape shape;
+    if (!PyArg_ParseTuple(args, "O!y*p", &PyTuple_Type, &tuple, &text, &is_final)) return NULL;
+    if (open_dialect(tuple, &dialect)) {
+        const uint8_t *at = text.buf;
+        ar_csv_status status = ar_csv_measure(&dialect, at, at + text.len, is_final, &shape);
+        result = status ? Py_BuildValue("i[]i", (int)status, 0)
+                        : Py_BuildValue("iNn", (int)status, row_fields(&dialect, at, &shape), shape.next - at);
+    }
+    PyMem_Free((void *)dialect.missing);
+    PyBuffer_Release(&text);
+    return result;
+}
+
+/* Columns of labels repeat a few short values, and sharing an object costs far less than making one. */
+#define MAX_SHARED_BYTES 16
+#define SHARED_BITS 12
+
+typedef struct {
+    uint64_t words[2];
+    int64_t size;
+    PyObject *text; /* borrowed from the output */
+} shared_text;
+
+static PyObject *share_text(shared_text *shared, int bits, const uint8_t *value, int64_t size, const uint8_t *end, bool as_str) {
+    uint64_t first = ar_text_word(value, end) << (size < 8 ? 64 - 8 * size : 0);
+    uint64_t last = ar_text_word(value + (size < 8 ? 0 : size - 8), end) & -(uint64_t)(size > 8);
+    uint64_t mixed = (first ^ first >> 32 ^ last * UINT64_C(0xD6E8FEB86659FD93)) * UINT64_C(0x9E3779B97F4A7C15);
+    shared_text *slot = &shared[mixed >> (64 - bits)];
+    if (slot->words[0] == first && slot->words[1] == last && slot->size == size) return Py_NewRef(slot->text);
+    *slot = (shared_text){{first, last}, size, new_text(value, (size_t)size, false, as_str)};
+    return slot->text;
+}
+
+static bool fill_texts(const Py_buffer *text, const ar_csv_text *places, size_t count, PyObject *empty, PyObject **out) {
+    int bits = 1;
+    while (bits < SHARED_BITS && count >> bits) bits++;
+    shared_text *shared = PyMem_Calloc((size_t)1 << bits, sizeof *shared);
+    if (!shared) return PyErr_NoMemory();
+    const uint8_t *base = text->buf;
+    bool as_str = PyUnicode_Check(empty);
+    size_t i = 0;
+    for (; i < count; i++) {
+        int64_t start = places[i].start, size = places[i].size;
+        PyObject *value, *old = out[i];
+        if (start < 0 || start > text->len || size > text->len - start || size < start - text->len)
+            value = PyErr_Format(PyExc_ValueError, "value %zu lies outside the text", i);
+        else if (!size) value = Py_NewRef(empty);
+        else if (size > 0 && size <= MAX_SHARED_BYTES) value = share_text(shared, bits, base + start, size, base + text->len, as_str);
+        else value = new_text(base + start, (size_t)(size < 0 ? -size : size), size < 0, as_str);
+        if (!value) break;
+        out[i] = value;
+        Py_XDECREF(old);
+    }
+    PyMem_Free(shared);
+    return i == count;
+}
+
+static PyObject *csv_texts(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *places_array, *empty, *out_array;
+    Py_buffer text, places = {0}, out = {0};
+    size_t count;
+    if (!PyArg_ParseTuple(args, "y*OOO", &text, &places_array, &empty, &out_array)) return NULL;
+    bool ok = ar_open_array(places_array, sizeof(ar_csv_text), false, &places, &count) &&
+              PyObject_GetBuffer(out_array, &out, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) == 0;
+    if (ok && (strcmp(out.format, "O") || (size_t)out.len != count * sizeof(PyObject *))) {
+        PyErr_SetString(PyExc_ValueError, "expected an object array with an item for each value");
+        ok = false;
+    }
+    ok = ok && fill_texts(&text, places.buf, count, empty, out.buf);
+    PyBuffer_Release(&out);
+    PyBuffer_Release(&places);
+    PyBuffer_Release(&text);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"csv_parse", csv_parse, METH_VARARGS, NULL},
+    {"csv_row", csv_row, METH_VARARGS, NULL},
+    {"csv_texts", csv_texts, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+int ar_add_csv(PyObject *module) { return PyModule_AddFunctions(module, functions); }

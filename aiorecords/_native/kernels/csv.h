@@ -1,0 +1,106 @@
+/* CSV rows to columns. formats/csv/parser.py names the same kinds, statuses and looks. */
+#ifndef AR_CSV_H
+#define AR_CSV_H
+
+#include "kernels/text.h"
+
+typedef struct {
+    uint8_t delimiter;
+    uint8_t decimal;   /* 0 takes a point or a comma, unless it might set off thousands */
+    uint8_t thousands; /* 0 for none; a space stands for no-break spaces too */
+    bool has_quotes, trims_spaces, skips_blank_rows;
+    size_t max_row_bytes;
+    const ar_span *missing; /* what stands for no value; if NULL, the usual words do, outside text columns */
+    size_t missing_count;
+} ar_csv_dialect;
+
+typedef enum {
+    AR_CSV_IGNORED,
+    AR_CSV_UNUSED, /* has to be empty */
+    AR_CSV_SIGNED,
+    AR_CSV_UNSIGNED,
+    AR_CSV_FLOAT,
+    AR_CSV_BOOL,
+    AR_CSV_STR,    /* gives ar_csv_text */
+    AR_CSV_BYTES,  /* the same, and need not be UTF-8 */
+    AR_CSV_SURVEY, /* gives an ar_csv_look in one byte */
+} ar_csv_kind;
+
+typedef enum {
+    AR_LOOKS_MISSING,
+    AR_LOOKS_INTEGER,
+    AR_LOOKS_LONG_INTEGER, /* too long for a double */
+    AR_LOOKS_FLOAT,
+    AR_LOOKS_BOOL,
+    AR_LOOKS_IDENTIFIER, /* digits that no number would keep */
+    AR_LOOKS_TEXT,
+} ar_csv_look;
+
+/* Where a text value lies. A size of 0 asks for the default; a negative one marks doubled quotes. */
+typedef struct {
+    int64_t start, size;
+} ar_csv_text;
+
+typedef struct {
+    ar_csv_kind kind;
+    size_t item_size;
+    bool is_inferred; /* refuses what it would not have been inferred from */
+    bool has_default;
+    uint8_t default_item[sizeof(ar_csv_text)];
+    uint8_t *items;
+} ar_csv_column;
+
+typedef enum {
+    AR_CSV_OK,
+    AR_CSV_INCOMPLETE,
+    AR_CSV_TOO_LONG,
+    AR_CSV_UNCLOSED_QUOTE,
+    AR_CSV_STRAY_QUOTE,
+    AR_CSV_SEVERAL_ROWS,
+    AR_CSV_FIELD_COUNT,
+    AR_CSV_MISSING,
+    AR_CSV_BAD_VALUE,
+    AR_CSV_OUT_OF_RANGE,
+    AR_CSV_IDENTIFIER,
+    AR_CSV_NOT_UTF8,
+} ar_csv_status;
+
+typedef struct {
+    const uint8_t *start, *end; /* the value, without the quotes around it */
+    const uint8_t *next;        /* the delimiter or line break after it, or the end of the text */
+    bool is_quoted, has_doubled_quotes, is_ascii;
+} ar_csv_field;
+
+typedef struct {
+    size_t field_count; /* of a malformed row, the fields before the fault */
+    const uint8_t *next;
+    bool is_blank;
+} ar_csv_shape;
+
+typedef struct {
+    ar_csv_dialect dialect;
+    const ar_csv_column *columns; /* one for each field */
+    size_t column_count;
+    const uint8_t *base; /* where ar_csv_text counts from */
+    size_t row, capacity;
+    size_t bad_column; /* after a failure, with `shape` */
+    ar_csv_shape shape;
+} ar_csv_parser;
+
+/* AR_CSV_OK, AR_CSV_UNCLOSED_QUOTE or AR_CSV_STRAY_QUOTE. */
+ar_csv_status ar_csv_next_field(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end, ar_csv_field *field);
+
+/* Finds the extent of the row at `at`. Any answer but AR_CSV_INCOMPLETE stays the same when more text follows. */
+ar_csv_status ar_csv_measure(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end, bool is_final,
+                             ar_csv_shape *shape);
+
+/* Adds rows, and moves `*at` past them, until the text or the capacity ends or a row fails. */
+ar_csv_status ar_csv_parse_rows(ar_csv_parser *parser, const uint8_t **at, const uint8_t *end, bool is_final);
+
+/* Adds the one row that the text holds. There must be room for it. */
+ar_csv_status ar_csv_parse_record(ar_csv_parser *parser, const uint8_t *at, const uint8_t *end);
+
+/* Copies a value with each doubled quote made single, and returns its new size. */
+size_t ar_csv_unescape(const uint8_t *value, size_t size, uint8_t *out);
+
+#endif

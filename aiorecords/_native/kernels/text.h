@@ -1,0 +1,75 @@
+/* Finding lines in UTF-8 text, eight bytes at a time. A line ends at LF, CRLF or a lone CR. */
+#ifndef AR_TEXT_H
+#define AR_TEXT_H
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "kernels/records.h"
+
+#define AR_EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
+
+/* The eight bytes at `at`, the first in the low bits, with zeros for those from `end` on. */
+static inline uint64_t ar_text_word(const uint8_t *at, const uint8_t *end) {
+    uint64_t word = 0;
+    if (__builtin_expect(end - at < 8, 0)) {
+        while (end > at) word = word << 8 | *--end;
+        return word;
+    }
+    memcpy(&word, at, 8);
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+    word = __builtin_bswap64(word);
+#endif
+    return word;
+}
+
+/* Has the top bit set in the first byte of `word` that equals `byte`, and in none before it. */
+static inline uint64_t ar_first_equal(uint64_t word, uint8_t byte) {
+    word ^= AR_EACH_BYTE(byte);
+    return (word - AR_EACH_BYTE(1)) & ~word & AR_EACH_BYTE(0x80);
+}
+
+/* The first LF, CR or `other`, which is not NUL, or else `end`. The bytes passed, and some more, are ORed into `seen`. */
+static inline const uint8_t *ar_find_break(const uint8_t *at, const uint8_t *end, uint8_t other, uint64_t *seen) {
+    for (;; at += 8) {
+        uint64_t word = ar_text_word(at, end);
+        uint64_t found = ar_first_equal(word, '\n') | ar_first_equal(word, '\r') | ar_first_equal(word, other);
+        *seen |= word;
+        if (found) return at + __builtin_ctzll(found) / 8;
+        if (end - at <= 8) return end;
+    }
+}
+
+/* What follows the line break at `at`. NULL if only more text can tell, as after a CR that an LF may follow. */
+static inline const uint8_t *ar_pass_break(const uint8_t *at, const uint8_t *end, bool is_final) {
+    if (at < end && *at == '\n') return at + 1;
+    if (end - at < 2) return is_final ? end : NULL;
+    return at + 1 + (at[1] == '\n');
+}
+
+bool ar_is_utf8(const uint8_t *at, const uint8_t *end);
+
+/* A CR in the last byte counts as a break. */
+size_t ar_count_breaks(const uint8_t *data, size_t size);
+
+/* Passes up to `*count` lines and takes them off `*count`. Stops short of a CR that an LF may still follow. */
+const uint8_t *ar_pass_lines(const uint8_t *at, const uint8_t *end, bool is_final, size_t *count);
+
+/* formats/text.py names the same values. */
+typedef enum { AR_LINES_OK, AR_LINE_TOO_LONG, AR_LINE_NOT_UTF8 } ar_lines_status;
+
+typedef struct {
+    ar_span text;
+    bool is_final;
+    size_t max_line_bytes;
+    size_t stop; /* no line that starts here or later is taken */
+    ar_row next; /* the row for a line at the start of `text` */
+    ar_row *rows;
+    size_t capacity;
+    size_t count, used_bytes; /* the result */
+} ar_lines;
+
+/* Fills `rows` up to the first line that is bad or not yet whole. */
+ar_lines_status ar_split_lines(ar_lines *lines);
+
+#endif

@@ -1,0 +1,136 @@
+"""The `columns` argument: which fields are wanted, as what types, and what stands in for a missing one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from aiorecords.errors import ArgumentError, ArgumentTypeError
+
+ColumnsArgument: TypeAlias = Mapping[Any, Any] | Sequence[Any] | None
+
+TEXT_TYPES = ("str", "bytes")
+_TYPES = (
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("float32", "float64", "bool"),
+    *TEXT_TYPES,
+)
+_TYPE_ALIASES = {"int": "int64", "float": "float64", "double": "float64", "string": "str"}
+_NUMPY_TEXT_TYPES = {"U": "str", "S": "bytes", "O": "bytes"}
+
+
+class Column(NamedTuple):
+    name: str | None
+    type: str | None
+    """None until it is inferred."""
+    default: Any = None
+    """None if a value is required."""
+    is_inferred: bool = False
+
+
+class Schema(NamedTuple):
+    columns: tuple[Column, ...]
+    takes_rest: bool = False
+    """Whether a file's other columns are wanted too."""
+    positions: tuple[int, ...] | None = None
+    """The fields that the columns come from, where the user chose them by number."""
+    has_all: bool = False
+    """Whether the rest were taken, from the first file."""
+
+    @property
+    def is_named(self) -> bool:
+        return not self.columns or self.columns[0].name is not None
+
+    @property
+    def needs_inference(self) -> bool:
+        return self.takes_rest or any(column.type is None for column in self.columns)
+
+    @property
+    def has_python_types(self) -> bool:
+        """Whether Python's own scalars can hold a row: batching them must give the same types again."""
+        return all(column.type in ("int64", "float64", "bool", *TEXT_TYPES) for column in self.columns)
+
+    def element(self, values: Sequence[Any]) -> Any:
+        """A row or a batch, from a value for each column."""
+        return dict(zip((column.name for column in self.columns), values, strict=True)) if self.is_named else (*values,)
+
+    def describe(self) -> str:
+        columns = [(column.name, column.type, column.default) for column in self.columns]
+        return f"{columns!r}, rest={self.takes_rest}, select_cols={self.positions!r}"
+
+
+def schema_of(columns: ColumnsArgument, select_cols: Sequence[int] | None = None) -> Schema:
+    if columns is None:
+        schema = Schema((), takes_rest=True)
+    elif isinstance(columns, str | bytes) or not isinstance(columns, Mapping | Sequence):
+        raise ArgumentTypeError(f"columns must be a dict by name or a list by position, not {columns!r}.")
+    elif not columns:
+        raise ArgumentError("columns is empty. Leave it out to have the columns inferred.")
+    elif isinstance(columns, Mapping):
+        schema = _named_schema(columns)
+    else:
+        _refuse_names(columns)
+        schema = Schema(tuple(_column(None, spec, f"columns[{index}]") for index, spec in enumerate(columns)))
+    return schema if select_cols is None else schema._replace(positions=_positions(select_cols, schema))
+
+
+def _named_schema(columns: Mapping[Any, Any]) -> Schema:
+    named = []
+    for name, spec in columns.items():
+        if isinstance(name, str):
+            named.append(_column(name, spec, f"columns[{name!r}]"))
+        elif name is not ... or spec is not None:
+            raise ArgumentTypeError(
+                f"The keys of columns must be names, not {name!r}. To choose by number, pass select_cols."
+            )
+    return Schema(tuple(named), takes_rest=... in columns)
+
+
+def _refuse_names(specs: Sequence[Any]) -> None:
+    words = {spec for spec in specs if isinstance(spec, str) and spec and _type_named(spec) is None}
+    if len(words) == len(specs):
+        raise ArgumentError(
+            f"columns={specs!r} could be names or default values. For names, pass dict.fromkeys(names). "
+            f"For defaults, put each in a list, as in [[{specs[0]!r}]]."
+        )
+
+
+def _positions(select_cols: Sequence[int], schema: Schema) -> tuple[int, ...]:
+    positions = np.asarray(select_cols)
+    if positions.ndim != 1 or positions.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"select_cols must be a list of field numbers, not {select_cols!r}.")
+    if schema.takes_rest or len(positions) != len(schema.columns):
+        raise ArgumentError("select_cols needs columns, with one entry for each selected field.")
+    if positions.min() < 0 or len(set(positions.tolist())) != len(positions):
+        raise ArgumentError(f"select_cols must be distinct and count from 0, not {select_cols!r}.")
+    return tuple(positions.tolist())
+
+
+def _column(name: str | None, spec: Any, label: str) -> Column:
+    if spec is None:
+        return Column(name, None)
+    if isinstance(spec, str) and _type_named(spec):
+        return Column(name, _type_named(spec))
+    if hasattr(spec, "as_numpy_dtype"):  # A TensorFlow type.
+        spec = np.dtype(spec.as_numpy_dtype)
+    is_type = isinstance(spec, type | np.dtype)
+    try:
+        array = np.empty(0, spec) if is_type else np.asarray(spec)
+    except (TypeError, ValueError):
+        array = np.empty(2)
+    kind = _NUMPY_TEXT_TYPES.get(array.dtype.kind, array.dtype.name)
+    default = np.asarray(spec, object if kind in TEXT_TYPES else None).item() if array.size == 1 else None
+    if array.dtype == object and not hasattr(spec, "shape") and not isinstance(spec, np.dtype):
+        kind = "object"
+    elif isinstance(default, str):
+        kind = "str"
+    if kind not in _TYPES or array.size > 1 or (kind == "bytes" and not isinstance(default, bytes | None)):
+        raise ArgumentTypeError(
+            f"{label} must be a type (int, float, bool, str, bytes, or one of numpy's integers, float32 or float64), "
+            f"one default value of such a type, or None to have it inferred, not {spec!r}."
+        )
+    return Column(name, kind, default)
+
+
+def _type_named(word: str) -> str | None:
+    return word if word in _TYPES else _TYPE_ALIASES.get(word)

@@ -1,0 +1,74 @@
+"""Parsing rows that are already cut from their file."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from aiorecords.errors import ArgumentError, ArgumentTypeError, ParseError
+from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
+from aiorecords.formats.csv.dialect import CsvOptions
+from aiorecords.formats.csv.parser import ColumnParser, Layout, explain
+from aiorecords.formats.encodings import UTF8
+
+
+def decode_csv(
+    records: Any,
+    columns: ColumnsArgument = None,
+    *,
+    record_defaults: ColumnsArgument = None,
+    select_cols: Sequence[int] | None = None,
+    delimiter: str = ",",
+    decimal: str | None = None,
+    thousands: str | None = None,
+    na_values: str | Iterable[str] | None = None,
+    quoting: bool = True,
+    trim_spaces: bool = False,
+) -> Any:
+    """The fields of one CSV row (str or bytes), or an array for each field of a list or array of rows.
+
+    `columns` gives each field's type or default value, in order, and `record_defaults` is tf.data's name for it.
+    A dict gives a dict and a list gives a tuple. The other options are those of `read_csv`, but nothing is
+    inferred: the decimal mark is a point unless you say otherwise. A row may end with a line break.
+    """
+    if (columns is None) == (record_defaults is None):
+        raise ArgumentError("decode_csv needs columns (or record_defaults): a type or a default for each field.")
+    schema = schema_of(record_defaults if columns is None else columns, select_cols)
+    if schema.needs_inference:
+        raise ArgumentError("decode_csv infers nothing, so each of its columns needs a type or a default value.")
+    rows = np.asarray(records, object)
+    encoded = list(map(_encoded, rows.flat))
+    text, bounds = b"".join(encoded), np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    dialect = CsvOptions(
+        delimiter=delimiter,
+        decimal=decimal,
+        thousands=thousands,
+        na_values=na_values,
+        quoting=quoting,
+        trim_spaces=trim_spaces,
+        skip_blank_rows=False,
+        max_row_bytes=len(text) + 1,
+    ).dialect(delimiter or ",")
+    positions = schema.positions or tuple(range(len(schema.columns)))
+    width = max(positions) + 1
+    if schema.positions is not None and encoded:
+        width = max(width, len(dialect.first_row(encoded[0], True)[1]))
+    layout = Layout(dialect, schema.columns, positions, width)
+    parser = ColumnParser(layout, text, len(encoded))
+    _, fault = parser.parse(0, True, bounds)
+    if fault is not None:
+        column, problem = explain(layout, fault, encoded[parser.count], UTF8)
+        where = f"record {parser.count} of the batch" if rows.ndim else "the record"
+        raise ParseError(f"decode_csv: {where}{column}: {problem}", record=parser.count)
+    arrays = parser.arrays()
+    if rows.ndim:
+        return schema.element([array.reshape(rows.shape) for array in arrays])
+    return schema.element([array.item() if schema.has_python_types else array[0] for array in arrays])
+
+
+def _encoded(row: object) -> bytes:
+    if isinstance(row, str):
+        return row.encode(UTF8, "surrogatepass")
+    if isinstance(row, bytes):
+        return row
+    raise ArgumentTypeError(f"decode_csv takes a str or bytes, or a list or array of them, not {type(row).__name__}.")

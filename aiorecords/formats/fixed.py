@@ -1,0 +1,141 @@
+"""Records of one length. Record `n` starts `n * hop_bytes` after the header, and must end before the footer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aiorecords._native import arrays
+from aiorecords.errors import CorruptRecordError
+from aiorecords.formats.options import check_count
+from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
+from aiorecords.formats.records import (
+    BUFFER,
+    LENGTH,
+    NUMBER,
+    OFFSET,
+    ORIGIN,
+    START,
+    TABLE_WIDTH,
+    Records,
+    located,
+    origin_id,
+)
+from aiorecords.values.items import Objects, Outcome
+
+
+@dataclass(frozen=True)
+class FixedFormat(Format):
+    record_bytes: int
+    header_bytes: int = 0
+    footer_bytes: int = 0
+    hop_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        check_count(self, "record_bytes", least=1)
+        check_count(self, "header_bytes", least=0)
+        check_count(self, "footer_bytes", least=0)
+        if self.hop_bytes is not None:
+            check_count(self, "hop_bytes", least=0)
+
+    @property
+    def step_bytes(self) -> int:
+        return self.hop_bytes or self.record_bytes
+
+    def start_of(self, number: int) -> int:
+        return self.header_bytes + number * self.step_bytes
+
+    def count_in(self, size: int) -> int:
+        """The whole records in a file of `size` bytes, which any longer file has too."""
+        return max(0, (size - self.header_bytes - self.footer_bytes - self.record_bytes) // self.step_bytes + 1)
+
+    def describe(self) -> str:
+        ends = f"header_bytes={self.header_bytes}, footer_bytes={self.footer_bytes}"
+        return f"read_fixed(record_bytes={self.record_bytes}, {ends}, hop_bytes={self.step_bytes})"
+
+    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+        return _FixedSplitter(self, name, place, on_skip, None)
+
+    def range_splitter(
+        self, name: str, start: int, stop: int, size: int, place: Place | None, on_skip: OnSkip | None
+    ) -> Splitter:
+        first, last = (
+            min(max(0, -((self.header_bytes - offset) // self.step_bytes)), self.count_in(size))
+            for offset in (start, stop)
+        )
+        # Only the range that holds the file's last byte reads on to the end, so a leftover is reported once.
+        stop_number = None if start < size <= stop else last
+        place = place or Place(min(self.start_of(first), max(0, size - 1)), first)
+        return _FixedSplitter(self, name, place, on_skip, stop_number)
+
+
+class _FixedSplitter(Splitter):
+    def __init__(
+        self, layout: FixedFormat, name: str, place: Place, on_skip: OnSkip | None, stop_number: int | None
+    ) -> None:
+        self._layout = layout
+        self._name = name
+        self._on_skip = on_skip
+        self._stop_number = stop_number
+        self._number = place.number
+        self._end = place.offset
+        self._held = bytearray()  # From the next record's start to `_end`.
+
+    @property
+    def place(self) -> Place:
+        return Place(self._end - len(self._held), self._number)
+
+    @property
+    def wanted_offset(self) -> int | None:
+        return None if self._stop_number is not None and self._number >= self._stop_number else self._end
+
+    def feed(self, data: memoryview) -> Outcome:
+        layout, data_offset = self._layout, self._end
+        self._end += len(data)
+        stop = layout.count_in(self._end)
+        if self._stop_number is not None:
+            stop = min(stop, self._stop_number)
+        records = self._records(stop, data, data_offset) if stop > self._number else Objects([])
+        self._number = max(self._number, stop)
+        unused_bytes = max(0, self._end - layout.start_of(self._number))
+        self._held += data[max(0, len(data) - unused_bytes) :]
+        del self._held[: len(self._held) - unused_bytes]
+        return Outcome(records)
+
+    def finish(self) -> Outcome:
+        error = self._leftover() if self._stop_number is None else None
+        if error is not None and self._on_skip is not None:
+            try:
+                self._on_skip(error)
+            except Exception as refusal:
+                return Outcome(Objects([]), refusal)
+            error = None
+        return Outcome(Objects([]), error)
+
+    def _records(self, stop: int, data: memoryview, data_offset: int) -> Records:
+        layout = self._layout
+        table = arrays.empty((stop - self._number, TABLE_WIDTH), np.int64)
+        numbers = np.arange(self._number, stop)
+        offsets = layout.header_bytes + numbers * layout.step_bytes
+        # Only the records that start before `data` are copied.
+        is_in_data = offsets >= data_offset
+        bridge = b"".join([self._held, data[: layout.record_bytes]]) if self._held else b""
+        table[:, BUFFER] = is_in_data
+        table[:, START] = offsets - np.where(is_in_data, data_offset, data_offset - len(self._held))
+        table[:, LENGTH] = layout.record_bytes
+        table[:, ORIGIN] = origin_id(self._name)
+        table[:, NUMBER] = numbers
+        table[:, OFFSET] = offsets
+        return Records((bridge, data), table)
+
+    def _leftover(self) -> CorruptRecordError | None:
+        layout = self._layout
+        start, body_end = layout.start_of(self._number), self._end - layout.footer_bytes
+        used_end = start - layout.step_bytes + layout.record_bytes if self._number else start
+        if body_end < layout.header_bytes:
+            problem = f"the file has {self._end} bytes, fewer than its header and footer need."
+        elif body_end > max(start, used_end):
+            problem = f"only {body_end - start} of its {layout.record_bytes} bytes are there."
+        else:
+            return None
+        advice = "The file is cut short, or record_bytes, header_bytes or footer_bytes is wrong."
+        return located(CorruptRecordError, self._name, self._number, start, f"{problem} {advice}")

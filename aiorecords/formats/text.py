@@ -1,0 +1,115 @@
+"""Lines of text. They end at LF, CRLF or a lone CR, and stay packed as UTF-8 until someone asks for them."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aiorecords._native import arrays, core
+from aiorecords.errors import CorruptRecordError, DataError, ParseError
+from aiorecords.formats.encodings import Utf8Stream, checked_encoding, encoding_problem, is_text
+from aiorecords.formats.options import check_count
+from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
+from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
+from aiorecords.formats.window import WindowSplitter
+from aiorecords.values.items import Outcome
+
+MAX_LINE_BYTES = 64 << 20
+
+# As in kernels/text.h.
+_OK, _TOO_LONG, _NOT_UTF8 = range(3)
+
+
+class Lines(Records):
+    """Records that are valid UTF-8, and become `str`."""
+
+    __slots__ = ()
+
+    def tolist(self) -> list[Any]:
+        return core.record_strings(self.buffers, self.table)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextFormat(Format):
+    encoding: str | None = None
+    skip_lines: int = 0
+    max_line_bytes: int = MAX_LINE_BYTES
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "encoding", checked_encoding(self.encoding))
+        check_count(self, "skip_lines", least=0)
+        check_count(self, "max_line_bytes", least=1)
+
+    def describe(self) -> str:
+        options = f"encoding={self.encoding!r}, skip_lines={self.skip_lines}, max_line_bytes={self.max_line_bytes}"
+        return f"read_text({options})"
+
+    def is_plain(self, head: bytes) -> bool:
+        return is_text(head)
+
+    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+        return _LineSplitter(self, name, place, on_skip, 0, None)
+
+    def range_splitter(
+        self, name: str, start: int, stop: int, size: int, place: Place | None, on_skip: OnSkip | None
+    ) -> Splitter:
+        # The last range has no end, since a file can be longer as UTF-8 than as it is stored.
+        return _LineSplitter(self, name, place or Place(), on_skip, start, None if start < size <= stop else stop)
+
+
+class _LineSplitter(WindowSplitter):
+    def __init__(
+        self, options: TextFormat, name: str, place: Place, on_skip: OnSkip | None, start: int, stop: int | None
+    ) -> None:
+        super().__init__(name, Utf8Stream(options.encoding, place.offset), place, on_skip)
+        self._max_line_bytes = options.max_line_bytes
+        self._start = start
+        self._stop = stop
+        self._window.lines_to_drop = options.skip_lines
+
+    def _begin(self) -> bool:
+        window = self._window
+        # Ranges count stored bytes. Scaling them keeps the shares of a UTF-16 file of mostly ASCII about equal.
+        unit_bytes = {"utf-16": 2, "utf-32": 4}.get(window.stream.codec[:6], 1)
+        if self._first_place.extra is not None:
+            window.restore(self._first_place)
+        elif not window.drop_lines():
+            return False
+        elif self._start // unit_bytes > window.offset:
+            # The line that holds the byte before the range belongs to an earlier range.
+            window.seek(self._start // unit_bytes - 1, None)
+            window.lines_to_drop = 1
+        if self._stop is not None:
+            self._stop //= unit_bytes
+        return True
+
+    def _split(self) -> Outcome:
+        window = self._window
+        text, text_offset = window.text, window.offset
+        stop = sys.maxsize if self._stop is None else self._stop
+        table = arrays.empty((window.break_count + 1, TABLE_WIDTH), np.int64)
+        filled, error = 0, None
+        while error is None and window.drop_lines() and window.offset < stop:
+            number = UNKNOWN if window.line is None else self._number
+            first = (window.offset - text_offset, origin_id(self._name), number, window.offset)
+            status, count, size = core.split_lines(
+                window.text, window.is_final, self._max_line_bytes, stop - window.offset, first, table[filled:]
+            )
+            window.advance(size)
+            filled += count
+            self._number += count
+            if status == _OK:
+                break
+            error = self._unless_skipped(self._fault(status))
+            if error is None:
+                self._number += 1
+                window.lines_to_drop = 1
+        self._has_ended = window.offset >= stop
+        return Outcome(Lines((text,), table[:filled]), error)
+
+    def _fault(self, status: int) -> DataError:
+        if status == _NOT_UTF8:
+            return self._error(ParseError, encoding_problem(self._window.stream.codec))
+        problem = f"it is longer than max_line_bytes={self._max_line_bytes}. Raise that if the file is text."
+        return self._error(CorruptRecordError, problem)

@@ -1,0 +1,143 @@
+"""What text and CSV splitters share: a window on the part of a file that has arrived and is not yet used."""
+
+from abc import abstractmethod
+from codecs import BOM_UTF8
+from typing import TypeVar
+
+from aiorecords._native import core
+from aiorecords.errors import DataError
+from aiorecords.formats.encodings import UTF8, Utf8Stream
+from aiorecords.formats.protocols import OnSkip, Place, Splitter
+from aiorecords.values.items import Objects, Outcome
+
+E = TypeVar("E", bound=DataError)
+
+_LONG_REMAINDER_BYTES = 1 << 20
+
+
+class Window:
+    """UTF-8 `text` that starts at `offset`, after `line` lines. `line` is None once a jump has lost count."""
+
+    def __init__(self, stream: Utf8Stream) -> None:
+        self.stream = stream
+        self.text = memoryview(b"")
+        self.offset = stream.wanted_offset
+        self.line: int | None = 0
+        self.break_count = 0
+        self.is_final = False
+        self.lines_to_drop = 0
+        self._waiting = bytearray()
+
+    def extend(self, data: bytes | memoryview, is_final: bool) -> bool:
+        """Add the file's next bytes. False if there is no point in looking at `text` yet."""
+        text = self.stream.feed(data, is_final)
+        # A long line is scanned again only when it has doubled, or small blocks would make it cost its square.
+        if len(self.text) > _LONG_REMAINDER_BYTES or self._waiting:
+            self._waiting += text
+            if len(self._waiting) < len(self.text) and not is_final:
+                return False
+            text, self._waiting = memoryview(self._waiting), bytearray()
+        block, self.break_count = core.join_text(self.text, text)
+        self.text = memoryview(block)
+        self.is_final = is_final
+        if self.offset == 0 and bytes(self.text[: len(BOM_UTF8)]) == BOM_UTF8:
+            self.advance(len(BOM_UTF8))
+        return self.stream.is_settled
+
+    def advance(self, size: int) -> None:
+        """Use up `size` bytes, which do not end between a CR and its LF."""
+        used, self.text = self.text[:size], self.text[size:]
+        breaks = core.count_breaks(used) if size < len(self.text) else self.break_count - core.count_breaks(self.text)
+        self.break_count -= breaks
+        self.offset += size
+        if self.line is not None:
+            self.line += breaks
+
+    def drop_lines(self) -> bool:
+        """Use up `lines_to_drop`, however long they are. False if some have yet to arrive."""
+        if self.lines_to_drop:
+            size, self.lines_to_drop = core.pass_lines(self.text, self.is_final, self.lines_to_drop)
+            self.advance(size)
+        return not self.lines_to_drop
+
+    def seek(self, offset: int, line: int | None) -> None:
+        """Jump forward."""
+        self.stream.skip(max(0, offset - self.offset - len(self.text)))
+        self.text = self.text[offset - self.offset :]
+        self.break_count = core.count_breaks(self.text)
+        self.offset = offset
+        self.line = line
+
+    def place(self, number: int) -> Place:
+        # Other encodings have no offset that matches one in UTF-8, so they are decoded again from their start.
+        offset = self.offset if self.stream.codec == UTF8 else 0
+        return Place(offset, number, [self.offset, self.line, self.lines_to_drop])
+
+    def restore(self, place: Place) -> None:
+        offset, line, self.lines_to_drop = place.extra
+        self.seek(offset, line)
+
+
+class WindowSplitter(Splitter):
+    """Reads a file's start, and then its elements from a place on, out of a `Window`."""
+
+    def __init__(self, name: str, stream: Utf8Stream, place: Place, on_skip: OnSkip | None) -> None:
+        self._name = name
+        self._window = Window(stream)
+        self._first_place = place
+        self._number = place.number
+        self._on_skip = on_skip
+        self._has_begun = False
+        self._has_ended = False
+
+    @abstractmethod
+    def _begin(self) -> bool:
+        """Move the window to the first element to give. False if that takes more text. May raise `DataError`."""
+
+    @abstractmethod
+    def _split(self) -> Outcome:
+        """Use up the whole elements in the window."""
+
+    @property
+    def place(self) -> Place:
+        return self._window.place(self._number) if self._has_begun else self._first_place
+
+    @property
+    def wanted_offset(self) -> int | None:
+        return None if self._has_ended else self._window.stream.wanted_offset
+
+    def feed(self, data: memoryview) -> Outcome:
+        return self._take(data, is_final=False)
+
+    def finish(self) -> Outcome:
+        return self._take(b"", is_final=True)
+
+    def _take(self, data: bytes | memoryview, is_final: bool) -> Outcome:
+        if self._has_ended or not self._window.extend(data, is_final):
+            return Outcome(Objects([]))
+        try:
+            self._has_begun = self._has_begun or self._begin()
+        except DataError as error:
+            self._has_ended = True
+            return Outcome(Objects([]), self._unless_skipped(error))
+        return self._split() if self._has_begun else Outcome(Objects([]))
+
+    def _unless_skipped(self, error: DataError) -> BaseException | None:
+        """The error that ends the file, or None if the damage is to be passed over."""
+        if self._on_skip is None:
+            return error
+        try:
+            self._on_skip(error)
+        except Exception as refusal:
+            return refusal
+        return None
+
+    def _error(self, kind: type[E], problem: str, column: str = "") -> E:
+        """An error about the element at the start of the window."""
+        window = self._window
+        offset = window.offset if window.stream.codec == UTF8 else None
+        if window.line is not None:
+            where, number = f"line {window.line + 1}", self._number
+        else:
+            where, number = f"the line at byte {window.offset}{'' if offset is not None else ' as UTF-8'}", None
+        return kind(f"{self._name}: {where}{column}: {problem}", url=self._name, record=number, offset=offset)
