@@ -1,25 +1,36 @@
 """One door to every store. A `Storage` owns the connections and threads that its files use."""
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-from aiorecords.errors import AlreadyExistsError, ArgumentError, NotFoundError, StorageError
+from aiorecords.errors import AlreadyExistsError, ArgumentError, ArgumentTypeError, NotFoundError, StorageError
 from aiorecords.runtime.threads import ThreadPool
+from aiorecords.storage.blocks import read_all
 from aiorecords.storage.counters import StorageCounters
+from aiorecords.storage.foreign import ForeignStore
+from aiorecords.storage.gcs import GcsStore
+from aiorecords.storage.hdfs import HdfsStore
 from aiorecords.storage.http import HttpStore
 from aiorecords.storage.listing import Lister
 from aiorecords.storage.local import LocalStore
 from aiorecords.storage.options import check_options, options_for, token_owners
-from aiorecords.storage.paths import PathLike, as_folder, check_path, family_of, redact, split_url
+from aiorecords.storage.paths import PathLike, as_folder, check_path, family_of, key_of, redact
 from aiorecords.storage.retry import Policy
+from aiorecords.storage.s3 import S3Store
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.store import Store, is_a_folder
 from aiorecords.storage.tasks import map_ordered
 from aiorecords.storage.transport import Transport
-from aiorecords.storage.upload import Upload
+from aiorecords.storage.upload import Buffer, Upload, is_temporary
 
 _COPY_BYTES = 8 << 20
+_REMOTE_STORES: dict[str, Callable[[Transport, Mapping[str, Any]], Store]] = {
+    "http": HttpStore,
+    "s3": S3Store,
+    "gs": GcsStore,
+    "hdfs": HdfsStore,
+}
 
 
 class Storage:
@@ -53,7 +64,7 @@ class Storage:
         options = options_for(self._options, family)
         if family == "local":
             return LocalStore(self._disk_pool)
-        return HttpStore(self._transport, options)
+        return _REMOTE_STORES.get(family, ForeignStore)(self._transport, options)
 
     async def expand(self, patterns: Sequence[str]) -> list[FileInfo]:
         """The data files that paths, URLs, globs, folders, shard specs and brace ranges stand for.
@@ -82,7 +93,7 @@ class Storage:
 
     def open(self, info: FileInfo) -> Source:
         """The file at `info.version`, or else at the version that the first read finds."""
-        if info.is_dir:
+        if info.is_dir or (_names_a_folder(info.url) and family_of(info.url) != "http"):
             raise is_a_folder(info.name)
         source = self._store(info.url).open(info)
         self._sources.add(source)
@@ -91,12 +102,30 @@ class Storage:
     async def create(self, url: PathLike) -> Upload:
         """Begin a file, and any folders above it. Closing the storage aborts it unless it was committed."""
         url = check_path(url)
-        if url.endswith("/") or (family_of(url) != "local" and not split_url(url)[2]):
+        if _names_a_folder(url):
             raise is_a_folder(redact(url))
         upload = await self._store(url).create(url)
         self._uploads.add(upload)
         upload.on_close = self._uploads.discard
         return upload
+
+    async def read_bytes(self, url: PathLike) -> bytes:
+        url = check_path(url)
+        return await read_all(self.open(FileInfo(url, redact(url))))
+
+    async def write_bytes(self, url: PathLike, data: Buffer) -> None:
+        try:
+            view = memoryview(data)
+        except TypeError:
+            raise ArgumentTypeError(f"data must be bytes or another buffer, not {type(data).__name__}.") from None
+        upload = await self.create(url)
+        await upload.write(view)
+        await upload.commit()
+
+    async def names(self, url: PathLike) -> list[str]:
+        """The names in a folder, sorted, without those of unfinished uploads."""
+        names = [info.url.rpartition("/")[2] for info in await self.listdir(url)]
+        return [name for name in names if not is_temporary(name)]
 
     async def listdir(self, url: PathLike) -> list[FileInfo]:
         """All that a folder holds, sorted."""
@@ -212,5 +241,9 @@ class Storage:
         await self.aclose()
 
 
+def _names_a_folder(url: str) -> bool:
+    return url.endswith("/") or _is_root(url)
+
+
 def _is_root(url: str) -> bool:
-    return not (url if family_of(url) == "local" else split_url(url)[2]).strip("/")
+    return not key_of(url).strip("/")

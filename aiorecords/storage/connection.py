@@ -150,7 +150,7 @@ class Connections:
                 request.method,
                 url,
                 headers=request.headers,
-                data=_Payload(request.body, watch) if request.body else None,
+                data=_Payload(request.body, watch) if request.body and request.body.size else None,
                 allow_redirects=False,
                 proxy=self._proxy(url) if self._proxy_settings else None,
                 ssl=request.verify if isinstance(request.verify, bool) else await self._context(request.verify),

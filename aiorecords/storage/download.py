@@ -39,6 +39,8 @@ class Reply:
     version: str | None
     is_range: bool
     """If not, the store sent the whole file."""
+    is_inflated: bool = False
+    """The store inflates the file on the way, so a size from its listing does not apply."""
     pending: memoryview | None = None
 
     @classmethod
@@ -54,7 +56,7 @@ class Reply:
 
 
 def range_header(start: int, stop: int | None) -> dict[str, str]:
-    return {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
+    return {} if stop is None else {"range": f"bytes={start}-{stop - 1}"}
 
 
 class RemoteStore(Store):
@@ -125,6 +127,8 @@ class RemoteSource(Source):
         self._counters.first_byte_seconds += time.monotonic() - asked
         self._counters.first_byte_count += 1
         try:
+            if reply.is_inflated and self.is_ranged:
+                self.info = replace(self.info, size=None)
             self._pin(reply.size, reply.version)
             if reply.position > start or (reply.is_range and reply.stop is not None and reply.stop <= start):
                 raise StorageError(f"{self.info.name}: the server sent another range than the one asked for.")

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.local import stat_path
-from aiorecords.storage.paths import as_folder, check_path, family_of, has_extension, redact, split_url
+from aiorecords.storage.paths import as_folder, check_path, family_of, has_extension, key_of, redact
 from aiorecords.storage.patterns import Segment, has_wildcard, matches, parse_glob, spell_out
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import Store, folder_info
@@ -71,7 +71,7 @@ def _plan_remote(pattern: str, *, probe: bool) -> list[FileInfo | _Search]:
         return [FileInfo(url, redact(url)) for url in urls]
     plan: list[FileInfo | _Search] = []
     for url in urls:
-        key = split_url(url)[2]
+        key = key_of(url)
         search = _as_glob(url, len(url) - len(key))
         may_be_folder = probe and len(urls) <= _MAX_PROBES and not has_extension(key) and not _SHARD_NAME.search(key)
         if search is None and (may_be_folder or not key or key.endswith("/")):
@@ -121,7 +121,7 @@ class Lister:
         url, store = item.url, self._store_for(item.url)
         if isinstance(item, _Search) and item.glob:
             return await self._glob_files(item)
-        if isinstance(item, _Search) and split_url(url)[2] and not url.endswith("/"):
+        if isinstance(item, _Search) and key_of(url) and not url.endswith("/"):
             info = await store.stat(url)
             if not info.is_dir:
                 return [info]

@@ -58,6 +58,16 @@ def split_url(url: str) -> tuple[str, str, str]:
     return scheme, authority, key
 
 
+def key_of(url: str) -> str:
+    """The part of a path or URL that names a file within its store. It may hold wildcards."""
+    family = family_of(url)
+    if family == "local":
+        return url.lstrip("/")
+    _, authority, key = split_url(url)
+    # In memory://a/b or zip://a.txt there is no host.
+    return key if family in FAMILIES or "@" in authority or ":" in authority else url.partition("://")[2]
+
+
 def as_folder(url: str) -> str:
     return url if url.endswith("/") else url + "/"
 

@@ -4,6 +4,7 @@ This module does not import aiohttp. `connection` does, and is loaded on a threa
 """
 
 import importlib
+import json
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
@@ -85,6 +86,14 @@ class Transport:
 def encode_query(query: Mapping[str, str]) -> str:
     """Sorted, with spaces as %20 and slashes encoded, as signatures need."""
     return "&".join(f"{quote(key, safe='')}={quote(value, safe='')}" for key, value in sorted(query.items()))
+
+
+def parse_json(body: bytes) -> dict[str, Any] | None:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+    return document if isinstance(document, dict) else None
 
 
 def parse_http_date(text: str | None) -> float | None:

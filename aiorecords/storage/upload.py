@@ -22,6 +22,10 @@ def temporary_name() -> str:
     return f".aiorecords-{secrets.token_hex(8)}.tmp"
 
 
+def is_temporary(name: str) -> bool:
+    return name.startswith(".aiorecords-") and name.endswith(".tmp")
+
+
 class Upload(ABC):
     """Call one method at a time. An error or cancellation in `write` or `commit` aborts the upload."""
 

@@ -1,0 +1,106 @@
+"""A `Storage` on an event loop of its own, for callers that block and for callers whose loop must stay free."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from aiorecords.errors import StorageError
+from aiorecords.storage.client import Storage
+from aiorecords.storage.tasks import cancel_all
+
+T = TypeVar("T")
+
+
+class Background:
+    """Safe to use from any thread. Closing it cancels what is running and aborts what was not committed."""
+
+    def __init__(self, options: Mapping[str, Any] | None) -> None:
+        self._storage = Storage(options)
+        self.cleanup = contextlib.AsyncExitStack()
+        """Unwound on the loop when closing."""
+        self.cleanup.push_async_callback(self._storage.aclose)
+        self._pid = os.getpid()
+        self._lock = threading.RLock()  # A finalizer may close it from inside `submit`.
+        self._is_stopping = False
+        self._stop = asyncio.Event()
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._ended: Future[None] = Future()
+        self._ended.set_running_or_notify_cancel()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name="aiorecords-files", daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_until_complete(self._serve())
+            self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        finally:
+            self._loop.close()
+            self._ended.set_result(None)
+
+    async def _serve(self) -> None:
+        await self._stop.wait()
+        await cancel_all(self._calls)
+        await self.cleanup.aclose()
+
+    def submit(self, work: Callable[[Storage], Awaitable[T]]) -> Future[T]:
+        if os.getpid() != self._pid:
+            raise StorageError("A file cannot be used in a forked child. Open it again there.")
+        future: Future[T] = Future()
+        with self._lock:
+            if self._is_stopping:
+                raise StorageError("The file is closed.")
+            self._loop.call_soon_threadsafe(self._start, work, future)
+        return future
+
+    def _start(self, work: Callable[[Storage], Awaitable[T]], future: Future[T]) -> None:
+        async def call() -> T:
+            return await work(self._storage)
+
+        def report(task: asyncio.Task[T]) -> None:
+            self._calls.discard(task)
+            error = StorageError("The file was closed while it was in use.") if task.cancelled() else task.exception()
+            if not future.set_running_or_notify_cancel():
+                return
+            if error is not None:
+                future.set_exception(error)
+            else:
+                future.set_result(task.result())
+
+        task = self._loop.create_task(call())
+        self._calls.add(task)
+        task.add_done_callback(report)
+
+    def call(self, work: Callable[[Storage], Awaitable[T]]) -> T:
+        return self.submit(work).result()
+
+    def stop(self) -> None:
+        """Begin to close, without waiting."""
+        with self._lock:
+            if not self._is_stopping and os.getpid() == self._pid:
+                self._is_stopping = True
+                self._loop.call_soon_threadsafe(self._stop.set)
+
+    def close(self) -> None:
+        self.stop()
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+
+    async def aclose(self) -> None:
+        self.stop()
+        await asyncio.wrap_future(self._ended)
+        self._thread.join()
+
+
+def run(options: Mapping[str, Any] | None, work: Callable[[Storage], Awaitable[T]]) -> T:
+    with contextlib.closing(Background(options)) as background:
+        return background.call(work)
+
+
+async def arun(options: Mapping[str, Any] | None, work: Callable[[Storage], Awaitable[T]]) -> T:
+    async with contextlib.aclosing(Background(options)) as background:
+        return await asyncio.wrap_future(background.submit(work))

@@ -1,0 +1,225 @@
+"""Python file objects over any store.
+
+A written file is published by `close` alone. An exception in its `with` block, a failed write, `abort`, and being
+dropped unclosed all leave the store as it was.
+"""
+
+import codecs
+import io
+import operator
+import weakref
+from collections.abc import Mapping
+from logging import getLogger
+from typing import IO, Any, cast
+
+from aiorecords.errors import ArgumentError, StorageError
+from aiorecords.storage.background import Background
+from aiorecords.storage.blocks import BlockReader
+from aiorecords.storage.client import Storage
+from aiorecords.storage.paths import PathLike, check_path, redact
+
+_MODES = ("r", "rt", "rb", "w", "wt", "wb")
+_BUFFER_BYTES = 1 << 20
+
+log = getLogger("aiorecords.storage")
+
+
+class _RawReader(io.RawIOBase):
+    mode = "rb"
+
+    def __init__(self, background: Background, url: str) -> None:
+        self.name = redact(url)
+        self._background = background
+        self._position = self._block_offset = 0
+        self._block = memoryview(b"")
+        self._finalizer = weakref.finalize(self, background.close)
+
+        async def start(storage: Storage) -> BlockReader:
+            reader = BlockReader(storage.open(await storage.stat(url)))
+            background.cleanup.push_async_callback(reader.aclose)
+            return reader
+
+        self._reader = background.call(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        offset, reader = operator.index(offset), self._reader
+        if whence == io.SEEK_END:
+            offset += self._background.call(lambda storage: reader.size())
+        elif whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence != io.SEEK_SET:
+            raise ArgumentError(f"whence must be 0, 1 or 2, not {whence}.")
+        if offset < 0:
+            raise StorageError(f"{self.name}: cannot seek to before the start of the file.")
+        self._position = offset
+        return offset
+
+    def _rest_of_block(self) -> memoryview:
+        position, reader = self._position, self._reader
+        if not 0 <= position - self._block_offset < len(self._block):
+            self._block, self._block_offset = self._background.call(lambda _: reader.read_at(position)), position
+        return self._block[position - self._block_offset :]
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self._rest_of_block()[: len(view)]
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        whole = io.BytesIO()
+        while block := self._rest_of_block():
+            self._position += whole.write(block)
+        return whole.getvalue()
+
+    def close(self) -> None:
+        super().close()
+        self._finalizer()
+
+
+def _drop_unclosed(background: Background, name: str) -> None:
+    log.warning("%s was never closed, so it was not written. Use it in a `with` block.", name)
+    background.close()
+
+
+class _RawWriter(io.RawIOBase):
+    """Closing it aborts, unless `commit` came first."""
+
+    mode = "wb"
+
+    def __init__(self, background: Background, url: str) -> None:
+        self.name = redact(url)
+        self.has_failed = False
+        self._background = background
+        self._finalizer: weakref.finalize[..., Any] | None = None
+        self._upload = background.call(lambda storage: storage.create(url))
+        self._finalizer = weakref.finalize(self, _drop_unclosed, background, self.name)
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._upload.size
+
+    def write(self, buffer: Any) -> int:
+        try:
+            self._background.call(lambda _: self._upload.write(buffer))
+        except BaseException:
+            self.has_failed = True
+            self.close()
+            raise
+        return memoryview(buffer).nbytes
+
+    def commit(self) -> None:
+        self._background.call(lambda _: self._upload.commit())
+
+    def close(self) -> None:
+        super().close()
+        if self._finalizer is not None:
+            self._finalizer.detach()
+        self._background.close()
+
+    def drop(self) -> None:
+        if self._finalizer is not None:
+            self._finalizer()
+        self.close()
+
+    def __del__(self) -> None:
+        self.drop()
+
+
+class _Publishing(io.IOBase):
+    _sink: _RawWriter
+
+    def close(self) -> None:
+        """Publish the file."""
+        if self._sink.has_failed:
+            self._sink.has_failed = False
+            raise StorageError(f"{self._sink.name} was not written, since an earlier write failed.")
+        if not self._sink.closed:
+            try:
+                self.flush()
+                self._sink.commit()
+            finally:
+                self.abort()
+
+    def abort(self) -> None:
+        """Close without publishing."""
+        self._sink.has_failed = False
+        self._sink.close()
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
+
+    def __del__(self) -> None:
+        self._sink.drop()
+
+
+class BinaryWriter(_Publishing, io.BufferedWriter):
+    def __init__(self, sink: _RawWriter) -> None:
+        self._sink = sink
+        io.BufferedWriter.__init__(self, sink, _BUFFER_BYTES)
+
+
+class TextWriter(_Publishing, io.TextIOWrapper):
+    mode = "w"
+
+    def __init__(self, sink: _RawWriter, encoding: str, errors: str | None, newline: str | None) -> None:
+        self._sink = sink
+        io.TextIOWrapper.__init__(self, BinaryWriter(sink), encoding, errors, newline)
+
+
+class Opener:
+    """Checked arguments of `open`."""
+
+    def __init__(
+        self,
+        url: PathLike,
+        mode: str,
+        encoding: str | None,
+        errors: str | None,
+        newline: str | None,
+        options: Mapping[str, Any] | None,
+    ) -> None:
+        if mode not in _MODES:
+            raise ArgumentError(
+                f"mode must be 'r', 'rb', 'w' or 'wb', not {mode!r}. A file is written whole: object stores cannot "
+                "append to it or update it."
+            )
+        if "b" in mode and (encoding, errors, newline) != (None, None, None):
+            raise ArgumentError("encoding, errors and newline are for text mode only.")
+        if newline not in (None, "", "\n", "\r", "\r\n"):
+            raise ArgumentError(f"newline must be None, '', '\\n', '\\r' or '\\r\\n', not {newline!r}.")
+        try:
+            codecs.lookup(encoding or "utf-8")
+        except LookupError:
+            raise ArgumentError(f"There is no encoding {encoding!r}.") from None
+        self.options = options
+        self._url = check_path(url)
+        self._mode = mode
+        self._text = (encoding or "utf-8", errors, newline)
+
+    def open(self, background: Background) -> IO[Any]:
+        """The file, which from now on owns `background`."""
+        try:
+            if "w" in self._mode:
+                sink = _RawWriter(background, self._url)
+                return cast(IO[Any], BinaryWriter(sink) if "b" in self._mode else TextWriter(sink, *self._text))
+            reader = io.BufferedReader(_RawReader(background, self._url), 64 << 10)
+            return reader if "b" in self._mode else io.TextIOWrapper(reader, *self._text)
+        except BaseException:
+            background.close()
+            raise

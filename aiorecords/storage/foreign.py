@@ -1,0 +1,206 @@
+"""Any other protocol that an installed fsspec package serves, through its blocking interface on threads."""
+
+import asyncio
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+from aiorecords.errors import Error, NotFoundError, StorageError
+from aiorecords.storage.credentials import scrub
+from aiorecords.storage.local import translate
+from aiorecords.storage.paths import printable, redact, split_url
+from aiorecords.storage.retry import Fault, Watch
+from aiorecords.storage.source import FileInfo, Source
+from aiorecords.storage.store import Store, changed, folder_info, is_a_folder
+from aiorecords.storage.tasks import in_thread
+from aiorecords.storage.transport import Transport
+from aiorecords.storage.upload import Upload, temporary_name
+
+T = TypeVar("T")
+
+_TIME_KEYS = ("mtime", "last_modified", "LastModified", "modified", "updated", "modify", "created")
+_VERSION_KEYS = ("etag", "ETag", "generation", "blob_id", "sha", "CRC", *_TIME_KEYS)
+
+
+def _info(url: str, entry: Mapping[str, Any]) -> FileInfo:
+    moment = next((entry[key] for key in _TIME_KEYS if entry.get(key)), None)
+    moment = moment.timestamp() if isinstance(moment, datetime) else moment
+    modified = float(moment) if isinstance(moment, int | float) else None
+    if entry.get("type") in ("directory", "dir"):
+        return folder_info(url, modified)
+    size = None if entry.get("size") is None else int(entry["size"])
+    mark = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), "")
+    mark = mark.timestamp() if isinstance(mark, datetime) else mark
+    return FileInfo(url, redact(url), size, f"{size}-{mark}", modified)
+
+
+class ForeignStore(Store):
+    def __init__(self, transport: Transport, options: Mapping[str, Any]) -> None:
+        self.counters = transport.counters
+        self._transport = transport
+        self._options = options
+        self._systems: dict[str, Any] = {}
+        self._known: set[str] = set()
+        self._lock = threading.Lock()
+        # Few blocking implementations may be shared between threads, so calls take turns until one says it may.
+        self._turn: contextlib.AbstractAsyncContextManager[Any] = asyncio.Lock()
+        self._shared_turn = asyncio.Semaphore(8)
+
+    def _invoke(self, url: str, fn: Callable[[Any, str], T]) -> T:
+        import fsspec
+
+        home = split_url(url)[1]
+        try:
+            with self._lock:
+                if home not in self._systems:
+                    self._systems[home] = fsspec.url_to_fs(url, skip_instance_cache=True, **self._options)[0]
+                system = self._systems[home]
+            if system.async_impl:
+                self._turn = self._shared_turn
+            system.invalidate_cache()
+            result = fn(system, system._strip_protocol(url))
+            self._known.add(home)
+            return result
+        except Error:
+            raise
+        except (FileNotFoundError, NotADirectoryError, PermissionError, FileExistsError) as error:
+            problem: Exception = translate(error, redact(url))
+        except Exception as error:
+            password = split_url(url)[1].rpartition("@")[0].partition(":")[2]
+            text = re.sub(r"\?\S+", "", scrub(str(error), [password, *self._options.values()]))
+            cause = f"{type(error).__name__}: {printable(text[:300]).rstrip('.')}"
+            problem = StorageError(f"{redact(url)}: {cause}.")
+            if isinstance(error, ConnectionError | TimeoutError | EOFError):
+                self._systems.pop(home, None)
+                problem = Fault(cause, patience_seconds=None if home in self._known else 5.0)
+        raise problem
+
+    async def ask(self, url: str, fn: Callable[[Any, str], T]) -> T:
+        """Call `fn(system, path)`, which changes nothing and so may be repeated or abandoned."""
+
+        async def attempt(watch: Watch) -> T:
+            return await asyncio.wrap_future(self._transport.pool.submit(self._invoke, url, fn))
+
+        async with self._turn:
+            return await self._transport.retrier.run(redact(url), attempt)
+
+    async def do(self, url: str, fn: Callable[[Any, str], T]) -> T:
+        """Call `fn(system, path)` once."""
+        try:
+            async with self._turn:
+                return await in_thread(self._transport.pool, self._invoke, url, fn)
+        except Fault as fault:
+            raise StorageError(f"{redact(url)}: {fault}.") from None
+
+    async def stat(self, url: str) -> FileInfo:
+        return _info(url, await self.ask(url, lambda system, path: system.info(path)))
+
+    def open(self, info: FileInfo) -> Source:
+        return ForeignSource(info, self)
+
+    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
+        def entries(system: Any, path: str) -> list[Any]:
+            return [entry for entry in system.ls(path, detail=True) if entry["name"].strip("/") != path.strip("/")]
+
+        try:
+            named = [(entry["name"].rstrip("/").rpartition("/")[2], entry) for entry in await self.ask(folder, entries)]
+        except NotFoundError:
+            return []
+        return [_info(folder + name, entry) for name, entry in named if name.startswith(prefix)]
+
+    async def create(self, url: str) -> Upload:
+        upload = ForeignUpload(url, self)
+        await upload.start()
+        return upload
+
+    async def remove_file(self, url: str) -> None:
+        await self.do(url, lambda system, path: system.rm_file(path))
+
+    async def remove_tree(self, folder: str) -> None:
+        # Not rm(recursive=True), which would read the name as a glob.
+        for child in await self.children(folder):
+            await (self.remove_tree(child.url + "/") if child.is_dir else self.remove_file(child.url))
+        with contextlib.suppress(NotFoundError):
+            await self.do(folder, lambda system, path: system.rmdir(path))
+
+    async def makedirs(self, folder: str) -> None:
+        await self.do(folder, lambda system, path: system.makedirs(path, exist_ok=True))
+
+
+class ForeignSource(Source):
+    def __init__(self, info: FileInfo, store: ForeignStore) -> None:
+        self.info = info
+        self._store = store
+
+    async def read_into(self, offset: int, buffer: memoryview) -> int:
+        if self.info.size is None or self.info.version is None:
+            await self._check()
+        stop = offset + len(buffer) if self.info.size is None else min(offset + len(buffer), self.info.size)
+        if stop <= offset:
+            return 0
+        try:
+            data = await self._store.ask(
+                self.info.url, lambda system, path: system.cat_file(path, start=offset, end=stop)
+            )
+        except NotFoundError:
+            raise changed(self.info, "it was removed") from None
+        await self._check()
+        if len(data) > stop - offset or (len(data) < stop - offset and self.info.size is not None):
+            raise StorageError(f"{self.info.name}: asked for {stop - offset} bytes, its store gave {len(data)}.")
+        buffer[: len(data)] = data
+        self._store.counters.bytes_downloaded += len(data)
+        return len(data)
+
+    async def _check(self) -> None:
+        try:
+            now = await self._store.stat(self.info.url)
+        except NotFoundError:
+            if self.info.version is None:
+                raise
+            raise changed(self.info, "it was removed") from None
+        if now.is_dir:
+            raise is_a_folder(now.name)
+        if self.info.version not in (None, now.version):
+            raise changed(self.info, "its size or modification time is different")
+        self.info = now
+
+    async def aclose(self) -> None:
+        pass
+
+
+class ForeignUpload(Upload):
+    """Writes under a hidden name and then moves it, which is as atomic as the protocol's own move."""
+
+    def __init__(self, url: str, store: ForeignStore) -> None:
+        super().__init__(redact(url))
+        self._url = url
+        self._temporary = f"{url.rpartition('/')[0]}/{temporary_name()}"
+        self._store = store
+        self._file: Any = None
+
+    async def start(self) -> None:
+        def begin(system: Any, path: str) -> None:
+            system.makedirs(system._parent(path), exist_ok=True)
+            self._file = system.open(path, "wb")
+
+        await self._or_abort(self._store.do, self._temporary, begin)
+
+    async def _write(self, view: memoryview) -> None:
+        await self._store.do(self._url, lambda system, path: self._file.write(view))
+
+    async def _commit(self) -> None:
+        def publish(system: Any, path: str) -> None:
+            self._file.close()
+            system.mv(system._strip_protocol(self._temporary), path)
+
+        await self._store.do(self._url, publish)
+
+    async def _abort(self) -> None:
+        if self._file is not None:
+            with contextlib.suppress(StorageError):
+                await self._store.do(self._url, lambda system, path: self._file.close())
+            with contextlib.suppress(NotFoundError):
+                await self._store.remove_file(self._temporary)

@@ -1,0 +1,202 @@
+"""HDFS, over WebHDFS. It has no conditional read, so a file's status is compared after each range."""
+
+import contextlib
+import io
+import os
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+from aiorecords.errors import NotFoundError, StorageError
+from aiorecords.storage.download import PastTheEnd, RemoteSource, RemoteStore, Reply
+from aiorecords.storage.hdfs_api import HdfsApi, UnknownOperation
+from aiorecords.storage.local import translating
+from aiorecords.storage.paths import redact, split_url
+from aiorecords.storage.retry import Watch
+from aiorecords.storage.source import FileInfo, Source
+from aiorecords.storage.store import changed, folder_info, is_a_folder
+from aiorecords.storage.tasks import in_thread
+from aiorecords.storage.transport import Body, Transport
+from aiorecords.storage.upload import Upload, temporary_name
+
+
+def _info(url: str, status: Mapping[str, Any]) -> FileInfo:
+    modified = status["modificationTime"] / 1000
+    if status["type"] == "DIRECTORY":
+        return folder_info(url, modified)
+    version = f"{status['length']}-{status['modificationTime']}-{status.get('fileId', 0)}"
+    return FileInfo(url, redact(url), status["length"], version, modified)
+
+
+def _parent(url: str) -> str:
+    return url.rpartition("/")[0] + "/"
+
+
+class HdfsStore(RemoteStore):
+    def __init__(self, transport: Transport, options: Mapping[str, Any]) -> None:
+        super().__init__(transport)
+        self.api = HdfsApi(transport, options)
+        self._has_batches = True
+
+    def open(self, info: FileInfo) -> Source:
+        return HdfsSource(info, self)
+
+    async def get(self, info: FileInfo, start: int, stop: int | None, watch: Watch) -> Reply:
+        assert stop is not None
+        query = {"op": "OPEN", "offset": str(start), "length": str(stop - start), "buffersize": str(1 << 20)}
+        response = await self.api.send("GET", info.url, query, watch)
+        if response.length == 0:
+            response.close()
+            raise PastTheEnd
+        if response.length is not None and response.length > stop - start:
+            response.close()
+            raise StorageError(f"{info.name}: the server ignored the range that was asked for.")
+        return Reply(response, start, stop, None, None, is_range=True)
+
+    async def stat(self, url: str) -> FileInfo:
+        return _info(url, (await self.api.call("GET", url, "GETFILESTATUS"))["FileStatus"])
+
+    async def find(self, url: str) -> FileInfo | None:
+        with contextlib.suppress(NotFoundError):
+            return await self.stat(url)
+        return None
+
+    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
+        try:
+            statuses = await self._statuses(folder)
+        except NotFoundError:
+            return []
+        return [
+            _info(folder + status["pathSuffix"], status)
+            for status in statuses
+            if status["pathSuffix"] and status["pathSuffix"].startswith(prefix)  # A file lists itself, with no name.
+        ]
+
+    async def _statuses(self, folder: str) -> list[dict[str, Any]]:
+        statuses: list[dict[str, Any]] = []
+        while self._has_batches:
+            after = {"startAfter": statuses[-1]["pathSuffix"]} if statuses else {}
+            try:
+                listing = (await self.api.call("GET", folder, "LISTSTATUS_BATCH", None, **after))["DirectoryListing"]
+            except UnknownOperation:
+                self._has_batches = False
+                break
+            batch = listing["partialListing"]["FileStatuses"]["FileStatus"]
+            statuses += batch
+            if not listing["remainingEntries"] or not batch:
+                return statuses
+        return list((await self.api.call("GET", folder, "LISTSTATUS"))["FileStatuses"]["FileStatus"])
+
+    async def create(self, url: str) -> Upload:
+        existing = await self.find(url)
+        if existing is not None and existing.is_dir:
+            raise is_a_folder(existing.name)
+        return HdfsUpload(url, self)
+
+    async def remove_file(self, url: str) -> None:
+        await self.api.call("DELETE", url, "DELETE")
+
+    async def remove_tree(self, folder: str) -> None:
+        await self.api.call("DELETE", folder, "DELETE", recursive="true")
+
+    async def makedirs(self, folder: str) -> None:
+        await self.api.call("PUT", folder, "MKDIRS")
+
+    async def try_rename(self, source: FileInfo, target: str) -> bool:
+        homes = {await self.api.namenodes(url) for url in (source.url, target)}
+        if len(homes) > 1:
+            return False
+        if _parent(source.url) != _parent(target):
+            await self.makedirs(_parent(target))
+        if not await self._rename(source, target):
+            # A gateway may drop renameoptions, and then refuses to replace a file.
+            existing = await self.find(target)
+            if existing is not None and not existing.is_dir and await self.find(source.url):
+                await self.remove_file(target)
+            if not await self._rename(source, target):
+                raise StorageError(f"{source.name} could not be renamed to {redact(target)}.")
+        return True
+
+    async def _rename(self, source: FileInfo, target: str) -> bool:
+        query = {"destination": "/" + split_url(target)[2], "renameoptions": "OVERWRITE"}
+        with contextlib.suppress(NotFoundError):
+            if (await self.api.call("PUT", source.url, "RENAME", None, **query)).get("boolean", True):
+                return True
+        # An attempt whose reply was lost may have done it.
+        moved = await self.find(target)
+        return moved is not None and moved.version == source.version and await self.find(source.url) is None
+
+
+class HdfsSource(RemoteSource):
+    # Each range costs three requests and a new connection.
+    block_bytes = 16 << 20
+
+    async def read_into(self, offset: int, buffer: memoryview) -> int:
+        if self.info.size is None or self.info.version is None:
+            await self._check()
+        count = await super().read_into(offset, buffer)
+        if count:
+            await self._check()
+        return count
+
+    async def _check(self) -> None:
+        try:
+            now = await self._store.stat(self.info.url)
+        except NotFoundError:
+            if self.info.version is None:
+                raise
+            raise changed(self.info, "it was removed") from None
+        if now.is_dir:
+            raise is_a_folder(self.info.name)
+        self._pin(now.size, now.version)
+
+
+class HdfsUpload(Upload):
+    """Gathers the file on local disk, sends it under a hidden name, and renames it.
+
+    WebHDFS cannot continue a broken write, and a repeated APPEND could store bytes twice. A whole file can be sent
+    again safely.
+    """
+
+    def __init__(self, url: str, store: HdfsStore) -> None:
+        super().__init__(redact(url))
+        self._url = url
+        self._temporary = _parent(url) + temporary_name()
+        self._store = store
+        self._pool = store.transport.pool
+        self._spool: io.BufferedRandom | None = None
+        self._was_sent = False
+
+    def _append(self, view: memoryview) -> None:
+        with translating(f"The temporary copy of {self.name} (TMPDIR says where it is kept)"):
+            self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115
+            self._spool.write(view)
+            self._spool.flush()
+
+    async def _write(self, view: memoryview) -> None:
+        await in_thread(self._pool, self._append, view)
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        for offset in range(0, self.size, 1 << 20):
+            assert self._spool is not None
+            yield await in_thread(self._pool, os.pread, self._spool.fileno(), 1 << 20, offset)
+
+    async def _commit(self) -> None:
+        self._was_sent = True
+        await self._store.api.call("PUT", self._temporary, "CREATE", Body(self.size, self._chunks), overwrite="true")
+        sent = await self._store.stat(self._temporary)
+        if sent.size != self.size:
+            raise StorageError(f"{self.name}: HDFS stored {sent.size} of {self.size} bytes. Write the file again.")
+        await self._store.try_rename(sent, self._url)
+        self._close_spool()
+
+    async def _abort(self) -> None:
+        self._close_spool()
+        if self._was_sent:
+            with contextlib.suppress(NotFoundError):
+                await self._store.remove_file(self._temporary)
+
+    def _close_spool(self) -> None:
+        if self._spool is not None:
+            with contextlib.suppress(OSError):  # Closing flushes, which fails again on a full disk.
+                self._spool.close()

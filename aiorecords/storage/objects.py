@@ -1,0 +1,101 @@
+"""What S3 and GCS share: a flat space of names, in which a folder is a prefix or an empty marker that ends in /."""
+
+import contextlib
+from abc import abstractmethod
+from dataclasses import dataclass
+from datetime import datetime
+
+from aiorecords.errors import AccessError, NotFoundError, StorageError
+from aiorecords.storage.download import RemoteStore
+from aiorecords.storage.paths import as_folder, redact, split_url
+from aiorecords.storage.source import FileInfo
+from aiorecords.storage.store import folder_info
+from aiorecords.storage.tasks import map_ordered
+
+PAGE_NAMES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    objects: list[FileInfo]
+    prefixes: list[str]
+    """URLs, each with its final slash."""
+    next_token: str | None
+
+
+def bucket_root(url: str) -> str:
+    scheme, bucket, _ = split_url(url)
+    return f"{scheme}://{bucket}/"
+
+
+def parse_iso_date(text: str | None) -> float | None:
+    try:
+        return datetime.fromisoformat(text or "").timestamp()
+    except ValueError:
+        return None
+
+
+class ObjectStore(RemoteStore):
+    is_flat = True
+
+    @abstractmethod
+    async def _describe(self, url: str) -> FileInfo: ...
+
+    @abstractmethod
+    async def _page(self, prefix: str, token: str | None, *, deep: bool, limit: int = PAGE_NAMES) -> Page:
+        """One page of the objects whose URLs start with `prefix`."""
+
+    @abstractmethod
+    async def _delete(self, url: str) -> None: ...
+
+    async def _pages(self, prefix: str, *, deep: bool) -> list[Page]:
+        pages = [await self._page(prefix, None, deep=deep)]
+        # Only the token tells the end: a page may be short, or empty, and still not be the last.
+        while token := pages[-1].next_token:
+            pages.append(await self._page(prefix, token, deep=deep))
+            if pages[-1].next_token == token:
+                raise StorageError(f"{redact(prefix)}: the server sends the same page of its listing again and again.")
+        return pages
+
+    async def stat(self, url: str) -> FileInfo:
+        key = split_url(url)[2]
+        problem: StorageError | None = None
+        if key and not key.endswith("/"):
+            try:
+                return await self._describe(url)
+            except (NotFoundError, AccessError) as error:
+                problem = error
+        try:
+            page = await self._page(as_folder(url), None, deep=True, limit=1)
+            while not page.objects and page.next_token:
+                page = await self._page(as_folder(url), page.next_token, deep=True)
+            if page.objects or not key:
+                return folder_info(url)
+        except AccessError:
+            if not isinstance(problem, NotFoundError):
+                raise
+        raise problem or NotFoundError(f"{redact(url)} was not found.")
+
+    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
+        pages = await self._pages(folder + prefix, deep=False)
+        files = [info for page in pages for info in page.objects if not info.url.endswith("/")]
+        folders = {url for page in pages for url in page.prefixes}
+        folders.update(info.url for page in pages for info in page.objects if info.url.endswith("/"))
+        return files + [folder_info(url[:-1]) for url in folders - {folder}]
+
+    async def descendants(self, folder: str) -> list[FileInfo]:
+        objects = [info for page in await self._pages(folder, deep=True) for info in page.objects]
+        return [folder_info(info.url) if info.url.endswith("/") else info for info in objects]
+
+    async def remove_file(self, url: str) -> None:
+        with contextlib.suppress(NotFoundError):  # The reply to an earlier attempt may have been lost.
+            await self._delete(url)
+
+    async def remove_tree(self, folder: str) -> None:
+        await map_ordered(self.remove_file, [info.url for info in await self.descendants(folder)])
+        await self.remove_file(folder)  # MinIO leaves a marker out of a listing when there are names below it.
+
+    async def makedirs(self, folder: str) -> None:
+        if not split_url(folder)[2]:
+            raise NotFoundError(f"The bucket {redact(folder)} does not exist. Make it with the cloud's own tools.")
+        await (await self.create(folder)).commit()

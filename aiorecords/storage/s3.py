@@ -1,0 +1,143 @@
+"""Amazon S3 and stores that speak its protocol. A version is an ETag."""
+
+import contextlib
+import hashlib
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+from urllib.parse import quote, unquote_plus
+
+from aiorecords.errors import NotFoundError, StorageError
+from aiorecords.storage.download import PastTheEnd, Reply, range_header
+from aiorecords.storage.objects import PAGE_NAMES, ObjectStore, Page, bucket_root, parse_iso_date
+from aiorecords.storage.options import S3_UPLOAD_HEADERS
+from aiorecords.storage.paths import printable, redact, split_url
+from aiorecords.storage.retry import Watch
+from aiorecords.storage.s3_api import Call, S3Api, text_of
+from aiorecords.storage.source import FileInfo
+from aiorecords.storage.store import changed
+from aiorecords.storage.transport import Transport, parse_http_date
+from aiorecords.storage.upload import PartedUpload, Upload
+
+PART_BYTES = 8 << 20
+MAX_COPY_BYTES = 5 << 30
+
+
+def _version(etag: str | None) -> str | None:
+    return (etag or "").removeprefix("W/").strip('"') or None
+
+
+class S3Store(ObjectStore):
+    def __init__(self, transport: Transport, options: Mapping[str, Any]) -> None:
+        super().__init__(transport)
+        self._api = S3Api(transport, options)
+        extras = options.get("s3_additional_kwargs", {})
+        self._upload_headers = {S3_UPLOAD_HEADERS[name]: value for name, value in extras.items()}
+
+    async def get(self, info: FileInfo, start: int, stop: int | None, watch: Watch) -> Reply:
+        headers = range_header(start, stop)
+        if info.version is not None:
+            headers["if-match"] = f'"{info.version}"'
+        response = await self._api.send(Call(info.name, "GET", info.url, headers=headers), watch, allow=(412, 416))
+        if response.status >= 400:
+            await response.read(1 << 16)
+            raise PastTheEnd if response.status == 416 else changed(info, "the store now holds another version")
+        return Reply.parse(info.name, response, _version(response.headers.get("ETag")))
+
+    async def _describe(self, url: str) -> FileInfo:
+        headers = await self._api.headers(Call(redact(url), "HEAD", url))
+        size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
+        modified = parse_http_date(headers.get("Last-Modified"))
+        return FileInfo(url, redact(url), size, _version(headers.get("ETag")), modified)
+
+    async def _page(self, prefix: str, token: str | None, *, deep: bool, limit: int = PAGE_NAMES) -> Page:
+        root = bucket_root(prefix)
+        query = {"list-type": "2", "encoding-type": "url", "prefix": prefix[len(root) :], "max-keys": str(limit)}
+        query |= ({} if deep else {"delimiter": "/"}) | ({"continuation-token": token} if token else {})
+        page = await self._api.document(Call(redact(prefix), "GET", root, query), "ListBucketResult")
+        # With the namespace spelt out, lookups stay in C: "{*}" would cost more than all else in a long listing.
+        space = page.tag[: page.tag.rfind("}") + 1]
+        decode = unquote_plus if text_of(page, "EncodingType") == "url" else str
+        objects = []
+        for item in page.findall(space + "Contents"):
+            url = root + decode(item.findtext(space + "Key", ""))
+            size = int(text) if (text := item.findtext(space + "Size", "")).isdecimal() else None
+            modified = parse_iso_date(item.findtext(space + "LastModified"))
+            objects.append(FileInfo(url, printable(url), size, _version(item.findtext(space + "ETag")), modified))
+        prefixes = [
+            root + decode(item.findtext(space + "Prefix", "")) for item in page.findall(space + "CommonPrefixes")
+        ]
+        next_token = page.findtext(space + "NextContinuationToken")
+        if not next_token and page.findtext(space + "IsTruncated") == "true":
+            raise StorageError(f"{redact(prefix)}: the server cut its listing short, and gave no way to go on.")
+        return Page(objects, prefixes, next_token)
+
+    async def _delete(self, url: str) -> None:
+        await self._api.headers(Call(redact(url), "DELETE", url))
+
+    async def create(self, url: str) -> Upload:
+        return S3Upload(url, self, self._api, self._upload_headers)
+
+    async def try_copy(self, source: FileInfo, target: str) -> bool:
+        if source.size is None or source.size > MAX_COPY_BYTES:
+            return False
+        _, bucket, key = split_url(source.url)
+        headers = {**self._upload_headers, "x-amz-copy-source": f"/{bucket}/{quote(key)}"}
+        await self._api.document(Call(redact(target), "PUT", target, headers=headers), "CopyObjectResult")
+        return True
+
+
+class S3Upload(PartedUpload):
+    parts_at_once = 3
+
+    def __init__(self, url: str, store: S3Store, api: S3Api, headers: Mapping[str, str]) -> None:
+        super().__init__(redact(url))
+        self._url = url
+        self._store = store
+        self._api = api
+        self._headers = headers
+        self._query: dict[str, str] = {}
+        self._tags: dict[int, str] = {}
+
+    def _part_bytes(self, index: int) -> int:
+        # The total is unknown and only 10,000 parts are allowed. Doubling every thousand reaches past 5 TB.
+        return PART_BYTES << (index // 1000)
+
+    async def _send_whole(self, data: bytearray) -> None:
+        await self._api.headers(Call(self.name, "PUT", self._url, headers=self._headers, data=data))
+
+    async def _begin(self) -> None:
+        call = Call(self.name, "POST", self._url, {"uploads": ""}, self._headers)
+        self._query = {"uploadId": text_of(await self._api.document(call, "InitiateMultipartUploadResult"), "UploadId")}
+
+    async def _send_part(self, index: int, data: bytearray) -> None:
+        call = Call(self.name, "PUT", self._url, {**self._query, "partNumber": str(index + 1)}, data=data)
+        self._tags[index] = (await self._api.headers(call)).get("ETag", "")
+
+    async def _finish(self, index: int, data: bytearray) -> None:
+        await self._send_part(index, data)
+        tags = [self._tags[number] for number in range(index + 1)]
+        parts = "".join(
+            f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(tag, quote=False)}</ETag></Part>"
+            for number, tag in enumerate(tags, 1)
+        )
+        body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
+        try:
+            call = Call(self.name, "POST", self._url, self._query, data=body)
+            await self._api.document(call, "CompleteMultipartUploadResult")
+        except NotFoundError:
+            # Either an attempt whose reply was lost has completed it, or someone aborted it. The ETag tells which.
+            if (await self._store.stat(self._url)).version != _joined_tag(tags):
+                raise
+
+    async def _discard(self) -> None:
+        with contextlib.suppress(NotFoundError):
+            await self._api.headers(Call(self.name, "DELETE", self._url, self._query))
+
+
+def _joined_tag(tags: list[str]) -> str:
+    try:
+        joined = bytes.fromhex("".join(tag.strip('"') for tag in tags))
+    except ValueError:
+        return ""
+    return f"{hashlib.md5(joined, usedforsecurity=False).hexdigest()}-{len(tags)}"
