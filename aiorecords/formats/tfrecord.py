@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords._native import arrays, core
-from aiorecords.errors import ArgumentError, ArgumentTypeError, CorruptRecordError
+from aiorecords.errors import CorruptRecordError
+from aiorecords.formats.options import check_count
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, located, origin_id
 from aiorecords.formats.wrappers import compression_by_magic
@@ -41,12 +42,7 @@ class TFRecordFormat(Format):
     max_record_bytes: int = MAX_RECORD_BYTES
 
     def __post_init__(self) -> None:
-        limit: object = self.max_record_bytes
-        if isinstance(limit, bool) or not isinstance(limit, int | np.integer):
-            raise ArgumentTypeError(f"max_record_bytes must be an integer, not {type(limit).__name__}")
-        if not 0 < limit < 1 << 63:
-            raise ArgumentError(f"max_record_bytes must be positive and below 2**63, not {limit}")
-        object.__setattr__(self, "max_record_bytes", int(limit))
+        check_count(self, "max_record_bytes", least=1)
 
     def describe(self) -> str:
         if self.max_record_bytes == MAX_RECORD_BYTES:
