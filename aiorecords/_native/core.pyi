@@ -127,5 +127,7 @@ def csv_parse(
 def csv_row(dialect: tuple[Any, ...], text: _Text, is_final: bool, /) -> tuple[int, list[bytes], int]:
     """A status, and the fields and size of the first row."""
 
+# binding/csv_texts.c
+
 def csv_texts(text: _Text, places: NDArray[Any], default: str | bytes, out: NDArray[np.object_], /) -> None:
     """Fill `out` with the values at `places`, of the same type as `default`."""

@@ -41,6 +41,9 @@ static inline void ar_restore_gil(PyThreadState *thread) {
 PyThreadState *ar_release_for_text(size_t size);
 void ar_reacquire(PyThreadState *state);
 
+/* A str or bytes of a CSV value. */
+PyObject *ar_new_csv_value(const uint8_t *value, size_t size, bool has_doubled_quotes, bool as_str);
+
 /* Each adds one file's names to the module, and returns -1 on failure. */
 int ar_add_arena(PyObject *module);
 int ar_add_block(PyObject *module);
@@ -48,6 +51,7 @@ int ar_add_parser(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_survey(PyObject *module);
 int ar_add_csv(PyObject *module);
+int ar_add_csv_texts(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_text(PyObject *module);
 int ar_add_tfrecord(PyObject *module);

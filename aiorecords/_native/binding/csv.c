@@ -1,4 +1,4 @@
-/* Parsing CSV into arrays that the caller made, and making objects of its text values. */
+/* Parsing CSV into arrays that the caller made. */
 #include "kernels/csv.h"
 
 #include "binding/binding.h"
@@ -123,24 +123,12 @@ static PyObject *csv_parse(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-static PyObject *new_text(const uint8_t *value, size_t size, bool has_doubled_quotes, bool as_str) {
-    uint8_t *copy = NULL;
-    if (has_doubled_quotes) {
-        if (!(copy = PyMem_Malloc(size))) return PyErr_NoMemory();
-        size = ar_csv_unescape(value, size, copy);
-    }
-    const char *data = (const char *)(copy ? copy : value);
-    PyObject *text = as_str ? PyUnicode_DecodeUTF8(data, (Py_ssize_t)size, NULL) : PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
-    if (copy) PyMem_Free(copy);
-    return text;
-}
-
 static PyObject *row_fields(const ar_csv_dialect *dialect, const uint8_t *at, const ar_csv_shape *shape) {
     PyObject *list = PyList_New((Py_ssize_t)shape->field_count);
     ar_csv_field field;
     for (size_t i = 0; list && i < shape->field_count; i++) {
         ar_csv_next_field(dialect, i ? field.next + 1 : at, shape->next, &field);
-        PyObject *value = new_text(field.start, (size_t)(field.end - field.start), field.has_doubled_quotes, false);
+        PyObject *value = ar_new_csv_value(field.start, (size_t)(field.end - field.start), field.has_doubled_quotes, false);
         if (!value || PyList_SetItem(list, (Py_ssize_t)i, value) < 0) Py_CLEAR(list);
     }
     return list;
@@ -164,72 +152,9 @@ static PyObject *csv_row(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-/* Columns of labels repeat a few short values, and sharing an object costs far less than making one. */
-#define MAX_SHARED_BYTES 16
-#define SHARED_BITS 12
-
-typedef struct {
-    uint64_t words[2];
-    int64_t size;
-    PyObject *text; /* borrowed from the output */
-} shared_text;
-
-static PyObject *share_text(shared_text *shared, int bits, const uint8_t *value, int64_t size, const uint8_t *end, bool as_str) {
-    uint64_t first = ar_text_word(value, end) << (size < 8 ? 64 - 8 * size : 0);
-    uint64_t last = ar_text_word(value + (size < 8 ? 0 : size - 8), end) & -(uint64_t)(size > 8);
-    uint64_t mixed = (first ^ first >> 32 ^ last * UINT64_C(0xD6E8FEB86659FD93)) * UINT64_C(0x9E3779B97F4A7C15);
-    shared_text *slot = &shared[mixed >> (64 - bits)];
-    if (slot->words[0] == first && slot->words[1] == last && slot->size == size) return Py_NewRef(slot->text);
-    *slot = (shared_text){{first, last}, size, new_text(value, (size_t)size, false, as_str)};
-    return slot->text;
-}
-
-static bool fill_texts(const Py_buffer *text, const ar_csv_text *places, size_t count, PyObject *empty, PyObject **out) {
-    int bits = 1;
-    while (bits < SHARED_BITS && count >> bits) bits++;
-    shared_text *shared = PyMem_Calloc((size_t)1 << bits, sizeof *shared);
-    if (!shared) return PyErr_NoMemory();
-    const uint8_t *base = text->buf;
-    bool as_str = PyUnicode_Check(empty);
-    size_t i = 0;
-    for (; i < count; i++) {
-        int64_t start = places[i].start, size = places[i].size;
-        PyObject *value, *old = out[i];
-        if (start < 0 || start > text->len || size > text->len - start || size < start - text->len)
-            value = PyErr_Format(PyExc_ValueError, "value %zu lies outside the text", i);
-        else if (!size) value = Py_NewRef(empty);
-        else if (size > 0 && size <= MAX_SHARED_BYTES) value = share_text(shared, bits, base + start, size, base + text->len, as_str);
-        else value = new_text(base + start, (size_t)(size < 0 ? -size : size), size < 0, as_str);
-        if (!value) break;
-        out[i] = value;
-        Py_XDECREF(old);
-    }
-    PyMem_Free(shared);
-    return i == count;
-}
-
-static PyObject *csv_texts(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *places_array, *empty, *out_array;
-    Py_buffer text, places = {0}, out = {0};
-    size_t count;
-    if (!PyArg_ParseTuple(args, "y*OOO", &text, &places_array, &empty, &out_array)) return NULL;
-    bool ok = ar_open_array(places_array, sizeof(ar_csv_text), false, &places, &count) &&
-              PyObject_GetBuffer(out_array, &out, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) == 0;
-    if (ok && (strcmp(out.format, "O") || (size_t)out.len != count * sizeof(PyObject *))) {
-        PyErr_SetString(PyExc_ValueError, "expected an object array with an item for each value");
-        ok = false;
-    }
-    ok = ok && fill_texts(&text, places.buf, count, empty, out.buf);
-    PyBuffer_Release(&out);
-    PyBuffer_Release(&places);
-    PyBuffer_Release(&text);
-    return ok ? Py_NewRef(Py_None) : NULL;
-}
-
 static PyMethodDef functions[] = {
     {"csv_parse", csv_parse, METH_VARARGS, NULL},
     {"csv_row", csv_row, METH_VARARGS, NULL},
-    {"csv_texts", csv_texts, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -7,6 +7,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_records,
     ar_add_survey,
     ar_add_csv,
+    ar_add_csv_texts,
     ar_add_records,
     ar_add_text,
     ar_add_tfrecord,

@@ -14,7 +14,7 @@ static inline bool ends_field(const ar_csv_dialect *dialect, const uint8_t *at, 
     return at == end || *at == dialect->delimiter || *at == '\n' || *at == '\r';
 }
 
-static ar_csv_status quoted_field(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end,
+static inline ar_csv_status quoted_field(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end,
                                   ar_csv_field *field) {
     *field = (ar_csv_field){.start = at, .is_quoted = true};
     for (;; at += 2) {
@@ -90,8 +90,12 @@ static inline __attribute__((always_inline)) ar_csv_status convert_field(const a
     ar_csv_status status = next_field(dialect, *at, end, &field);
     if (status) return status;
     *at = field.next;
-    if (column->kind != AR_CSV_STR || !field.is_ascii || field.start == field.end || dialect->missing_count)
-        return ar_csv_store(parser, column, &field, item);
+    if (column->kind == AR_CSV_IGNORED) return AR_CSV_OK;
+    bool is_ready = column->kind == AR_CSV_BYTES || (column->kind == AR_CSV_STR && field.is_ascii);
+    if (!is_ready || field.has_doubled_quotes || field.start == field.end || dialect->missing_count) {
+        ar_csv_field copy = field; /* Giving away the address of `field` would keep it out of registers. */
+        return ar_csv_store(parser, column, &copy, item);
+    }
     memcpy(item, &(ar_csv_text){field.start - parser->base, field.end - field.start}, sizeof(ar_csv_text));
     return AR_CSV_OK;
 }

@@ -114,7 +114,6 @@ ar_csv_status ar_csv_store(const ar_csv_parser *parser, const ar_csv_column *col
                            uint8_t *item) {
     const ar_csv_dialect *dialect = &parser->dialect;
     const uint8_t *at = field->start, *end = field->end;
-    if (column->kind == AR_CSV_IGNORED) return AR_CSV_OK;
     if (column->kind == AR_CSV_STR || column->kind == AR_CSV_BYTES) {
         if (at == end || ar_csv_is_listed(dialect, at, end)) return store_default(column, item);
         if (column->kind == AR_CSV_STR && !field->is_ascii && !ar_is_utf8(at, end)) return AR_CSV_NOT_UTF8;
