@@ -16,7 +16,7 @@ from aiorecords.values.composite import Array, Indices, Ragged
 class Group(NamedTuple):
     """The sightings of one name with one type. Sighting `i` is `values[splits[i]:splits[i + 1]]` of record `rows[i]`.
 
-    Each step of a feature list is a sighting, and a list of no steps is one with no type.
+    Each step of a feature list is a sighting, and a list of no steps is one too, in a group of its own.
     """
 
     name: str
@@ -25,13 +25,14 @@ class Group(NamedTuple):
     rows: Indices
     splits: Indices
     values: Array
+    is_stepless: bool
 
 
 def find_groups(records: Records, *, with_lists: bool) -> tuple[list[Group], Fault | None]:
     """What the records before the first malformed one hold, sorted by name. A name's group with no type comes last."""
     found, row_count = core.survey_examples(records.buffers, records.table, with_lists)
     groups = [_group(*parts) for parts in found]
-    groups.sort(key=lambda group: (group.name, group.dtype is None))
+    groups.sort(key=lambda group: (group.in_lists, group.name, group.dtype is None))
     return groups, None if row_count == len(records) else Fault(row_count, MALFORMED.format("Example"))
 
 
@@ -39,7 +40,7 @@ def parse_singles(records: Records) -> tuple[list[dict[str, Any]], Fault | None]
     """For each record, a flat array for each of its features."""
     groups, fault = find_groups(records, with_lists=False)
     elements: list[dict[str, Any]] = [{} for _ in range(len(records) if fault is None else fault.row)]
-    for name, _, _, rows, splits, values in groups:
+    for name, _, _, rows, splits, values, _ in groups:
         for row, (start, stop) in zip(rows.tolist(), pairwise(splits.tolist()), strict=True):
             elements[row][name] = values[start:stop]
     return elements, fault
@@ -69,10 +70,12 @@ def parse_batches(records: Records, splits: Indices) -> tuple[list[dict[str, Any
 
 
 def _group(key: bytes, in_lists: int, kind: int, rows: Any, splits: Any, values: Any) -> Group:
-    dtype = KINDS[kind]
+    is_stepless = kind == len(KINDS)
+    dtype = None if is_stepless else KINDS[kind]
     array = object_array(values) if dtype == "bytes" else np.frombuffer(values, NUMPY_TYPES[dtype or "float32"])
     name = key.decode(errors="surrogateescape")
-    return Group(name, bool(in_lists), dtype, np.frombuffer(rows, np.int64), np.frombuffer(splits, np.int64), array)
+    rows, splits = np.frombuffer(rows, np.int64), np.frombuffer(splits, np.int64)
+    return Group(name, bool(in_lists), dtype, rows, splits, array, is_stepless)
 
 
 def _batch_value(group: Group, first: int, stop: int, first_row: int, stop_row: int) -> Array | Ragged:

@@ -24,7 +24,7 @@ static PyObject *new_group(ar_name *name, ar_kind kind) {
 
 static bool add_groups(ar_survey *survey, PyObject *groups) {
     for (ar_name *name = survey->names; name != survey->names + survey->name_count; name++)
-        for (ar_kind kind = 0; kind < AR_KIND_COUNT; kind++) {
+        for (int kind = 0; kind < AR_GROUP_COUNT; kind++) {
             if (!name->groups[kind].sighting_count) continue;
             PyObject *group = new_group(name, kind);
             bool ok = group && PyList_Append(groups, group) == 0;
@@ -40,7 +40,7 @@ static bool make_strings(const ar_survey *survey, PyObject *groups) {
     Py_ssize_t place = 0;
     bool ok = true;
     for (size_t i = 0; ok && i < survey->name_count; i++)
-        for (ar_kind kind = 0; ok && kind < AR_KIND_COUNT; kind++) {
+        for (int kind = 0; ok && kind < AR_GROUP_COUNT; kind++) {
             const ar_group *group = &survey->names[i].groups[kind];
             place += group->sighting_count != 0;
             if (!group->sighting_count || kind != AR_BYTES) continue;

@@ -61,7 +61,7 @@ static bool add_entry(ar_survey *survey, ar_span *map, bool in_lists) {
     ar_parts steps = {.entry = entry};
     for (ar_progress progress; (progress = ar_next_step(&steps, &values)) != AR_END;)
         if (progress == AR_BROKEN || !add_sighting(survey, name, &values)) return false;
-    return name->first < name->stop || add_sighting(survey, name, &values);
+    return name->first < name->stop || add_sighting(survey, name, &(ar_values){.kind = AR_STEPLESS});
 }
 
 static bool add_record(ar_survey *survey, ar_span record, bool with_lists) {

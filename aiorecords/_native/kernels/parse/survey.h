@@ -5,6 +5,9 @@
 #include "kernels/parse/feature.h"
 #include "kernels/parse/keys.h"
 
+/* A feature list of no steps is seen once, as if it were of one more kind. */
+enum { AR_STEPLESS = AR_KIND_COUNT, AR_GROUP_COUNT };
+
 /* The sightings of one name with one kind. The caller points the three outputs at enough room before the copy. */
 typedef struct {
     size_t sighting_count, value_count;
@@ -16,10 +19,10 @@ typedef struct {
     ar_key key;
     bool in_lists;
     size_t first, stop; /* the sightings that its latest entry gave */
-    ar_group groups[AR_KIND_COUNT];
+    ar_group groups[AR_GROUP_COUNT];
 } ar_name;
 
-/* A feature in one record, or one step of a feature list. A list of no steps is seen once, with no kind. */
+/* A feature in one record, or one step of a feature list. */
 typedef struct {
     ar_values values;
     size_t row, name;
