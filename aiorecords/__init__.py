@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from aiorecords.formats.csv.decode import decode_csv
+from aiorecords.formats.encode import encode_example, encode_sequence_example
 from aiorecords.formats.example import parse_example, parse_sequence_example
 from aiorecords.formats.features import (
     FixedLenFeature,
@@ -14,6 +15,7 @@ from aiorecords.formats.features import (
 )
 from aiorecords.formats.tensors import decode_raw, parse_tensor, serialize_tensor
 from aiorecords.values.composite import Ragged, Sparse
+from aiorecords.writers import TFRecordWriter, awrite_tfrecords, write_tfrecords
 
 if TYPE_CHECKING:
     from aiorecords.formats.messages import (
@@ -45,13 +47,18 @@ __all__ = [
     "SequenceExample",
     "Sparse",
     "SparseFeature",
+    "TFRecordWriter",
     "VarLenFeature",
+    "awrite_tfrecords",
     "decode_csv",
     "decode_raw",
+    "encode_example",
+    "encode_sequence_example",
     "parse_example",
     "parse_sequence_example",
     "parse_tensor",
     "serialize_tensor",
+    "write_tfrecords",
 ]
 
 if not TYPE_CHECKING:  # A type checker would take it that every name exists.

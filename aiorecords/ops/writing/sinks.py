@@ -1,0 +1,185 @@
+"""Where framed records go: one file, or numbered shards. Nothing has its final name before `commit`.
+
+A sink runs on the storage's loop, one call at a time. Uploads that are still open are aborted by the storage itself.
+"""
+
+import asyncio
+import contextlib
+import re
+from dataclasses import dataclass
+from logging import getLogger
+from typing import Protocol
+
+import numpy as np
+
+from aiorecords.errors import Error, NotFoundError
+from aiorecords.formats.compression import Deflater
+from aiorecords.formats.index import format_index, index_names
+from aiorecords.formats.tfrecord import Framed
+from aiorecords.runtime.threads import ThreadPool
+from aiorecords.storage.client import Storage
+from aiorecords.storage.paths import redact
+from aiorecords.storage.tasks import in_thread, map_ordered
+from aiorecords.storage.upload import ABORT_SECONDS, Upload, temporary_name
+
+log = getLogger("aiorecords.writing")
+
+
+@dataclass(frozen=True)
+class Layout:
+    compression: str
+    index: bool
+
+
+class Sink(Protocol):
+    async def open(self, storage: Storage, pool: ThreadPool) -> None: ...
+
+    async def write(self, framed: Framed) -> None: ...
+
+    async def commit(self) -> list[str]:
+        """Publish, and return the URLs. If this fails it takes back what it published. Never cancel it."""
+
+    async def discard(self) -> None:
+        """Remove what is stored and was not published."""
+
+
+class FileSink:
+    def __init__(self, url: str, layout: Layout) -> None:
+        self.size = 0
+        """The bytes written so far, before compression."""
+        self._url = url
+        self._layout = layout
+        self._deflater: Deflater | None = None
+        self._index: Upload | None = None
+
+    async def open(self, storage: Storage, pool: ThreadPool) -> None:
+        self._storage, self._pool = storage, pool
+        self._data = await storage.create(self._url)
+        if self._layout.index:
+            self._index = await storage.create(_index_of(self._url))
+        if self._layout.compression != "none":
+            self._deflater = await in_thread(pool, Deflater, self._layout.compression)
+
+    async def write(self, framed: Framed) -> None:
+        if self._deflater is None:
+            await self._data.write(framed.data)
+        else:
+            await self._data.write(await in_thread(self._pool, self._deflater.compress, framed.data))
+        if self._index is not None:
+            await self._index.write(format_index(np.concatenate([[0], framed.ends]) + self.size))
+        self.size += len(framed.data)
+
+    async def commit(self) -> list[str]:
+        if self._deflater is not None:
+            await self._data.write(await in_thread(self._pool, self._deflater.finish))
+        # The index first: it is the one that can be taken back without losing data.
+        if self._index is not None:
+            await self._index.commit()
+        try:
+            await self._data.commit()
+        except Exception:
+            await _remove(self._storage, [_index_of(self._url)] if self._index else [])
+            raise
+        return [self._url]
+
+    async def discard(self) -> None:
+        """A file has nothing stored but its uploads."""
+
+
+class ShardSink:
+    """Shards wait under hidden names, since their final ones hold a count that is known only at the end."""
+
+    def __init__(self, prefix: str, shard_bytes: int, layout: Layout) -> None:
+        self._prefix = prefix
+        self._folder = prefix[: prefix.rindex("/") + 1]
+        self._shard_bytes = shard_bytes
+        self._layout = layout
+        self._waiting: list[str] = []
+
+    async def open(self, storage: Storage, pool: ThreadPool) -> None:
+        self._storage, self._pool = storage, pool
+        await self._begin_shard()
+
+    async def _begin_shard(self) -> None:
+        self._waiting.append(self._folder + temporary_name())
+        self._shard = FileSink(self._waiting[-1], self._layout)
+        await self._shard.open(self._storage, self._pool)
+
+    async def write(self, framed: Framed) -> None:
+        while len(framed.ends):
+            count = int(np.searchsorted(framed.ends, self._shard_bytes - self._shard.size, "right"))
+            if count or not self._shard.size:
+                part, framed = framed.cut(max(count, 1))
+                await self._shard.write(part)
+            else:
+                await self._shard.commit()
+                await self._begin_shard()
+
+    async def commit(self) -> list[str]:
+        await self._shard.commit()
+        urls = [f"{self._prefix}-{number:05}-of-{len(self._waiting):05}" for number in range(len(self._waiting))]
+        earlier = await self._earlier_files()
+        await self._rename(list(zip(self._with_indexes(self._waiting), self._with_indexes(urls), strict=True)), earlier)
+        self._waiting = []
+        if stale := sorted(url for url in (earlier or set()).difference(urls) if url[-1].isdigit()):
+            log.warning(
+                "%s has %d shards of an earlier run beside the %d new ones, such as %s. A pattern would read both "
+                "sets: remove the old one.",
+                *(redact(self._folder), len(stale), len(urls), redact(stale[0])),
+            )
+        return urls
+
+    async def _earlier_files(self) -> set[str] | None:
+        """The shards and indexes that have this prefix already. None where listing is not allowed."""
+        name = re.compile(re.escape(self._prefix) + r"-\d{5,}-of-\d{5,}(\.tfindex)?")
+        try:
+            return {info.url for info in await self._storage.listdir(self._folder) if name.fullmatch(info.url)}
+        except Error:
+            return None
+
+    async def _rename(self, moves: list[tuple[str, str]], earlier: set[str] | None) -> None:
+        published: list[str] = []
+        errors: list[Exception] = []
+
+        async def rename(move: tuple[str, str]) -> None:
+            if errors:
+                return
+            # Caught, or the others would be cancelled with their outcome unknown.
+            try:
+                await self._storage.rename(*move)
+                published.append(move[1])
+            except Exception as error:
+                errors.append(error)
+                if earlier is not None and move[1] not in earlier:
+                    published.append(move[1])  # It may have been copied before the failure.
+
+        await map_ordered(rename, moves, limit=8)
+        if errors:
+            await _remove(self._storage, published)
+            raise errors[0]
+
+    def _with_indexes(self, urls: list[str]) -> list[str]:
+        return [*map(_index_of, urls), *urls] if self._layout.index else urls
+
+    async def discard(self) -> None:
+        if self._waiting:
+            await _remove(self._storage, self._with_indexes(self._waiting))
+
+
+def _index_of(url: str) -> str:
+    return index_names(url)[0]
+
+
+async def _remove(storage: Storage, urls: list[str]) -> None:
+    """Remove the files that exist. A failure is only logged, so as to hide no other."""
+
+    async def remove(url: str) -> None:
+        with contextlib.suppress(NotFoundError):
+            async with asyncio.timeout(ABORT_SECONDS):
+                await storage.remove(url)
+
+    try:
+        await map_ordered(remove, urls)
+    except (Error, OSError) as error:
+        folder = redact(urls[0].rpartition("/")[0])
+        log.warning("Files of an unfinished write may remain in %s: %s", folder, str(error) or "timed out")
