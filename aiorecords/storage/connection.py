@@ -61,7 +61,7 @@ class Response:
             while True:
                 # Not read() or readany(): they join what is buffered, which is one more copy.
                 chunk, ends_http_chunk = await self._raw.content.readchunk()
-                if chunk or not ends_http_chunk:
+                if chunk or not ends_http_chunk or self._raw.content.at_eof():
                     return chunk
         except _NETWORK_ERRORS:
             pass
