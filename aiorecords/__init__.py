@@ -13,6 +13,7 @@ from aiorecords.formats.features import (
     SparseFeature,
     VarLenFeature,
 )
+from aiorecords.formats.image import decode_image
 from aiorecords.formats.tensors import decode_raw, parse_tensor, serialize_tensor
 from aiorecords.values.composite import Ragged, Sparse
 from aiorecords.writers import TFRecordWriter, awrite_tfrecords, write_tfrecords
@@ -51,6 +52,7 @@ __all__ = [
     "VarLenFeature",
     "awrite_tfrecords",
     "decode_csv",
+    "decode_image",
     "decode_raw",
     "encode_example",
     "encode_sequence_example",

@@ -131,3 +131,7 @@ def csv_row(dialect: tuple[Any, ...], text: _Text, is_final: bool, /) -> tuple[i
 
 def csv_texts(text: _Text, places: NDArray[Any], default: str | bytes, out: NDArray[np.object_], /) -> None:
     """Fill `out` with the values at `places`, of the same type as `default`."""
+
+# binding/resize.c
+
+def resize_image(image: NDArray[np.uint8], out: NDArray[np.uint8], /) -> None: ...

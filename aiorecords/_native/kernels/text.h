@@ -29,15 +29,22 @@ static inline uint64_t ar_first_equal(uint64_t word, uint8_t byte) {
     return (word - AR_EACH_BYTE(1)) & ~word & AR_EACH_BYTE(0x80);
 }
 
-/* The first LF, CR or `other`, which is not NUL, or else `end`. The bytes passed, and some more, are ORed into `seen`. */
+static inline uint64_t ar_first_break(uint64_t word, uint8_t other) {
+    return ar_first_equal(word, '\n') | ar_first_equal(word, '\r') | ar_first_equal(word, other);
+}
+
+/* The first LF, CR or `other`, or else `end`. The bytes passed, and some more, are ORed into `seen`. */
 static inline const uint8_t *ar_find_break(const uint8_t *at, const uint8_t *end, uint8_t other, uint64_t *seen) {
-    for (;; at += 8) {
-        uint64_t word = ar_text_word(at, end);
-        uint64_t found = ar_first_equal(word, '\n') | ar_first_equal(word, '\r') | ar_first_equal(word, other);
-        *seen |= word;
-        if (found) return at + __builtin_ctzll(found) / 8;
-        if (end - at <= 8) return end;
+    /* Two words at a time, with no branch between them: whether a short field ends in the first is hard to predict. */
+    for (; end - at >= 16; at += 16) {
+        uint64_t first = ar_text_word(at, at + 8), second = ar_text_word(at + 8, at + 16);
+        uint64_t in_first = ar_first_break(first, other), in_second = ar_first_break(second, other);
+        uint64_t is_later = -(uint64_t)!in_first, found = in_first | (in_second & is_later);
+        *seen |= first | second;
+        if (found) return at + (is_later & 8) + __builtin_ctzll(found) / 8;
     }
+    for (; at < end && *at != '\n' && *at != '\r' && *at != other; at++) *seen |= *at;
+    return at;
 }
 
 /* What follows the line break at `at`. NULL if only more text can tell, as after a CR that an LF may follow. */

@@ -1,0 +1,62 @@
+/* Each output row is a blend of two input rows, and then each pixel a blend of two in that. Weights count 256ths, so
+ * a blend fits 16 bits: the compiler makes vectors of the first step, and one 64-bit word holds a pixel in the second. */
+#include "kernels/resize.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define EACH_LANE(value) (UINT64_C(0x0001000100010001) * (value))
+
+typedef struct {
+    uint32_t index, weight; /* a pixel, and the share of the one after it, which is 0 for the last */
+} tap;
+
+static tap tap_for(size_t at, size_t from_size, size_t to_size) {
+    int64_t position = (int64_t)(((2 * (uint64_t)at + 1) * from_size * 256 + to_size) / (2 * to_size)) - 128;
+    int64_t last = (int64_t)(from_size - 1) * 256;
+    position = position < 0 ? 0 : position > last ? last : position;
+    return (tap){(uint32_t)(position / 256), (uint32_t)(position % 256)};
+}
+
+static void blend_rows(const uint8_t *upper, const uint8_t *lower, uint16_t weight, size_t size, uint16_t *restrict out) {
+    uint16_t rest = 256 - weight;
+    for (size_t i = 0; i < size; i++) out[i] = (uint16_t)(upper[i] * rest + lower[i] * weight + 128) >> 8;
+}
+
+/* Reads and writes all four lanes of each pixel, so both rows need spare room at their end. */
+static void blend_pixels(const uint16_t *row, const tap *taps, size_t width, size_t channels, uint16_t *restrict out) {
+    for (size_t x = 0; x < width; x++) {
+        uint64_t left, right;
+        memcpy(&left, row + taps[x].index, 8);
+        memcpy(&right, row + taps[x].index + channels, 8);
+        uint64_t blend = left * 256 + (right - left) * taps[x].weight + EACH_LANE(128);
+        memcpy(out + x * channels, &blend, 8);
+    }
+}
+
+static void narrow(const uint16_t *row, size_t size, uint8_t *restrict out) {
+    for (size_t i = 0; i < size; i++) out[i] = (uint8_t)(row[i] >> 8);
+}
+
+bool ar_resize(ar_image from, ar_image to, size_t channels) {
+    size_t from_row = from.width * channels, to_row = to.width * channels;
+    tap *taps = malloc(to.width * sizeof *taps);
+    uint16_t *wide = calloc(from_row + 2 * AR_MAX_CHANNELS, sizeof *wide);
+    uint16_t *resized = malloc((to_row + AR_MAX_CHANNELS) * sizeof *resized);
+    bool ok = taps && wide && resized;
+    for (size_t x = 0; ok && x < to.width; x++) {
+        taps[x] = tap_for(x, from.width, to.width);
+        taps[x].index *= (uint32_t)channels;
+    }
+    for (size_t y = 0; ok && y < to.height; y++) {
+        tap rows = tap_for(y, from.height, to.height);
+        const uint8_t *upper = from.pixels + rows.index * from_row;
+        blend_rows(upper, rows.weight ? upper + from_row : upper, (uint16_t)rows.weight, from_row, wide);
+        blend_pixels(wide, taps, to.width, channels, resized);
+        narrow(resized, to_row, to.pixels + y * to_row);
+    }
+    free(taps);
+    free(wide);
+    free(resized);
+    return ok;
+}
