@@ -31,6 +31,10 @@ class ThreadPool(Executor):
         self._closed = False
         self._cancelling = False
 
+    @property
+    def has_ended(self) -> bool:
+        return self._closed and not any(thread.is_alive() for thread in self._threads)
+
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
         with self._lock:
@@ -39,7 +43,8 @@ class ThreadPool(Executor):
             self._unfinished += 1
             self._jobs.put((future, fn, args, kwargs))
             if len(self._threads) < min(self.size, self._unfinished):
-                thread = threading.Thread(target=self._serve, name=f"aiorecords-{self._name}", daemon=True)
+                name = f"aiorecords-{self._name}-{len(self._threads)}"
+                thread = threading.Thread(target=self._serve, name=name, daemon=True)
                 thread.start()
                 self._threads.append(thread)
         return future

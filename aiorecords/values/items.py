@@ -45,6 +45,10 @@ class Items(ABC):
         """All the elements as one batch."""
         return collate(self.tolist())
 
+    def compact(self) -> "Items":
+        """The same elements, holding on to no memory but their own."""
+        return self
+
     def join(self, others: Sequence[Self]) -> "Items | None":
         """These elements and then the others', in this same form, or None where that cannot be."""
         return None
@@ -168,6 +172,9 @@ class Batches(Items):
     def tolist(self) -> list[Any]:
         return [self.inner.slice(start, stop).stack() for start, stop in pairwise(self.splits.tolist())]
 
+    def compact(self) -> "Batches":
+        return Batches(self.inner.compact(), self.splits)
+
     def join(self, others: Sequence["Batches"]) -> "Batches | None":
         parts = [self, *others]
         inner = _join([part.inner for part in parts])
@@ -187,6 +194,17 @@ def concat(parts: Sequence[Items]) -> Items:
     for part in parts:
         values += part.tolist()
     return Objects(values)
+
+
+def weave(parts: Sequence[Items], order: Indices) -> Items:
+    """All the elements of `parts`, where element `i` is the next one of `parts[order[i]]`."""
+    joined = concat(parts)
+    if bool((order[1:] >= order[:-1]).all()):
+        return joined
+    places = np.empty(len(order), np.int64)
+    # numpy sorts 16-bit keys in linear time.
+    places[np.argsort(order.astype(np.uint16) if len(parts) < 1 << 16 else order, kind="stable")] = np.arange(len(order))
+    return joined.take(places)
 
 
 def _join(parts: Sequence[Items]) -> Items | None:

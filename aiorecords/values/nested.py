@@ -9,7 +9,8 @@ import numpy as np
 
 from aiorecords.values.composite import Ragged, Sparse
 
-_COMMON_LEAVES = frozenset({np.ndarray, int, float, bool, bytes, str, list, Sparse, Ragged, type(None)})
+_IMMUTABLE = frozenset({int, float, bool, bytes, str, type(None)})
+_COMMON_LEAVES = _IMMUTABLE | {np.ndarray, list, Sparse, Ragged}
 
 
 def children(value: Any) -> Mapping[Any, Any] | None:
@@ -49,7 +50,7 @@ def builder(like: Any) -> Callable[[Sequence[Any]], Any]:
 
 def map_leaves(fn: Callable[[Any], Any], value: Any) -> Any:
     if type(value) is dict:
-        return {key: fn(part) if type(part) is np.ndarray else map_leaves(fn, part) for key, part in value.items()}
+        return {key: fn(part) if type(part) in _COMMON_LEAVES else map_leaves(fn, part) for key, part in value.items()}
     parts = children(value)
     if parts is None:
         return fn(value)
@@ -80,6 +81,19 @@ def transpose(value: Any, split: Callable[[Any], Sequence[Any]], count: int) -> 
         return split(value)
     columns = [transpose(part, split, count) for part in parts.values()]
     return list(map(builder(value), zip(*columns, strict=True) if columns else [()] * count))
+
+
+def own(value: Any) -> Any:
+    """`value` with its containers, lists and arrays copied, so that changing one copy leaves the other alone."""
+    return value if type(value) in _IMMUTABLE else map_leaves(_own_leaf, value)
+
+
+def _own_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray | bytearray):
+        return leaf.copy()
+    if type(leaf) is list:
+        return list(map(own, leaf))
+    return leaf._make(map(own, leaf)) if isinstance(leaf, Sparse | Ragged) else leaf
 
 
 def field_name(path: str) -> str:

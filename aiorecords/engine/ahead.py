@@ -1,0 +1,95 @@
+"""Running a producer ahead of its consumer, on the engine's loop and within the budget."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from typing import Generic, Self, TypeVar
+
+from aiorecords.engine.scope import Scope
+
+T = TypeVar("T")
+
+
+class Ahead(Generic[T]):
+    """Takes entries from `source` in a task, at once, and holds them until they are asked for.
+
+    It holds up to `depth` in all, where each counts for `count(entry)`. Beyond `floor` it also needs room in the
+    budget. The source's error comes after its entries.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        source: AsyncGenerator[T, None],
+        weigh: Callable[[T], int],
+        *,
+        depth: float,
+        floor: int = 1,
+        count: Callable[[T], int] = lambda _: 1,
+    ) -> None:
+        self._budget = scope.run.budget
+        self._depth = depth
+        self._floor = floor
+        self._held = 0
+        self._entries: deque[tuple[T, int, int]] = deque()
+        self._has_ended = False
+        self._error: BaseException | None = None
+        self._added = asyncio.Event()
+        self._taken = asyncio.Event()
+        scope.on_close(self._release)
+        scope.on_close(source.aclose)
+        scope.spawn(self._produce(source, weigh, count))
+
+    @property
+    def has_entry(self) -> bool:
+        return bool(self._entries)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the next entry, or the end, is here."""
+        return self._has_ended or bool(self._entries)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while not self.is_ready:
+            self._added.clear()
+            await self._added.wait()
+        if not self._entries:
+            raise self._error or StopAsyncIteration
+        self._taken.set()
+        return self._pop()
+
+    def _pop(self) -> T:
+        entry, count, nbytes = self._entries.popleft()
+        self._held -= count
+        self._budget.charge(self._budget.queues, -nbytes)
+        return entry
+
+    def _release(self) -> None:
+        self._error = None
+        while self._entries:
+            self._pop()
+
+    async def _produce(
+        self, source: AsyncGenerator[T, None], weigh: Callable[[T], int], count: Callable[[T], int]
+    ) -> None:
+        queues = self._budget.queues
+        try:
+            async for entry in source:
+                self._entries.append((entry, count(entry), weigh(entry)))
+                del entry
+                self._held += self._entries[-1][1]
+                self._budget.charge(queues, self._entries[-1][2])
+                self._added.set()
+                while self._held >= self._floor and (self._held >= self._depth or queues.used >= queues.limit):
+                    self._taken.clear()
+                    await self._taken.wait()
+        except BaseException as error:
+            self._error = error
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            self._has_ended = True
+            self._added.set()

@@ -1,0 +1,100 @@
+"""A bounded queue between one producer and its consumer, each of which may be a thread or a task on any loop."""
+
+import asyncio
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Channel(Generic[T]):
+    """It is full at `max_count` entries or `max_bytes`. Waiting takes nothing out, so a cancelled wait loses nothing."""
+
+    def __init__(self, max_count: int, max_bytes: int) -> None:
+        self._max_count = max_count
+        self._max_bytes = max_bytes
+        self._entries: deque[tuple[T, int]] = deque()
+        self._nbytes = 0
+        self._lock = threading.Lock()
+        self._wakers: list[Callable[[], object]] = []
+        self.is_closed = False
+        self.error: BaseException | None = None
+
+    def has_room(self) -> bool:
+        return self.is_closed or not self._entries or (len(self._entries) < self._max_count and self._nbytes < self._max_bytes)
+
+    def is_ready(self) -> bool:
+        """Whether there is an entry to take, or never will be."""
+        return self.is_closed or bool(self._entries)
+
+    def put(self, entry: T, nbytes: int) -> None:
+        with self._lock:
+            if not self.is_closed:
+                self._entries.append((entry, nbytes))
+                self._nbytes += nbytes
+                self._wake()
+
+    def take(self) -> T | None:
+        """The oldest entry, if there is one."""
+        with self._lock:
+            if not self._entries:
+                return None
+            entry, nbytes = self._entries.popleft()
+            self._nbytes -= nbytes
+            self._wake()
+            return entry
+
+    def take_all(self) -> list[T]:
+        with self._lock:
+            entries = [entry for entry, _ in self._entries]
+            self._entries.clear()
+            self._nbytes = 0
+            self._wake()
+            return entries
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Accept no more. What is inside can still be taken, and `error` comes after it."""
+        with self._lock:
+            if not self.is_closed:
+                self.error = error
+                self.is_closed = True
+                self._wake()
+
+    def block_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            signal = threading.Lock()
+            signal.acquire()
+            if self._enlist(condition, signal.release):
+                signal.acquire()
+
+    async def wait_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            signal = asyncio.get_running_loop().create_future()
+            if self._enlist(condition, _waker(signal)):
+                await signal
+
+    def _enlist(self, condition: Callable[[], bool], waker: Callable[[], object]) -> bool:
+        with self._lock:
+            if condition():
+                return False
+            self._wakers.append(waker)
+            return True
+
+    def _wake(self) -> None:
+        while self._wakers:
+            self._wakers.pop()()
+
+
+def _waker(signal: asyncio.Future[None]) -> Callable[[], None]:
+    def resolve() -> None:
+        if not signal.done():
+            signal.set_result(None)
+
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # The waiter's loop has closed.
+            signal.get_loop().call_soon_threadsafe(resolve)
+
+    return wake

@@ -1,0 +1,43 @@
+"""Chunks, and the positions that a checkpoint is made of."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, NamedTuple, TypeAlias
+
+from aiorecords.values.items import Items
+
+Mark: TypeAlias = Any
+"""How to open a stage at some point: None for its start, else nested sequences of JSON scalars that never change."""
+
+Position: TypeAlias = tuple[Mark, int]
+"""A mark, and how many elements to drop after opening there. They may span any number of chunks."""
+
+START: Position = (None, 0)
+
+CHUNK_BYTES = 2 << 20
+"""Large enough to make the cost of a thread hop small, and small enough to stay in the CPU's cache."""
+
+MAX_CHUNK_ELEMENTS = 16_384
+
+
+class Chunk(NamedTuple):
+    """At least one element, and the position of the first."""
+
+    items: Items
+    mark: Mark
+    skip: int = 0
+
+    @property
+    def position(self) -> Position:
+        return self.mark, self.skip
+
+    def slice(self, start: int, stop: int) -> "Chunk":
+        return Chunk(self.items.slice(start, stop), self.mark, self.skip + start)
+
+
+Stage: TypeAlias = AsyncGenerator[Chunk, None]
+"""A running operator. It leaves clean-up to its scope, so it never awaits in a `finally`."""
+
+
+def elements_per_chunk(items: Items, chunk_bytes: int = CHUNK_BYTES) -> int:
+    """How many elements like these make a chunk."""
+    return max(1, min(MAX_CHUNK_ELEMENTS, chunk_bytes * len(items) // max(1, items.nbytes)))

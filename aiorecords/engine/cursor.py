@@ -1,0 +1,138 @@
+"""Reading a stage in pieces of any size, while always knowing the position."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+
+from aiorecords.engine.ahead import Ahead
+from aiorecords.engine.chunk import Chunk, Position, Stage
+from aiorecords.engine.scope import Scope
+from aiorecords.values.items import Items, concat
+
+PULLS_BETWEEN_PAUSES = 16
+
+
+class Cursor:
+    """The one way to read a stage. A stage's error is held back until the elements before it are taken."""
+
+    def __init__(self, scope: Scope, stage: Stage, position: Position) -> None:
+        """`stage` must begin at `position`. It belongs to `scope`, which `aclose` closes."""
+        self.scope = scope
+        self.available = 0
+        self.has_ended = False
+        """Nothing will come after the elements that are available."""
+        self.error: Exception | None = None
+        self._stage = stage
+        self._source: AsyncIterator[Chunk] = stage
+        self._chunks: deque[Chunk] = deque()
+        self._used = 0
+        self._rest = position
+        self._pulls = 0
+        scope.on_close(stage.aclose)
+        scope.on_close(self._release)
+
+    def read_ahead(self, depth: int = 1) -> "Cursor":
+        """Start the stage now, and keep it `depth` chunks ahead."""
+        self._source = Ahead(self.scope, self._stage, lambda chunk: chunk.items.nbytes, depth=depth)
+        return self
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether asking for one more chunk takes no wait."""
+        return self.has_ended or (isinstance(self._source, Ahead) and self._source.is_ready)
+
+    @property
+    def position(self) -> Position:
+        """Where to open the stage to get exactly the elements that are not yet taken."""
+        if not self._chunks:
+            return self._rest
+        return self._chunks[0].mark, self._chunks[0].skip + self._used
+
+    @property
+    def head(self) -> Items:
+        """The chunk that holds the next element, as a sample of sizes."""
+        return self._chunks[0].items
+
+    async def fill(self, count: int = 1) -> int:
+        """Wait until `count` elements are available or no more will come, and return how many are. Never raises."""
+        while self.available < count and not self.has_ended:
+            try:
+                with self.scope.meter.awaited:
+                    chunk = await anext(self._source)
+            except Exception as error:
+                self.has_ended = True
+                self.error = None if isinstance(error, StopAsyncIteration) else error
+                break
+            self._chunks.append(chunk)
+            self.available += len(chunk.items)
+            self.scope.meter.elements += len(chunk.items)
+            self.scope.meter.nbytes += chunk.items.nbytes
+            self._pulls += 1
+            if self._pulls % PULLS_BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)  # A stage that never waits must not keep I/O and closing out.
+        return self.available
+
+    async def more(self) -> bool:
+        """Whether there is another element. Raises the stage's error once that is next."""
+        if self.available or await self.fill():
+            return True
+        self.raise_error()
+        return False
+
+    def raise_error(self) -> None:
+        if self.error:
+            raise self.error
+
+    def take(self, count: int) -> Items:
+        """The next `count` elements, which must be available."""
+        parts = []
+        while count:
+            parts.append(self._take_from_head(count).items)
+            count -= len(parts[-1])
+        return parts[0] if len(parts) == 1 else concat(parts)
+
+    async def pull(self, limit: int | None = None) -> Chunk | None:
+        """The rest of the present chunk, or the first `limit` of it. None at the end."""
+        if not await self.more():
+            return None
+        return self._take_from_head(self.available if limit is None else limit)
+
+    async def skip(self, count: int) -> None:
+        while count and (chunk := await self.pull(count)):
+            count -= len(chunk.items)
+
+    async def rest(self) -> Stage:
+        """All that is left, with its positions as they are."""
+        while chunk := await self.pull():
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self.scope.aclose()
+
+    def _take_from_head(self, limit: int) -> Chunk:
+        chunk, start = self._chunks[0], self._used
+        size = len(chunk.items)
+        stop = min(size, start + limit)
+        self.available -= stop - start
+        self._used = stop
+        if stop == size:
+            self._chunks.popleft()
+            self._used = 0
+            self._rest = chunk.mark, chunk.skip + size
+        return chunk if stop - start == size else chunk.slice(start, stop)
+
+    def _release(self) -> None:
+        # Scopes and cursors refer to each other, and buffers must not wait for the cycle collector.
+        self._chunks.clear()
+        self.available = 0
+
+
+async def skipping(stage: Stage, count: int) -> Stage:
+    """`stage` without its first `count` elements."""
+    async for chunk in stage:
+        size = len(chunk.items)
+        if count < size:
+            yield chunk.slice(count, size) if count else chunk
+        else:
+            await asyncio.sleep(0)
+        count = max(0, count - size)

@@ -1,0 +1,130 @@
+"""Running stages on a private loop thread, so that reading goes on whatever the caller does."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
+
+from aiorecords._native import core
+from aiorecords.engine.budget import DEFAULT_BYTES, Budget
+from aiorecords.engine.channel import Channel
+from aiorecords.engine.chunk import Mark
+from aiorecords.engine.loop_thread import LoopThread
+from aiorecords.engine.plan import Plan
+from aiorecords.engine.run import Carried, Run
+from aiorecords.engine.scope import Scope, Setting
+from aiorecords.engine.state import Start
+from aiorecords.errors import WorkerError
+
+T = TypeVar("T")
+
+DELIVERY_CHUNKS = 8
+
+_running: set["Driver"] = set()
+
+
+class Delivery(NamedTuple):
+    """A chunk whose elements are ready for the consumer."""
+
+    elements: list[Any]
+    mark: Mark
+    skip: int
+
+
+class Driver:
+    """Runs `job` in a root scope until it ends or is stopped, and then ends all that it started."""
+
+    def __init__(self, run: Run, epoch: int, job: Callable[[Scope, Channel[Any]], Awaitable[None]]) -> None:
+        self.run = run
+        self.channel: Channel[Any] = Channel(DELIVERY_CHUNKS, run.budget.delivery_bytes)
+        self.pid = os.getpid()
+        _running.add(self)
+        self._thread = LoopThread("engine", lambda stop: self._supervise(stop, epoch, job), self._finish)
+
+    def close(self) -> None:
+        if self._stop():
+            self._thread.join()
+
+    async def aclose(self) -> None:
+        if self._stop():
+            await self._thread.ajoin()
+            await self.run.user_loop.wait_for_tasks()
+
+    def abandon(self) -> None:
+        """Close on behalf of an iterator that was dropped. This can happen on any thread, inside any lock."""
+        is_ours = threading.current_thread().name.startswith("aiorecords-")
+        if is_ours or asyncio._get_running_loop():
+            if self.pid == os.getpid():
+                self._thread.stop()
+        else:
+            self.close()
+
+    def _stop(self) -> bool:
+        if self.pid != os.getpid():
+            return False  # A forked child has neither the thread nor the right to end the parent's workers.
+        self._thread.stop()
+        return True
+
+    async def _supervise(
+        self, stop: asyncio.Event, epoch: int, job: Callable[[Scope, Channel[Any]], Awaitable[None]]
+    ) -> None:
+        root = Scope(self.run, Setting(epoch), self.run.meters.consumer)
+
+        async def attempt() -> None:
+            try:
+                await job(root, self.channel)
+                self.channel.close()
+            except Exception as error:
+                self.channel.close(error.error if isinstance(error, Carried) else error)
+
+        root.spawn(attempt()).add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        self.channel.close(WorkerError("The pipeline was stopped before the end of its data."))
+        await root.aclose()
+
+    def _finish(self) -> None:
+        self.run.join_threads()
+        _running.discard(self)
+        if not _running:
+            core.release_idle_blocks()
+
+
+def start_pass(plan: Plan, start: Start, run: Run) -> Driver:
+    """A driver whose channel fills with the `Delivery`s of one pass."""
+
+    async def deliver(root: Scope, channel: Channel[Delivery]) -> None:
+        cursor = plan.open(root, start.position)
+        while chunk := await cursor.pull():
+            nbytes = chunk.items.nbytes
+            channel.put(Delivery(chunk.items.tolist(), chunk.mark, chunk.skip), nbytes)
+            del chunk
+            await channel.wait_until(channel.has_room)
+
+    return Driver(run, start.epoch, deliver)
+
+
+def run_blocking(job: Callable[[Scope], Awaitable[T]]) -> T:
+    """The result of one engine job, for a caller that has no iterator."""
+
+    async def deliver(root: Scope, channel: Channel[tuple[T]]) -> None:
+        channel.put((await job(root),), 0)
+
+    driver = Driver(Run(Budget(DEFAULT_BYTES), {}), 0, deliver)
+    try:
+        driver.channel.block_until(lambda: driver.channel.is_closed)
+    finally:
+        driver.close()
+    if driver.channel.error:
+        raise driver.channel.error
+    result: T = driver.channel.take_all()[0][0]
+    return result
+
+
+def _close_all() -> None:
+    for driver in list(_running):
+        driver.close()
+
+
+atexit.register(_close_all)

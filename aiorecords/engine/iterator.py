@@ -1,0 +1,188 @@
+"""The two thin fronts of the engine: `__next__` and `__anext__` take from one chunk, and wait only for the next."""
+
+import asyncio
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from operator import length_hint
+from time import perf_counter
+from typing import Any, Generic, Self, TypeVar
+
+from aiorecords.engine import state as states
+from aiorecords.engine.budget import Budget
+from aiorecords.engine.driver import Delivery, Driver, start_pass
+from aiorecords.engine.plan import Plan
+from aiorecords.engine.run import Run
+from aiorecords.engine.stats import Stats, snapshot
+from aiorecords.errors import WorkerError
+
+T = TypeVar("T", covariant=True)
+
+LOOP_HOLD_SECONDS = 0.002
+"""How long an `async for` whose elements are all ready may keep other tasks waiting."""
+
+_NONE: Any = object()
+
+
+class DatasetIterator(Generic[T]):
+    """One pass over a dataset, for `for` and `async for` alike. `Dataset.iterator` makes it.
+
+    It starts reading when the first element is asked for. Everything that it started ends at the end of the data, at
+    an error, on `close`, on leaving a `with` block, or when nothing refers to it any more. Use it from one thread or
+    task at a time.
+    """
+
+    def __init__(self, plan: Plan, start: states.Start, *, memory_bytes: int, check_files: bool) -> None:
+        self._plan = plan
+        self._memory_bytes = memory_bytes
+        self._check_files = check_files
+        self._rewind(start)
+
+    @property
+    def epoch(self) -> int:
+        """The number of this pass, from 0."""
+        return self._start.epoch
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        for element in self._elements:
+            return element
+        try:
+            if (driver := self._ensure_started(None)) is None:
+                raise StopIteration
+            if not driver.channel.is_ready():
+                with self._run.meters.consumer_wait:
+                    driver.channel.block_until(driver.channel.is_ready)
+            if not self._accept(driver):
+                driver.close()
+                self._end(driver)
+                raise StopIteration
+        except BaseException:
+            del self  # A traceback that is kept, as after Ctrl-C in a notebook, must not keep the pass running.
+            raise
+        return next(self._elements)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        try:
+            if perf_counter() > self._pause_at:
+                await asyncio.sleep(0)
+                self._pause_at = perf_counter() + LOOP_HOLD_SECONDS
+            while (element := next(self._elements, _NONE)) is _NONE:
+                if (driver := self._ensure_started(asyncio.get_running_loop())) is None:
+                    raise StopAsyncIteration
+                if not driver.channel.is_ready():
+                    with self._run.meters.consumer_wait:
+                        await driver.channel.wait_until(driver.channel.is_ready)
+                if not length_hint(self._elements) and not self._accept(driver):
+                    await driver.aclose()
+                    self._end(driver)
+        except BaseException:
+            del self  # As in __next__, for a cancelled task.
+            raise
+        return element
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def close(self) -> None:
+        """End the pass and wait until its threads, processes and connections are gone. `state_dict` still works."""
+        if driver := self._detach():
+            driver.close()
+
+    async def aclose(self) -> None:
+        """As `close`, without blocking the event loop."""
+        if driver := self._detach():
+            await driver.aclose()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where this pass stands: just after the last element that it gave.
+
+        The state is small, plain JSON with no data and no secrets in it, and cheap enough to take at every step.
+        """
+        self._writer = self._writer or states.StateWriter(self._plan, self._start)
+        skip = self._end_skip - length_hint(self._elements)
+        return self._writer.write(self._mark, skip, self._run.breaks, self._is_finished)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from `state` instead. A state of another pipeline raises `CheckpointError` and changes nothing."""
+        start = states.resume(self._plan, state)
+        if driver := self._detach():
+            driver.abandon()
+        self._rewind(start)
+
+    def stats(self) -> Stats:
+        """What each stage has done so far, and which one holds the others up."""
+        return snapshot(self._run.meters, self._run.budget)
+
+    def _rewind(self, start: states.Start) -> None:
+        self._start = start
+        self._run = Run(Budget(self._memory_bytes), start.seeds, start.breaks, self._check_files)
+        self._driver: Driver | None = None
+        self._writer: states.StateWriter | None = None
+        self._elements: Iterator[T] = iter(())
+        self._mark, self._end_skip = start.position
+        self._is_finished = self._is_closed = start.is_finished
+        self._pause_at = 0.0
+
+    def _ensure_started(self, loop: asyncio.AbstractEventLoop | None) -> Driver | None:
+        if self._is_closed:
+            return None
+        user_loop = self._run.user_loop
+        if loop:
+            user_loop.callers = loop
+        elif user_loop.is_on_callers:
+            raise WorkerError(
+                "This pass runs its async functions on the loop that began it, and a blocking next() would wait for "
+                "them for ever. Go on with async for."
+            )
+        else:
+            user_loop.callers = None
+        if self._driver is None:
+            self._run.meters.started = perf_counter()
+            self._driver = start_pass(self._plan, self._start, self._run)
+            self._finalizer = weakref.finalize(self, self._driver.abandon)
+        elif self._driver.pid != os.getpid():
+            raise WorkerError("This iterator was started before a fork. Make a new one in the child process.")
+        return self._driver
+
+    def _accept(self, driver: Driver) -> bool:
+        delivery: Delivery | None = None if self._is_closed else driver.channel.take()
+        if delivery is None:
+            return False
+        meters = self._run.meters
+        meters.first_wait_seconds = meters.first_wait_seconds or meters.consumer_wait.seconds
+        elements, mark, skip = delivery
+        self._elements, self._mark, self._end_skip = iter(elements), mark, skip + len(elements)
+        return True
+
+    def _end(self, driver: Driver) -> None:
+        """Note that the driver has no more to give, and raise its error unless the user closed it."""
+        if self._detach():
+            error, driver.channel.error = driver.channel.error, None
+            self._is_finished = error is None
+            if error:
+                raise error
+
+    def _detach(self) -> Driver | None:
+        self._is_closed = True
+        self._end_skip -= length_hint(self._elements)
+        self._elements = iter(())
+        driver, self._driver = self._driver, None
+        if driver:
+            self._finalizer.detach()
+            self._run.meters.stopped = perf_counter()
+        return driver

@@ -1,0 +1,43 @@
+"""What all the stages of one pass share."""
+
+from dataclasses import dataclass, field
+
+from aiorecords.engine.budget import Budget
+from aiorecords.engine.draws import Draws
+from aiorecords.engine.meters import Meters
+from aiorecords.engine.user_loop import UserLoop
+from aiorecords.runtime.cores import usable_cores
+from aiorecords.runtime.threads import ThreadPool
+
+
+@dataclass(eq=False)
+class Run:
+    budget: Budget
+    seeds: dict[Draws, int]
+    """The seed of each operator that was given none."""
+    breaks: dict[str, list[int]] = field(default_factory=dict)
+    """See engine/gathering.py."""
+    check_files: bool = True
+    meters: Meters = field(default_factory=Meters)
+    user_loop: UserLoop = field(default_factory=UserLoop)
+    cpu: ThreadPool = field(default_factory=lambda: ThreadPool(max(2, usable_cores()), "cpu"))
+    """For our own blocking work. A user's function never runs here, so it cannot hold up reading."""
+    pools: list[ThreadPool] = field(default_factory=list)
+    """Pools of single stages, whose threads may still be ending."""
+
+    def join_threads(self) -> None:
+        self.user_loop.close()
+        for pool in [self.cpu, *self.pools]:
+            pool.shutdown(cancel_futures=True)
+
+
+class Carried(Exception):
+    """Takes an exception such as SystemExit past the event loop, which would take it for its own."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+def carry(error: BaseException) -> Exception:
+    """What a stage raises for an error from user code."""
+    return error if isinstance(error, Exception) else Carried(error)

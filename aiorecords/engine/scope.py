@@ -1,0 +1,137 @@
+"""A stage's surroundings, and the owner of all that the stage starts."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any, TypeVar
+
+from aiorecords.engine.draws import Draws
+from aiorecords.engine.meters import Meter
+from aiorecords.engine.run import Run
+from aiorecords.runtime.threads import ThreadPool
+from aiorecords.storage.tasks import cancel_all
+
+T = TypeVar("T")
+
+SMALL_WORK_BYTES = 64 << 10
+"""Work on less than this is done sooner than a thread could be woken."""
+
+log = logging.getLogger("aiorecords")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an operator passes down to everything upstream of it."""
+
+    epoch: int
+    fixed_seed: int | None = None
+    """Replaces drawn seeds where they would be unsafe: before a split across ranks, or in a dataset made on the fly."""
+    on_skip: Callable[[BaseException], None] | None = None
+    """Set by `ignore_errors`: told of each failing element, which is then dropped."""
+
+
+class Scope:
+    """Closing it cancels its tasks, closes the scopes of its inputs, and then runs its own clean-ups."""
+
+    def __init__(self, run: Run, setting: Setting, meter: Meter, parent: "Scope | None" = None, path: str = "") -> None:
+        self.run = run
+        self.setting = setting
+        self.meter = meter
+        self.path = path
+        """Names the chain of stages that this one is in. Fusing stages or adding a prefetch leaves it the same."""
+        self.root: Scope = parent.root if parent else self
+        self.keeper: Scope = parent.keeper if parent else self
+        """Holds what should outlast an epoch: the root, or the top of a dataset that was made on the fly."""
+        self._parent = parent
+        self._children: dict[Scope, None] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._clean_ups: list[Callable[[], Awaitable[object] | None]] = []
+        self._kept: dict[Hashable, Any] = {}
+        self._closing: asyncio.Task[None] | None = None
+
+    def child(self, meter: Meter, label: str = "", **changes: Any) -> "Scope":
+        """A scope that closes with this one at the latest. `changes` are fields of `Setting`."""
+        setting = replace(self.setting, **changes) if changes else self.setting
+        child = Scope(self.run, setting, meter, self, f"{self.path}/{label}" if label else self.path)
+        self._children[child] = None
+        return child
+
+    def seed(self, draws: Draws) -> int:
+        if draws.seed is not None:
+            return draws.seed
+        return self.run.seeds[draws] if self.setting.fixed_seed is None else self.setting.fixed_seed
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def on_close(self, clean_up: Callable[[], Awaitable[object] | None]) -> None:
+        self._clean_ups.append(clean_up)
+
+    def keep(self, key: Hashable, make: Callable[["Scope"], T]) -> T:
+        """The one value for `key` while this scope lasts. `make` is given this scope, to register its clean-up."""
+        if key not in self._kept:
+            self._kept[key] = make(self)
+        value: T = self._kept[key]
+        return value
+
+    def thread_pool(self, size: int, name: str) -> ThreadPool:
+        """Threads that end with this scope."""
+        pool = ThreadPool(size, name)
+        self.run.pools[:] = [other for other in self.run.pools if not other.has_ended] + [pool]
+        self.on_close(lambda: pool.shutdown(wait=False, cancel_futures=True))
+        return pool
+
+    async def work(self, fn: Callable[..., T], *args: Any, nbytes: int | None = None, pool: ThreadPool | None = None) -> T:
+        """Call `fn` off the loop, and count the time as this stage's. With a small `nbytes` it is called in place."""
+        if nbytes is not None and nbytes < SMALL_WORK_BYTES:
+            return self._timed(fn, args)
+        return await asyncio.wrap_future((pool or self.run.cpu).submit(self._timed, fn, args))
+
+    def count_skip(self, error: BaseException) -> None:
+        """Count and log an element that was dropped. Any thread may call it."""
+        with self.run.meters.lock:
+            self.run.meters.skips += 1
+        log.warning("Skipped after %s: %s", type(error).__name__, error)
+
+    async def aclose(self) -> None:
+        # A task of its own, so that cancelling one closer cannot leave the job half done.
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
+        while self._tasks:
+            await cancel_all(self._tasks)
+            self._tasks = {task for task in self._tasks if not task.done()}
+        await self._close_children()
+        while self._clean_ups:
+            try:
+                if (pending := self._clean_ups.pop()()) is not None:
+                    await pending
+            except Exception:
+                log.exception("Could not clean up after %s", self.meter.name)
+        self._kept.clear()
+        if self._parent:
+            self._parent._children.pop(self, None)
+
+    async def _close_children(self) -> None:
+        if len(self._children) > 1:
+            await asyncio.gather(*(child.aclose() for child in self._children))
+        elif self._children:
+            await next(iter(self._children)).aclose()
+
+    def _timed(self, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+        start = perf_counter()
+        try:
+            return fn(*args)
+        finally:
+            self.run.meters.record(self.meter, start, perf_counter())
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # Work that ran ahead may fail and never be asked for.

@@ -1,0 +1,88 @@
+"""Where a user's `async def` functions run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from aiorecords.engine.loop_thread import LoopThread
+from aiorecords.errors import WorkerError
+from aiorecords.runtime.threads import STUCK_SECONDS
+
+T = TypeVar("T")
+
+
+class UserLoop:
+    """The loop of an `async for`, since the user's clients are bound to it.
+
+    Under a plain `for` it is a loop of our own. That is never the I/O loop, which user code could block.
+    """
+
+    def __init__(self) -> None:
+        self.callers: asyncio.AbstractEventLoop | None = None
+        self.is_on_callers = False
+        self._own: LoopThread | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def call(self, fn: Callable[..., Awaitable[T]], *args: Any) -> T:
+        """Await `fn(*args)` there. Cancelling this cancels that."""
+        result = asyncio.get_running_loop().create_future()
+        loop = self._loop()
+        started: list[asyncio.Task[T]] = []
+
+        async def run() -> T:
+            return await fn(*args)
+
+        def start() -> None:
+            task = loop.create_task(run())
+            started.append(task)
+            self._tasks.add(task)
+            task.add_done_callback(finish)
+
+        def finish(task: asyncio.Task[T]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled():
+                task.exception()  # Or asyncio would log it, if nobody is left to receive it.
+            _post(result.get_loop(), lambda: result.done() or result.set_result(None))
+
+        if not _post(loop, start):
+            raise _lost_loop()
+        try:
+            await result
+        except asyncio.CancelledError:
+            _post(loop, lambda: started[0].cancel())
+            raise
+        if started[0].cancelled():
+            raise _lost_loop()
+        return started[0].result()
+
+    async def wait_for_tasks(self) -> None:
+        """On the caller's loop: let cancelled calls run their `finally` blocks."""
+        if self._tasks and self.callers is asyncio.get_running_loop() and self.is_on_callers:
+            await asyncio.wait(self._tasks.copy(), timeout=STUCK_SECONDS)
+
+    def close(self) -> None:
+        if self._own:
+            self._own.stop()
+            self._own.join(STUCK_SECONDS)
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        if self.callers and not self._own:
+            self.is_on_callers = True
+            return self.callers
+        self._own = self._own or LoopThread("async", lambda stop: stop.wait())
+        return self._own.loop
+
+
+def _post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> bool:
+    try:
+        loop.call_soon_threadsafe(callback)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _lost_loop() -> WorkerError:
+    return WorkerError(
+        "An async function of this pipeline was cancelled, or its event loop has closed. "
+        "Use an iterator on one event loop, and resume from state_dict() on another."
+    )

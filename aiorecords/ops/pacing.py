@@ -1,0 +1,150 @@
+"""Running work on pieces of a stream, several at a time, with the pieces sized to what the work costs."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import NamedTuple
+
+from aiorecords.engine.ahead import Ahead
+from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
+from aiorecords.engine.cursor import Cursor
+from aiorecords.engine.run import carry
+from aiorecords.engine.scope import Scope
+from aiorecords.ops.passing import can_skip
+from aiorecords.values.items import Items, Outcome, concat
+
+PIECE_SECONDS = 0.015
+"""Long enough to hide the cost of handing a piece over, and short enough to keep workers evenly busy."""
+
+MAX_GROWTH = 8
+
+
+class Done(NamedTuple):
+    """What came of the first `consumed` elements of a piece. If there is an `error`, the next element caused it."""
+
+    items: Items
+    consumed: int
+    error: BaseException | None
+    seconds: float
+
+
+class Runner(ABC):
+    """One way of doing a stage's work."""
+
+    width = 1
+    """How many pieces it works on at once."""
+    is_sized_by_user = True
+    """The user chose the width, so that many pieces run whatever the budget says."""
+    is_paced = True
+    """Otherwise the work is known to be quick, and takes chunks as they come."""
+    guessed_bytes = 0
+    """What an element's result may weigh, until one has been seen."""
+
+    @abstractmethod
+    async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:
+        """`ordinal` is the first element's number, for messages."""
+
+    def can_skip(self, error: BaseException) -> bool:
+        return can_skip(error)
+
+
+class _Piece(NamedTuple):
+    position: Position
+    task: asyncio.Task[Outcome]
+    nbytes: int
+
+
+class Paced:
+    """The results of `runner` for the elements of `cursor`.
+
+    Work that makes one element of each keeps its input's positions, so a resumed pass skips without working. Work
+    that `drops` elements marks each chunk with its input's position.
+    """
+
+    def __init__(self, scope: Scope, cursor: Cursor, runner: Runner, *, drops: bool) -> None:
+        self._scope = scope
+        self._cursor = cursor
+        self._runner = runner
+        self._drops = drops
+        self._depth = 2 * runner.width if runner.is_paced else runner.width
+        self._piece_bytes = min(2 * CHUNK_BYTES, scope.run.budget.queues.limit // self._depth)
+        self._size = 1 if runner.is_paced else MAX_CHUNK_ELEMENTS
+        self._result_bytes = runner.guessed_bytes
+        self._turn = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)
+
+    async def chunks(self, *, ordered: bool = True) -> Stage:
+        floor = self._runner.width if self._runner.is_sized_by_user else 1
+        pieces: AsyncIterator[_Piece]
+        if ordered:
+            pieces = Ahead(self._scope, self._pieces(), lambda piece: piece.nbytes, depth=self._depth, floor=floor)
+        else:
+            pieces = self._as_completed()
+            self._scope.on_close(pieces.aclose)
+        async for position, task, _ in pieces:
+            items, error = await task
+            if len(items):
+                yield Chunk(items, position) if self._drops else Chunk(items, *position)
+            if error:
+                raise carry(error)
+
+    async def _pieces(self) -> AsyncGenerator[_Piece, None]:
+        ordinal = 0
+        while chunk := await self._cursor.pull(self._size):
+            count = len(chunk.items)
+            nbytes = max(chunk.items.nbytes, count * self._result_bytes)
+            yield _Piece(chunk.position, self._scope.spawn(self._work(chunk.items, ordinal)), nbytes)
+            ordinal += count
+
+    async def _as_completed(self) -> AsyncGenerator[_Piece, None]:
+        finished: asyncio.Queue[_Piece | None] = asyncio.Queue()
+        room = asyncio.Semaphore(self._depth)
+
+        async def feed() -> None:
+            try:
+                async for piece in self._pieces():
+                    piece.task.add_done_callback(lambda _, piece=piece: finished.put_nowait(piece))  # type: ignore[misc]
+                    await room.acquire()
+            except Exception:
+                await drain()
+                raise
+            await drain()
+
+        async def drain() -> None:
+            for _ in range(self._depth):
+                await room.acquire()
+            finished.put_nowait(None)
+
+        feeder = self._scope.spawn(feed())
+        while piece := await finished.get():
+            room.release()
+            yield piece
+        await feeder
+
+    async def _work(self, items: Items, ordinal: int) -> Outcome:
+        on_skip = self._scope.setting.on_skip
+        if not on_skip:
+            done = await self._run(items, ordinal)
+            return Outcome(done.items, done.error)
+        parts = []
+        # A lone thread must still meet the elements in order when a piece is resumed after a failure.
+        async with self._turn:
+            while len(items):
+                done = await self._run(items, ordinal)
+                parts.append(done.items)
+                if done.error is None or not self._runner.can_skip(done.error):
+                    return Outcome(concat(parts), done.error)
+                try:
+                    on_skip(done.error)
+                except Exception as error:
+                    return Outcome(concat(parts), error)
+                items, ordinal = items.slice(done.consumed + 1, len(items)), ordinal + done.consumed + 1
+        return Outcome(concat(parts))
+
+    async def _run(self, items: Items, ordinal: int) -> Done:
+        done = await self._runner.run(self._scope, items, ordinal)
+        if self._runner.is_paced and done.consumed:
+            self._result_bytes = done.items.nbytes // done.consumed
+            by_time = int(PIECE_SECONDS * done.consumed / max(done.seconds, 1e-6))
+            by_bytes = self._piece_bytes // max(1, self._result_bytes)
+            self._size = max(1, min(by_time, by_bytes, MAX_GROWTH * self._size, MAX_CHUNK_ELEMENTS))
+        return done

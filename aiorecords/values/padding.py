@@ -1,0 +1,88 @@
+"""Batching elements whose arrays differ in size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aiorecords.errors import BatchError
+from aiorecords.values import nested
+from aiorecords.values.collate import as_arrays, collate, describe_field, stack_leaves
+from aiorecords.values.composite import Array, Ragged, Sparse, filled
+
+
+@dataclass(frozen=True)
+class Padding:
+    """`shapes` and `values` are each shaped like an element, or are one setting for all its leaves."""
+
+    shapes: Any = None
+    values: Any = None
+    open_size: int | None = None
+    """The size of dimensions that `shapes` leaves open, in place of the batch's longest."""
+
+    def collate(self, elements: Sequence[Any]) -> Any:
+        for name, setting in (("padded_shapes", self.shapes), ("padding_values", self.values)):
+            _check_names(name, setting, elements[0])
+        return collate(elements, self._stack)
+
+    def _stack(self, leaves: Sequence[Any], keys: tuple[Any, ...]) -> Any:
+        if isinstance(leaves[0], Sparse | Ragged):
+            return stack_leaves(leaves, keys)
+        arrays = as_arrays(leaves, keys)
+        if len(ranks := {array.ndim for array in arrays}) > 1:
+            raise BatchError(f"Cannot pad {describe_field(keys)}: its elements have {sorted(ranks)} dimensions.")
+        shape = self._shape(arrays, keys)
+        if not shape:
+            return stack_leaves(leaves, keys)
+        dtype = np.result_type(*{array.dtype for array in arrays})
+        sample = next((array for array in arrays if array.size), arrays[0]).astype(dtype, copy=False)
+        batch = filled((len(arrays), *shape), sample, self._value(dtype, keys))
+        for row, array in zip(batch, arrays, strict=True):
+            row[tuple(map(slice, array.shape))] = array
+        return batch
+
+    def _shape(self, arrays: list[Array], keys: tuple[Any, ...]) -> tuple[int, ...]:
+        longest = tuple(map(max, zip(*(array.shape for array in arrays), strict=True)))
+        wanted = _setting_at(self.shapes, keys)
+        if wanted is None or (not longest and isinstance(wanted, int)):
+            wanted = [None] * len(longest)
+        sizes = [wanted] if isinstance(wanted, int) else list(wanted)
+        sizes = [self.open_size if size in (None, -1) else size for size in sizes]
+        if len(sizes) != len(longest) or any(s is not None and s < n for s, n in zip(sizes, longest, strict=True)):
+            raise BatchError(
+                f"Cannot pad {describe_field(keys)} to the shape {tuple(sizes)}: this batch needs {longest}. "
+                "Allow a larger shape, or cut the element in a map first."
+            )
+        return tuple(needed if size is None else size for size, needed in zip(sizes, longest, strict=True))
+
+    def _value(self, dtype: np.dtype[Any], keys: tuple[Any, ...]) -> object:
+        value = _setting_at(self.values, keys)
+        if value is None:
+            return None
+        if dtype.kind in "iub":
+            low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            fits = not isinstance(value, bytes | str) and low <= value <= high and value == int(value)
+        else:
+            fits = dtype.kind == "O" or not isinstance(value, bytes | str)
+        if not fits:
+            raise BatchError(f"Cannot pad {describe_field(keys)} with {value!r}: it holds {dtype}. Set padding_values.")
+        return value
+
+
+def _setting_at(setting: Any, keys: tuple[Any, ...]) -> Any:
+    for key in keys:
+        parts = nested.children(setting)
+        if parts is None or (isinstance(setting, tuple) and key not in parts):
+            break
+        setting = parts.get(key)
+    return setting
+
+
+def _check_names(name: str, setting: Any, element: Any) -> None:
+    fields = nested.children(element)
+    if isinstance(setting, Mapping):
+        for key, part in setting.items():
+            if fields is None or key not in fields:
+                raise BatchError(f"{name} names {key!r}, but the element's fields are {list(fields or ())}.")
+            _check_names(name, part, fields[key])
