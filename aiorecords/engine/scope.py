@@ -58,6 +58,10 @@ class Scope:
         self._children[child] = None
         return child
 
+    @property
+    def is_closing(self) -> bool:
+        return self._closing is not None
+
     def seed(self, draws: Draws) -> int:
         if draws.seed is not None:
             return draws.seed

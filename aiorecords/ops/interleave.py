@@ -8,7 +8,7 @@ from aiorecords.engine.chunk import START, Mark, Stage
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.plan import Marked, Plan, Unary, call, operator
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import CheckpointError
+from aiorecords.errors import ArgumentError, CheckpointError
 from aiorecords.ops.round_robin import Child, Reopening, RoundRobin, first_come
 
 MIN_CHILDREN_AHEAD = 4
@@ -55,7 +55,7 @@ class Interleave(Unary, Marked):
             if at := reopening.position_of(number):
                 plan: Plan = chunk.items.tolist()[0]
                 if self.ordered and not all(inner.is_ordered for inner in plan.walk()):
-                    raise CheckpointError("An inner dataset has ordered=False. Pass that to interleave as well.")
+                    raise ArgumentError("An inner dataset has ordered=False. Pass that to interleave as well.")
                 cursor = plan.open(scope, at, f"inner.{number}", fixed_seed=hashing.digest(scope.seed(self.draws), number))
                 cursor.scope.keeper = cursor.scope
                 yield Child(number, cursor.read_ahead(), (chunk.position, number))

@@ -15,13 +15,21 @@ from aiorecords.workers.steps import Step
 
 
 def paced_stage(
-    scope: Scope, source: Plan, position: Position, runner: Runner, *, drops: bool = False, ordered: bool = True
+    scope: Scope,
+    source: Plan,
+    position: Position,
+    runner: Runner,
+    *,
+    drops: bool = False,
+    ordered: bool = True,
+    on_skip: Callable[[BaseException], None] | None = None,
 ) -> Stage:
     """The stage of an operator whose work is `runner`'s."""
-    if not drops and not scope.setting.on_skip:
-        return Paced(scope, source.open(scope, position), runner, drops=False).chunks(ordered=ordered)
+    on_skip = on_skip or scope.setting.on_skip
+    if not drops and not on_skip:
+        return Paced(scope, source.open(scope, position), runner).chunks(ordered=ordered)
     mark, skip = position
-    stage = Paced(scope, source.open(scope, mark or START), runner, drops=True).chunks(ordered=ordered)
+    stage = Paced(scope, source.open(scope, mark or START), runner, drops=True, on_skip=on_skip).chunks(ordered=ordered)
     scope.on_close(stage.aclose)
     return skipping(stage, skip)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import NamedTuple
 
 from aiorecords.engine.ahead import Ahead
@@ -61,7 +61,8 @@ class Paced:
     that `drops` elements marks each chunk with its input's position.
     """
 
-    def __init__(self, scope: Scope, cursor: Cursor, runner: Runner, *, drops: bool) -> None:
+    def __init__(self, scope: Scope, cursor: Cursor, runner: Runner, *, drops: bool = False, on_skip: Callable[[BaseException], None] | None = None) -> None:
+        self._on_skip = on_skip
         self._scope = scope
         self._cursor = cursor
         self._runner = runner
@@ -121,7 +122,7 @@ class Paced:
         await feeder
 
     async def _work(self, items: Items, ordinal: int) -> Outcome:
-        on_skip = self._scope.setting.on_skip
+        on_skip = self._on_skip
         if not on_skip:
             done = await self._run(items, ordinal)
             return Outcome(done.items, done.error)

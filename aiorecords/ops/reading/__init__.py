@@ -1,0 +1,1 @@
+"""The one path from files to elements that every reader shares."""

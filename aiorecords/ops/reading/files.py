@@ -1,0 +1,127 @@
+"""A reader's files: finding them, opening them, and telling later whether they are still the same."""
+
+import asyncio
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiorecords import hashing
+from aiorecords._native import core
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import CheckpointError, SourceChangedError
+from aiorecords.storage.client import Storage
+from aiorecords.storage.options import StorageOptions
+from aiorecords.storage.source import FileInfo, Source
+from aiorecords.storage.tasks import map_ordered
+
+PRIME = (1 << 53) - 111
+"""Sums modulo this fit a double, which is all that some JSON readers keep."""
+
+CONCURRENT_LOOKUPS = 64
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Access:
+    """How a reader gets at files."""
+
+    storage_options: StorageOptions = field(default_factory=StorageOptions)
+    cache_dir: str | None = None
+    cache_bytes: int | None = None
+
+    def storage(self, scope: Scope) -> Storage:
+        """The client for these options. All the readers of a pass share it, and so their connections."""
+        known: list[tuple[StorageOptions, Storage]] = scope.root.keep(Storage, lambda _: [])
+        for options, storage in known:
+            if options == self.storage_options:
+                return storage
+        storage = Storage(self.storage_options, counters=scope.run.meters.storage)
+        scope.root.on_close(storage.aclose)
+        known.append((self.storage_options, storage))
+        return storage
+
+    def open(self, scope: Scope, info: FileInfo) -> Source:
+        return self.storage(scope).open(info)
+
+    async def listing(self, scope: Scope, paths: tuple[str, ...]) -> "Listing":
+        """The files that `paths` stand for. They are listed once in a pass, however many epochs it has."""
+
+        async def list_files() -> Listing:
+            files = await self.storage(scope).expand(paths)
+            return await scope.work(Listing, files, nbytes=len(files) * 64)
+
+        return await asyncio.shield(scope.keeper.keep((self, "listing"), lambda owner: owner.spawn(list_files())))
+
+    async def with_details(self, scope: Scope, files: list[FileInfo]) -> list[FileInfo]:
+        """`files`, with the size and version of each that no listing has told."""
+
+        async def detailed(info: FileInfo) -> FileInfo:
+            return info if info.size is not None else await self.storage(scope).stat(info.url)
+
+        return await map_ordered(detailed, files, limit=CONCURRENT_LOOKUPS)
+
+
+class Listing:
+    """Files, and a fingerprint whose size does not grow with their number."""
+
+    def __init__(self, files: list[FileInfo]) -> None:
+        self.files = files
+        names = hashlib.blake2b(digest_size=6)
+        total = moment = 0
+        for number, info in enumerate(files, 1):
+            names.update(info.name.encode(errors="surrogatepass") + b"\0")
+            version = version_digest(info)
+            total += version
+            moment += number * version
+        # If one file changes, the change in `moment` over the change in `total` is its number.
+        self.fingerprint = len(files), names.hexdigest(), total % PRIME, moment % PRIME
+
+    def check(self, scope: Scope, saved: Any) -> None:
+        """Raise unless `saved`, from a checkpoint, is the fingerprint of these same files."""
+        count, names, total, moment = self.fingerprint
+        if saved[0] != count:
+            raise CheckpointError(
+                f"The state was taken over {saved[0]} files, but the paths now give {count}, starting with "
+                f"{self.files[0].name}. Restore the files, or start a new pass with iterator(epoch=...)."
+            )
+        if not scope.run.check_files or tuple(saved) == self.fingerprint:
+            return
+        if saved[1] != names:
+            raise CheckpointError(
+                f"The state was taken over files with other names, or in another order, than the {count} starting with "
+                f"{self.files[0].name}. If they are copies of the same data, pass check_files=False to iterator()."
+            )
+        number = (moment - saved[3]) * pow(total - saved[2], PRIME - 2, PRIME) % PRIME
+        several = f"More than one of the {count} files starting with {self.files[0].name}"
+        raise changed_since_checkpoint(self.files[number - 1].name if 0 < number <= count else several)
+
+
+def version_digest(info: FileInfo) -> int:
+    return hashing.digest(info.size, info.version) >> 24
+
+
+def changed_since_checkpoint(name: str) -> SourceChangedError:
+    return SourceChangedError(
+        f"{name} has changed since the state was taken. Restore it, or start a new pass with iterator(epoch=...). "
+        "If only its time or its tag differs, pass check_files=False to iterator()."
+    )
+
+
+async def read_whole(source: Source, limit: int | None = None) -> bytes:
+    """All of a file, or its first `limit` bytes. The source is closed afterwards."""
+    parts: list[memoryview] = []
+    offset, step = 0, 256 << 10
+    try:
+        while limit is None or offset < limit:
+            size = source.info.size
+            wanted = min(step if size is None else size - offset, (limit or 1 << 62) - offset)
+            if wanted <= 0:
+                break
+            buffer = memoryview(core.Block(wanted))
+            count = await source.read_into(offset, buffer)
+            parts.append(buffer[:count])
+            offset, step = offset + count, 2 * step
+            if count < wanted:
+                break
+    finally:
+        await source.aclose()
+    return b"".join(parts)

@@ -1,0 +1,34 @@
+"""Finding and loading the index files beside TFRecord shards."""
+
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import AccessError, NotFoundError
+from aiorecords.formats.index import index_names, parse_index
+from aiorecords.ops.reading.files import Access, read_whole
+from aiorecords.storage.paths import redact
+from aiorecords.storage.source import FileInfo
+from aiorecords.values.composite import Indices
+
+
+class IndexFinder:
+    """One dataset names its indexes in one way, so the way that worked last is tried first."""
+
+    def __init__(self, scope: Scope, access: Access) -> None:
+        self._scope = scope
+        self._access = access
+        self._likeliest = 0
+
+    async def boundaries(self, info: FileInfo) -> Indices | None:
+        """Where each record of `info` starts, and where the last one ends. None if it has no index."""
+        names = index_names(info.url)
+        for way in sorted(range(len(names)), key=lambda way: way != self._likeliest):
+            index = FileInfo(names[way], redact(names[way]))
+            try:
+                data = await read_whole(self._access.open(self._scope, index))
+            except (NotFoundError, AccessError):  # Without the right to list, S3 refuses a name that is not there.
+                continue
+            self._likeliest = way
+            (info,) = await self._access.with_details(self._scope, [info])
+            if info.size is None:
+                return None
+            return await self._scope.work(parse_index, data, index.name, info.size, nbytes=len(data))
+        return None

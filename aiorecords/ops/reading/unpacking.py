@@ -1,0 +1,184 @@
+"""One shard's stage: its blocks are inflated and split on a thread, one after another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Mark, Stage
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import CorruptRecordError
+from aiorecords.formats.compression import HEAD_BYTES, Inflater, detect_compression
+from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
+from aiorecords.formats.records import located
+from aiorecords.ops.reading.files import changed_since_checkpoint, version_digest
+from aiorecords.ops.reading.read_ahead import Download, Extent, ReadAhead
+from aiorecords.ops.reading.shards import Shard
+from aiorecords.storage.source import Source
+from aiorecords.values.items import Objects, Outcome
+
+
+class ShardMark(NamedTuple):
+    version: int
+    compression: str
+    ordinal: int
+    """How many of the file's elements come before `place`, whichever rank they belong to."""
+    place: Place
+
+
+@dataclass(frozen=True)
+class Unpacking:
+    """What all the shards of one reader share."""
+
+    format: Format
+    compression: str
+    on_skip: OnSkip | None
+    chunk_bytes: int = CHUNK_BYTES
+
+
+class ShardReader:
+    def __init__(self, unpacking: Unpacking, shard: Shard, mark: Mark) -> None:
+        self._unpacking = unpacking
+        self._shard = shard
+        self._saved = ShardMark(mark[0], mark[1], mark[2], Place(*mark[3])) if mark else None
+        is_plain = shard.byte_range or shard.stop_offset is not None
+        self._compression = self._saved.compression if self._saved else "none" if is_plain else unpacking.compression
+        self._ordinal = self._saved.ordinal if self._saved else shard.start.number
+        self._splitter = self._new_splitter()
+        self._stop = shard.byte_range[1] if shard.byte_range else shard.stop_offset
+        self._inflater: Inflater | None = None
+        self._inflated_bytes = 0
+
+    def extent(self, source: Source) -> Extent:
+        """What to fetch for it. A compressed file can only be inflated from its start."""
+        wanted = self._splitter.wanted_offset
+        if wanted is None or self._compression != "none":
+            return Extent(source, 0, 0 if wanted is None else None)
+        # A splitter that must see a header first will jump, and what lies between is not worth fetching.
+        jump = self._saved.place.offset if self._saved else self._shard.byte_range[0] if self._shard.byte_range else 0
+        return Extent(source, wanted, wanted if wanted + CHUNK_BYTES < jump else self._stop)
+
+    async def chunks(self, scope: Scope, ahead: ReadAhead, download: Download, reopen: Callable[[], Source]) -> Stage:
+        scope.on_close(download.aclose)
+        offset, data = await download.read(scope.meter)
+        version = self._check_version(scope, download.source)
+        if self._compression == "auto":
+            self._compression = detect_compression(bytes(data[:HEAD_BYTES]), self._unpacking.format.is_plain)
+        if self._compression != "none":
+            self._inflater = Inflater(self._compression, self._shard.info.name)
+            self._inflater.feed(data)
+        while not self._has_all:
+            mark = ShardMark(version, self._compression, self._ordinal, self._splitter.place)
+            is_last = not data
+            try:
+                outcome = await self._step(scope, offset, data)
+            except CorruptRecordError as error:
+                if self._inflater and self._inflater.dropped_output:
+                    # The fast inflater lost some good output with the bad, so the file is gone through once more.
+                    await download.aclose()
+                    download = ahead.begin(Extent(reopen()))
+                    scope.on_close(download.aclose)
+                    self._inflater, self._inflated_bytes = Inflater(self._compression, self._name, careful=True), 0
+                    offset, data = await download.read(scope.meter)
+                    self._inflater.feed(data)
+                    continue
+                self._report_stream_damage(error)
+                return
+            if outcome is not None:
+                if len(outcome.items):
+                    yield Chunk(outcome.items, mark)
+                if outcome.error and not self._has_all:
+                    raise outcome.error
+                if is_last:
+                    return
+            if outcome is None or not self._inflater:
+                del outcome, data
+                wanted = self._splitter.wanted_offset
+                if self._has_all:
+                    return
+                if not self._inflater and wanted is not None and wanted > download.next_offset:
+                    download.seek(wanted, self._stop)
+                offset, data = await download.read(scope.meter)
+                if self._inflater:
+                    self._inflater.feed(data)
+
+    @property
+    def _name(self) -> str:
+        return self._shard.info.name
+
+    @property
+    def _has_all(self) -> bool:
+        records = self._shard.records
+        is_past = records is not None and self._ordinal >= records.stop
+        return is_past or self._splitter.wanted_offset is None
+
+    def _new_splitter(self) -> Splitter:
+        form, on_skip, shard = self._unpacking.format, self._unpacking.on_skip, self._shard
+        place = self._saved.place if self._saved else None
+        if not shard.byte_range:
+            return form.splitter(shard.info.name, place or shard.start, on_skip)
+        splitter = form.range_splitter(shard.info.name, *shard.byte_range, shard.info.size or 0, place, on_skip)
+        assert splitter
+        return splitter
+
+    def _check_version(self, scope: Scope, source: Source) -> int:
+        version = version_digest(source.info)
+        if self._saved and scope.run.check_files and self._saved.version != version:
+            raise changed_since_checkpoint(self._name)
+        return version
+
+    async def _step(self, scope: Scope, offset: int, data: memoryview) -> Outcome | None:
+        """The next elements. None if the inflater needs another block."""
+        if self._inflater:
+            return await scope.work(self._inflate, self._inflater, not data)
+        return await scope.work(self._split, offset, data, nbytes=len(data))
+
+    def _inflate(self, inflater: Inflater, is_last: bool) -> Outcome | None:
+        data = inflater.read(self._unpacking.chunk_bytes)
+        if not data:
+            if not is_last:
+                return None
+            inflater.finish()
+        self._inflated_bytes += len(data)
+        return self._split(self._inflated_bytes - len(data), data)
+
+    def _split(self, offset: int, data: memoryview) -> Outcome:
+        """The shard's elements in `data`, which lies at `offset`. Empty data is the end of the file."""
+        if data:
+            data = data[(self._splitter.wanted_offset or 0) - offset :]
+            if not data:
+                return Outcome(Objects([]))
+        items, error = self._splitter.feed(data) if data else self._splitter.finish()
+        self._ordinal += len(items)
+        return Outcome(self._shard.select(items, self._ordinal - len(items)), error)
+
+    def _report_stream_damage(self, error: CorruptRecordError) -> None:
+        """Nothing after damage in a compressed stream can be trusted, so skipping it ends the file."""
+        offset, number, _ = self._splitter.place
+        error = located(CorruptRecordError, self._name, number, offset, str(error).removeprefix(f"{self._name}: "))
+        if not self._unpacking.on_skip:
+            raise error from None
+        self._unpacking.on_skip(error)
+
+
+def inflate_head(
+    data: bytes, name: str, compression: str, form: Format | None, limit: int, is_whole: bool = False
+) -> tuple[bytes, bool]:
+    """Up to `limit` bytes of a file's content, out of its first stored bytes, and whether any was left over."""
+    if compression == "auto":
+        compression = detect_compression(data[:HEAD_BYTES], form.is_plain if form else lambda _: False)
+    if compression == "none":
+        return data[:limit], len(data) > limit
+    inflater, parts, size = Inflater(compression, name), [], 0
+    inflater.feed(data)
+    try:
+        while size <= limit and (part := inflater.read(min(CHUNK_BYTES, limit + 1 - size))):
+            parts.append(part)
+            size += len(part)
+        if is_whole and size <= limit:
+            inflater.finish()
+    except CorruptRecordError:
+        # A sample is good as far as it goes. The damage is reported when the file's turn comes.
+        if is_whole:
+            raise
+        return b"".join(parts), True
+    return b"".join(parts)[:limit], size > limit

@@ -1,0 +1,122 @@
+"""Files as elements: their names, and their whole contents."""
+
+from time import perf_counter
+from typing import Any
+
+from aiorecords import hashing
+from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
+from aiorecords.engine.draws import Draws
+from aiorecords.engine.plan import Length, Part, Plan, Unary, call, operator
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import CorruptRecordError, NotFoundError
+from aiorecords.formats.compression import HEAD_BYTES, compression_by_magic
+from aiorecords.ops.mapping import paced_stage
+from aiorecords.ops.pacing import Done, Runner
+from aiorecords.ops.passing import SkipCounter, can_skip
+from aiorecords.ops.reading.files import Access, read_whole
+from aiorecords.ops.reading.unpacking import inflate_head
+from aiorecords.storage.paths import check_path, redact
+from aiorecords.storage.source import FileInfo
+from aiorecords.values.items import Items, Objects
+
+CONCURRENT_FILES = 128
+
+
+@operator
+class ListFiles(Plan):
+    name = "list_files"
+    paths: tuple[str, ...]
+    access: Access
+    draws: Draws | None
+    """Set if the files are shuffled."""
+    gives_details: bool = False
+    """Gives `FileInfo` in place of URLs, so that a reader need not ask again."""
+
+    @property
+    def randomness(self) -> Draws | None:
+        return self.draws
+
+    def identity(self) -> str:
+        return call(self.name, shuffle=bool(self.draws), seed=self.draws.seed if self.draws else None)
+
+    def describe(self) -> str:
+        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
+        return self.identity().replace("(", f"({redact(self.paths[0])!r}{more}, ", 1).replace(", )", ")")
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        listing = await self.access.listing(scope, self.paths)
+        if position[0]:
+            listing.check(scope, position[0])
+        files = listing.files
+        if self.draws:
+            key = self.random_key(scope, self.draws, scope.setting.epoch)
+            files = [files[index] for index in hashing.permutation(key, len(files)).tolist()]
+        for start in range(position[1], len(files), MAX_CHUNK_ELEMENTS):
+            run = files[start : start + MAX_CHUNK_ELEMENTS]
+            yield Chunk(Objects(run if self.gives_details else [info.url for info in run]), listing.fingerprint, start)
+
+
+@operator
+class ReadFiles(Unary):
+    name = "read_files"
+    advice = "Pass cache_dir= for later epochs, or pack the files into TFRecord shards."
+    access: Access
+    compression: str
+    max_file_bytes: int
+    skips_damage: bool
+    max_skips: int | None
+    ordered: bool
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.ordered
+
+    def identity(self) -> str:
+        compression = self.compression != "auto" and self.compression
+        return call(self.name, compression=compression, on_error=self.skips_damage and "skip")
+
+    def length(self, may_read: bool) -> Length:
+        return None if self.skips_damage else self.source.length(may_read)
+
+    def commutes_with(self, part: Part) -> bool:
+        return not (self.skips_damage and part.even)
+
+    def stage(self, scope: Scope, position: Position) -> Stage:
+        on_skip = SkipCounter(scope, self.max_skips, "max_skips") if self.skips_damage else None
+        return paced_stage(scope, self.source, position, _Fetching(self), ordered=self.ordered, on_skip=on_skip)
+
+
+class _Fetching(Runner):
+    width = CONCURRENT_FILES // 2  # Twice the width is in flight.
+    is_sized_by_user = False
+    guessed_bytes = 1 << 20
+
+    def __init__(self, plan: ReadFiles) -> None:
+        self._plan = plan
+
+    def can_skip(self, error: BaseException) -> bool:
+        return can_skip(error) or isinstance(error, NotFoundError)
+
+    async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:
+        started, files = perf_counter(), []
+        try:
+            for path in items.tolist():
+                files.append(await self._read(scope, path))
+        except Exception as error:
+            return Done(Objects(files), len(files), error, perf_counter() - started)
+        return Done(Objects(files), len(files), None, perf_counter() - started)
+
+    async def _read(self, scope: Scope, path: Any) -> dict[str, Any]:
+        plan = self._plan
+        if not isinstance(path, FileInfo):
+            url = check_path(path.decode(errors="surrogateescape") if isinstance(path, bytes) else path)
+            path = FileInfo(url, redact(url))
+        data = await read_whole(plan.access.open(scope, path), plan.max_file_bytes + 1)
+        is_too_long = len(data) > plan.max_file_bytes
+        if plan.compression != "none" and (plan.compression != "auto" or compression_by_magic(data[:HEAD_BYTES])):
+            data, is_cut = await scope.work(inflate_head, data, path.name, plan.compression, None, plan.max_file_bytes, True)
+            is_too_long |= is_cut
+        if is_too_long:
+            message = f"{path.name} holds more than max_file_bytes={plan.max_file_bytes}. Raise that limit to read it."
+            raise CorruptRecordError(message, url=path.name)
+        return {"path": path.name, "data": data}
