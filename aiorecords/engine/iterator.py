@@ -167,6 +167,7 @@ class DatasetIterator(Generic[T]):
         meters.first_wait_seconds = meters.first_wait_seconds or meters.consumer_wait.seconds
         elements, mark, skip = delivery
         self._elements, self._mark, self._end_skip = iter(elements), mark, skip + len(elements)
+        meters.handed_over = meters.handed_over[0] + len(elements), self._elements
         return True
 
     def _end(self, driver: Driver) -> None:
@@ -185,4 +186,5 @@ class DatasetIterator(Generic[T]):
         if driver:
             self._finalizer.detach()
             self._run.meters.stopped = perf_counter()
+            self._run.meters.handed_over = self._run.meters.consumed, self._elements
         return driver

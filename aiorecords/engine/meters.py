@@ -2,6 +2,8 @@
 
 import threading
 from collections import deque
+from collections.abc import Iterator
+from operator import length_hint
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import NamedTuple
@@ -76,8 +78,15 @@ class Meters:
         self.started: float | None = None
         self.stopped: float | None = None
         self.first_wait_seconds = 0.0
+        self.handed_over: tuple[int, Iterator[object]] = 0, iter(())
+        """How many elements the consumer has been handed, and those of them that it has yet to take."""
         self.lock = threading.Lock()
         """For counters that worker threads add to."""
+
+    @property
+    def consumed(self) -> int:
+        count, untaken = self.handed_over
+        return count - length_hint(untaken)
 
     def record(self, meter: Meter, start: float, stop: float, thread: str | None = None) -> None:
         """Note that `meter`'s operator was busy from `start` to `stop`."""

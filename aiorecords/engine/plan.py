@@ -60,6 +60,11 @@ class Plan(ABC):
         return None
 
     @property
+    def reshuffles(self) -> bool:
+        """Whether it puts its elements in another order in each epoch."""
+        return False
+
+    @property
     def part(self) -> Part | None:
         """Set on operators that keep one rank's part of their input."""
         return None

@@ -44,9 +44,6 @@ class Runner(ABC):
     async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:
         """`ordinal` is the first element's number, for messages."""
 
-    def can_skip(self, error: BaseException) -> bool:
-        return can_skip(error)
-
 
 class _Piece(NamedTuple):
     position: Position
@@ -132,7 +129,7 @@ class Paced:
             while len(items):
                 done = await self._run(items, ordinal)
                 parts.append(done.items)
-                if done.error is None or not self._runner.can_skip(done.error):
+                if done.error is None or not can_skip(done.error):
                     return Outcome(concat(parts), done.error)
                 try:
                     on_skip(done.error)

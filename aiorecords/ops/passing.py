@@ -6,7 +6,8 @@ from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import Position, Stage
 from aiorecords.engine.plan import Length, Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import DataError, Error
+from aiorecords.errors import DataError, NotFoundError
+from aiorecords.engine.gathering import PASSING_ERRORS
 from aiorecords.workers.steps import add_note
 
 AUTOMATIC_CHUNKS = 16
@@ -65,7 +66,7 @@ class SkipCounter:
 
 def can_skip(error: BaseException) -> bool:
     """Whether one element is at fault. After an outage or a changed file, dropping elements would lose good ones."""
-    return isinstance(error, Exception) and not (isinstance(error, Error) and isinstance(error, OSError | RuntimeError))
+    return isinstance(error, NotFoundError) or (isinstance(error, Exception) and not isinstance(error, PASSING_ERRORS))
 
 
 @operator

@@ -26,11 +26,15 @@ class Shuffle(Unary, Marked):
     advice = "Shuffle records before you parse or map them."
     size: int
     draws: Draws
-    reshuffles: bool
+    is_fixed: bool
 
     @property
     def randomness(self) -> Draws:
         return self.draws
+
+    @property
+    def reshuffles(self) -> bool:
+        return not self.is_fixed
 
     def identity(self) -> str:
         text = call(self.name, self.size, seed=self.draws.seed)

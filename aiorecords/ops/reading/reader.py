@@ -51,6 +51,10 @@ class Reader(Marked):
         return self.file_draws
 
     @property
+    def reshuffles(self) -> bool:
+        return bool(self.file_draws)
+
+    @property
     def part(self) -> Part | None:
         return self.parts[-1] if self.parts else None
 
@@ -130,7 +134,7 @@ class Reader(Marked):
     def _in_order(self, scope: Scope, shards: list[Shard]) -> list[Shard]:
         if not self.file_draws:
             return shards
-        is_shared = self.file_draws.seed is None and any(part.world_size > 1 and not part.regroups for part in self.parts)
+        is_shared = self.file_draws.seed is None and any(part.world_size > 1 for part in self.parts)
         seed = SHARED_SEED if is_shared else scope.seed(self.file_draws)
         order = hashing.permutation(hashing.digest(seed, "shuffle_files", scope.setting.epoch), len(shards))
         return [shards[index] for index in order.tolist()]

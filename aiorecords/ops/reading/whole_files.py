@@ -36,6 +36,10 @@ class ListFiles(Plan):
     def randomness(self) -> Draws | None:
         return self.draws
 
+    @property
+    def reshuffles(self) -> bool:
+        return bool(self.draws)
+
     def identity(self) -> str:
         return call(self.name, shuffle=bool(self.draws), seed=self.draws.seed if self.draws else None)
 
@@ -93,9 +97,6 @@ class _Fetching(Runner):
 
     def __init__(self, plan: ReadFiles) -> None:
         self._plan = plan
-
-    def can_skip(self, error: BaseException) -> bool:
-        return can_skip(error) or isinstance(error, NotFoundError)
 
     async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:
         started, files = perf_counter(), []

@@ -1,0 +1,61 @@
+"""Checks of users' arguments, made when a pipeline is built."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from aiorecords.errors import ArgumentError, ArgumentTypeError
+from aiorecords.runtime.cores import usable_cores
+
+
+def check_int(name: str, value: Any, low: int | None = None, high: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise ArgumentTypeError(f"{name} must be an integer, not {type(value).__name__}")
+    number = operator.index(value)
+    if low is not None and number < low:
+        raise ArgumentError(f"{name} must be at least {low}, not {number}")
+    if high is not None and number > high:
+        raise ArgumentError(f"{name} must be at most {high}, not {number}")
+    return number
+
+
+def check_count(name: str, value: Any, low: int = 1) -> int:
+    """An integer small enough for numpy to count with."""
+    return check_int(name, value, low, (1 << 63) - 1)
+
+
+def check_optional_int(name: str, value: Any, low: int | None = None) -> int | None:
+    return None if value is None else check_int(name, value, low)
+
+
+def check_width(name: str, value: Any, low: int = 0) -> int:
+    """A number of things to run at once, where "auto" is the cores that this process may use."""
+    return usable_cores() if isinstance(value, str) and value == "auto" else check_int(name, value, low, 1 << 20)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise ArgumentTypeError(f"{name} must be True or False, not {type(value).__name__}")
+    return bool(value)
+
+
+def check_choice(name: str, value: Any, *choices: object) -> None:
+    if value not in choices:
+        raise ArgumentError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_function(name: str, fn: Any, *, may_be_async: bool = False) -> None:
+    if not callable(fn):
+        raise ArgumentTypeError(f"{name} needs a function, not {type(fn).__name__}")
+    if is_async(fn) and not may_be_async:
+        raise ArgumentTypeError(f"{name} needs a plain function. Put the awaiting in a map before it.")
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def function_name(fn: Callable[..., Any]) -> str:
+    """Never its repr: that of a partial or a bound method shows arguments, which may be secret."""
+    return str(getattr(fn, "__name__", None) or getattr(getattr(fn, "func", None), "__name__", type(fn).__name__))

@@ -1,0 +1,455 @@
+"""`Dataset`: the arguments and the promises of every operator. The algorithms are in `ops`."""
+
+import inspect
+import math
+import os
+import sys
+import warnings
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, TypeVar, overload
+
+from aiorecords.arguments import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_function,
+    check_int,
+    check_optional_int,
+    check_width,
+)
+from aiorecords.engine import state as states
+from aiorecords.engine.budget import DEFAULT_BYTES
+from aiorecords.engine.draws import Draws
+from aiorecords.engine.iterator import DatasetIterator
+from aiorecords.engine.plan import Part, Plan, Unary, call
+from aiorecords.errors import ArgumentError, ArgumentTypeError
+from aiorecords.formats.example import ExampleDecoder, Features, SequenceExampleDecoder
+from aiorecords.ops import building
+from aiorecords.ops.batching import Batch, Unbatch
+from aiorecords.ops.extent import Concatenate, Repeat, Skip, Take
+from aiorecords.ops.grouping import Windows
+from aiorecords.ops.interleave import Interleave
+from aiorecords.ops.mapping import Decode, Map
+from aiorecords.ops.numbering import Enumerate
+from aiorecords.ops.passing import IgnoreErrors, Prefetch
+from aiorecords.ops.progress import Progress
+from aiorecords.ops.scan import Scan
+from aiorecords.ops.shuffle import Shuffle
+from aiorecords.ops.sources import FromItems
+from aiorecords.ops.splitting import Deal, partitioned
+from aiorecords.values import nested
+from aiorecords.values.collate import collate
+from aiorecords.values.padding import Padding
+from aiorecords.workers.steps import Step
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+S = TypeVar("S")
+
+Width = int | Literal["auto"]
+
+MIN_MEMORY_BYTES = 1 << 20
+
+
+class Dataset(Generic[T]):
+    """A plan for a stream of elements. Operators return a new dataset, and nothing is read until it is iterated.
+
+    Each pass, by `for` or by `async for`, is the next epoch. The order depends only on the pipeline, its seeds, the
+    epoch and the files. Make one with a reader such as `read_tfrecord`, or a source such as `from_arrays`.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        if not isinstance(plan, Plan):
+            raise ArgumentTypeError("Make a Dataset with a reader or a source, such as read_tfrecord or from_items.")
+        self._plan = plan
+        self._iterated_at: object = None
+
+    # Iterating
+
+    def iterator(
+        self,
+        state: Mapping[str, Any] | None = None,
+        epoch: int | None = None,
+        *,
+        memory_bytes: int = DEFAULT_BYTES,
+        check_files: bool = True,
+    ) -> DatasetIterator[T]:
+        """One pass: the next epoch, the given `epoch`, or the rest of the pass that `state` was taken from.
+
+        `memory_bytes` bounds all reading ahead, besides the buffers that you sized. With `check_files=False`, a state
+        is accepted for files whose names, times or tags differ, which is safe only for copies of the same bytes.
+        """
+        if state is not None and epoch is not None:
+            raise ArgumentError("Pass state= or epoch=, not both: a state knows its epoch.")
+        memory_bytes = check_int("memory_bytes", memory_bytes, MIN_MEMORY_BYTES)
+        epoch = check_optional_int("epoch", epoch, 0)
+        start = states.begin(self._plan, epoch) if state is None else states.resume(self._plan, state)
+        return DatasetIterator(self._plan, start, memory_bytes=memory_bytes, check_files=check_files)
+
+    def __iter__(self) -> DatasetIterator[T]:
+        self._iterated_at = _callers_instruction()
+        return self.iterator()
+
+    def __aiter__(self) -> DatasetIterator[T]:
+        return self.iterator()
+
+    def __len__(self) -> int:
+        """The number of elements, or `TypeError` if that is endless or unknown. It may read index files."""
+        # list(ds) asks for a length, just as a hint, in the instruction that called __iter__. That is worth no I/O.
+        is_hint, self._iterated_at = self._iterated_at == _callers_instruction(), None
+        length = self._plan.length(may_read=not is_hint)
+        if length == math.inf:
+            raise ArgumentTypeError("This dataset has no length: it repeats for ever.")
+        if length is None:
+            raise ArgumentTypeError(
+                "The length of this dataset is not known without reading it. TFRecord files with indexes have one, "
+                "until an operator such as filter hides it."
+            )
+        return int(length)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"Dataset({_outline(self._plan)})"
+
+    def reduce(self, initial_state: S, reduce_func: Callable[[S, T], S]) -> S:
+        """Make one pass, and return the last result of `state = reduce_func(state, element)`."""
+        check_function("reduce", reduce_func)
+        state = initial_state
+        with self.iterator() as elements:
+            for element in elements:
+                state = reduce_func(state, element)
+        return state
+
+    # Transforming
+
+    @overload
+    def map(
+        self, fn: Callable[[T], Awaitable[U]], *, concurrency: int | None = None, ordered: bool = True
+    ) -> "Dataset[U]": ...
+    @overload
+    def map(
+        self,
+        fn: Callable[[T], U],
+        workers: Width = 0,
+        threads: Width = 0,
+        concurrency: int | None = None,
+        *,
+        ordered: bool = True,
+        initializer: Callable[[], object] | None = None,
+        timeout_seconds: float | None = None,
+    ) -> "Dataset[U]": ...
+    def map(
+        self,
+        fn: Callable[[T], Any],
+        workers: Width = 0,
+        threads: Width = 0,
+        concurrency: int | None = None,
+        *,
+        ordered: bool = True,
+        initializer: Callable[[], object] | None = None,
+        timeout_seconds: float | None = None,
+    ) -> "Dataset[Any]":
+        """Replace each element with `fn(element)`. Tuples are not unpacked. Calls run ahead of the loop.
+
+        By default `fn` runs in order on one background thread. `threads=` suits functions that let go of the GIL.
+        `workers=` runs any function in that many processes, where `initializer()` runs once in each and a call longer
+        than `timeout_seconds` raises `WorkerError`. An `async def` function runs on the loop of the `async for`,
+        `concurrency` calls at a time. With `ordered=False` results come as they are ready, and there is no
+        `state_dict()`.
+        """
+        check_function("map", fn, may_be_async=True)
+        execution = building.execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
+        return Dataset(Map(self._plan, building.step("map", fn), execution))
+
+    def random_map(
+        self,
+        fn: Callable[[T, Any], U],
+        *,
+        seed: int | None = None,
+        workers: Width = 0,
+        threads: Width = 0,
+        concurrency: int | None = None,
+        ordered: bool = True,
+        initializer: Callable[[], object] | None = None,
+        timeout_seconds: float | None = None,
+    ) -> "Dataset[U]":
+        """As `map`, with `fn(element, rng)`.
+
+        `rng` is a numpy Generator that depends only on the seed, the epoch, the rank and the element's number, so the
+        results are the same with any workers, and after a resume.
+        """
+        check_function("random_map", fn, may_be_async=True)
+        execution = building.execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
+        return Dataset(building.random_map(self._plan, fn, check_optional_int("seed", seed), execution))
+
+    def filter(
+        self,
+        predicate: Callable[[T], Any],
+        *,
+        workers: Width = 0,
+        threads: Width = 0,
+        concurrency: int | None = None,
+        ordered: bool = True,
+    ) -> "Dataset[T]":
+        """Keep the elements for which `predicate(element)` is true. It runs as a function of `map` does."""
+        check_function("filter", predicate, may_be_async=True)
+        execution = building.execution(predicate, workers, threads, concurrency, ordered)
+        return Dataset(Map(self._plan, building.step("filter", predicate, is_filter=True), execution))
+
+    def flat_map(self, fn: Callable[[T], "Dataset[U] | Sequence[U]"]) -> "Dataset[U]":
+        """The elements of `fn(element)`, a dataset or a list, one after another."""
+        return self._interleave("flat_map", fn, 1, 1, True)
+
+    def interleave(
+        self,
+        fn: Callable[[T], "Dataset[U] | Sequence[U]"],
+        cycle_length: int = 1,
+        block_length: int = 1,
+        *,
+        ordered: bool = True,
+    ) -> "Dataset[U]":
+        """Take `block_length` elements in turn from each of `cycle_length` datasets that `fn` makes, as tf.data does.
+
+        They are read concurrently. Resuming calls `fn` again, so it must make the same dataset for the same element.
+        """
+        cycle_length = check_int("cycle_length", cycle_length, 1, 1 << 16)
+        return self._interleave("interleave", fn, cycle_length, check_count("block_length", block_length), ordered)
+
+    def _interleave(self, name: str, fn: Callable[..., Any], cycle: int, block: int, ordered: bool) -> "Dataset[Any]":
+        check_function(name, fn)
+        plans = Map(self._plan, building.step(name, fn, lambda element: _inner_plan(name, fn(element))))
+        return Dataset(Interleave(plans, cycle, block, check_flag("ordered", ordered), Draws()))
+
+    def enumerate(self, start: int = 0) -> "Dataset[tuple[int, T]]":
+        """Pair each element with its number, counted from `start`."""
+        return Dataset(Enumerate(self._plan, check_int("start", start)))
+
+    def scan(self, initial_state: S, scan_func: Callable[[S, T], tuple[S, U]]) -> "Dataset[U]":
+        """A map with a memory: `state, output = scan_func(state, element)`. Each pass starts from `initial_state`.
+
+        A state of a few numbers goes into checkpoints. Any other is rebuilt on resume by scanning the epoch again.
+        """
+        check_function("scan", scan_func)
+        return Dataset(Scan(self._plan, initial_state, scan_func))
+
+    def apply(self, fn: Callable[["Dataset[T]"], "Dataset[U]"]) -> "Dataset[U]":
+        """`fn(self)`, for chaining operators of your own."""
+        check_function("apply", fn)
+        return Dataset(plan_of("The function in apply must return", fn(self)))
+
+    def ignore_errors(self, *, max_skips: int | None = None) -> "Dataset[T]":
+        """Drop each element at which an earlier operator fails, and log it and count it in `stats().skips`.
+
+        Damaged records are passed over as with `on_error="skip"`. Failures of a store or of a worker still raise, since
+        the elements are not at fault. So does the one that goes past `max_skips`.
+        """
+        return Dataset(IgnoreErrors(self._plan, check_optional_int("max_skips", max_skips, 0)))
+
+    # Decoding
+
+    def parse_example(self, features: Features | None = None) -> "Dataset[dict[str, Any]]":
+        """Parse each serialized Example, or each batch of them, into a dict of arrays. Batching first is far faster.
+
+        Without `features`, it gives every feature that is there.
+        """
+        return Dataset(Decode(self._plan, ExampleDecoder(features)))
+
+    def parse_sequence_example(
+        self, context: Features | None = None, sequence: Features | None = None
+    ) -> "Dataset[tuple[dict[str, Any], ...]]":
+        """Parse each serialized SequenceExample, or each batch of them, as `parse_sequence_example` does."""
+        return Dataset(Decode(self._plan, SequenceExampleDecoder(context, sequence)))
+
+    # Grouping
+
+    def batch(self, batch_size: int, drop_remainder: bool = False) -> "Dataset[Any]":
+        """Stack `batch_size` elements into one, leaf by leaf. Bytes and str become object arrays."""
+        return Dataset(Batch(self._plan, check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder)))
+
+    def padded_batch(
+        self, batch_size: int, padded_shapes: Any = None, padding_values: Any = None, drop_remainder: bool = False
+    ) -> "Dataset[Any]":
+        """As `batch`, with each array padded at its end to the batch's longest, or to `padded_shapes`.
+
+        `padded_shapes` and `padding_values` are shaped like an element, or are one setting for all its leaves. A size
+        of None is the batch's longest. Padding is zero or empty by default.
+        """
+        size, drops = check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder)
+        return Dataset(Batch(self._plan, size, drops, Padding(padded_shapes, padding_values)))
+
+    def bucket_by_sequence_length(
+        self,
+        element_length_func: Callable[[T], int],
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        no_padding: bool = False,
+        drop_remainder: bool = False,
+    ) -> "Dataset[Any]":
+        """Padded batches of elements of like length. Bucket `i` has the lengths below `bucket_boundaries[i]`.
+
+        Resuming reads again from the oldest element that waits in a bucket.
+        """
+        check_function("bucket_by_sequence_length", element_length_func)
+        plan = building.buckets(
+            self._plan,
+            element_length_func,
+            [check_count("a bucket boundary", boundary, 0) for boundary in bucket_boundaries],
+            [check_count("a bucket's batch size", size) for size in bucket_batch_sizes],
+            None if check_flag("no_padding", no_padding) else Padding(padded_shapes, padding_values),
+            pads_to_boundary=check_flag("pad_to_bucket_boundary", pad_to_bucket_boundary),
+            drop_remainder=check_flag("drop_remainder", drop_remainder),
+        )
+        return Dataset(plan)
+
+    def group_by_window(
+        self,
+        key_func: Callable[[T], S],
+        reduce_func: Callable[[S, "Dataset[T]"], "Dataset[U] | Sequence[U]"],
+        window_size: int | None = None,
+        window_size_func: Callable[[S], int] | None = None,
+    ) -> "Dataset[U]":
+        """Collect elements by key, and give the elements of `reduce_func(key, window)` as each window fills."""
+        if (window_size is None) == (window_size_func is None):
+            raise ArgumentError("Pass one of window_size and window_size_func.")
+        size = check_optional_int("window_size", window_size, 1)
+        size_func = window_size_func or (lambda _: size)
+        for fn in (key_func, reduce_func, size_func):
+            check_function("group_by_window", fn)
+        groups: Dataset[Any] = Dataset(building.groups(self._plan, key_func, size_func, call("group_by_window", size)))
+        return groups.flat_map(lambda group: reduce_func(group[0], Dataset(FromItems(group[1]))))
+
+    def unbatch(self) -> "Dataset[Any]":
+        """Split each element along its first dimension."""
+        return Dataset(Unbatch(self._plan))
+
+    def window(
+        self, size: int, shift: int | None = None, stride: int = 1, drop_remainder: bool = False
+    ) -> "Dataset[Any]":
+        """Windows of `size` elements, `stride` apart, that start every `shift` (by default `size`) elements.
+
+        As in tf.data a window is a dataset, and a window of dicts or tuples is a dict or tuple of datasets.
+        """
+        size, stride = check_count("size", size), check_count("stride", stride)
+        shift = size if shift is None else check_count("shift", shift)
+        windows = Windows(self._plan, size, shift, stride, check_flag("drop_remainder", drop_remainder))
+        return Dataset(Map(windows, Step(_as_datasets, label="to_datasets()")))
+
+    # Order and extent
+
+    def shuffle(
+        self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True
+    ) -> "Dataset[T]":
+        """Give elements at random from a buffer of `buffer_size`.
+
+        The order depends only on the input, the seed and the epoch. Checkpoints hold no elements, so resuming reads
+        about `buffer_size * ln(buffer_size)` of them again: shuffle before costly maps.
+        """
+        draws = Draws(check_optional_int("seed", seed))
+        reshuffles = check_flag("reshuffle_each_iteration", reshuffle_each_iteration)
+        return Dataset(Shuffle(self._plan, check_count("buffer_size", buffer_size), draws, is_fixed=not reshuffles))
+
+    def repeat(self, count: int | None = None) -> "Dataset[T]":
+        """Go through the elements `count` times, or for ever. Each time is an epoch, shuffled anew."""
+        return Dataset(Repeat(self._plan, None if count in (None, -1) else check_count("count", count, 0)))
+
+    def take(self, count: int) -> "Dataset[T]":
+        """The first `count` elements, or with -1 all of them."""
+        return self if check_count("count", count, -1) == -1 else Dataset(Take(self._plan, int(count)))
+
+    def skip(self, count: int) -> "Dataset[T]":
+        """All but the first `count` elements, or with -1 none of them."""
+        if check_count("count", count, -1) == -1:
+            return self.take(0)
+        plans = list(self._plan.walk())
+        if count and any(plan.reshuffles for plan in plans) and not any(isinstance(plan, Repeat) for plan in plans):
+            warnings.warn(
+                "skip() follows a shuffle that changes every epoch, so a split made by take() and skip() would leak "
+                "elements from one side to the other. Split first, or pass reshuffle_each_iteration=False.",
+                stacklevel=2,
+            )
+        return Dataset(Skip(self._plan, int(count)))
+
+    def take_while(self, predicate: Callable[[T], Any]) -> "Dataset[T]":
+        """The elements before the first for which `predicate(element)` is false."""
+        check_function("take_while", predicate)
+        return Dataset(building.take_while(self._plan, predicate))
+
+    def concatenate(self, dataset: "Dataset[U]") -> "Dataset[T | U]":
+        """These elements, and then those of `dataset`."""
+        first = self._plan.inputs if isinstance(self._plan, Concatenate) else (self._plan,)
+        return Dataset(Concatenate((*first, plan_of("concatenate needs", dataset))))
+
+    def shard(self, num_shards: int, index: int) -> "Dataset[T]":
+        """Every `num_shards`-th element from number `index` on, as in tf.data. All are read; see `partition`."""
+        num_shards = check_count("num_shards", num_shards)
+        return Dataset(Deal(self._plan, Part(check_int("index", index, 0, num_shards - 1), num_shards)))
+
+    def partition(
+        self, rank: int | None = None, world_size: int | None = None, even: bool | Literal["pad"] = False
+    ) -> "Dataset[T]":
+        """One rank's part. The parts are disjoint and complete, and before `batch` each rank reads about its own.
+
+        With `even=True` every rank gets exactly `total // world_size` elements; `even="pad"` rounds up by repeating a
+        few. Without arguments it reads the variables RANK and WORLD_SIZE. All ranks must be at the same epoch.
+        """
+        if (rank is None) != (world_size is None):
+            raise ArgumentError("Pass both rank and world_size, or neither to read RANK and WORLD_SIZE.")
+        if rank is None:
+            rank, world_size = _from_environment("RANK"), _from_environment("WORLD_SIZE")
+        world_size = check_count("world_size", world_size)
+        check_choice("even", even, False, True, "pad")
+        part = Part(check_int("rank", rank, 0, world_size - 1), world_size, "pad" if even == "pad" else bool(even))
+        return Dataset(partitioned(self._plan, part))
+
+    # Speed
+
+    def prefetch(self, buffer_size: int | None = None) -> "Dataset[T]":
+        """Keep at least `buffer_size` elements ready. Pipelines read ahead without it; it helps with long hiccups."""
+        return Dataset(Prefetch(self._plan, None if buffer_size in (None, -1) else check_count("buffer_size", buffer_size, 0)))
+
+    def progress(self, description: str | None = None, *, total: int | None = None) -> "Dataset[T]":
+        """Show a bar on stderr or in the notebook, with the rate, and the time left if `len` or `total` tells it."""
+        return Dataset(Progress(self._plan, description, check_optional_int("total", total, 0)))
+
+
+def plan_of(demand: str, dataset: object) -> Plan:
+    if not isinstance(dataset, Dataset):
+        raise ArgumentTypeError(f"{demand} a Dataset, not {type(dataset).__name__}")
+    return dataset._plan
+
+
+def _inner_plan(name: str, result: Any) -> Plan:
+    if isinstance(result, list | range) or inspect.isgenerator(result) or getattr(result, "ndim", 0):
+        return FromItems(list(result))
+    return plan_of(f"The function in {name} must return a list or", result)
+
+
+def _as_datasets(window: list[Any]) -> Any:
+    return collate(window, lambda leaves, _: Dataset(FromItems(list(leaves))))
+
+
+def _outline(plan: Plan) -> str:
+    inputs = [_outline(source) for source in plan.inputs]
+    if len(inputs) == 1 and isinstance(plan, Unary):
+        return f"{inputs[0]}.{plan.describe()}"
+    return plan.describe().replace("(", f"([{', '.join(inputs)}], ", 1).replace(", )", ")") if inputs else plan.describe()
+
+
+def _callers_instruction() -> object:
+    frame = sys._getframe(1).f_back
+    return frame and (id(frame), frame.f_lasti)
+
+
+def _from_environment(name: str) -> int:
+    try:
+        return int(os.environ[name])
+    except (KeyError, ValueError):
+        raise ArgumentError(
+            f"partition() found no integer in the environment variable {name}. "
+            "Start the job with torchrun or the like, or pass rank and world_size."
+        ) from None

@@ -1,0 +1,65 @@
+"""A progress bar, drawn from a thread so that a slow terminal holds nothing up."""
+
+import asyncio
+import contextlib
+import math
+import threading
+from collections.abc import Callable
+
+from aiorecords.engine.chunk import Position, Stage
+from aiorecords.engine.plan import Length, Part, Unary, operator
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import Error
+
+REDRAW_SECONDS = 0.1
+
+
+@operator
+class Progress(Unary):
+    name = "progress"
+    description: str | None
+    total: int | None
+
+    def identity(self) -> None:
+        return None
+
+    def length(self, may_read: bool) -> Length:
+        return self.source.length(may_read)
+
+    def commutes_with(self, part: Part) -> bool:
+        return True
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        meters, meter, stop = scope.run.meters, scope.meter, threading.Event()
+        before = meter.elements
+        # At the end of a pipeline it follows the loop, which may be many elements behind.
+        is_last = meter in meters.consumer.inputs.values()
+        scope.thread_pool(1, "progress").submit(
+            self._draw, lambda: meters.consumed if is_last else meter.elements - before, stop
+        )
+        scope.on_close(stop.set)
+        async for chunk in self.source.open(scope, position).rest():
+            yield chunk
+        if is_last:
+            # The pass is closed when its last stage ends, but the bar must go on until the loop has caught up.
+            while meters.consumed < meter.elements:
+                await asyncio.sleep(REDRAW_SECONDS / 10)
+
+    def _draw(self, count: Callable[[], int], stop: threading.Event) -> None:
+        from tqdm.auto import tqdm
+
+        class Bar(tqdm):  # type: ignore[type-arg]
+            monitor_interval = 0  # Its watchdog thread would outlive the iterator.
+
+        Bar.set_lock(threading.RLock())  # The default lock is a semaphore shared between processes.
+        with Bar(desc=self.description, total=self._total(), unit_scale=True, dynamic_ncols=True, miniters=0) as bar:
+            is_over = False
+            while not is_over:
+                is_over = stop.wait(REDRAW_SECONDS)
+                bar.update(count() - bar.n)
+
+    def _total(self) -> float | None:
+        with contextlib.suppress(Error):  # The pass itself reports what is wrong with the files.
+            total = self.source.length(may_read=True) if self.total is None else self.total
+            return None if total == math.inf else total
+        return None

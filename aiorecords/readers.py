@@ -1,0 +1,117 @@
+"""Datasets that come from files: the arguments and the promises. The one way of reading is in `ops/reading`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict, Unpack
+
+from aiorecords.arguments import check_choice, check_count, check_flag, check_int, check_optional_int
+from aiorecords.dataset import Dataset, plan_of
+from aiorecords.engine.draws import Draws
+from aiorecords.errors import ArgumentError, ArgumentTypeError
+from aiorecords.formats.compression import check_compression
+from aiorecords.formats.protocols import Format
+from aiorecords.formats.tfrecord import MAX_RECORD_BYTES, TFRecordFormat
+from aiorecords.ops.reading.files import Access
+from aiorecords.ops.reading.reader import Reader
+from aiorecords.ops.reading.whole_files import ListFiles, ReadFiles
+from aiorecords.storage.options import check_options
+from aiorecords.storage.paths import Paths, check_paths
+
+DEFAULT_MAX_SKIPS = 1000
+
+
+class ReaderOptions(TypedDict, total=False):
+    """The keyword options of every reader."""
+
+    compression: str | None
+    """"auto" (the default: told from each file's content), "none", "gzip", "zlib" or "zstd"."""
+    cycle_length: int
+    """How many files take turns (1). It decides only the order: fetching runs ahead across files anyway."""
+    block_length: int
+    """How many records a file gives in its turn (1)."""
+    shuffle_files: bool
+    """Whether each epoch takes the files in another order, by `seed`."""
+    seed: int | None
+    on_error: Literal["raise", "skip"]
+    """"skip" drops damaged records, and logs and counts them, up to `max_skips` in an epoch (1,000; None: no limit)."""
+    max_skips: int | None
+    ordered: bool
+    """False gives records from whichever file is ready first. There is then no `state_dict()`."""
+    cache_dir: str | os.PathLike[str] | None
+    """A local folder that keeps the bytes of remote files for later epochs, up to `cache_bytes`."""
+    cache_bytes: int | None
+    storage_options: Mapping[str, Any] | None
+    """Credentials, endpoints and retry settings, where the environment's are not the ones to use."""
+
+
+def read_tfrecord(
+    paths: Paths, *, max_record_bytes: int = MAX_RECORD_BYTES, **options: Unpack[ReaderOptions]
+) -> Dataset[bytes]:
+    """The records of TFRecord files, as bytes, with both checksums verified.
+
+    `paths` is a path, URL, glob, folder, `name@128` or brace range, or a list of them. A list keeps its order and
+    matches are sorted. A record longer than `max_record_bytes` is an error. For `options` see `ReaderOptions`.
+    """
+    return _read(paths, TFRecordFormat(max_record_bytes), options)
+
+
+def read_files(
+    paths: Paths | Dataset[Any], *, max_file_bytes: int = MAX_RECORD_BYTES, **options: Unpack[ReaderOptions]
+) -> Dataset[dict[str, Any]]:
+    """`{"path": str, "data": bytes}` for each whole file, with many fetched at once and given in order.
+
+    `paths` is as for `read_tfrecord`, or a dataset of paths. Compressed files are inflated unless `compression="none"`.
+    With `on_error="skip"`, missing files are passed over too.
+    """
+    shared = _reader(options)
+    if isinstance(paths, Dataset):
+        if shared["file_draws"]:
+            raise ArgumentError("shuffle_files is for patterns. Call shuffle() on the dataset of paths.")
+        source = plan_of("read_files needs", paths)
+    else:
+        source = ListFiles(check_paths(paths), shared["access"], shared["file_draws"], gives_details=True)
+    # A file is one element, so every cycle and block length gives the same order.
+    names = ("access", "compression", "skips_damage", "max_skips", "ordered")
+    limit = check_count("max_file_bytes", max_file_bytes)
+    return Dataset(ReadFiles(source, max_file_bytes=limit, **{name: shared[name] for name in names}))
+
+
+def list_files(
+    paths: Paths, shuffle: bool = True, seed: int | None = None, *, storage_options: Mapping[str, Any] | None = None
+) -> Dataset[str]:
+    """The path or URL of each file that `paths` stands for. As in tf.data, each epoch shuffles them by default."""
+    draws = Draws(check_optional_int("seed", seed)) if check_flag("shuffle", shuffle) else None
+    return Dataset(ListFiles(check_paths(paths), Access(check_options(storage_options)), draws))
+
+
+def _read(paths: Paths, form: Format, options: ReaderOptions) -> Dataset[Any]:
+    if isinstance(paths, Dataset):
+        raise ArgumentTypeError("To read a dataset of paths, call its interleave() with this reader as the function.")
+    return Dataset(Reader(check_paths(paths), form, **_reader(options)))
+
+
+def _reader(options: ReaderOptions) -> dict[str, Any]:
+    """The checked options, as fields of `Reader`."""
+    if unknown := sorted(options.keys() - ReaderOptions.__annotations__.keys()):
+        raise ArgumentTypeError(f"There is no option {unknown[0]!r}. All readers take {', '.join(ReaderOptions.__annotations__)}.")
+    check_choice("on_error", options.get("on_error", "raise"), "raise", "skip")
+    seed = check_optional_int("seed", options.get("seed"))
+    return {
+        "access": _access(options),
+        "compression": check_compression(options.get("compression", "auto")),
+        "cycle_length": check_count("cycle_length", options.get("cycle_length", 1)),
+        "block_length": check_count("block_length", options.get("block_length", 1)),
+        "file_draws": Draws(seed) if check_flag("shuffle_files", options.get("shuffle_files", False)) else None,
+        "skips_damage": options.get("on_error") == "skip",
+        "max_skips": check_optional_int("max_skips", options.get("max_skips", DEFAULT_MAX_SKIPS), 0),
+        "ordered": check_flag("ordered", options.get("ordered", True)),
+    }
+
+
+def _access(options: ReaderOptions) -> Access:
+    cache_dir = options.get("cache_dir")
+    return Access(
+        check_options(options.get("storage_options")),
+        None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
+        check_optional_int("cache_bytes", options.get("cache_bytes"), 1),
+    )

@@ -1,0 +1,110 @@
+"""Datasets that come from memory, from a generator, or from other datasets."""
+
+import builtins
+import math
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from aiorecords.arguments import check_flag, check_function, check_int, check_optional_int
+from aiorecords.dataset import Dataset, plan_of
+from aiorecords.engine.draws import Draws
+from aiorecords.engine.plan import Plan
+from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError
+from aiorecords.ops.combining import Mix, Zip
+from aiorecords.ops.generators import FromGenerator
+from aiorecords.ops.sources import FromArrays, FromItems, Range
+from aiorecords.values import nested
+from aiorecords.values.collate import as_array, batch_size, uncollate
+from aiorecords.values.composite import Ragged, Sparse
+from aiorecords.values.items import Columns
+
+T = TypeVar("T")
+
+
+def range(start: int, stop: int | None = None, step: int = 1) -> Dataset[int]:
+    """The integers of Python's `range`. A batch of them is an int64 array."""
+    bounds = [0, start, step] if stop is None else [start, stop, step]
+    numbers = [check_int("An argument of range", bound, -(1 << 63), (1 << 63) - 1) for bound in bounds]
+    if not numbers[2]:
+        raise ArgumentError("step must not be 0")
+    return Dataset(Range(builtins.range(*numbers)))
+
+
+def from_arrays(arrays: Any) -> Dataset[Any]:
+    """The rows of an array, or of a tuple, dict or dataclass of arrays: tf.data's `from_tensor_slices`.
+
+    The arrays are not copied here, so they may be memory-mapped. The elements are copies.
+    """
+    arrays = nested.map_leaves(lambda leaf: leaf if isinstance(leaf, Sparse | Ragged) else _as_column(leaf), arrays)
+    try:
+        count = batch_size(arrays)
+    except BatchError as error:
+        raise ArgumentError(f"from_arrays: {error}") from None
+    if any(isinstance(leaf, Sparse | Ragged) for leaf in nested.leaves(arrays)):
+        return Dataset(FromItems(list(uncollate(arrays))))
+    return Dataset(FromArrays(Columns(arrays, count)))
+
+
+def _as_column(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "SU" else as_array(leaf)
+
+
+def from_items(items: Iterable[T]) -> Dataset[T]:
+    """The given values, one element each. Containers and arrays are copied as they are given out."""
+    if isinstance(items, str | bytes | dict | set | frozenset | Dataset) or not isinstance(items, Iterable):
+        raise ArgumentTypeError(f"from_items needs a list or another ordered iterable, not {type(items).__name__}")
+    return Dataset(FromItems(list(items)))
+
+
+def from_generator(generator: Callable[..., Iterable[T] | AsyncIterable[T]], *, args: Sequence[Any] = ()) -> Dataset[T]:
+    """What `generator(*args)` yields. It is called anew for each epoch.
+
+    A plain generator runs on a thread of its own, and an `async def` one on the loop of the `async for`. Resuming runs
+    it again from its start, so it must then yield the same values.
+    """
+    if isinstance(generator, Iterator | AsyncIterable):
+        raise ArgumentTypeError("from_generator needs the function itself, so that every epoch can call it anew.")
+    check_function("from_generator", generator)
+    arguments = tuple(args)
+    return Dataset(FromGenerator((lambda: generator(*arguments)) if arguments else generator))
+
+
+def zip(*datasets: Any) -> Dataset[Any]:
+    """The datasets side by side until one ends: `zip(a, b)` gives tuples, and `zip({"x": a, "y": b})` dicts."""
+    given = datasets[0] if len(datasets) == 1 and not isinstance(datasets[0], Dataset) else datasets
+    plans: list[Plan] = []
+
+    def numbered(dataset: object) -> int:
+        plans.append(plan_of("zip needs", dataset))
+        return len(plans) - 1
+
+    shape = nested.map_leaves(numbered, tuple(given) if isinstance(given, list) else given)
+    if not plans:
+        raise ArgumentError("zip needs at least one dataset")
+    return Dataset(Zip(tuple(plans), shape))
+
+
+def mix(
+    datasets: Sequence[Dataset[T]],
+    weights: Sequence[float] | None = None,
+    seed: int | None = None,
+    stop_on_empty_dataset: bool = False,
+) -> Dataset[T]:
+    """Draw each element from one of the datasets at random, by `weights`: tf.data's `sample_from_datasets`.
+
+    When a dataset ends the others go on, unless `stop_on_empty_dataset`. One of weight 0 is never read.
+    """
+    if isinstance(datasets, Dataset):
+        raise ArgumentTypeError("mix needs a list of datasets")
+    plans = tuple(plan_of("mix needs", dataset) for dataset in datasets)
+    if not plans:
+        raise ArgumentError("mix needs at least one dataset")
+    shares = (1.0,) * len(plans) if weights is None else tuple(map(float, weights))
+    if len(shares) != len(plans):
+        raise ArgumentError(f"mix has {len(plans)} datasets but {len(shares)} weights")
+    if not all(0 <= share < math.inf for share in shares) or not any(shares):
+        raise ArgumentError(f"weights must be finite, not negative, and not all 0, but they are {list(shares)}")
+    stops = check_flag("stop_on_empty_dataset", stop_on_empty_dataset)
+    return Dataset(Mix(plans, shares, Draws(check_optional_int("seed", seed)), stops))
