@@ -15,7 +15,6 @@ from aiorecords.arguments import (
     check_function,
     check_int,
     check_optional_int,
-    check_width,
 )
 from aiorecords.engine import state as states
 from aiorecords.engine.budget import DEFAULT_BYTES
@@ -23,7 +22,8 @@ from aiorecords.engine.draws import Draws
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.plan import Part, Plan, Unary, call
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.example import ExampleDecoder, Features, SequenceExampleDecoder
+from aiorecords.formats.example import ExampleDecoder, SequenceExampleDecoder
+from aiorecords.formats.features import Features
 from aiorecords.ops import building
 from aiorecords.ops.batching import Batch, Unbatch
 from aiorecords.ops.extent import Concatenate, Repeat, Skip, Take
@@ -37,7 +37,6 @@ from aiorecords.ops.scan import Scan
 from aiorecords.ops.shuffle import Shuffle
 from aiorecords.ops.sources import FromItems
 from aiorecords.ops.splitting import Deal, partitioned
-from aiorecords.values import nested
 from aiorecords.values.collate import collate
 from aiorecords.values.padding import Padding
 from aiorecords.workers.steps import Step
@@ -266,7 +265,9 @@ class Dataset(Generic[T]):
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> "Dataset[Any]":
         """Stack `batch_size` elements into one, leaf by leaf. Bytes and str become object arrays."""
-        return Dataset(Batch(self._plan, check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder)))
+        return Dataset(
+            Batch(self._plan, check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder))
+        )
 
     def padded_batch(
         self, batch_size: int, padded_shapes: Any = None, padding_values: Any = None, drop_remainder: bool = False
@@ -317,7 +318,7 @@ class Dataset(Generic[T]):
         if (window_size is None) == (window_size_func is None):
             raise ArgumentError("Pass one of window_size and window_size_func.")
         size = check_optional_int("window_size", window_size, 1)
-        size_func = window_size_func or (lambda _: size)
+        size_func: Callable[[S], Any] = window_size_func or (lambda _: size)
         for fn in (key_func, reduce_func, size_func):
             check_function("group_by_window", fn)
         groups: Dataset[Any] = Dataset(building.groups(self._plan, key_func, size_func, call("group_by_window", size)))
@@ -341,9 +342,7 @@ class Dataset(Generic[T]):
 
     # Order and extent
 
-    def shuffle(
-        self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True
-    ) -> "Dataset[T]":
+    def shuffle(self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True) -> "Dataset[T]":
         """Give elements at random from a buffer of `buffer_size`.
 
         The order depends only on the input, the seed and the epoch. Checkpoints hold no elements, so resuming reads
@@ -410,7 +409,9 @@ class Dataset(Generic[T]):
 
     def prefetch(self, buffer_size: int | None = None) -> "Dataset[T]":
         """Keep at least `buffer_size` elements ready. Pipelines read ahead without it; it helps with long hiccups."""
-        return Dataset(Prefetch(self._plan, None if buffer_size in (None, -1) else check_count("buffer_size", buffer_size, 0)))
+        return Dataset(
+            Prefetch(self._plan, None if buffer_size in (None, -1) else check_count("buffer_size", buffer_size, 0))
+        )
 
     def progress(self, description: str | None = None, *, total: int | None = None) -> "Dataset[T]":
         """Show a bar on stderr or in the notebook, with the rate, and the time left if `len` or `total` tells it."""
@@ -424,7 +425,7 @@ def plan_of(demand: str, dataset: object) -> Plan:
 
 
 def _inner_plan(name: str, result: Any) -> Plan:
-    if isinstance(result, list | range) or inspect.isgenerator(result) or getattr(result, "ndim", 0):
+    if isinstance(result, list | range) or inspect.isgenerator(result) or getattr(result, "ndim", 0) > 0:
         return FromItems(list(result))
     return plan_of(f"The function in {name} must return a list or", result)
 
@@ -437,7 +438,9 @@ def _outline(plan: Plan) -> str:
     inputs = [_outline(source) for source in plan.inputs]
     if len(inputs) == 1 and isinstance(plan, Unary):
         return f"{inputs[0]}.{plan.describe()}"
-    return plan.describe().replace("(", f"([{', '.join(inputs)}], ", 1).replace(", )", ")") if inputs else plan.describe()
+    return (
+        plan.describe().replace("(", f"([{', '.join(inputs)}], ", 1).replace(", )", ")") if inputs else plan.describe()
+    )
 
 
 def _callers_instruction() -> object:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
-from aiorecords.arguments import check_choice, check_count, check_flag, check_int, check_optional_int
+from aiorecords.arguments import check_choice, check_count, check_flag, check_optional_int
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine.draws import Draws
 from aiorecords.errors import ArgumentError, ArgumentTypeError
@@ -93,7 +93,9 @@ def _read(paths: Paths, form: Format, options: ReaderOptions) -> Dataset[Any]:
 def _reader(options: ReaderOptions) -> dict[str, Any]:
     """The checked options, as fields of `Reader`."""
     if unknown := sorted(options.keys() - ReaderOptions.__annotations__.keys()):
-        raise ArgumentTypeError(f"There is no option {unknown[0]!r}. All readers take {', '.join(ReaderOptions.__annotations__)}.")
+        raise ArgumentTypeError(
+            f"There is no option {unknown[0]!r}. All readers take {', '.join(ReaderOptions.__annotations__)}."
+        )
     check_choice("on_error", options.get("on_error", "raise"), "raise", "skip")
     seed = check_optional_int("seed", options.get("seed"))
     return {

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Channel(Generic[T]):
-    """It is full at `max_count` entries or `max_bytes`. Waiting takes nothing out, so a cancelled wait loses nothing."""
+    """Full at `max_count` entries or `max_bytes`. Waiting takes nothing out, so a cancelled wait loses nothing."""
 
     def __init__(self, max_count: int, max_bytes: int) -> None:
         self._max_count = max_count
@@ -24,7 +24,11 @@ class Channel(Generic[T]):
         self.error: BaseException | None = None
 
     def has_room(self) -> bool:
-        return self.is_closed or not self._entries or (len(self._entries) < self._max_count and self._nbytes < self._max_bytes)
+        return (
+            self.is_closed
+            or not self._entries
+            or (len(self._entries) < self._max_count and self._nbytes < self._max_bytes)
+        )
 
     def is_ready(self) -> bool:
         """Whether there is an entry to take, or never will be."""
@@ -73,7 +77,7 @@ class Channel(Generic[T]):
     async def wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             signal = asyncio.get_running_loop().create_future()
-            if self._enlist(condition, _waker(signal)):
+            if self._enlist(condition, waker_of(signal)):
                 await signal
 
     def _enlist(self, condition: Callable[[], bool], waker: Callable[[], object]) -> bool:
@@ -88,7 +92,9 @@ class Channel(Generic[T]):
             self._wakers.pop()()
 
 
-def _waker(signal: asyncio.Future[None]) -> Callable[[], None]:
+def waker_of(signal: asyncio.Future[None]) -> Callable[[], None]:
+    """A function that completes `signal` from any thread, unless its waiter is gone."""
+
     def resolve() -> None:
         if not signal.done():
             signal.set_result(None)

@@ -38,6 +38,16 @@ class DatasetIterator(Generic[T]):
         self._check_files = check_files
         self._rewind(start)
 
+    def _rewind(self, start: states.Start) -> None:
+        self._start = start
+        self._run = Run(Budget(self._memory_bytes), start.seeds, start.breaks, self._check_files)
+        self._driver: Driver | None = None
+        self._writer: states.StateWriter | None = None
+        self._elements: Iterator[T] = iter(())
+        self._mark, self._end_skip = start.position
+        self._is_finished = self._is_closed = start.is_finished
+        self._pause_at = 0.0
+
     @property
     def epoch(self) -> int:
         """The number of this pass, from 0."""
@@ -127,16 +137,6 @@ class DatasetIterator(Generic[T]):
     def stats(self) -> Stats:
         """What each stage has done so far, and which one holds the others up."""
         return snapshot(self._run.meters, self._run.budget)
-
-    def _rewind(self, start: states.Start) -> None:
-        self._start = start
-        self._run = Run(Budget(self._memory_bytes), start.seeds, start.breaks, self._check_files)
-        self._driver: Driver | None = None
-        self._writer: states.StateWriter | None = None
-        self._elements: Iterator[T] = iter(())
-        self._mark, self._end_skip = start.position
-        self._is_finished = self._is_closed = start.is_finished
-        self._pause_at = 0.0
 
     def _ensure_started(self, loop: asyncio.AbstractEventLoop | None) -> Driver | None:
         if self._is_closed:

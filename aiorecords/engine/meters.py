@@ -3,8 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from operator import length_hint
 from dataclasses import dataclass, field
+from operator import length_hint
 from time import perf_counter
 from typing import NamedTuple
 

@@ -132,7 +132,9 @@ class Plan(ABC):
         """The key of this operator's draws. One seed gives other keys to two of a kind in a chain, and to ranks."""
         upstream = [plan for source in self.inputs for plan in source.walk()]
         ranks = [plan.part[:2] for plan in upstream if plan.part]
-        return hashing.digest(scope.seed(draws), self.name, sum(plan.name == self.name for plan in upstream), epoch, ranks)
+        return hashing.digest(
+            scope.seed(draws), self.name, sum(plan.name == self.name for plan in upstream), epoch, ranks
+        )
 
 
 @operator

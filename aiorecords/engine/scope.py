@@ -90,7 +90,9 @@ class Scope:
         self.on_close(lambda: pool.shutdown(wait=False, cancel_futures=True))
         return pool
 
-    async def work(self, fn: Callable[..., T], *args: Any, nbytes: int | None = None, pool: ThreadPool | None = None) -> T:
+    async def work(
+        self, fn: Callable[..., T], *args: Any, nbytes: int | None = None, pool: ThreadPool | None = None
+    ) -> T:
         """Call `fn` off the loop, and count the time as this stage's. With a small `nbytes` it is called in place."""
         if nbytes is not None and nbytes < SMALL_WORK_BYTES:
             return self._timed(fn, args)

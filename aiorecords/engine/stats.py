@@ -64,7 +64,14 @@ class Stats:
             for name, number in threads.items()
         ]
         events += [
-            {"ph": "X", "name": name, "pid": pid, "tid": threads[thread], "ts": start * 1e6, "dur": (stop - start) * 1e6}
+            {
+                "ph": "X",
+                "name": name,
+                "pid": pid,
+                "tid": threads[thread],
+                "ts": start * 1e6,
+                "dur": (stop - start) * 1e6,
+            }
             for name, thread, start, stop in self._timeline
         ]
         with open(path, "w", encoding="utf-8") as file:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from aiorecords.engine.channel import waker_of
 from aiorecords.engine.loop_thread import LoopThread
 from aiorecords.errors import WorkerError
 from aiorecords.runtime.threads import STUCK_SECONDS
@@ -42,7 +43,7 @@ class UserLoop:
             self._tasks.discard(task)
             if not task.cancelled():
                 task.exception()  # Or asyncio would log it, if nobody is left to receive it.
-            _post(result.get_loop(), lambda: result.done() or result.set_result(None))
+            waker_of(result)()
 
         if not _post(loop, start):
             raise _lost_loop()

@@ -42,7 +42,9 @@ def execution(
         raise ArgumentError("An async def function runs on an event loop. Pass concurrency= to run many at once.")
     if not workers and (initializer is not None or timeout_seconds is not None):
         raise ArgumentError("initializer= and timeout_seconds= are for worker processes. Pass workers= too.")
-    if timeout_seconds is not None and not (isinstance(timeout_seconds, int | float) and 0 < timeout_seconds < math.inf):
+    if timeout_seconds is not None and not (
+        isinstance(timeout_seconds, int | float) and 0 < timeout_seconds < math.inf
+    ):
         raise ArgumentError(f"timeout_seconds must be a positive number, not {timeout_seconds!r}")
     if initializer is not None:
         check_function("initializer", initializer)

@@ -12,7 +12,7 @@ from aiorecords.engine.draws import Draws
 from aiorecords.engine.plan import Length, Marked, Nary, Part, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.values import nested
-from aiorecords.values.composite import Indices
+from aiorecords.values.composite import Array, Indices
 from aiorecords.values.items import Columns, Items, Objects, weave
 
 
@@ -93,4 +93,5 @@ class Mix(Nary, Marked):
 
     def _choices(self, key: int, ordinal: int, count: int, indices: list[int]) -> Indices:
         bounds = np.cumsum([self.weights[index] for index in indices])
-        return np.searchsorted(bounds[:-1], hashing.fractions(key, ordinal, count) * bounds[-1], side="right")
+        spots: Array = hashing.fractions(key, ordinal, count) * bounds[-1]
+        return np.searchsorted(bounds[:-1], spots, side="right")

@@ -66,7 +66,9 @@ def _drain(scope: Scope, make: Callable[[], Any], channel: Channel[Any], skip: i
         if not isinstance(source, Iterable):
             if inspect.iscoroutine(source):
                 source.close()
-            raise ArgumentTypeError(f"from_generator needs a function that yields, but it returned {type(source).__name__}.")
+            raise ArgumentTypeError(
+                f"from_generator needs a function that yields, but it returned {type(source).__name__}."
+            )
         started = perf_counter()
         for number, value in enumerate(source):
             scope.meter.busy_seconds += perf_counter() - started

@@ -56,7 +56,9 @@ class Interleave(Unary, Marked):
                 plan: Plan = chunk.items.tolist()[0]
                 if self.ordered and not all(inner.is_ordered for inner in plan.walk()):
                     raise ArgumentError("An inner dataset has ordered=False. Pass that to interleave as well.")
-                cursor = plan.open(scope, at, f"inner.{number}", fixed_seed=hashing.digest(scope.seed(self.draws), number))
+                cursor = plan.open(
+                    scope, at, f"inner.{number}", fixed_seed=hashing.digest(scope.seed(self.draws), number)
+                )
                 cursor.scope.keeper = cursor.scope
                 yield Child(number, cursor.read_ahead(), (chunk.position, number))
             number += 1

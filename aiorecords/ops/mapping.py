@@ -63,7 +63,9 @@ class Map(Unary):
 
     def describe(self) -> str:
         run = self.execution
-        options = call("", workers=run.workers or None, threads=run.threads or None, concurrency=run.concurrency or None)
+        options = call(
+            "", workers=run.workers or None, threads=run.threads or None, concurrency=run.concurrency or None
+        )
         extras = [options[1:-1], "" if run.ordered else "ordered=False"]
         return ", ".join([self.step.label[:-1], *filter(None, extras)]) + ")"
 

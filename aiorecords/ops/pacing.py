@@ -58,7 +58,15 @@ class Paced:
     that `drops` elements marks each chunk with its input's position.
     """
 
-    def __init__(self, scope: Scope, cursor: Cursor, runner: Runner, *, drops: bool = False, on_skip: Callable[[BaseException], None] | None = None) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        cursor: Cursor,
+        runner: Runner,
+        *,
+        drops: bool = False,
+        on_skip: Callable[[BaseException], None] | None = None,
+    ) -> None:
         self._on_skip = on_skip
         self._scope = scope
         self._cursor = cursor

@@ -4,10 +4,10 @@ import threading
 
 from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import Position, Stage
+from aiorecords.engine.gathering import PASSING_ERRORS
 from aiorecords.engine.plan import Length, Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import DataError, NotFoundError
-from aiorecords.engine.gathering import PASSING_ERRORS
 from aiorecords.workers.steps import add_note
 
 AUTOMATIC_CHUNKS = 16

@@ -58,7 +58,7 @@ class _Threads(Runner):
             for result in filter(inspect.iscoroutine, applied.results):
                 result.close()
             raise ArgumentTypeError(
-                f"The function in {self._steps[-1].label} returned a coroutine. Define it with async def, and await there."
+                f"The function in {self._steps[-1].label} returned a coroutine. Make it an async def that awaits."
             )
         return _done(applied)
 

@@ -46,7 +46,9 @@ class FromArrays(Plan):
             yield Chunk(await scope.work(self._copy, start, stop), None, start)
 
     def _copy(self, start: int, stop: int) -> Columns:
-        return Columns(nested.map_leaves(lambda array: np.array(array[start:stop], order="C"), self.columns.arrays), stop - start)
+        return Columns(
+            nested.map_leaves(lambda array: np.array(array[start:stop], order="C"), self.columns.arrays), stop - start
+        )
 
 
 @operator

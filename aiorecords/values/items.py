@@ -203,7 +203,9 @@ def weave(parts: Sequence[Items], order: Indices) -> Items:
         return joined
     places = np.empty(len(order), np.int64)
     # numpy sorts 16-bit keys in linear time.
-    places[np.argsort(order.astype(np.uint16) if len(parts) < 1 << 16 else order, kind="stable")] = np.arange(len(order))
+    places[np.argsort(order.astype(np.uint16) if len(parts) < 1 << 16 else order, kind="stable")] = np.arange(
+        len(order)
+    )
     return joined.take(places)
 
 

@@ -93,7 +93,7 @@ def _own_leaf(leaf: Any) -> Any:
         return leaf.copy()
     if type(leaf) is list:
         return list(map(own, leaf))
-    return leaf._make(map(own, leaf)) if isinstance(leaf, Sparse | Ragged) else leaf
+    return type(leaf)(*map(own, leaf)) if isinstance(leaf, Sparse | Ragged) else leaf
 
 
 def field_name(path: str) -> str:

@@ -110,7 +110,9 @@ class ReadAhead:
         self._held_bytes = self._local_bytes = self._requests = 0
         self._is_first_request = True
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._max_requests = min(REQUESTS_PER_CORE * min(4, usable_cores()), descriptors // 3 if descriptors > 0 else 512)
+        self._max_requests = min(
+            REQUESTS_PER_CORE * min(4, usable_cores()), descriptors // 3 if descriptors > 0 else 512
+        )
         self._share.users += 1
         scope.on_close(self._close)
 

@@ -104,7 +104,9 @@ class Reader(Marked):
         on_skip = SkipCounter(scope, self.max_skips, "max_skips") if self.skips_damage else scope.setting.on_skip
         unpacking = Unpacking(await self._format(scope, listing), self.compression, on_skip)
         shards = await self._shards(scope, listing, unpacking)
-        lanes = max(1, min(len(shards), self.cycle_length if self.ordered else max(MIN_UNORDERED_FILES, self.cycle_length)))
+        lanes = max(
+            1, min(len(shards), self.cycle_length if self.ordered else max(MIN_UNORDERED_FILES, self.cycle_length))
+        )
         children = open_shards(scope, self.access, unpacking, shards, lanes, reopening, listing.fingerprint)
         if self.ordered:
             stage = RoundRobin(scope, children, lanes, self.block_length).chunks(mark)

@@ -17,6 +17,8 @@ GOLDEN_STEP = 0x9E3779B9
 WHEEL = 1 << 32
 """Record `i` lies at `i * GOLDEN_STEP` on a wheel this long. Any arc of it gets its share of any run of records."""
 
+FILE_START = Place()
+
 IMBALANCE = Fraction(1, 20)
 """A cut moves to the edge of a file if that changes a rank's bytes by no more than this."""
 
@@ -32,7 +34,7 @@ class Shard:
     """Those on this arc of the wheel, where it is not."""
     byte_range: tuple[int, int] | None = None
     """Those that start within these bytes, for formats that can find a record from any offset."""
-    start: Place = Place()
+    start: Place = FILE_START
     stop_offset: int | None = None
     """Where `records` start and stop, if an index has told."""
 
@@ -63,7 +65,9 @@ class Shard:
             start, stop = (min(max(0, at - ordinal), len(items)) for at in (self.records.start, self.records.stop))
             return items.slice(start, stop)
         if self.arc:
-            spots = np.arange(ordinal, ordinal + len(items), dtype=np.uint64) * np.uint64(GOLDEN_STEP) % np.uint64(WHEEL)
+            spots = (
+                np.arange(ordinal, ordinal + len(items), dtype=np.uint64) * np.uint64(GOLDEN_STEP) % np.uint64(WHEEL)
+            )
             return items.take(np.flatnonzero((self.arc[0] <= spots) & (spots < self.arc[1]))).compact()
         return items
 
@@ -76,8 +80,8 @@ def share_by_weight(shards: Sequence[Shard], part: Part) -> list[Shard]:
     def boundary(rank: int) -> Fraction:
         at = length * rank
         after = bisect_left(edges, at)
-        nearest = min(edges[max(0, after - 1) : after + 1], key=lambda edge: abs(edge - at))
-        return Fraction(nearest) if abs(nearest - at) <= length * IMBALANCE else at
+        distance, nearest = min((abs(edge - at), edge) for edge in edges[max(0, after - 1) : after + 1])
+        return Fraction(nearest) if distance <= length * IMBALANCE else at
 
     return _between(shards, edges, boundary(part.rank), boundary(part.rank + 1))
 

@@ -61,7 +61,9 @@ def _reopen(scope: Scope, access: Access, source: Source) -> Source:
     return access.open(scope, source.info)
 
 
-async def prepared_format(scope: Scope, access: Access, form: Format, compression: str, files: list[FileInfo]) -> Format:
+async def prepared_format(
+    scope: Scope, access: Access, form: Format, compression: str, files: list[FileInfo]
+) -> Format:
     """`form`, with what it infers taken from the first file that is not empty. Every rank and epoch sees the same."""
     if not form.sample_bytes:
         return form

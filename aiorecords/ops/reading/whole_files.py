@@ -8,11 +8,12 @@ from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.plan import Length, Part, Plan, Unary, call, operator
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import CorruptRecordError, NotFoundError
-from aiorecords.formats.compression import HEAD_BYTES, compression_by_magic
+from aiorecords.errors import CorruptRecordError
+from aiorecords.formats.compression import HEAD_BYTES
+from aiorecords.formats.wrappers import compression_by_magic
 from aiorecords.ops.mapping import paced_stage
 from aiorecords.ops.pacing import Done, Runner
-from aiorecords.ops.passing import SkipCounter, can_skip
+from aiorecords.ops.passing import SkipCounter
 from aiorecords.ops.reading.files import Access, read_whole
 from aiorecords.ops.reading.unpacking import inflate_head
 from aiorecords.storage.paths import check_path, redact
@@ -115,7 +116,9 @@ class _Fetching(Runner):
         data = await read_whole(plan.access.open(scope, path), plan.max_file_bytes + 1)
         is_too_long = len(data) > plan.max_file_bytes
         if plan.compression != "none" and (plan.compression != "auto" or compression_by_magic(data[:HEAD_BYTES])):
-            data, is_cut = await scope.work(inflate_head, data, path.name, plan.compression, None, plan.max_file_bytes, True)
+            data, is_cut = await scope.work(
+                inflate_head, data, path.name, plan.compression, None, plan.max_file_bytes, True
+            )
             is_too_long |= is_cut
         if is_too_long:
             message = f"{path.name} holds more than max_file_bytes={plan.max_file_bytes}. Raise that limit to read it."
