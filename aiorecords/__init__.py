@@ -2,6 +2,26 @@
 
 from typing import TYPE_CHECKING, Any
 
+from aiorecords.dataset import Dataset
+from aiorecords.engine.iterator import DatasetIterator
+from aiorecords.engine.stats import StageStats, Stats
+from aiorecords.errors import (
+    AccessError,
+    AlreadyExistsError,
+    ArgumentError,
+    ArgumentTypeError,
+    BatchError,
+    CheckpointError,
+    CorruptRecordError,
+    DataError,
+    EncodeError,
+    Error,
+    NotFoundError,
+    ParseError,
+    SourceChangedError,
+    StorageError,
+    WorkerError,
+)
 from aiorecords.formats.csv.decode import decode_csv
 from aiorecords.formats.encode import encode_example, encode_sequence_example
 from aiorecords.formats.example import parse_example, parse_sequence_example
@@ -15,6 +35,8 @@ from aiorecords.formats.features import (
 )
 from aiorecords.formats.image import decode_image
 from aiorecords.formats.tensors import decode_raw, parse_tensor, serialize_tensor
+from aiorecords.readers import ReaderOptions, list_files, read_files, read_tfrecord
+from aiorecords.sources import from_arrays, from_generator, from_items, mix, range, zip
 from aiorecords.values.composite import Ragged, Sparse
 from aiorecords.writers import TFRecordWriter, awrite_tfrecords, write_tfrecords
 
@@ -32,7 +54,19 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "AccessError",
+    "AlreadyExistsError",
+    "ArgumentError",
+    "ArgumentTypeError",
+    "BatchError",
     "BytesList",
+    "CheckpointError",
+    "CorruptRecordError",
+    "DataError",
+    "Dataset",
+    "DatasetIterator",
+    "EncodeError",
+    "Error",
     "Example",
     "Feature",
     "FeatureList",
@@ -42,25 +76,42 @@ __all__ = [
     "FixedLenSequenceFeature",
     "FloatList",
     "Int64List",
+    "NotFoundError",
+    "ParseError",
     "Ragged",
     "RaggedFeature",
     "RawFeature",
+    "ReaderOptions",
     "SequenceExample",
+    "SourceChangedError",
     "Sparse",
     "SparseFeature",
+    "StageStats",
+    "Stats",
+    "StorageError",
     "TFRecordWriter",
     "VarLenFeature",
+    "WorkerError",
     "awrite_tfrecords",
     "decode_csv",
     "decode_image",
     "decode_raw",
     "encode_example",
     "encode_sequence_example",
+    "from_arrays",
+    "from_generator",
+    "from_items",
+    "list_files",
+    "mix",
     "parse_example",
     "parse_sequence_example",
     "parse_tensor",
+    "range",
+    "read_files",
+    "read_tfrecord",
     "serialize_tensor",
     "write_tfrecords",
+    "zip",
 ]
 
 if not TYPE_CHECKING:  # A type checker would take it that every name exists.

@@ -1,5 +1,6 @@
 """A shard is a file, or one rank's cut of a file. This is the arithmetic of dividing files among ranks."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -79,7 +80,7 @@ def share_by_weight(shards: Sequence[Shard], part: Part) -> list[Shard]:
 
     def boundary(rank: int) -> Fraction:
         at = length * rank
-        after = bisect_left(edges, at)
+        after = bisect_left(edges, math.ceil(at))
         distance, nearest = min((abs(edge - at), edge) for edge in edges[max(0, after - 1) : after + 1])
         return Fraction(nearest) if distance <= length * IMBALANCE else at
 
