@@ -80,9 +80,10 @@ def share_by_weight(shards: Sequence[Shard], part: Part) -> list[Shard]:
 
     def boundary(rank: int) -> Fraction:
         at = length * rank
-        after = bisect_left(edges, math.ceil(at))
-        distance, nearest = min((abs(edge - at), edge) for edge in edges[max(0, after - 1) : after + 1])
-        return Fraction(nearest) if distance <= length * IMBALANCE else at
+        index = bisect_left(edges, math.ceil(at))
+        before, after = Fraction(edges[max(0, index - 1)]), Fraction(edges[index])
+        nearest = before if at - before < after - at else after
+        return nearest if abs(nearest - at) <= length * IMBALANCE else at
 
     return _between(shards, edges, boundary(part.rank), boundary(part.rank + 1))
 
