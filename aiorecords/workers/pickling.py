@@ -42,7 +42,7 @@ class Codec:
         self._in_worker = in_worker
         self._classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
         self._tokens: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
-        self._lasting: list[type] = []
+        self._setup: object = None
 
     def dump(self, value: object) -> Pickled:
         """Pickle `value`. The result points into its arrays, so send it before they change."""
@@ -62,7 +62,8 @@ class Codec:
         if self._in_worker:
             self._agree_on(classes)
         if is_setup:
-            self._lasting.extend(classes.values())
+            # Keeps the classes that tokens stand for, and the globals in which an initializer leaves its state.
+            self._setup = value, classes
         return value
 
     def load_bytes(self, data: bytes) -> Any:

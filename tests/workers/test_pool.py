@@ -361,3 +361,10 @@ def test_an_idle_worker_runs_its_exit_handlers(tmp_path):
     marker = str(tmp_path / "left")
     run(abs, [1], initializer=lambda: __import__("atexit").register(os.mkdir, marker))
     assert os.path.isdir(marker)
+
+
+def test_what_an_initializer_keeps_in_a_global_lives_as_long_as_its_worker(tmp_path):
+    namespace = {"__name__": "__main__", "tempfile": __import__("tempfile"), "folder": str(tmp_path)}
+    exec("def prepare():\n global kept\n kept = tempfile.NamedTemporaryFile(dir=folder)", namespace)
+    [names] = run(os.listdir, [str(tmp_path)], initializer=namespace["prepare"])[0].results
+    assert len(names) == 1
