@@ -36,7 +36,7 @@ class Parser:
 # binding/survey.c
 
 def survey_examples(buffers: _Buffers, table: _Int64s, with_lists: bool, /) -> tuple[list[list[Any]], int]:
-    """`[key, in_lists, kind, rows, splits, values]` for each name and kind, and how many records were well formed."""
+    """`[key, in_lists, kind, rows, splits, values, skew]` for each name and kind, and how many records were sound."""
 
 # binding/records.c
 

@@ -69,12 +69,14 @@ def parse_batches(records: Records, splits: Indices) -> tuple[list[dict[str, Any
     return (batches if fault is None else batches[: np.searchsorted(splits, fault.row, "right") - 1]), fault
 
 
-def _group(key: bytes, in_lists: int, kind: int, rows: Any, splits: Any, values: Any) -> Group:
+def _group(key: bytes, in_lists: int, kind: int, rows: Any, splits: Any, values: Any, skew: int) -> Group:
     is_stepless = kind == len(KINDS)
     dtype = None if is_stepless else KINDS[kind]
-    array = object_array(values) if dtype == "bytes" else np.frombuffer(values, NUMPY_TYPES[dtype or "float32"])
+    array = (
+        object_array(values) if dtype == "bytes" else np.frombuffer(values, NUMPY_TYPES[dtype or "float32"], -1, skew)
+    )
     name = key.decode(errors="surrogateescape")
-    rows, splits = np.frombuffer(rows, np.int64), np.frombuffer(splits, np.int64)
+    rows, splits = np.frombuffer(rows, np.int64, -1, skew), np.frombuffer(splits, np.int64, -1, skew)
     return Group(name, bool(in_lists), dtype, rows, splits, array, is_stepless)
 
 

@@ -143,9 +143,9 @@ def test_a_name_that_is_not_utf8_can_be_listed_and_asked_for():
 
 @pytest.mark.parametrize("features", [None, ID, EVERY_LAYOUT], ids=["none", "fixed", "all"])
 def test_an_element_does_not_depend_on_its_chunk(features):
-    values = varied_records(300)
+    values = varied_records(600)
     singles = [ar.parse_example(value, features) for value in values]
-    batches = [ar.parse_example(values[start : start + 7], features) for start in range(0, 300, 7)]
+    batches = [ar.parse_example(values[start : start + 7], features) for start in range(0, 600, 7)]
     assert plain(decoded(features, Records.of(values))) == plain(singles)
     assert plain(decoded(features, in_batches(Records.of(values), 7))) == plain(batches)
     assert plain(decoded(features, in_batches(Objects(values), 7))) == plain(batches)

@@ -2,11 +2,10 @@
  *
  * Blocks can only be had with the GIL, and the size of a ragged column is known only after the scan. So room is set
  * aside by what the last call needed, and the GIL is taken back in mid-call only if that proves too little. */
-#include "binding/strings.h"
+#include "binding/outputs.h"
 #include "kernels/parse/columns.h"
 #include "kernels/parse/varints.h"
 
-#define CACHE_LINE_BYTES 64
 #define MAX_WIDTH ((Py_ssize_t)AR_MAX_MESSAGE_BYTES)
 #define MAX_GUESSED_BYTES ((size_t)64 << 20)
 /* Parsing less than this takes a few microseconds, and taking the GIL back can cost a thousand times that. */
@@ -110,13 +109,12 @@ static void parser_dealloc(parser *self) {
     Py_DECREF(type);
 }
 
-/* Large blocks start on a page. Columns written side by side from there would all fight for one set of the cache. */
 static bool allocate(array *target, size_t count, size_t item_bytes, size_t column) {
     void *memory;
     if (count > SIZE_MAX / 16 / item_bytes) return PyErr_NoMemory();
     Py_CLEAR(target->block);
     target->room = target->needed = count * item_bytes;
-    target->skew = target->room < 4096 ? 0 : column % 64 * CACHE_LINE_BYTES;
+    target->skew = ar_skew(target->room, column);
     target->block = ar_new_block(target->skew + target->room, &memory);
     if (target->block) target->data = (uint8_t *)memory + target->skew;
     return target->block != NULL;

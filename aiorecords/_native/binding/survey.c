@@ -1,32 +1,40 @@
 /* core.survey_examples: every feature of some records, grouped by name and kind. */
 #include "kernels/parse/survey.h"
 
-#include "binding/strings.h"
+#include "binding/outputs.h"
 
 #define UNLOCKED_ROWS 16 /* Fewer are not worth the wait to get the GIL back. */
 
-enum { KEY, IN_LISTS, KIND, ROWS, SPLITS, VALUES };
+enum { KEY, IN_LISTS, KIND, ROWS, SPLITS, VALUES, SKEW };
+
+/* A block with `size` bytes of room after its first `skew`. */
+static PyObject *new_array(size_t size, size_t skew, void **data) {
+    PyObject *block = PyErr_Occurred() ? NULL : ar_new_block(skew + size, data);
+    *data = block ? (uint8_t *)*data + skew : NULL;
+    return block;
+}
 
 /* Makes room for a group's outputs, and returns the list that describes it. */
-static PyObject *new_group(ar_name *name, ar_kind kind) {
+static PyObject *new_group(ar_name *name, int kind, size_t place) {
     ar_group *group = &name->groups[kind];
-    void *rows = NULL, *splits = NULL, *values = NULL;
-    PyObject *row_block = ar_new_block(group->sighting_count * sizeof(int64_t), &rows);
-    PyObject *split_block = row_block ? ar_new_block((group->sighting_count + 1) * sizeof(int64_t), &splits) : NULL;
-    PyObject *value_block = split_block ? ar_new_block(group->value_count * ar_item_bytes(kind), &values) : NULL;
+    size_t row_bytes = group->sighting_count * sizeof(int64_t), skew = ar_skew(row_bytes, place);
+    void *rows, *splits, *values;
+    PyObject *row_block = new_array(row_bytes, skew, &rows);
+    PyObject *split_block = new_array(row_bytes + sizeof(int64_t), skew, &splits);
+    PyObject *value_block = new_array(group->value_count * ar_item_bytes((ar_kind)kind), skew, &values);
     group->rows = rows;
     group->splits = splits;
     group->values = values;
     if (splits) group->splits[0] = 0;
-    return Py_BuildValue("[y#iiNNN]", name->key.text.data, (Py_ssize_t)name->key.text.size, (int)name->in_lists, (int)kind,
-                         row_block, split_block, value_block);
+    return Py_BuildValue("[y#iiNNNn]", name->key.text.data, (Py_ssize_t)name->key.text.size, (int)name->in_lists, kind,
+                         row_block, split_block, value_block, (Py_ssize_t)skew);
 }
 
 static bool add_groups(ar_survey *survey, PyObject *groups) {
     for (ar_name *name = survey->names; name != survey->names + survey->name_count; name++)
         for (int kind = 0; kind < AR_GROUP_COUNT; kind++) {
             if (!name->groups[kind].sighting_count) continue;
-            PyObject *group = new_group(name, kind);
+            PyObject *group = new_group(name, kind, (size_t)PyList_Size(groups));
             bool ok = group && PyList_Append(groups, group) == 0;
             Py_XDECREF(group);
             if (!ok) return false;

@@ -64,7 +64,7 @@ static inline __attribute__((always_inline)) bool measure(ar_span source, ar_for
         }
     }
     if (runs <= 1) source = run, form = AR_IN_RUN;
-    *values = (ar_values){source.data, (uint32_t)source.size, (uint32_t)total, 0, (uint8_t)kind, (uint8_t)form};
+    *values = (ar_values){{source.data}, (uint32_t)source.size, (uint32_t)total, 0, (uint8_t)kind, (uint8_t)form};
     return true;
 }
 
@@ -107,7 +107,7 @@ static size_t copy_scattered(const ar_values *values, uint8_t *out) {
     return done;
 }
 
-void ar_copy_values(const ar_values *values, void *out) {
+void ar_copy_from_record(const ar_values *values, void *out) {
     if (!values->count) return;
     size_t item = ar_item_bytes(values->kind);
     size_t done = values->form == AR_IN_RUN ? copy_run(values->kind, (ar_span){values->data, values->size}, out, values->count)

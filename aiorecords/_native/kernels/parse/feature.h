@@ -21,11 +21,15 @@ typedef enum {
     AR_IN_RUN,     /* packed numbers, or the fields of one BytesList */
     AR_IN_FEATURE, /* a Feature message */
     AR_IN_ENTRY,   /* a map entry */
+    AR_AT_HAND,    /* one number, already decoded */
 } ar_form;
 
-/* Values that have been checked and counted, and still lie in their record. */
+/* Values that have been checked and counted. */
 typedef struct {
-    const uint8_t *data;
+    union {
+        const uint8_t *data;
+        int64_t number; /* or the bits of a float */
+    };
     uint32_t size, count;
     uint32_t steps; /* of a FeatureList */
     uint8_t kind, form;
@@ -47,7 +51,13 @@ bool ar_measure(ar_span source, ar_form form, ar_values *values);
 /* Measures the next step of a FeatureList. Start with `(ar_parts){.entry = entry}`. */
 ar_progress ar_next_step(ar_parts *steps, ar_values *values);
 
+void ar_copy_from_record(const ar_values *values, void *out);
+
 /* Writes exactly `values->count` items, even if another thread has changed the record since it was measured. */
-void ar_copy_values(const ar_values *values, void *out);
+static inline void ar_copy_values(const ar_values *values, void *out) {
+    if (values->form != AR_AT_HAND) ar_copy_from_record(values, out);
+    else if (values->kind == AR_FLOAT) memcpy(out, &values->number, sizeof(float));
+    else memcpy(out, &values->number, sizeof(int64_t));
+}
 
 #endif

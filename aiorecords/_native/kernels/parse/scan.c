@@ -1,23 +1,20 @@
 /* The first pass: find each wanted feature of each record.
  *
  * Writers tend to keep one order of keys, so each column remembers which came after it, and the hash table is asked
- * only when that guess fails. A short entry in the usual wire form is recognised whole by three comparisons. */
+ * only when that guess fails. */
 #include "kernels/parse/columns.h"
-#include "kernels/parse/varints.h"
+#include "kernels/parse/short.h"
 
-/* A short entry is `0a size 0a key_size <key> 12 n+4 <kind's tag> n+2 0a n <n bytes>`, with every length below 128. */
-#define KEY_OFFSET 4
-#define HEADER_BYTES 6
-#define SHORTEST_ENTRY_BYTES 12
-#define HEADER_LENGTHS UINT64_C(0x010001000100)
 #define NO_HEADER (UINT64_C(1) << 56)
 #define PREFETCH_ROWS 4
 
-enum { ONE_INT64, ONE_FLOAT, ONE_BYTES, ANY_RUN };
+/* How a column takes a short entry. */
+enum { ONE_INT64, ONE_FLOAT, ONE_BYTES, ANY_COUNT, CHECKED };
 
 typedef struct {
     const ar_plan *plan;
     ar_column *columns;
+    ar_column *latest; /* of the last short entry */
     size_t row;
     size_t settled_count;
     bool doubtful; /* an entry was faulty or had no kind, so `settled_count` proves nothing */
@@ -43,15 +40,15 @@ void ar_index_requests(ar_plan *plan) {
 }
 
 static void prepare_column(ar_column *column, const ar_request *request) {
-    bool is_scalar = request->layout == AR_FIXED && request->width == 1;
     column->request = request;
     column->head = request->key.head;
     column->head_mask = ar_head_mask(request->key.text.size);
     column->key_text = request->key.text.data;
     column->key_size = request->key.text.size < 128 ? (uint32_t)request->key.text.size : 128;
-    column->header = UINT64_C(0x000a02000412) | (uint64_t)AR_TAG(request->kind, AR_WIRE_SIZED) << 16;
-    if (request->twin != AR_NO_COLUMN) column->header = NO_HEADER;
-    column->shortcut = !is_scalar ? ANY_RUN : request->kind == AR_INT64 ? ONE_INT64 : request->kind == AR_FLOAT ? ONE_FLOAT : ONE_BYTES;
+    column->header = request->twin == AR_NO_COLUMN ? ar_short_header(request->kind) : NO_HEADER;
+    if (request->width != 1 || request->layout == AR_RAW) column->shortcut = CHECKED;
+    else if (request->layout != AR_FIXED) column->shortcut = ANY_COUNT;
+    else column->shortcut = request->kind == AR_INT64 ? ONE_INT64 : request->kind == AR_FLOAT ? ONE_FLOAT : ONE_BYTES;
 }
 
 /* A fault waits for the end of the record, because a later entry with the same key replaces this one. */
@@ -98,7 +95,7 @@ static void take_values(scanner *scan, ar_column *column, const ar_values *value
 
 static void take_steps(scanner *scan, ar_column *column, ar_span entry) {
     const ar_request *request = column->request;
-    ar_values whole = {entry.data, (uint32_t)entry.size, 0, 0, (uint8_t)request->kind, AR_IN_ENTRY}, step = {0};
+    ar_values whole = {{entry.data}, (uint32_t)entry.size, 0, 0, (uint8_t)request->kind, AR_IN_ENTRY}, step = {0};
     ar_parts steps = {.entry = entry};
     for (ar_progress progress; (progress = ar_next_step(&steps, &step)) != AR_END; whole.steps++) {
         ar_problem problem = progress == AR_BROKEN                                          ? AR_MALFORMED
@@ -129,89 +126,64 @@ static bool take_entry(scanner *scan, ar_span *map, bool in_lists) {
     return true;
 }
 
-/* The `size` bytes before `end`, if they are exactly one varint. The eight bytes before `end` must be readable. */
-static inline bool read_one_varint(const uint8_t *end, size_t size, int64_t *value) {
-    uint64_t last = ar_load64(end - 8), all_but_last = AR_CONTINUATION_BITS >> 8;
-    if (AR_LIKELY(size <= 8)) {
-        size_t excess_bits = 64 - 8 * size;
-        *value = (int64_t)ar_squeeze_varint(last >> excess_bits);
-        return ((last ^ all_but_last) & AR_CONTINUATION_BITS) >> excess_bits == 0;
-    }
-    if (size > AR_MAX_VARINT_BYTES) return false;
-    uint64_t first = ar_load64(end - size);
-    *value = (int64_t)(ar_squeeze_varint(first) | ar_squeeze_varint(last >> (128 - 8 * size)) << 56);
-    return (first & AR_CONTINUATION_BITS) == AR_CONTINUATION_BITS && (last & AR_CONTINUATION_BITS) == all_but_last;
-}
-
-/* Takes the payload of a short entry, unless it is malformed. */
-static bool take_run(scanner *scan, ar_column *column, const uint8_t *payload, size_t size) {
-    ar_kind kind = column->request->kind;
-    size_t count = size / sizeof(float);
-    if (kind == AR_BYTES) payload -= 2, size += 2, count = 1;
-    else if (kind == AR_FLOAT ? size % sizeof(float) : !ar_count_varints((ar_span){payload, size}, &count)) return false;
-    take_values(scan, column, &(ar_values){payload, (uint32_t)size, (uint32_t)count, 0, (uint8_t)kind, AR_IN_RUN});
+static __attribute__((noinline)) bool take_short_values(scanner *scan, ar_column *column, ar_span payload) {
+    ar_values checked, *values = column->shortcut == CHECKED ? &checked : &column->cells[scan->row];
+    if (!ar_measure_short(payload, column->request->kind, values)) return false;
+    if (column->shortcut == CHECKED) take_values(scan, column, values);
+    else settle(scan, column);
     return true;
 }
 
-/* Takes short entries from the front of `map` for as long as there are any, and returns what is left. */
-static inline ar_span take_short_entries(scanner *scan, ar_span map, ar_column **latest) {
-    const size_t row = scan->row;
-    const uint8_t *entry = map.data, *const end = map.data + map.size;
-    ar_column *previous = *latest;
-    size_t settled_count = 0;
-    for (const uint8_t *next; end - entry >= SHORTEST_ENTRY_BYTES; entry = next) {
-        uint32_t start = ar_load32(entry);
-        size_t size = start >> 8 & 0xff, key_size = start >> 24;
-        if ((start & 0x80ff80ff) != 0x000a000a || size + 2 > (size_t)(end - entry)) break;
-        if (size <= key_size + 2 + HEADER_BYTES) break;
-        next = entry + 2 + size;
-        const uint8_t *text = entry + KEY_OFFSET, *payload = text + key_size + HEADER_BYTES;
-        size_t payload_size = size - key_size - 2 - HEADER_BYTES;
-        uint64_t header = (ar_load64(payload - 8) >> 16) - payload_size * HEADER_LENGTHS;
+static inline bool has_key(const ar_column *column, ar_span key) {
+    return (ar_load64(key.data) & column->head_mask) == column->head && key.size == column->key_size &&
+           (AR_LIKELY(key.size <= 8) || ar_same_tail(key.data, column->key_text, key.size));
+}
 
+/* Takes short entries from `start` on for as long as there are any, and returns where they end.
+ * Inlined, its loop would be short of registers. */
+static __attribute__((noinline)) const uint8_t *take_short_entries(scanner *scan, const uint8_t *start, const uint8_t *end) {
+    const size_t row = scan->row;
+    ar_column *previous = scan->latest;
+    size_t settled_count = 0;
+    for (ar_short_entry entry; AR_LIKELY(ar_read_short_entry(start, end, &entry)); start = entry.end) {
         ar_column *column = previous->successor;
-        if (!AR_LIKELY((ar_load64(text) & column->head_mask) == column->head && key_size == column->key_size &&
-                       ar_same_tail(text, column->key_text, key_size))) {
-            ar_key key = ar_make_key((ar_span){text, key_size}, 8);
+        if (!AR_LIKELY(has_key(column, entry.key))) {
+            ar_key key = ar_make_key(entry.key, 8);
             size_t number = *find_slot(scan->plan, &key, false);
-            if (number == AR_NO_COLUMN) {
-                /* Only if one value field fills the entry is it sure that no other key follows. */
-                if ((uint16_t)header == 0x0412) continue;
-                break;
-            }
+            if (number == AR_NO_COLUMN && ar_has_one_key(&entry)) continue;
+            if (number == AR_NO_COLUMN) break;
             column = previous->successor = &scan->columns[number];
         }
         previous = column;
-        if (header != column->header) break;
+        if (!AR_LIKELY(entry.header == column->header)) break;
 
         if (column->shortcut == ONE_INT64) {
-            if (!read_one_varint(next, payload_size, (int64_t *)column->values + row)) break;
-        } else if (column->shortcut == ONE_FLOAT) {
-            if (payload_size != sizeof(float)) break;
-            memcpy(column->values + row * sizeof(float), payload, sizeof(float));
+            if (!AR_LIKELY(ar_read_lone_varint(entry.payload, (int64_t *)column->values + row))) break;
+        } else if (AR_LIKELY(column->shortcut == ONE_FLOAT)) {
+            if (!AR_LIKELY(entry.payload.size == sizeof(float))) break;
+            memcpy(column->values + row * sizeof(float), entry.payload.data, sizeof(float));
         } else if (column->shortcut == ONE_BYTES) {
-            ((ar_span *)column->values)[row] = (ar_span){payload, payload_size};
+            ((ar_span *)column->values)[row] = entry.payload;
         } else {
-            if (take_run(scan, column, payload, payload_size)) continue;
+            if (take_short_values(scan, column, entry.payload)) continue;
             break;
         }
         settled_count += column->settled != row + 1;
         column->settled = row + 1;
     }
     scan->settled_count += settled_count;
-    *latest = previous;
-    return (ar_span){entry, (size_t)(end - entry)};
+    scan->latest = previous;
+    return start;
 }
 
-static inline bool take_record(scanner *scan, ar_span record, ar_column *first_guess) {
+static inline bool take_record(scanner *scan, ar_span record) {
     if (record.size > AR_MAX_MESSAGE_BYTES) return false;
     for (ar_field field; record.size;) {
         if (!ar_read_field(&record, &field)) return false;
         bool in_lists = field.tag == AR_FEATURE_LISTS_TAG && scan->plan->has_lists;
         if (field.tag != AR_FEATURES_TAG && !in_lists) continue;
-        ar_column *latest = first_guess;
         for (ar_span map = field.payload; map.size;) {
-            if (!in_lists) map = take_short_entries(scan, map, &latest);
+            if (!in_lists) map = ar_after(map, (size_t)(take_short_entries(scan, map.data, map.data + map.size) - map.data));
             if (map.size && !take_entry(scan, &map, in_lists)) return false;
         }
     }
@@ -243,9 +215,10 @@ ar_fault ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records
     }
     for (; scan.row < count; scan.row++) {
         if (scan.row + PREFETCH_ROWS < count) __builtin_prefetch(records[scan.row + PREFETCH_ROWS].data);
+        scan.latest = &origin;
         scan.settled_count = 0;
         scan.doubtful = false;
-        if (!take_record(&scan, records[scan.row], &origin)) return (ar_fault){AR_MALFORMED, scan.row, AR_NO_COLUMN, -1, 0};
+        if (!take_record(&scan, records[scan.row])) return (ar_fault){AR_MALFORMED, scan.row, AR_NO_COLUMN, -1, 0};
         if (scan.settled_count == plan->count && !scan.doubtful) continue;
         ar_fault fault = finish_record(&scan);
         if (fault.problem) return fault;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/parse/short.h"
+
 #define SLOTS_PER_NAME 4
 
 static size_t *find_slot(const ar_survey *survey, const ar_key *key, bool in_lists) {
@@ -27,7 +29,7 @@ static bool grow_names(ar_survey *survey) {
     return true;
 }
 
-static bool add_sighting(ar_survey *survey, ar_name *name, const ar_values *values) {
+static inline bool add_sighting(ar_survey *survey, ar_name *name, const ar_values *values) {
     if (survey->sighting_count == survey->sighting_room) {
         size_t room = survey->sighting_room ? survey->sighting_room * 2 : 64;
         ar_sighting *sightings = realloc(survey->sightings, room * sizeof *sightings);
@@ -41,11 +43,9 @@ static bool add_sighting(ar_survey *survey, ar_name *name, const ar_values *valu
     return true;
 }
 
-static bool add_entry(ar_survey *survey, ar_span *map, bool in_lists) {
-    ar_span text, entry;
-    if (!ar_read_entry(map, &text, &entry)) return false;
-    if (survey->name_count == survey->name_room && !grow_names(survey)) return false;
-    ar_key key = ar_make_key(text, (size_t)(entry.data + entry.size - text.data));
+/* The name that an entry has, with what an earlier entry of the same record gave it set aside. */
+static inline ar_name *begin_entry(ar_survey *survey, ar_key key, bool in_lists) {
+    if (survey->name_count == survey->name_room && !grow_names(survey)) return NULL;
     size_t *slot = find_slot(survey, &key, in_lists);
     if (!*slot) {
         survey->names[survey->name_count] = (ar_name){.key = key, .in_lists = in_lists};
@@ -55,8 +55,28 @@ static bool add_entry(ar_survey *survey, ar_span *map, bool in_lists) {
     for (size_t i = name->first; i < name->stop && survey->sightings[i].row == survey->row_count; i++)
         survey->sightings[i].replaced = true;
     name->first = name->stop = survey->sighting_count;
+    return name;
+}
 
-    ar_values values = {0};
+static inline bool read_short(ar_span *map, ar_short_entry *entry, ar_values *values) {
+    if (!ar_read_short_entry(map->data, map->data + map->size, entry)) return false;
+    ar_kind kind = (ar_kind)(entry->header >> 19 & 3);
+    if (!kind || entry->header != ar_short_header(kind) || !ar_measure_short(entry->payload, kind, values)) return false;
+    *map = ar_after(*map, (size_t)(entry->end - map->data));
+    return true;
+}
+
+static bool add_entry(ar_survey *survey, ar_span *map, bool in_lists) {
+    ar_values values;
+    ar_short_entry found;
+    if (!in_lists && read_short(map, &found, &values)) {
+        ar_name *name = begin_entry(survey, ar_make_key(found.key, 8), false);
+        return name && add_sighting(survey, name, &values);
+    }
+    ar_span text, entry;
+    if (!ar_read_entry(map, &text, &entry)) return false;
+    ar_name *name = begin_entry(survey, ar_make_key(text, (size_t)(entry.data + entry.size - text.data)), in_lists);
+    if (!name) return false;
     if (!in_lists) return ar_measure(entry, AR_IN_ENTRY, &values) && add_sighting(survey, name, &values);
     ar_parts steps = {.entry = entry};
     for (ar_progress progress; (progress = ar_next_step(&steps, &values)) != AR_END;)

@@ -1,4 +1,4 @@
-#include "binding/strings.h"
+#include "binding/outputs.h"
 
 #include <string.h>
 

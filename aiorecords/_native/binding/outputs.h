@@ -1,8 +1,12 @@
-/* Turning spans into bytes objects. */
-#ifndef AR_STRINGS_H
-#define AR_STRINGS_H
+/* Where parsed values go: numbers into blocks, and spans into bytes objects. */
+#ifndef AR_OUTPUTS_H
+#define AR_OUTPUTS_H
 
 #include "binding/binding.h"
+
+/* How far into its block a column starts. Large blocks start on a page, and columns written side by side from there
+ * would all fight for one set of the CPU's cache. */
+static inline size_t ar_skew(size_t size, size_t column) { return size < 4096 ? 0 : column % 64 * 64; }
 
 /* Large values that have been allocated but not yet copied. Start from a zeroed one. */
 typedef struct {
