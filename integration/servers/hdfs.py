@@ -56,6 +56,9 @@ class Hdfs(Server):
             # Short, so that the cluster is usable soon after a restart.
             "dfs.heartbeat.interval": 1,
             "dfs.namenode.safemode.extension": 0,
+            # Closing a file otherwise sleeps 400 ms if its last block has not been reported yet.
+            "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 5,
+            "dfs.client.block.write.locateFollowingBlock.retries": 12,
         }
         _write_site(self.conf_dir / "core-site.xml", core)
         _write_site(self.conf_dir / "hdfs-site.xml", hdfs)
