@@ -35,6 +35,7 @@ from aiorecords.formats.features import (
 )
 from aiorecords.formats.image import decode_image
 from aiorecords.formats.tensors import decode_raw, parse_tensor, serialize_tensor
+from aiorecords.inference import infer_features
 from aiorecords.readers import ReaderOptions, list_files, read_files, read_tfrecord
 from aiorecords.sources import from_arrays, from_generator, from_items, mix, range, zip
 from aiorecords.values.composite import Ragged, Sparse
@@ -101,6 +102,7 @@ __all__ = [
     "from_arrays",
     "from_generator",
     "from_items",
+    "infer_features",
     "list_files",
     "mix",
     "parse_example",

@@ -1,0 +1,58 @@
+"""Finding out what TFRecord files hold, from a sample of their records."""
+
+from itertools import pairwise
+from typing import Any, Unpack
+
+from aiorecords.arguments import check_count, check_flag
+from aiorecords.dataset import Dataset, plan_of
+from aiorecords.errors import ParseError
+from aiorecords.formats.features import FeatureSpec
+from aiorecords.formats.protocols import Decoder
+from aiorecords.formats.records import Records
+from aiorecords.formats.schema import Schema
+from aiorecords.ops.mapping import Decode
+from aiorecords.readers import ReaderOptions, read_tfrecord
+from aiorecords.storage.paths import Paths
+from aiorecords.values.items import Batches, Items, Objects, Outcome
+
+# Several files, because shards are often sorted by something. The seed makes the answer the same every time.
+_SAMPLING: ReaderOptions = {"cycle_length": 16, "shuffle_files": True, "seed": 0}
+_BATCH_SIZE = 64
+
+
+def infer_features(
+    paths: Paths, *, max_records: int = 1000, feature_lists: bool = False, **options: Unpack[ReaderOptions]
+) -> dict[str, FeatureSpec]:
+    """The specs for `parse_example` that fit a sample of `max_records` records. Their repr can be pasted as code.
+
+    A feature with one length throughout the sample is a `FixedLenFeature`, and any other a `RaggedFeature`. For
+    SequenceExamples the result is the context, or with `feature_lists` the lists. The rest is as for `read_tfrecord`.
+    """
+    wants_lists = check_flag("feature_lists", feature_lists)
+    schema = sample_schema(paths, max_records=max_records, **options)
+    if not schema.record_count:
+        raise ParseError("Cannot infer features: the files hold no records.")
+    return schema.list_specs() if wants_lists else schema.feature_specs()
+
+
+def sample_schema(paths: Paths, *, max_records: int, **options: Unpack[ReaderOptions]) -> Schema:
+    """What `max_records` records hold, taken in turn from the starts of several files."""
+    sample = read_tfrecord(paths, **_SAMPLING | options).take(check_count("max_records", max_records))
+    packed: Dataset[Any] = Dataset(Decode(plan_of("infer_features needs", sample.batch(_BATCH_SIZE)), _KeepPacked()))
+    schema = Schema()
+    with packed.iterator() as batches:
+        for records in batches:
+            schema.add(records)
+    return schema
+
+
+class _KeepPacked(Decoder):
+    """Hands each batch out as `Records`, which still know their files, so that an error can say where it lies."""
+
+    def describe(self) -> str:
+        return "infer_features()"
+
+    def decode(self, items: Items) -> Outcome:
+        if isinstance(items, Batches) and isinstance(items.inner, Records):
+            return Outcome(Objects([items.inner.slice(*bounds) for bounds in pairwise(items.splits.tolist())]))
+        return Outcome(Objects([Records.of(batch) for batch in items.tolist()]))
