@@ -36,7 +36,7 @@ from aiorecords.formats.features import (
 from aiorecords.formats.image import decode_image
 from aiorecords.formats.tensors import decode_raw, parse_tensor, serialize_tensor
 from aiorecords.inference import infer_features
-from aiorecords.readers import ReaderOptions, list_files, read_files, read_tfrecord
+from aiorecords.readers import ReaderOptions, list_files, read_csv, read_files, read_fixed, read_text, read_tfrecord
 from aiorecords.sources import from_arrays, from_generator, from_items, mix, range, zip
 from aiorecords.values.composite import Ragged, Sparse
 from aiorecords.writers import TFRecordWriter, awrite_tfrecords, write_tfrecords
@@ -109,7 +109,10 @@ __all__ = [
     "parse_sequence_example",
     "parse_tensor",
     "range",
+    "read_csv",
     "read_files",
+    "read_fixed",
+    "read_text",
     "read_tfrecord",
     "serialize_tensor",
     "write_tfrecords",

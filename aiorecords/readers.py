@@ -1,7 +1,7 @@
 """Datasets that come from files: the arguments and the promises. The one way of reading is in `ops/reading`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 from aiorecords.arguments import check_choice, check_count, check_flag, check_optional_int
@@ -9,7 +9,12 @@ from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine.draws import Draws
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.compression import check_compression
+from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
+from aiorecords.formats.csv.dialect import MAX_ROW_BYTES, CsvOptions
+from aiorecords.formats.csv.format import CsvFormat
+from aiorecords.formats.fixed import FixedFormat
 from aiorecords.formats.protocols import Format
+from aiorecords.formats.text import MAX_LINE_BYTES, TextFormat
 from aiorecords.formats.tfrecord import MAX_RECORD_BYTES, TFRecordFormat
 from aiorecords.ops.reading.files import Access
 from aiorecords.ops.reading.reader import Reader
@@ -53,6 +58,94 @@ def read_tfrecord(
     matches are sorted. A record longer than `max_record_bytes` is an error. For `options` see `ReaderOptions`.
     """
     return _read(paths, TFRecordFormat(max_record_bytes), options)
+
+
+def read_text(
+    paths: Paths,
+    *,
+    encoding: str | None = None,
+    skip_lines: int = 0,
+    max_line_bytes: int = MAX_LINE_BYTES,
+    **options: Unpack[ReaderOptions],
+) -> Dataset[str]:
+    """The lines of text files, as str, without their LF, CRLF or CR, and without the first `skip_lines` of each file.
+
+    A byte-order mark decides a file's encoding. Without one it is `encoding`, by default UTF-8. A line that is not
+    valid text, or is longer than `max_line_bytes`, is an error. `paths` and `options` are as for `read_tfrecord`.
+    """
+    return _read(paths, TextFormat(encoding=encoding, skip_lines=skip_lines, max_line_bytes=max_line_bytes), options)
+
+
+def read_csv(
+    paths: Paths,
+    columns: ColumnsArgument = None,
+    *,
+    select_cols: Sequence[int] | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    na_values: str | Iterable[str] | None = None,
+    quoting: bool = True,
+    trim_spaces: bool | None = None,
+    skip_lines: int | None = None,
+    skip_blank_rows: bool = True,
+    max_row_bytes: int = MAX_ROW_BYTES,
+    **options: Unpack[ReaderOptions],
+) -> Dataset[Any]:
+    """The rows of CSV files, as dicts. `batch` makes a dict of arrays of them without touching each row.
+
+    `columns` maps each wanted name to a type (the value is required), to a default value, or to None (the type is
+    inferred); the entry `...: None` adds all other columns. A list does the same by position, or for the fields in
+    `select_cols`, and gives tuples. Left out, names and types come from the first MiB of the first file, and a later
+    value that does not fit is an error.
+
+    Each file's first lines settle the options that are left as None. Where they cannot, the error names the option.
+
+    - `header`: whether a row names the columns. `skip_lines`: how many lines lie above it, such as titles.
+    - `delimiter`: one character. Comma, semicolon, tab and `|` are recognised.
+    - `encoding`: as for `read_text`.
+    - `decimal`: "." or ",". `thousands`: the separator inside numbers, which is never guessed.
+    - `na_values`: what stands for a missing value, besides an empty field. By default the usual words, such as
+      NA and null, do so in all but text columns.
+    - `quoting`: False makes quotes plain text. `trim_spaces`: drop the spaces around unquoted text.
+    - `skip_blank_rows`: False gives a row of empty fields the defaults instead of leaving it out.
+    - `max_row_bytes`: a longer row is an error, so that an unclosed quote cannot swallow a file.
+
+    `paths` and `options` are as for `read_tfrecord`.
+    """
+    spelling = CsvOptions(
+        header=header,
+        delimiter=delimiter,
+        encoding=encoding,
+        decimal=decimal,
+        thousands=thousands,
+        na_values=na_values,
+        quoting=quoting,
+        trim_spaces=trim_spaces,
+        skip_lines=skip_lines,
+        skip_blank_rows=skip_blank_rows,
+        max_row_bytes=max_row_bytes,
+    )
+    return _read(paths, CsvFormat(schema_of(columns, select_cols), spelling), options)
+
+
+def read_fixed(
+    paths: Paths,
+    record_bytes: int,
+    header_bytes: int = 0,
+    footer_bytes: int = 0,
+    *,
+    hop_bytes: int | None = None,
+    **options: Unpack[ReaderOptions],
+) -> Dataset[bytes]:
+    """Records of `record_bytes` each, from between the header and the footer of each file.
+
+    They start `hop_bytes` apart, by default back to back. A leftover part of a record is an error, after the whole
+    ones. `paths` and `options` are as for `read_tfrecord`.
+    """
+    return _read(paths, FixedFormat(record_bytes, header_bytes, footer_bytes, hop_bytes), options)
 
 
 def read_files(

@@ -25,21 +25,22 @@ class Window:
         self.line: int | None = 0
         self.break_count = 0
         self.is_final = False
+        self.is_cut = False  # No more will arrive, though the file goes on.
         self.lines_to_drop = 0
         self._waiting = bytearray()
 
-    def extend(self, data: bytes | memoryview, is_final: bool) -> bool:
+    def extend(self, data: bytes | memoryview, is_final: bool, is_cut: bool = False) -> bool:
         """Add the file's next bytes. False if there is no point in looking at `text` yet."""
         text = self.stream.feed(data, is_final)
         # A long line is scanned again only when it has doubled, or small blocks would make it cost its square.
         if len(self.text) > _LONG_REMAINDER_BYTES or self._waiting:
             self._waiting += text
-            if len(self._waiting) < len(self.text) and not is_final:
+            if len(self._waiting) < len(self.text) and not (is_final or is_cut):
                 return False
             text, self._waiting = memoryview(self._waiting), bytearray()
         block, self.break_count = core.join_text(self.text, text)
         self.text = memoryview(block)
-        self.is_final = is_final
+        self.is_final, self.is_cut = is_final, is_cut
         if self.offset == 0 and bytes(self.text[: len(BOM_UTF8)]) == BOM_UTF8:
             self.advance(len(BOM_UTF8))
         return self.stream.is_settled
@@ -112,8 +113,12 @@ class WindowSplitter(Splitter):
     def finish(self) -> Outcome:
         return self._take(b"", is_final=True)
 
-    def _take(self, data: bytes | memoryview, is_final: bool) -> Outcome:
-        if self._has_ended or not self._window.extend(data, is_final):
+    def flush(self) -> Outcome:
+        """The whole elements that are still held back, for a file whose other bytes are lost."""
+        return self._take(b"", is_final=False, is_cut=True)
+
+    def _take(self, data: bytes | memoryview, is_final: bool, is_cut: bool = False) -> Outcome:
+        if self._has_ended or not self._window.extend(data, is_final, is_cut):
             return Outcome(Objects([]))
         try:
             self._has_begun = self._has_begun or self._begin()

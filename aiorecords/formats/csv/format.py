@@ -68,13 +68,13 @@ class _RowSplitter(WindowSplitter):
             self._window.restore(self._first_place)
         return True
 
-    def _read_head(self, is_cut: bool = False) -> bool:
+    def _read_head(self) -> bool:
         """Settle the layout and move to the first row. What is looked at never depends on how much has arrived."""
         window, format = self._window, self._format
         limit = 2 * format.options.max_row_bytes + (1 << 16)
         while window.drop_lines() and window.text:
             size, lines_left = core.pass_lines(window.text[: limit + 2], window.is_final, heads.HEAD_LINES)
-            if lines_left and len(window.text) < limit + 2 and not (window.is_final or is_cut):
+            if lines_left and len(window.text) < limit + 2 and not (window.is_final or window.is_cut):
                 return False
             text = bytes(window.text[: min(size, limit)])
             is_whole = window.is_final and size <= limit if lines_left else size <= limit
@@ -149,8 +149,8 @@ class _Surveyor(_RowSplitter):
         super().__init__(format, name, Place(), lambda error: None)
 
     def survey(self, sample: bytes, is_whole: bool) -> tuple[Column, ...] | None:
-        self._window.extend(sample, is_whole)
-        if not self._read_head(is_cut=True) or self._layout is None:
+        self._window.extend(sample, is_whole, is_cut=not is_whole)
+        if not self._read_head() or self._layout is None:
             return None
         layout = self._layout
         looks, values = self._sampled(_typed(layout, SURVEY, Look.MISSING)), self._sampled(_typed(layout, "bytes", b""))

@@ -107,37 +107,37 @@ def _header_with(heads: list[Head], schema: Schema, options: CsvOptions, codec: 
 
 
 def _first_header(head: Head, options: CsvOptions) -> int:
-    """The header where no name is known: the first row that names each column in use, if all above it are titles."""
+    """The header where no name is known."""
     rows = head.rows
-    index = 0
-    if options.skip_lines is None and head.fit():
-        regular = [at for at, row in enumerate(rows) if len(row.fields) == head.width]
-        # The first column is often a nameless row number.
-        used = [at for at in range(1, head.width) if any(rows[each].fields[at].strip() for each in regular)]
-        index = next((each for each in regular if all(rows[each].fields[at].strip() for at in used)), 0)
-        # A header that lacks only the trailing delimiter of the rows below it is the header all the same.
-        index = next(
-            (at for at in range(index) if len(rows[at].fields) > max(used, default=0) and all(rows[at].words)), index
-        )
-        if (
-            any(map(is_number, rows[index].words))
-            and sum(map(bool, rows[0].words)) > 1
-            and not _is_set_off(rows, index)
-        ):
-            index = 0
-    header, below = rows[index], [row.words for row in rows[index + 1 :] if len(row.fields) >= len(rows[index].fields)]
+    index = _likely_header(head) if options.skip_lines is None and head.fit() else 0
+    header = rows[index]
+    below = [row.words for row in rows[index + 1 :] if len(row.fields) >= len(header.fields)]
     over_numbers = [word for at, word in enumerate(header.words) if _are_numbers([words[at] for words in below])]
     is_like_data = any(map(is_number, header.words)) and all(is_number(word) or not word for word in over_numbers)
     if is_like_data and options.header is None and not header.status:
         problem = "this row could be a header or data. Pass header=True if it names the columns, or else header=False."
         raise HeadError(problem, header.start)
-    has_lone_titles = all(
-        sum(map(bool, row.words)) == 1 and (head.width > 2 or len(row.fields) > 1) for row in rows[:index]
-    )
-    if not (has_lone_titles or _is_set_off(rows, index) or (over_numbers and not is_like_data)):
+    # With just two columns, a lone value could also be the header of one column whose values hold the delimiter.
+    are_titles = all(sum(map(bool, row.words)) == 1 and (head.width > 2 or len(row.fields) > 1) for row in rows[:index])
+    if not (are_titles or _is_set_off(rows, index) or (over_numbers and not is_like_data)):
         problem = "this row could be the header or a title. Pass skip_lines, the number of lines above the header."
         raise HeadError(problem, rows[0].start)
     return index
+
+
+def _likely_header(head: Head) -> int:
+    """The first row that names each column in use. The first column may be a nameless row number."""
+    rows = head.rows
+    regular = [row for row in rows if len(row.fields) == head.width]
+    used = [at for at in range(1, head.width) if any(row.fields[at].strip() for row in regular)]
+    for index, row in enumerate(rows):
+        # Trailing delimiters, in the header or below it, make the widths differ.
+        named_width = max((at + 1 for at, word in enumerate(row.words) if word), default=0)
+        is_wide_enough = len(row.fields) == head.width or (used and named_width == used[-1] + 1)
+        if is_wide_enough and all(row.fields[at].strip() for at in used):
+            is_data = any(map(is_number, row.words)) and sum(map(bool, rows[0].words)) > 1
+            return 0 if is_data and not _is_set_off(rows, index) else index
+    return 0
 
 
 def _is_set_off(rows: list[Row], index: int) -> bool:
@@ -172,10 +172,11 @@ def _named_layout(head: Head, header: Row, rows: list[Row], schema: Schema, code
         _check_encoding(header, codec)
         columns += [Column(names[at], None) for at in others]
         found += [_matches(names[at], forms) for at in others]
-        found, columns = map(
-            list, zip(*sorted(zip(found, columns, strict=True), key=lambda pair: pair[0]), strict=True)
-        )
+        in_file_order = sorted(range(len(found)), key=found.__getitem__)
+        found, columns = [found[at] for at in in_file_order], [columns[at] for at in in_file_order]
         others = []
+    if not columns:
+        raise HeadError("the header is blank. Pass skip_lines, the number of lines above the header.", header.start)
     positions = tuple(matches[0] for matches in found)
     for column, matches in zip(columns, found, strict=True):
         if len(matches) > 1 or positions.count(matches[0]) > 1:

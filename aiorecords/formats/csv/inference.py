@@ -18,6 +18,7 @@ _GROUPED_NUMBER = re.compile(
     r"[-+\u2212]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?|[-+\u2212]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", re.ASCII
 )
 _SPACED_NUMBER = re.compile(r"[-+\u2212]?[1-9]\d{0,2}([ '\xa0\u202f]\d{3})+[.,]\d+", re.ASCII)
+_AMOUNT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]* ?[$€£¥%]")
 
 
 def inferred(column: Column, looks: Array) -> Column:
@@ -44,9 +45,9 @@ def check_text(name: str, label: str, looks: Array, values: Array) -> None:
             "Say how numbers are written, as in decimal=',' and thousands='.', or give the column as str in columns.",
             url=name,
         )
-    if number_count > len(texts):
+    if number_count >= len(texts) or all(_AMOUNT.fullmatch(text.decode(errors="replace").strip()) for text in texts):
         _log.warning(
-            "%s: column %s is mostly numbers, but is read as text because of values such as %s. "
+            "%s: column %s holds numbers, but is read as text because of values such as %s. "
             "Give its type in columns, or list such values in na_values.",
             name,
             label,

@@ -5,6 +5,10 @@ import math
 import pytest
 
 from aiorecords.errors import ParseError
+from aiorecords.formats.csv.columns import schema_of
+from aiorecords.formats.csv.dialect import CsvOptions
+from aiorecords.formats.csv.format import CsvFormat
+from aiorecords.formats.protocols import Place
 from tests.support.csv_files import read, rows
 
 CLEAN = "id,full name,price\n1,Zoë,12.5\n2,Bob,-0.25\n"
@@ -132,7 +136,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(data, columns, optio
     [
         ("Title\na,c\n1,2\n", {"a": int, "b": 0}, "line 2: the file's header lacks 'b'. It has 'a', 'c'"),
         ("a,a\n1,2\n", None, "'a' is not unique"),
-        ("a,b\n1,2,3\n4,5,6\n", None, "line 2, |line 2: expected 2 fields"),
+        ("a,b\n1,2,3\n4,5,6\n", None, "line 2: expected 2 fields"),
         ("name\nBob\nSmith, John\n", None, "line 3: expected 1 fields"),
         ('a,b\n"1,23",1\n', {"a": float}, "'1,23' is not a valid float64"),
     ],
@@ -160,6 +164,14 @@ def test_a_file_without_rows_gives_none_and_settles_no_types(data):
 
 def test_surprises_of_inference_are_logged(caplog):
     rows("a,b\n1,x\n2,x\nTotal,x\n")
-    assert "column 'a' is mostly numbers" in caplog.text
+    assert "column 'a' holds numbers" in caplog.text
+    rows("price\n$1.50\n")
+    assert "such as '$1.50'" in caplog.text
     rows("a,new\n1,2\n", first="a\n1\n")
     assert "left out ['new']" in caplog.text
+
+
+def test_rows_held_back_for_the_head_can_be_had_from_a_cut_file():
+    splitter = CsvFormat(schema_of(COLUMNS), CsvOptions()).splitter("f", Place(), None)
+    assert not splitter.feed(memoryview(f"{CLEAN}3,Al,1".encode())).items
+    assert splitter.flush().items.tolist() == ROWS
