@@ -1,10 +1,23 @@
 #include "binding/outputs.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define LATE_VALUE_BYTES ((size_t)2 << 10)
 /* Taking the GIL back can cost milliseconds, so it is kept through a copy of less than this. */
 #define UNLOCKED_COPY_BYTES ((size_t)512 << 10)
+#define HEAP_HINT_BYTES ((size_t)30 << 20)
+
+/* glibc hands freed memory back to the system at once, so that each batch of images would be written to fresh pages,
+ * until it has seen one large block freed. This shows it one, as any large temporary array would. Unlike mallopt, it
+ * overrides nothing that the user has set. */
+static void keep_freed_memory(void) {
+    static bool done;
+    if (done) return;
+    done = true;
+    void *volatile block = malloc(HEAP_HINT_BYTES);
+    free(block);
+}
 
 static PyObject *new_string(ar_span span, ar_late_copies *late) {
     if (span.size < LATE_VALUE_BYTES) return PyBytes_FromStringAndSize((const char *)span.data, (Py_ssize_t)span.size);
@@ -32,7 +45,9 @@ PyObject *ar_new_strings(const ar_span *spans, size_t count, PyObject *fills, ar
 }
 
 void ar_finish_copies(ar_late_copies *late, bool wanted) {
-    PyThreadState *thread = wanted && late->bytes >= UNLOCKED_COPY_BYTES ? PyEval_SaveThread() : NULL;
+    bool is_large = wanted && late->bytes >= UNLOCKED_COPY_BYTES;
+    if (is_large) keep_freed_memory();
+    PyThreadState *thread = is_large ? PyEval_SaveThread() : NULL;
     for (size_t i = 0; wanted && i < late->count; i++)
         memcpy(late->copies[i].target, late->copies[i].source.data, late->copies[i].source.size);
     if (thread) PyEval_RestoreThread(thread);
