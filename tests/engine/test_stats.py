@@ -1,0 +1,61 @@
+import json
+import time
+
+import aiorecords as ar
+from tests.support.shards import serve_folder, write_shards
+
+
+def run(tmp_path, *, network=0.0, function=0.0, consumer=0.0):
+    paths, _ = write_shards(tmp_path, [40] * 2, padding=1000)
+
+    def augment(batch):
+        time.sleep(function)
+        return batch
+
+    with serve_folder(tmp_path) as server:
+        server.before_reply = lambda name, start: time.sleep(network)
+        list(ar.read_tfrecord(server.urls(paths)[0]) if not network else ())  # The first read imports aiohttp.
+        with ar.read_tfrecord(server.urls(paths)).batch(8).map(augment).iterator() as batches:
+            for _ in batches:
+                time.sleep(consumer)
+    return batches.stats()
+
+
+def test_slow_network_is_named(tmp_path):
+    stats = run(tmp_path, network=1)
+    assert stats.bottleneck == "network"
+    assert "cache_dir" in str(stats)
+
+
+def test_slow_function_is_named(tmp_path):
+    stats = run(tmp_path, function=0.1)
+    assert stats.bottleneck == "map(augment)"
+    assert "workers=" in str(stats)
+
+
+def test_slow_consumer_is_named(tmp_path):
+    assert run(tmp_path, consumer=0.1).bottleneck == "consumer"
+
+
+def test_figures_count_what_was_read(tmp_path):
+    figures = json.loads(json.dumps(run(tmp_path).to_dict()))
+    elements = {stage["name"]: stage["elements"] for stage in figures["stages"]}
+    assert elements == {"network": 2, "unpack": 80, "read_tfrecord": 80, "batch": 10, "map(augment)": 10}
+    assert figures["bytes_downloaded"] == sum(path.stat().st_size for path in tmp_path.iterdir())
+    assert (figures["requests"], figures["retries"], figures["memory_bytes"]) == (2, 0, 0)
+
+
+def test_timeline_has_each_stages_work(tmp_path):
+    run(tmp_path).save_timeline(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert {event["name"] for event in events if event["ph"] == "X"} >= {"unpack", "map(augment)"}
+
+
+def test_progress_follows_the_loop_and_knows_the_total(capsys):
+    for number in ar.range(200).progress("Epoch 1"):
+        if number == 49:
+            break
+    last = capsys.readouterr().err.split("\r")[-1]
+    assert last.startswith("Epoch 1:  25%")
+    assert list(ar.range(3).progress()) == [0, 1, 2]
+    assert "100%" in capsys.readouterr().err

@@ -1,0 +1,190 @@
+import asyncio
+import contextlib
+import threading
+
+import numpy as np
+import pytest
+
+import aiorecords as ar
+from tests.support.pipelines import collect_async, run_with_states, until_error
+
+
+def pipeline(first, second):
+    return (
+        ar.range(60)
+        .shuffle(8, seed=2)
+        .map(lambda x: x + 1, **first)
+        .filter(lambda x: x % 3, **first)
+        .random_map(lambda x, rng: x + rng.random(), seed=5, **second)
+        .filter(lambda x: x > 9, **second)
+        .map(str, **first)
+        .repeat(2)
+    )
+
+
+@pytest.mark.parametrize("settings", [({"workers": 2}, {}), ({"threads": 3}, {"workers": 1})])
+def test_states_and_results_do_not_depend_on_where_functions_run(settings):
+    expected, states = run_with_states(pipeline({}, {}).iterator())
+    elements, parallel_states = run_with_states(pipeline(*settings).iterator())
+    assert elements == expected
+    for step, state in enumerate(parallel_states):
+        assert run_with_states(pipeline({}, {}).iterator(state))[0] == expected[step:]
+    assert run_with_states(pipeline(*settings).iterator(states[41]))[0] == expected[41:]
+
+
+def test_plain_function_runs_in_order_on_one_thread_without_an_event_loop():
+    calls = []
+    list(ar.range(5000).map(lambda x: calls.append((x, threading.get_ident(), asyncio._get_running_loop()))))
+    assert [x for x, _, _ in calls] == list(range(5000))
+    assert len({call[1:] for call in calls}) == 1
+    assert calls[0][2] is None
+
+
+def test_threads_run_calls_at_the_same_time():
+    barrier = threading.Barrier(4, timeout=30)
+    assert sorted(ar.range(4).map(lambda _: barrier.wait(), threads=4)) == [0, 1, 2, 3]
+
+
+def test_async_function_runs_on_the_callers_loop_up_to_its_concurrency():
+    async def main():
+        barrier, running, most = asyncio.Barrier(8), 0, 0
+
+        async def fetch(x):
+            nonlocal running, most
+            running += 1
+            most = max(most, running)
+            await (barrier.wait() if x < 8 else asyncio.sleep(0))
+            running -= 1
+            return x, asyncio.get_running_loop()
+
+        results = [result async for result in ar.range(50).map(fetch, concurrency=8)]
+        assert results == [(x, asyncio.get_running_loop()) for x in range(50)]
+        assert most == 8
+
+    asyncio.run(main())
+
+
+def test_lambda_that_returns_a_coroutine_is_refused():
+    with pytest.raises(ar.ArgumentTypeError, match="async def"):
+        list(ar.range(3).map(lambda x: asyncio.sleep(0)))
+
+
+def test_unordered_map_overtakes_a_slow_element_and_has_no_state():
+    overtaken = threading.Event()
+    with ar.range(40).map(lambda x: x or (overtaken.wait(30) and 0), threads=2, ordered=False).iterator() as elements:
+        first = next(elements)
+        overtaken.set()
+        assert first != 0
+        assert sorted([first, *elements]) == list(range(40))
+        with pytest.raises(ar.CheckpointError, match="ordered=False"):
+            elements.state_dict()
+
+
+def test_unordered_map_gives_everything_before_its_input_fails():
+    dataset = ar.range(30).map(lambda x: x + 0 // (20 - x)).map(abs, threads=2, ordered=False)
+    assert sorted(until_error(dataset, ZeroDivisionError)[0]) == list(range(20))
+
+
+def test_interleave_reads_its_children_at_the_same_time():
+    barrier = threading.Barrier(6, timeout=30)
+
+    def child(x):
+        barrier.wait()
+        yield x
+
+    for ordered in (True, False):
+        dataset = ar.range(6).interleave(lambda x: ar.from_generator(child, args=(x,)), 6, ordered=ordered)
+        assert sorted(dataset) == list(range(6))
+
+
+@pytest.mark.parametrize("kind", [KeyError, SystemExit, KeyboardInterrupt, asyncio.CancelledError])
+def test_users_exception_keeps_its_type_and_follows_the_elements_before_it(kind):
+    def explode(x):
+        if x == 700:
+            raise kind("boom")
+        return x
+
+    for dataset in (ar.range(1000).map(explode), ar.from_generator(lambda: map(explode, range(1000)))):
+        elements, error = until_error(dataset, kind)
+        assert elements == list(range(700))
+        assert "Raised in " in error.__notes__[-1]
+
+
+def test_async_functions_exception_follows_the_elements_before_it():
+    async def explode(x):
+        return x + 0 // (30 - x)
+
+    assert until_error(ar.range(50).map(explode, concurrency=4), ZeroDivisionError)[0] == list(range(30))
+
+
+def test_stop_iteration_from_a_function_is_not_the_end_of_the_data():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(ar.range(3).map(lambda _: next(iter(()))))
+
+
+def test_ignore_errors_counts_logs_and_has_a_limit(caplog):
+    dataset = ar.range(10).map(lambda x: 1 // (x % 2))
+    with dataset.ignore_errors().iterator() as elements:
+        assert len(list(elements)) == elements.stats().skips == len(caplog.records) == 5
+    with pytest.raises(ZeroDivisionError, match="max_skips=2"):
+        list(dataset.ignore_errors(max_skips=2))
+
+
+def test_ignore_errors_does_not_hide_an_outage():
+    def fetch(_):
+        raise ar.StorageError("the store is down")
+
+    with pytest.raises(ar.StorageError):
+        list(ar.range(3).map(fetch).ignore_errors())
+
+
+def test_generator_that_reuses_its_array_gives_distinct_elements():
+    def refill():
+        array = np.zeros(1)
+        for array[0] in range(5):
+            yield array
+
+    assert [array[0] for array in list(ar.from_generator(refill))] == [0, 1, 2, 3, 4]
+
+
+def test_generators_element_arrives_before_it_makes_the_next():
+    seen = threading.Event()
+
+    def wait_for_consumer():
+        yield 1
+        yield seen.wait(30)
+
+    elements = iter(ar.from_generator(wait_for_consumer))
+    assert next(elements) == 1
+    seen.set()
+    assert list(elements) == [True]
+
+
+def test_generators_are_closed_with_their_iterator():
+    closed = []
+
+    def endless():
+        with contextlib.ExitStack() as stack:
+            stack.callback(closed.append, "plain")
+            while True:
+                yield 0
+
+    async def endless_async():
+        with contextlib.ExitStack() as stack:
+            stack.callback(closed.append, "async")
+            while True:
+                yield 0
+
+    for generator in (endless, endless_async):
+        assert list(ar.from_generator(generator).take(2)) == [0, 0]
+        assert collect_async(ar.from_generator(generator).take(2)) == [0, 0]
+    assert closed == ["plain", "plain", "async", "async"]
+
+
+@pytest.mark.parametrize("source", [lambda rows: ar.from_arrays({"x": rows}), lambda rows: ar.from_items([{"x": row} for row in rows])])
+def test_changing_an_element_changes_neither_the_source_nor_a_later_epoch(source):
+    rows = np.ones((5, 2))
+    for element in source(rows).repeat(2):
+        assert element["x"].tolist() == [1, 1]
+        element.pop("x")[:] = 0
+    assert rows.all()

@@ -1,0 +1,82 @@
+"""Arguments, lengths and the repr."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import aiorecords as ar
+
+
+async def later(x):
+    return x
+
+
+NUMBERS = ar.range(10)
+
+
+@pytest.mark.parametrize(
+    ("build", "kind", "words"),
+    [
+        (lambda: NUMBERS.batch(0), ValueError, "batch_size must be at least 1"),
+        (lambda: NUMBERS.batch(2.0), TypeError, "batch_size must be an integer"),
+        (lambda: NUMBERS.batch(2, 3), TypeError, "drop_remainder must be True or False"),
+        (lambda: NUMBERS.shuffle(0), ValueError, "buffer_size"),
+        (lambda: NUMBERS.shuffle(2, seed="a"), TypeError, "seed"),
+        (lambda: NUMBERS.repeat(-2), ValueError, "count"),
+        (lambda: NUMBERS.map(None), TypeError, "map needs a function"),
+        (lambda: NUMBERS.map(abs, workers=2, threads=2), ValueError, "only one of"),
+        (lambda: NUMBERS.map(later, workers=2), ValueError, "concurrency="),
+        (lambda: NUMBERS.map(abs, timeout_seconds=1), ValueError, "workers="),
+        (lambda: NUMBERS.scan(0, later), TypeError, "plain function"),
+        (lambda: NUMBERS.shard(2, 2), ValueError, "index must be at most 1"),
+        (lambda: NUMBERS.partition(0), ValueError, "both rank and world_size"),
+        (lambda: NUMBERS.partition(0, 2, even="drop"), ValueError, "even must be"),
+        (lambda: NUMBERS.concatenate([1]), TypeError, "needs a Dataset"),
+        (lambda: NUMBERS.bucket_by_sequence_length(len, [3], [1]), ValueError, "one more entry"),
+        (lambda: NUMBERS.iterator({}, epoch=1), ValueError, "not both"),
+        (lambda: ar.range(0, 5, 0), ValueError, "step"),
+        (lambda: ar.from_arrays((np.zeros(2), np.zeros(3))), ValueError, "same first dimension"),
+        (lambda: ar.from_arrays(5), ValueError, "single"),
+        (lambda: ar.from_items({1, 2}), TypeError, "ordered iterable"),
+        (lambda: ar.from_generator(x for x in ()), TypeError, "the function itself"),
+        (lambda: ar.mix([NUMBERS], [1, 2]), ValueError, "1 datasets but 2 weights"),
+        (lambda: ar.mix([NUMBERS], [float("nan")]), ValueError, "finite"),
+        (lambda: ar.zip(NUMBERS, 1), TypeError, "needs a Dataset"),
+        (lambda: ar.read_tfrecord([]), ValueError, "empty"),
+        (lambda: ar.read_tfrecord("nope://a/b"), ValueError, "nope"),
+        (lambda: ar.read_tfrecord("a", cycle_lenght=2), TypeError, "no option 'cycle_lenght'"),
+        (lambda: ar.read_tfrecord("a", on_error="ignore"), ValueError, "'raise' or 'skip'"),
+        (lambda: ar.read_tfrecord("a", compression="rar"), ValueError, "compression"),
+    ],
+)
+def test_bad_argument_is_refused_when_the_pipeline_is_built(build, kind, words):
+    with pytest.raises(kind, match=words) as raised:
+        build()
+    assert isinstance(raised.value, ar.Error)
+
+
+def test_pattern_that_matches_nothing_says_so(tmp_path):
+    with pytest.raises(FileNotFoundError, match="train-"):
+        list(ar.read_tfrecord(tmp_path / "train-*"))
+
+
+def test_length_is_known_or_says_why_not():
+    assert len(NUMBERS.map(abs).shuffle(3).repeat(3).batch(4).skip(1)) == 7
+    assert len(NUMBERS.repeat().take(25)) == 25
+    assert NUMBERS.take(0)
+    with pytest.raises(TypeError, match="for ever"):
+        len(NUMBERS.repeat())
+    with pytest.raises(TypeError, match="not known"):
+        len(NUMBERS.filter(bool))
+
+
+def test_reduce_makes_one_pass():
+    assert NUMBERS.reduce(100, lambda total, x: total + x) == 145
+
+
+def test_repr_shows_the_plan_and_no_bound_argument():
+    dataset = ar.zip(NUMBERS.map(functools.partial(max, "hush"), threads=2), NUMBERS).batch(4, True).prefetch(2)
+    assert repr(dataset) == (
+        "Dataset(zip([range(0, 10, 1).map(max, threads=2), range(0, 10, 1)]).batch(4, drop_remainder=True).prefetch(2))"
+    )
