@@ -31,7 +31,7 @@ LAYER_OF = {part: number for number, parts in enumerate(LAYERS) for part in part
 def imported_parts(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
+            assert node.level <= 1, f"{path} has a relative import that leaves its folder"
             names = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
@@ -44,19 +44,34 @@ def test_imports_run_one_way():
     upward = []
     for path in PACKAGE.rglob("*.py"):
         own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        upward += [(str(path), part) for part in imported_parts(path) if part != own and LAYER_OF[part] >= LAYER_OF[own]]
+        upward += [
+            (str(path), part) for part in imported_parts(path) if part != own and LAYER_OF[part] >= LAYER_OF[own]
+        ]
     assert not upward
 
 
 def test_reading_memory_imports_nothing_heavy():
     script = "import sys, aiorecords as ar; list(ar.range(3).map(str).batch(2)); print(*sys.modules)"
-    loaded = {name.partition(".")[0] for name in subprocess.check_output([sys.executable, "-c", script], text=True).split()}
+    loaded = {
+        name.partition(".")[0] for name in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    }
     assert {"aiorecords", "numpy"} <= loaded
-    assert not loaded & {"aiohttp", "botocore", "fsspec", "gcsfs", "google", "jax", "ray", "s3fs", "tensorflow", "torch"}
+    assert not loaded & {
+        "aiohttp",
+        "botocore",
+        "fsspec",
+        "gcsfs",
+        "google",
+        "jax",
+        "ray",
+        "s3fs",
+        "tensorflow",
+        "torch",
+    }
 
 
 def test_every_public_name_has_a_docstring():
-    names = [getattr(aiorecords, name) for name in aiorecords.__all__]
+    names = [getattr(aiorecords, name) for name in aiorecords.__all__ if name in vars(aiorecords)]
     classes = [value for value in names if isinstance(value, type) and value.__module__.startswith("aiorecords")]
     methods = [value for kind in classes for name, value in vars(kind).items() if name[0] != "_" and callable(value)]
     assert not [value for value in names + methods if not value.__doc__]

@@ -108,8 +108,8 @@ class Windows(Unary, Marked):
         held: list[Any] = []  # The elements just before number `read`.
         has_more = True
         while has_more:
-            trail.add(cursor.position, read)
             has_more = await cursor.more()
+            trail.add(cursor.position, read)
             read += cursor.available
             held += cursor.take(cursor.available).tolist()
             stop = read - self._span + 1 if has_more or self.drop_remainder else read

@@ -37,6 +37,7 @@ class Runner(ABC):
     """The user chose the width, so that many pieces run whatever the budget says."""
     is_paced = True
     """Otherwise the work is known to be quick, and takes chunks as they come."""
+    piece_seconds = PIECE_SECONDS
     guessed_bytes = 0
     """What an element's result may weigh, until one has been seen."""
 
@@ -150,7 +151,7 @@ class Paced:
         done = await self._runner.run(self._scope, items, ordinal)
         if self._runner.is_paced and done.consumed:
             self._result_bytes = done.items.nbytes // done.consumed
-            by_time = int(PIECE_SECONDS * done.consumed / max(done.seconds, 1e-6))
+            by_time = int(self._runner.piece_seconds * done.consumed / max(done.seconds, 1e-6))
             by_bytes = self._piece_bytes // max(1, self._result_bytes)
             self._size = max(1, min(by_time, by_bytes, MAX_GROWTH * self._size, MAX_CHUNK_ELEMENTS))
         return done

@@ -20,6 +20,9 @@ from aiorecords.values.items import weave
 BYTES_PER_SLOT = 64 << 10
 """Each slot costs a few microseconds a chunk, so a long cycle makes larger chunks."""
 
+MAX_JOINING = 16
+"""How many children may join within one chunk, if the cycle is shorter. Each adds to its mark."""
+
 
 class Child(NamedTuple):
     number: int
@@ -29,7 +32,7 @@ class Child(NamedTuple):
 
 
 class Reopening(NamedTuple):
-    """The children that a mark needs: those in `positions`, and then all from `next_number` on."""
+    """The children that a mark needs: those below `next_number` that are in `positions`, and all the later ones."""
 
     anchor: Any
     positions: dict[int, Position]
@@ -37,11 +40,11 @@ class Reopening(NamedTuple):
 
     @classmethod
     def of(cls, mark: Mark) -> "Reopening":
-        anchor, next_number, _, _, slots = mark or (None, 0, 0, 0, ())
-        return cls(anchor, {number: (at, skip) for number, at, skip in sorted(filter(None, slots))}, next_number)
+        anchor, next_number, _, _, slots, joining = mark or (None, 0, 0, 0, (), ())
+        return cls(anchor, {number: (at, skip) for number, at, skip in filter(None, [*slots, *joining])}, next_number)
 
     def position_of(self, number: int) -> Position | None:
-        return START if number >= self.next_number else self.positions.get(number)
+        return self.positions.get(number, START if number >= self.next_number else None)
 
 
 class RoundRobin:
@@ -54,41 +57,42 @@ class RoundRobin:
         self._chunk_bytes = max(CHUNK_BYTES, cycle_length * BYTES_PER_SLOT)
         self._slots: list[Child | None] = [None] * cycle_length
         self._turn = self._taken = self._next_number = 0
-        self._anchor: Any = None
         self._has_more_children = True
         # The chunk being planned: how many elements each cursor gives, and the cursors' places in that tally, in order.
         self._counts: Counter[Cursor] = Counter()
         self._places: dict[Cursor, int] = {}
         self._order: list[Indices] = []
         self._room = 0
+        self._joining: list[Child] = []
         self._ended: list[Cursor] = []
 
     async def chunks(self, mark: Mark) -> Stage:
         if mark:
             await self._reopen(mark)
         while True:
-            mark = self._mark()
+            standing, slots = (self._next_number, self._turn, self._taken), self._slots.copy()
             await self._plan()
+            if not self._places:
+                return
+            mark = self._mark(standing, slots)
             parts = [cursor.take(self._counts[cursor]) for cursor in self._places]
             order = self._order
-            self._counts, self._places, self._order = Counter(), {}, []
+            self._counts, self._places, self._order, self._joining = Counter(), {}, [], []
             while self._ended:
                 self._scope.spawn(self._ended.pop().aclose())
-            if not parts:
-                return
             yield Chunk(parts[0] if len(parts) == 1 else weave(parts, np.concatenate(order)), mark)
 
     async def _reopen(self, mark: Mark) -> None:
-        self._anchor, self._next_number, self._turn, self._taken, slots = mark
+        _, self._next_number, self._turn, self._taken, slots, _ = mark
         for _, index in sorted((slot[0], index) for index, slot in enumerate(slots) if slot):
             self._slots[index] = await anext(self._children)
 
-    def _mark(self) -> Mark:
-        if not self._next_number:
-            return None
-        oldest = min(filter(None, self._slots), default=None, key=lambda child: child.number)
-        slots = [child and (child.number, *child.cursor.position) for child in self._slots]
-        return oldest.anchor if oldest else self._anchor, self._next_number, self._turn, self._taken, slots
+    def _mark(self, standing: tuple[int, int, int], slots: list[Child | None]) -> Mark:
+        """The start of the planned chunk. Children that join within it are listed too: their marks name their files."""
+        oldest = min(filter(None, [*slots, *self._joining[:1]]), key=lambda child: child.number)
+        open_ones = [child and (child.number, *child.cursor.position) for child in slots]
+        joining = [(child.number, *child.cursor.position) for child in self._joining if child.cursor.position[0]]
+        return oldest.anchor, *standing, open_ones, joining
 
     async def _plan(self) -> None:
         """Go on while there is room and nothing has to be waited for. Only an empty chunk waits, or raises."""
@@ -115,10 +119,11 @@ class RoundRobin:
         if not self._has_more_children:
             self._pass_turn()
             return any(self._slots)
-        if self._places and not self._children.has_entry:
+        if self._places and (not self._children.has_entry or len(self._joining) >= max(MAX_JOINING, len(self._slots))):
             return False
         if child := await anext(self._children, None):
-            self._slots[self._turn], self._anchor, self._next_number = child, child.anchor, child.number + 1
+            self._slots[self._turn], self._next_number = child, child.number + 1
+            self._joining.append(child)
         else:
             self._has_more_children = False
         return True

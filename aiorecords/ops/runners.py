@@ -64,6 +64,8 @@ class _Threads(Runner):
 
 
 class _Processes(Runner):
+    piece_seconds = 0.06  # A trip costs this process about a millisecond, which the workers' cores may have to pay.
+
     def __init__(self, owner: Scope, steps: Sequence[Step], execution: Execution) -> None:
         from aiorecords.workers.pool import ProcessPool
 

@@ -71,7 +71,9 @@ def test_state_is_small_and_holds_no_data_or_secret(tmp_path):
     paths, _ = write_shards(tmp_path, [40] * 20, padding=50)
     with serve_folder(tmp_path) as server:
         urls = [f"{url}?X-Amz-Signature=hush" for url in server.urls(paths)] * 500
-        dataset = ar.read_tfrecord(urls, cycle_length=32, shuffle_files=True, storage_options={"headers": {"A": "hush"}})
+        dataset = ar.read_tfrecord(
+            urls, cycle_length=32, shuffle_files=True, storage_options={"headers": {"A": "hush"}}
+        )
         dataset = dataset.shuffle(200).batch(8).repeat()
         text = json.dumps(state_after(dataset, 100))
     assert len(text) < 8000
@@ -82,7 +84,10 @@ def test_state_is_small_and_holds_no_data_or_secret(tmp_path):
 @pytest.mark.parametrize(
     ("other", "words"),
     [
-        (ar.range(9).shuffle(4, seed=2).batch(2), r"step 2 was shuffle\(4, seed=1\), and here it is shuffle\(4, seed=2\)"),
+        (
+            ar.range(9).shuffle(4, seed=2).batch(2),
+            r"step 2 was shuffle\(4, seed=1\), and here it is shuffle\(4, seed=2\)",
+        ),
         (ar.range(9).shuffle(4, seed=1).batch(3), r"was batch\(2\), and here it is batch\(3\)"),
         (ar.range(9).shuffle(4, seed=1), r"was batch\(2\), and here it is nothing"),
     ],
@@ -183,8 +188,12 @@ def stored_pipelines():
         "listing": ar.list_files("shard-*", seed=3).map(os.path.basename).repeat(3),
         "numbers": numbers.scan(0, lambda last, x: (x, last + x)).batch(2).unbatch().map(int).shard(2, 1),
         "groups": ar.range(30).group_by_window(lambda x: x % 4, lambda _, window: window, 3).window(2).flat_map(list),
-        "mixed": ar.mix([ar.range(9).concatenate(ar.range(3)), ar.range(9).take_while(lambda x: x < 7)], [2, 1], seed=4),
-        "drawn": ar.zip(ar.range(20).shuffle(5), ar.range(20).random_map(lambda _, rng: rng.bytes(2).hex(), seed=2)).map(list),
+        "mixed": ar.mix(
+            [ar.range(9).concatenate(ar.range(3)), ar.range(9).take_while(lambda x: x < 7)], [2, 1], seed=4
+        ),
+        "drawn": ar.zip(
+            ar.range(20).shuffle(5), ar.range(20).random_map(lambda _, rng: rng.bytes(2).hex(), seed=2)
+        ).map(list),
     }
 
 

@@ -181,7 +181,9 @@ def test_generators_are_closed_with_their_iterator():
     assert closed == ["plain", "plain", "async", "async"]
 
 
-@pytest.mark.parametrize("source", [lambda rows: ar.from_arrays({"x": rows}), lambda rows: ar.from_items([{"x": row} for row in rows])])
+@pytest.mark.parametrize(
+    "source", [lambda rows: ar.from_arrays({"x": rows}), lambda rows: ar.from_items([{"x": row} for row in rows])]
+)
 def test_changing_an_element_changes_neither_the_source_nor_a_later_epoch(source):
     rows = np.ones((5, 2))
     for element in source(rows).repeat(2):

@@ -66,7 +66,10 @@ CASES = {
     "map": (lambda: ar.range(6).map(lambda x: x + 1).map(str), "123456"),
     "map_threads": (lambda: ar.range(6).map(lambda x: -x, threads=3), range(0, -6, -1)),
     "map_async": (lambda: ar.range(6).map(double_later, concurrency=3), range(0, 12, 2)),
-    "filter": (lambda: ar.range(20).filter(lambda x: x % 2).map(abs).filter(lambda x: x % 3), [1, 5, 7, 11, 13, 17, 19]),
+    "filter": (
+        lambda: ar.range(20).filter(lambda x: x % 2).map(abs).filter(lambda x: x % 3),
+        [1, 5, 7, 11, 13, 17, 19],
+    ),
     "filter_async": (lambda: ar.range(6).filter(is_odd_later), [1, 3, 5]),
     "flat_map": (lambda: ar.range(4).flat_map(ar.range), [0, 0, 1, 0, 1, 2]),
     "flat_map_lists": (lambda: ar.range(3).flat_map(lambda n: [n] * n), [1, 2, 2]),
@@ -109,7 +112,10 @@ CASES = {
         ints([0, 3], [1, 4], [2, 5], [6], [8], [7]),
     ),
     "unbatch": (lambda: ar.range(5).batch(2).unbatch(), np.arange(5)),
-    "unbatch_long": (lambda: ar.from_items([(np.arange(33),), (np.arange(2),)]).unbatch(), [(np.int64(n),) for n in [*range(33), 0, 1]]),
+    "unbatch_long": (
+        lambda: ar.from_items([(np.arange(33),), (np.arange(2),)]).unbatch(),
+        [(np.int64(n),) for n in [*range(33), 0, 1]],
+    ),
     "window": (
         lambda: ar.range(7).window(3, 2, 2).flat_map(lambda window: window.batch(3)),
         ints([0, 2, 4], [2, 4, 6], [4, 6], [6]),
@@ -120,7 +126,10 @@ CASES = {
     "take_and_skip": (lambda: ar.range(10**15).skip(10**14).take(3), range(10**14, 10**14 + 3)),
     "skip_past_take_while": (lambda: ar.from_items([1, 0, 1, 1]).take_while(bool).skip(2), []),
     "take_while": (lambda: ar.range(10).take_while(lambda x: x < 4), range(4)),
-    "concatenate": (lambda: ar.range(2).concatenate(ar.range(0)).concatenate(ar.from_items("a b".split())), [0, 1, "a", "b"]),
+    "concatenate": (
+        lambda: ar.range(2).concatenate(ar.range(0)).concatenate(ar.from_items(["a", "b"])),
+        [0, 1, "a", "b"],
+    ),
     "shard": (lambda: ar.range(11).shard(3, 1), [1, 4, 7, 10]),
     "partition_even": (lambda: ar.range(11).partition(1, 3, even=True), [1, 4, 7]),
     "partition_pad": (lambda: ar.range(10).partition(2, 3, even="pad"), [2, 5, 8, 9]),
@@ -134,7 +143,9 @@ RANDOM_CASES = {
     "shuffle_all": lambda: ar.range(12).shuffle(10**12, seed=1),
     "shuffle_objects": lambda: ar.range(20).map(str).shuffle(5, seed=1).repeat(2),
     "shuffle_changing_form": lambda: ar.range(8).concatenate(ar.from_items(list("abcdef"))).shuffle(5, seed=1),
-    "shuffle_arrays": lambda: ar.from_arrays((np.arange(40).reshape(20, 2), list("ab" * 10))).shuffle(3, seed=1).batch(3),
+    "shuffle_arrays": lambda: (
+        ar.from_arrays((np.arange(40).reshape(20, 2), list("ab" * 10))).shuffle(3, seed=1).batch(3)
+    ),
     "random_map": lambda: ar.range(6).random_map(lambda x, rng: x + rng.random(), seed=1).repeat(2),
     "mix": lambda: ar.mix([ar.range(9), ar.range(20, 24), ar.range(-5, 0)], [3, 1, 0], seed=1),
     "mix_stopping": lambda: ar.mix([ar.range(20), ar.from_items(list("abc"))], seed=1, stop_on_empty_dataset=True),

@@ -14,7 +14,9 @@ from tests.support.tfrecords import flipped
 def test_files_take_turns_as_in_tf_data(tmp_path, seed):
     rng = random.Random(seed)
     counts = [rng.choice([0, 1, 2, 6, 40, 300]) for _ in range(rng.randint(1, 9))]
-    paths, records = write_shards(tmp_path, counts, padding=rng.choice([0, 2000]), compression=rng.choice(["none", "zstd"]))
+    paths, records = write_shards(
+        tmp_path, counts, padding=rng.choice([0, 2000]), compression=rng.choice(["none", "zstd"])
+    )
     cycle_length, block_length = rng.choice([1, 2, 3, 16]), rng.choice([1, 2, 3, 100])
     dataset = ar.read_tfrecord(paths, cycle_length=cycle_length, block_length=block_length)
     for memory_bytes in (1 << 20, 1 << 28):

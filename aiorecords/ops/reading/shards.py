@@ -106,7 +106,8 @@ def _between(shards: Sequence[Shard], edges: list[int], low: Fraction, high: Fra
         start, stop = edges[index], edges[index + 1]
         if low <= start < stop <= high:
             chosen.append(shards[index])
-        elif max(low, start) < min(high, stop):
-            first, last = (Fraction(at - start, stop - start) for at in (max(low, start), min(high, stop)))
-            chosen.append(shards[index].cut(first, last))
+        elif start < stop:
+            first, last = (low - start) / (stop - start), (high - start) / (stop - start)
+            if first < min(last, Fraction(1)):
+                chosen.append(shards[index].cut(max(first, Fraction(0)), min(last, Fraction(1))))
     return chosen

@@ -36,10 +36,9 @@ def open_shards(
     unpacking = replace(unpacking, chunk_bytes=chunk_bytes)
 
     def readers() -> Iterator[tuple[int, Position, ShardReader]]:
-        for number in [*reopening.positions, *range(reopening.next_number, len(shards))]:
-            position = reopening.position_of(number)
-            assert position
-            yield number, position, ShardReader(unpacking, shards[number], position[0])
+        for number in range(len(shards)):
+            if position := reopening.position_of(number):
+                yield number, position, ShardReader(unpacking, shards[number], position[0])
 
     extents = (reader.extent(access.open(scope, shards[number].info)) for number, _, reader in readers())
     ahead = ReadAhead(scope, extents, lanes)
