@@ -65,7 +65,7 @@ def frame_tfrecords(buffers: _Buffers, table: _Int64s, /) -> Block: ...
 # binding/encode.c. Nothing may write to a column's integers or splits during a call.
 
 def encode_example(features: dict[str, Any], to_column: Any, feature_lists: dict[str, Any] = ..., /) -> bytes:
-    """An Example, or with columns for `feature_lists` a SequenceExample. `to_column(name, value)` gets non-scalars."""
+    """An Example, or with `feature_lists` a SequenceExample. Unusual values go through `to_column(name, value)`."""
 
 def frame_examples(columns: dict[str, Any], ends: _Int64s, /) -> Block:
     """A framed Example for each row. Fills `ends` with where each ends."""

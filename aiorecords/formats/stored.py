@@ -18,6 +18,8 @@ NOTHING, BYTES, FLOAT, INT64 = range(4)
 _STRINGS = (bytes, str, bytearray, memoryview)
 _INTEGERS = (int, np.integer, np.bool_)
 _NUMBERS = (*_INTEGERS, float, np.float16, np.float32)
+_USUAL_ARRAYS = frozenset([np.ndarray, np.int64, np.float32])
+_STORED_AS_IS = {np.dtype(np.int64): INT64, np.dtype(np.float32): FLOAT}
 _MAX_DEPTH = 64
 _TYPES = "Use ints, floats, bytes or str, or lists or arrays of them"
 
@@ -48,6 +50,8 @@ def one_row(name: str, value: Any) -> Column:
     """`value` as the feature `name` of one record."""
     try:
         _check_name(name)
+        if type(value) in _USUAL_ARRAYS and (kind := _STORED_AS_IS.get(value.dtype)):
+            return Column(kind, np.array(value, order="C").ravel(), None, 1)
         if isinstance(value, Sparse):
             value = _sparse_rows(value, 1).values
         return Column(*_flatten(value), None, 1)
@@ -69,7 +73,8 @@ def many_rows(name: str, value: Any) -> Column:
 def _check_name(name: object) -> None:
     if not isinstance(name, str):
         raise EncodeError(f"a name must be a str, not {type(name).__name__}.")
-    _as_bytes(name)
+    if not name.isascii():
+        _as_bytes(name)
 
 
 def _column(value: Any) -> Column:
@@ -129,6 +134,8 @@ def _sparse_rows(value: Sparse, rank: int) -> Ragged:
 
 
 def _flatten(value: Any) -> tuple[int, Any]:
+    if isinstance(value, np.number):
+        value = np.asarray(value)
     if _is_array(value) and (value := _as_array(value)).dtype != object:
         return _from_array(value)
     if type(value) is list and not any(map(_is_nested, types := set(map(type, value)))):

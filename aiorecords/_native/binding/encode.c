@@ -10,7 +10,7 @@
 typedef struct {
     PyObject *key, *value;
     Py_buffer values, splits;
-    ar_span *spans;
+    void *memory;
     union {
         int64_t integer;
         float real;
@@ -38,29 +38,55 @@ static bool open_string(PyObject *object, ar_span *span) {
     return data != NULL;
 }
 
-/* Takes a plain int, float, bytes or str that can be stored as it is, and sets no exception for any other value. */
-static bool take_scalar(PyObject *value, holder *held, ar_source_column *column) {
-    if (PyLong_CheckExact(value)) {
+static ar_stored_kind plain_kind(PyObject *value) {
+    if (PyLong_CheckExact(value)) return AR_STORE_INT64;
+    if (PyFloat_Check(value)) return AR_STORE_FLOAT;
+    return PyBytes_Check(value) || PyUnicode_CheckExact(value) ? AR_STORE_BYTES : AR_STORE_NOTHING;
+}
+
+/* Puts `value` at `values[index]` if it is of that kind and can be stored as it is. Sets no exception. */
+static bool take_plain(PyObject *value, ar_stored_kind kind, void *values, size_t index) {
+    if (kind == AR_STORE_NOTHING || plain_kind(value) != kind) return false;
+    if (kind == AR_STORE_INT64) {
         int overflow;
-        held->scalar.integer = PyLong_AsLongLongAndOverflow(value, &overflow);
-        if (overflow) return false;
-        column->kind = AR_STORE_INT64;
-    } else if (PyFloat_CheckExact(value)) {
+        ((int64_t *)values)[index] = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow;
+    }
+    if (kind == AR_STORE_FLOAT) {
         double real = PyFloat_AsDouble(value);
-        if (!(fabs(real) <= FLT_MAX)) return false;
-        held->scalar.real = (float)real;
-        column->kind = AR_STORE_FLOAT;
-    } else if (PyBytes_CheckExact(value) || PyUnicode_CheckExact(value)) {
-        if (!open_string(value, &held->scalar.bytes)) {
-            PyErr_Clear();
-            return false;
-        }
-        column->kind = AR_STORE_BYTES;
-    } else {
+        if (isfinite(real) && fabs(real) > FLT_MAX) return false;
+        ((float *)values)[index] = (float)real;
+        return true;
+    }
+    if (open_string(value, (ar_span *)values + index)) return true;
+    PyErr_Clear();
+    return false;
+}
+
+/* Takes the usual values without a trip through Python: a plain scalar, or a list of plain scalars of one kind. */
+static bool take_value(holder *held, ar_source_column *column) {
+    column->rows = column->width = 1;
+    if (!PyList_CheckExact(held->value)) {
+        column->kind = plain_kind(held->value);
+        column->values = &held->scalar;
+        return take_plain(held->value, column->kind, &held->scalar, 0);
+    }
+    PyObject *items = PyList_AsTuple(held->value); /* which nobody can empty while its strings are in use */
+    size_t count = column->width = items ? (size_t)PyTuple_Size(items) : 0;
+    column->kind = count ? plain_kind(PyTuple_GetItem(items, 0)) : AR_STORE_NOTHING;
+    void *values = items ? PyMem_Malloc(count * (column->kind == AR_STORE_BYTES ? sizeof(ar_span) : 8)) : NULL;
+    bool ok = values != NULL;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = take_plain(PyTuple_GetItem(items, (Py_ssize_t)i), column->kind, values, i);
+    if (!ok) {
+        PyErr_Clear();
+        PyMem_Free(values);
+        Py_XDECREF(items);
         return false;
     }
-    column->values = &held->scalar;
-    column->rows = column->width = 1;
+    Py_DECREF(held->value);
+    held->value = items;
+    column->values = held->memory = values;
     return true;
 }
 
@@ -68,9 +94,10 @@ static bool open_strings(PyObject *strings, holder *held, size_t *count) {
     Py_ssize_t size = PyTuple_Size(strings);
     if (size < 0) return false;
     *count = (size_t)size;
-    if (!(held->spans = PyMem_Calloc(*count + 1, sizeof(ar_span)))) return PyErr_NoMemory() != NULL;
+    ar_span *spans = held->memory = PyMem_Calloc(*count + 1, sizeof *spans);
+    if (!spans) return PyErr_NoMemory() != NULL;
     for (Py_ssize_t i = 0; i < size; i++)
-        if (!open_string(PyTuple_GetItem(strings, i), &held->spans[i])) return false;
+        if (!open_string(PyTuple_GetItem(strings, i), &spans[i])) return false;
     return true;
 }
 
@@ -95,7 +122,7 @@ static bool open_column(holder *held, ar_source_column *column) {
     if (kind == AR_STORE_NOTHING) return true;
     if (kind == AR_STORE_BYTES) {
         if (!open_strings(values, held, &count)) return false;
-        column->values = held->spans;
+        column->values = held->memory;
     } else {
         if (!ar_open_array(values, kind == AR_STORE_FLOAT ? 4 : 8, false, &held->values, &count)) return false;
         column->values = held->values.buf;
@@ -110,7 +137,7 @@ static void close_columns(column_set *set) {
         holder *held = &set->holders[i];
         PyBuffer_Release(&held->values);
         PyBuffer_Release(&held->splits);
-        PyMem_Free(held->spans);
+        PyMem_Free(held->memory);
         Py_XDECREF(held->key);
         Py_XDECREF(held->value);
     }
@@ -137,7 +164,7 @@ static bool open_columns(PyObject *dict, PyObject *convert, Py_ssize_t rows, col
         bool is_named = PyUnicode_Check(held->key) && open_string(held->key, &column->key);
         if (!is_named) PyErr_Clear(); /* `convert` explains it better. */
         if (convert) {
-            if (is_named && take_scalar(held->value, held, column)) continue;
+            if (is_named && take_value(held, column)) continue;
             PyObject *converted = PyObject_CallFunctionObjArgs(convert, held->key, held->value, NULL);
             Py_DECREF(held->value);
             if (!(held->value = converted)) return false;
