@@ -17,6 +17,10 @@ class ArgumentTypeError(Error, TypeError):
     """An argument, or a value that a user's function returned, has a type that cannot work."""
 
 
+class OutOfRangeError(Error, IndexError):
+    """There is no record with this number."""
+
+
 class DataError(Error, ValueError):
     """The data is at fault. `url`, `record` (counted from 0) and `offset` (in bytes) say where, when known."""
 
@@ -71,3 +75,11 @@ class WorkerError(Error, RuntimeError):
 
 class CheckpointError(Error, ValueError):
     """A state cannot be taken from this pipeline, or does not belong to it."""
+
+
+class QueueClosedError(Error, EOFError):
+    """A queue is closed, so it takes no more elements, or has none left to give."""
+
+
+class QueueTimeoutError(Error, TimeoutError):
+    """A queue had no room, or too few elements, in the time allowed. Nothing was put or taken."""

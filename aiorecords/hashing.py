@@ -6,9 +6,15 @@ numpy's. The draw for an ordinal needs no earlier draw, which is what lets a res
 
 import hashlib
 import json
+import math
 
 import numpy as np
 from numpy.typing import NDArray
+
+MAX_SORTED_COUNT = 4096
+"""Up to here `permuted` sorts, since a Feistel network over so few values favours some orders."""
+
+FEISTEL_ROUNDS = 6
 
 
 def digest(*parts: object) -> int:
@@ -47,3 +53,24 @@ def fractions(key: int, start: int, count: int) -> NDArray[np.float64]:
 def permutation(key: int, count: int) -> NDArray[np.int64]:
     """A uniform order of `count` things. Draws under one key never tie, so any sort gives the same."""
     return np.argsort(draws(key, 0, count)).astype(np.int64, copy=False)
+
+
+def permuted(key: int, count: int, places: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What stands at `places` in one random order of `count` things. The cost does not grow with `count`."""
+    if count <= MAX_SORTED_COUNT:
+        return permutation(key, count)[places]
+    keys = draws(key, 0, FEISTEL_ROUNDS).tolist()
+    values = _feistel(keys, count, places.astype(np.uint64))
+    # Following a value's cycle until it is below `count` again keeps the mapping one to one.
+    while len(outside := np.flatnonzero(values >= np.uint64(count))):
+        values[outside] = _feistel(keys, count, values[outside])
+    return values.view(np.int64)
+
+
+def _feistel(keys: list[int], count: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """A bijection of the smallest square grid with `count` cells."""
+    side = np.uint64(math.isqrt(count - 1) + 1)
+    left, right = np.divmod(values, side)
+    for key in keys:
+        left, right = right, (left + (scramble(key, right) >> np.uint64(1))) % side
+    return left * side + right

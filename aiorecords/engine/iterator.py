@@ -40,7 +40,7 @@ class DatasetIterator(Generic[T]):
 
     def _rewind(self, start: states.Start) -> None:
         self._start = start
-        self._run = Run(Budget(self._memory_bytes), start.seeds, start.breaks, self._check_files)
+        self._run = Run(Budget(self._memory_bytes), start.seeds, start.breaks, self._check_files, start.resized)
         self._driver: Driver | None = None
         self._writer: states.StateWriter | None = None
         self._elements: Iterator[T] = iter(())

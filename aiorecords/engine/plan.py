@@ -9,6 +9,7 @@ from aiorecords import hashing
 from aiorecords.engine.chunk import Mark, Position, Stage
 from aiorecords.engine.cursor import Cursor, skipping
 from aiorecords.engine.draws import Draws
+from aiorecords.engine.run import Resized
 from aiorecords.engine.scope import Scope
 
 T = TypeVar("T")
@@ -99,6 +100,12 @@ class Plan(ABC):
 
     def split(self, part: Part) -> "Plan | None":
         """For a source: a plan for `part` of its elements that does not read the others, if there is one."""
+        return None
+
+    def take_over(
+        self, pipeline: "Plan", saved: str, epoch: int, position: Position, resized: Resized | None
+    ) -> tuple[Position, Resized | None] | None:
+        """For the source of `pipeline`: how to go on from a state whose source was `saved`, if that is another rank."""
         return None
 
     def commutes_with(self, part: Part) -> bool:

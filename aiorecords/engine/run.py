@@ -1,6 +1,7 @@
 """What all the stages of one pass share."""
 
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from aiorecords.engine.budget import Budget
 from aiorecords.engine.draws import Draws
@@ -8,6 +9,16 @@ from aiorecords.engine.meters import Meters
 from aiorecords.engine.user_loop import UserLoop
 from aiorecords.runtime.cores import usable_cores
 from aiorecords.runtime.threads import ThreadPool
+
+
+class Resized(TypedDict):
+    """What a pass took over from another number of ranks. See ops/random_access/resizing.py."""
+
+    seed: int
+    turn: int
+    """The first turn of the repeat that they had not all finished."""
+    cuts: dict[str, list[list[list[int]]]]
+    """By epoch, what each earlier set of ranks consumed of it."""
 
 
 @dataclass(eq=False)
@@ -18,6 +29,7 @@ class Run:
     breaks: dict[str, list[int]] = field(default_factory=dict)
     """See engine/gathering.py."""
     check_files: bool = True
+    resized: Resized | None = None
     meters: Meters = field(default_factory=Meters)
     user_loop: UserLoop = field(default_factory=UserLoop)
     cpu: ThreadPool = field(default_factory=lambda: ThreadPool(max(2, usable_cores()), "cpu"))

@@ -11,6 +11,7 @@ from aiorecords import hashing
 from aiorecords.engine.chunk import START, Mark, Position
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.plan import Plan
+from aiorecords.engine.run import Resized
 from aiorecords.errors import CheckpointError
 
 VERSION = 1
@@ -29,6 +30,7 @@ class Start:
     position: Position = START
     breaks: dict[str, list[int]] = field(default_factory=dict)
     is_finished: bool = False
+    resized: Resized | None = None
 
 
 def begin(plan: Plan, epoch: int | None) -> Start:
@@ -49,17 +51,27 @@ def resume(plan: Plan, state: object) -> Start:
             f"{VERSION}. Upgrade aiorecords."
         )
     try:
-        header = _checksum([state["pipeline"], state["epoch"], state["seeds"]])
+        header = _header(state["pipeline"], state["epoch"], state["seeds"], state.get("resized"))
         is_intact = state["checksum"] == _checksum([state["mark"], state["breaks"]], header)
         is_intact &= type(state["skip"]) is int and state["skip"] >= 0 and type(state["finished"]) is bool
     except (KeyError, TypeError, ValueError, RecursionError):
         is_intact = False
     if not is_intact:
         raise CheckpointError("The state is damaged or was edited. Store it whole, as state_dict() returned it.")
-    _check_pipeline(state["pipeline"], _pipeline(plan))
+    # Copied, since the caller's lists are theirs to change.
+    mark, breaks, resized = json.loads(_to_json([state["mark"], state["breaks"], state.get("resized")]))
+    position, saved, present = (mark, state["skip"]), state["pipeline"], _pipeline(plan)
+    is_other_source = saved[0] != present[0] and saved[1:] == present[1:]
+    if is_other_source and (taken := next(plan.walk()).take_over(plan, saved[0], state["epoch"], position, resized)):
+        position, resized = taken
+        if breaks:
+            raise CheckpointError(
+                "Only the rank that took this state can resume it, because an error cut one of its batches short."
+            )
+    else:
+        _check_pipeline(saved, present)
     seeds = dict(zip(_unseeded(plan), state["seeds"], strict=True))
-    mark, breaks = json.loads(_to_json([state["mark"], state["breaks"]]))  # The caller's lists are theirs to change.
-    return _claim(plan, Start(state["epoch"], seeds, (mark, state["skip"]), breaks, state["finished"]))
+    return _claim(plan, Start(state["epoch"], seeds, position, breaks, state["finished"], resized))
 
 
 def check_ordered(plan: Plan) -> None:
@@ -79,7 +91,8 @@ class StateWriter:
         self._pipeline = _pipeline(plan)
         self._epoch = start.epoch
         self._seeds = list(start.seeds.values())
-        self._header = _checksum([self._pipeline, self._epoch, self._seeds])
+        self._header = _header(self._pipeline, self._epoch, self._seeds, start.resized)
+        self._resized = start.resized and _to_json(start.resized)
         self._mark: Mark = self
         self._breaks: object = None
         self._text = ""
@@ -90,7 +103,7 @@ class StateWriter:
             self._mark, self._breaks, self._text = mark, breaks, _to_json([mark, breaks])
             self._checksum = zlib.crc32(self._text.encode(), self._header)
         mark, breaks = _from_json(self._text)[0]
-        return {
+        state = {
             "aiorecords_state": VERSION,
             "pipeline": self._pipeline.copy(),
             "epoch": self._epoch,
@@ -101,6 +114,13 @@ class StateWriter:
             "finished": is_finished,
             "checksum": self._checksum,
         }
+        if self._resized:
+            state["resized"] = _from_json(self._resized)[0]
+        return state
+
+
+def _header(pipeline: list[str], epoch: int, seeds: list[int], resized: Resized | None) -> int:
+    return _checksum([pipeline, epoch, seeds, resized] if resized else [pipeline, epoch, seeds])
 
 
 def _checksum(value: object, start: int = 0) -> int:

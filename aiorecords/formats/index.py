@@ -11,24 +11,14 @@ import numpy as np
 from aiorecords._native import core
 from aiorecords.errors import CorruptRecordError, DataError
 from aiorecords.formats.protocols import OnSkip
-from aiorecords.formats.records import (
-    BUFFER,
-    LENGTH,
-    NUMBER,
-    OFFSET,
-    ORIGIN,
-    START,
-    TABLE_WIDTH,
-    Records,
-    origin_id,
-)
+from aiorecords.formats.records import LENGTH, START, Records
 from aiorecords.formats.tfrecord import FRAME_BYTES, HEADER_BYTES, LENGTH_PROBLEM, PAYLOAD_PROBLEM
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
 
 SUFFIXES = (".tfindex", ".idx", ".index")
 
-_REBUILD = "Build the index again."
+_REBUILD = "Build the index again with `aiorecords index`."
 # By the statuses in kernels/index.h.
 _LINE_PROBLEMS = {
     1: "is not two numbers, `offset length`",
@@ -77,30 +67,16 @@ def format_index(boundaries: Indices) -> bytes:
     return core.format_index(np.ascontiguousarray(boundaries, np.int64))
 
 
-def records_at(
-    name: str,
-    data: bytes | memoryview,
-    data_offset: int,
-    boundaries: Indices,
-    numbers: Indices,
-    on_skip: OnSkip | None = None,
-) -> Outcome:
-    """The verified records `numbers` of the file `name`, out of `data`, its bytes from `data_offset`. None is copied.
+def verified(frames: Records, on_skip: OnSkip | None = None) -> Outcome:
+    """The records inside `frames`, each of which is the bytes that one line of an index points to. None is copied.
 
     A damaged record goes to `on_skip`, or else ends the outcome with `CorruptRecordError`. An index that does not fit
     always ends it, with `IndexMismatchError`.
     """
-    table = np.empty((len(numbers), TABLE_WIDTH), np.int64)
-    table[:, BUFFER] = 0
-    table[:, ORIGIN] = origin_id(name)
-    table[:, NUMBER] = numbers
-    table[:, OFFSET] = offsets = boundaries[numbers]
-    table[:, START] = offsets - data_offset
-    table[:, LENGTH] = boundaries[numbers + 1] - offsets
-    intact, error = _intact_rows(Records((data,), table), on_skip)
+    intact, error = _intact_rows(frames, on_skip)
     intact[:, START] += HEADER_BYTES
     intact[:, LENGTH] -= FRAME_BYTES
-    return Outcome(Records((data,), intact), error)
+    return Outcome(Records(frames.buffers, intact), error)
 
 
 def _intact_rows(frames: Records, on_skip: OnSkip | None) -> tuple[Indices, Exception | None]:

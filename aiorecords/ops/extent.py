@@ -84,13 +84,17 @@ class Repeat(Unary, Marked):
     def commutes_with(self, part: Part) -> bool:
         return not part.even or self.count is None
 
+    def epoch_of(self, epoch: int, turn: int) -> int:
+        """The first pass over repeat(n) is the first n passes over its input."""
+        return epoch * (self.count or ENDLESS_EPOCHS) + turn
+
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         first, position = mark or (0, START)
         for turn in count_from(first) if self.count is None else range(first, self.count):
-            # So the first pass over repeat(n) is the first n passes over its input.
-            epoch = scope.setting.epoch * (self.count or ENDLESS_EPOCHS) + turn
+            epoch = self.epoch_of(scope.setting.epoch, turn)
             cursor = self.source.open(scope, position, f"epoch.{turn}", epoch=epoch)
-            is_empty = position is START
+            # An epoch that other ranks began may have nothing left for this one, though later epochs do.
+            is_empty = position is START and not (scope.run.resized and str(epoch) in scope.run.resized["cuts"])
             while chunk := await cursor.pull():
                 is_empty = False
                 yield Chunk(chunk.items, (turn, chunk.position))

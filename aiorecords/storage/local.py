@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 
 from aiorecords.errors import AccessError, AlreadyExistsError, Error, NotFoundError, StorageError
@@ -154,6 +154,13 @@ class LocalStore(Store):
             return await in_thread(self._pool, _rename, source.url.rstrip("/"), target)
 
 
+def _fill(descriptor: int, offset: int, buffer: memoryview) -> int | None:
+    filled = 0
+    while filled < len(buffer) and (count := os.preadv(descriptor, [buffer[filled:]], offset + filled)):
+        filled += count
+    return filled if filled == len(buffer) else None
+
+
 class LocalSource(Source):
     """Reads at an offset, so that several threads can share the descriptor. The last one to leave closes it."""
 
@@ -185,19 +192,33 @@ class LocalSource(Source):
             if self._is_closed and not self._readers and self._file is not None:
                 self._file.close()
 
+    def read_ranges(self, ranges: Iterable[tuple[int, int, int]], buffer: memoryview) -> None:
+        """For each `(offset, start, stop)` within the file, fill `buffer[start:stop]`. It blocks."""
+
+        def fill(descriptor: int) -> int | None:
+            for offset, start, stop in ranges:
+                view = buffer[start:stop]
+                count = os.preadv(descriptor, [view], offset)
+                if count < len(view) and _fill(descriptor, offset + count, view[count:]) is None:
+                    return None
+            return 0
+
+        self._pinned(fill)
+
     def _read(self, offset: int, buffer: memoryview) -> int:
+        return self._pinned(lambda file: _fill(file, offset, buffer[: max(0, (self.info.size or 0) - offset)]))
+
+    def _pinned(self, fill: Callable[[int], int | None]) -> int:
+        """The result of `fill(descriptor)`, once the file is known to be unchanged. None means that it ended early."""
         with self._counting:
             if self._is_closed:
                 raise StorageError(f"{self.info.name} was read after it was closed.")
             self._readers += 1
         try:
-            descriptor = self._open()
-            wanted, filled = min(len(buffer), (self.info.size or 0) - offset), 0
-            while filled < wanted and (count := os.preadv(descriptor, [buffer[filled:wanted]], offset + filled)):
-                filled += count
+            filled = fill(self._open())
             # By name, so that one call notices a file that was replaced as well as one that was written to.
             self._check(os.stat(self.info.url))
-            if filled < wanted:
+            if filled is None:
                 raise changed(self.info, "it has become shorter")
             return filled
         except Error:

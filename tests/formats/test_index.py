@@ -4,12 +4,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.index import IndexMismatchError, format_index, index_names, parse_index, records_at
+from aiorecords.formats.index import IndexMismatchError, format_index, index_names, parse_index, verified
+from aiorecords.formats.records import Records, origin_id
 from tests.support.tfrecords import flipped, framed
 
 RECORDS = [b"x" * size for size in (3, 0, 50, 7, 20)]
 FILE = framed(RECORDS)
 BOUNDARIES = np.array([0, 19, 35, 101, 124, 160])
+
+
+def records_at(name, data, data_offset, boundaries, numbers, on_skip=None):
+    sizes = np.diff(boundaries)
+    rows = [(0, boundaries[n] - data_offset, sizes[n], origin_id(name), n, boundaries[n]) for n in numbers]
+    return verified(Records((data,), np.array(rows)), on_skip)
 
 
 @given(st.lists(st.integers(16, 2**50), max_size=30))
