@@ -14,13 +14,13 @@ from .trial import Trial, over_batches, over_elements
 
 # What aiorecords imports on first use. Imports are off the clock for both sides.
 LAZY_IMPORTS = {
-    "disk": [],
-    "http": ["aiohttp"],
-    "s3": ["aiohttp", "s3fs"],
-    "gs": ["aiohttp", "gcsfs"],
+    "disk": ["aiofiles.threadpool"],
+    "http": ["aiorecords.storage.connection"],
+    "s3": ["aiorecords.storage.connection", "aiorecords.storage.s3", "botocore.session"],
+    "gs": ["aiorecords.storage.connection", "aiorecords.storage.gcs"],
     "gzip": ["isal.isal_zlib"],
-    "images": [],
-    "workers": ["cloudpickle"],
+    "images": ["simplejpeg", "PIL.Image"],
+    "workers": ["aiorecords.workers.pool", "aiorecords.workers.pickling"],
 }
 
 
