@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from aiorecords import aiofs, fs
 from aiorecords.dataset import Dataset
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.stats import StageStats, Stats
@@ -93,6 +94,7 @@ __all__ = [
     "TFRecordWriter",
     "VarLenFeature",
     "WorkerError",
+    "aiofs",
     "awrite_tfrecords",
     "decode_csv",
     "decode_image",
@@ -102,6 +104,7 @@ __all__ = [
     "from_arrays",
     "from_generator",
     "from_items",
+    "fs",
     "infer_features",
     "list_files",
     "mix",

@@ -100,6 +100,7 @@ class _RawWriter(io.RawIOBase):
     def __init__(self, background: Background, url: str) -> None:
         self.name = redact(url)
         self.has_failed = False
+        self.claims_to_seek = False
         self._background = background
         self._finalizer: weakref.finalize[..., Any] | None = None
         self._upload = background.call(lambda storage: storage.create(url))
@@ -107,6 +108,9 @@ class _RawWriter(io.RawIOBase):
 
     def writable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return self.claims_to_seek
 
     def tell(self) -> int:
         return self._upload.size
@@ -179,7 +183,10 @@ class TextWriter(_Publishing, io.TextIOWrapper):
 
     def __init__(self, sink: _RawWriter, encoding: str, errors: str | None, newline: str | None) -> None:
         self._sink = sink
+        # TextIOWrapper writes the byte order mark of UTF-16 only to a stream that said it could seek.
+        sink.claims_to_seek = True
         io.TextIOWrapper.__init__(self, BinaryWriter(sink), encoding, errors, newline)
+        sink.claims_to_seek = False
 
 
 class Opener:

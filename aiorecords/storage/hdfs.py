@@ -44,7 +44,7 @@ class HdfsStore(RemoteStore):
     async def get(self, info: FileInfo, start: int, stop: int | None, watch: Watch) -> Reply:
         assert stop is not None
         query = {"op": "OPEN", "offset": str(start), "length": str(stop - start), "buffersize": str(1 << 20)}
-        response = await self.api.send("GET", info.url, query, watch)
+        response, _ = await self.api.send("GET", info.url, query, watch)
         if response.length == 0:
             response.close()
             raise PastTheEnd

@@ -98,8 +98,11 @@ class HdfsApi:
 
     async def send(
         self, method: str, url: str, query: Mapping[str, str], watch: Watch, body: Body | None = None
-    ) -> "Response":
-        """One attempt, in which each NameNode is tried once. `body` goes to the DataNode only."""
+    ) -> tuple["Response", bytes]:
+        """One attempt, in which each NameNode is tried once. `body` goes to the DataNode only.
+
+        The reply is read here, so that a NameNode that freezes in it is left. Only OPEN's is for the caller to read.
+        """
         scheme, authority, path = split_url(url)
         user, _, authority = authority.rpartition("@")
         cluster = await self._cluster(scheme, authority)
@@ -111,6 +114,7 @@ class HdfsApi:
             request.service = " ".join(cluster.namenodes)
             try:
                 response = await self._two_steps(request, body, watch)
+                text = b"" if query["op"] == "OPEN" else await response.read()
             except Fault as fault:
                 faults.append(fault)
             except asyncio.CancelledError:
@@ -119,7 +123,7 @@ class HdfsApi:
                 raise
             else:
                 cluster.active = index
-                return response
+                return response, text
         limits = [fault.patience_seconds for fault in faults if fault.patience_seconds is not None]
         cause = "; ".join(dict.fromkeys(map(str, faults)))
         is_unknown = len(limits) == count
@@ -157,7 +161,7 @@ class HdfsApi:
         kind, message = str(remote.get("exception")), str(remote.get("message", "")).partition("\n")[0]
         token = self._options.get("token", "")
         detail = printable(scrub(f"{kind}: {message}", (token, quote(token, safe="")))[:400]).rstrip(".")
-        if "out of the range" in message:
+        if "out of the range" in message or "seek after EOF" in message:
             return PastTheEnd()
         if kind == "FileNotFoundException" or (kind in _REFUSED and "is not a directory" in message):
             return NotFoundError(f"{name} was not found ({detail}).")
@@ -175,7 +179,7 @@ class HdfsApi:
         """Make a call that answers in JSON or not at all, with retries."""
 
         async def attempt(watch: Watch) -> dict[str, Any]:
-            text = await (await self.send(method, url, {"op": op, **query}, watch, body)).read()
+            _, text = await self.send(method, url, {"op": op, **query}, watch, body)
             document = parse_json(text) if text or method == "GET" else {}
             if document is None and text.lstrip().startswith(b"<"):
                 raise StorageError(f"{redact(url)}: the server does not speak WebHDFS. {PORTS_ADVICE}.")

@@ -1,0 +1,68 @@
+import uuid
+import zipfile
+
+import fsspec
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+from aiorecords import fs
+from aiorecords.errors import NotFoundError, SourceChangedError, StorageError
+from tests.support.storage import all_said_by, expand, open_url, read, with_storage
+
+
+@pytest.fixture
+def base():
+    return f"memory://{uuid.uuid4().hex}"
+
+
+def test_an_fsspec_protocol_is_listed_read_and_pinned(base):
+    async def work(storage):
+        source = await open_url(storage, f"{base}/a/t-1.bin")
+        assert (await read(source, 2, 3), await read(source, 5, 9), await read(source, 99, 9)) == (b"t-1", b".bin", b"")
+        memory.pipe(f"{base}/a/t-1.bin", b"other one")
+        with pytest.raises(SourceChangedError):
+            await read(source, 0, 3)
+
+    memory = fsspec.filesystem("memory")
+    for name in ("a/t-1.bin", "a/t-0.bin", "a/_SUCCESS"):
+        memory.pipe(f"{base}/{name}", name.encode())
+    for pattern in (base, f"{base}/*/t-*"):
+        assert [info.url for info in expand([pattern])] == [f"{base}/a/t-0.bin", f"{base}/a/t-1.bin"]
+    with_storage(work)
+    with pytest.raises(NotFoundError):
+        fs.read_bytes(f"{base}/no.bin")
+
+
+def test_an_fsspec_protocol_gets_its_own_options(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("f.txt", "text")
+    options = {"zip": {"fo": str(tmp_path / "a.zip")}}
+    assert fs.glob("zip://*.txt", storage_options=options) == ["zip://f.txt"]
+    assert fs.read_bytes("zip://f.txt", storage_options=options) == b"text"
+
+
+def test_an_fsspec_protocol_is_written_whole_or_not_at_all(base):
+    fs.write_bytes(f"{base}/a/f", b"data")
+    with pytest.raises(KeyError), fs.open(f"{base}/a/g", "wb") as file:
+        file.write(b"half")
+        raise KeyError
+    fs.rename(f"{base}/a", f"{base}/b")
+    assert [fsspec.filesystem("memory").cat(path) for path in fsspec.filesystem("memory").find(base)] == [b"data"]
+    assert fs.listdir(base) == ["b"]
+
+
+def test_lost_connections_are_retried_and_other_errors_hide_secrets(base, monkeypatch):
+    errors, cat_file = [ConnectionResetError()], MemoryFileSystem.cat_file
+
+    def flaky(*args, **kwargs):
+        if errors:
+            raise errors.pop()
+        return cat_file(*args, **kwargs)
+
+    fs.write_bytes(f"{base}/f", b"data")
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", flaky)
+    assert fs.read_bytes(f"{base}/f", storage_options={"backoff_seconds": 0.001}) == b"data"
+    errors.append(RuntimeError("bad key hunter2 at https://h/?sig=hunter3"))
+    with pytest.raises(StorageError, match="RuntimeError: bad key") as caught:
+        fs.read_bytes(f"{base}/f", storage_options={"memory": {"key": "hunter2"}})
+    assert "hunter" not in all_said_by(caught.value)

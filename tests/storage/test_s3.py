@@ -1,0 +1,268 @@
+import asyncio
+import datetime
+import json
+import re
+import threading
+import tracemalloc
+
+import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials, RefreshableCredentials
+from botocore.session import Session
+
+from aiorecords.errors import AccessError, NotFoundError, StorageError
+from aiorecords.storage import s3
+from aiorecords.storage.s3_api import Call
+from aiorecords.storage.s3_auth import EMPTY_SHA256, Keys, sign
+from tests.support.scripted import Answer, broken
+from tests.support.scripted_stores import ScriptedS3, s3_error
+from tests.support.storage import all_said_by, expand, fetch, noise, store, with_storage
+
+DATA = noise(10_000)
+NO_KEYS = {"key": None, "secret": None}
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(s3, "PART_BYTES", 3000)
+    with ScriptedS3({"f.bin": DATA}) as server:
+        yield server
+
+
+def signer(asked):
+    """The key and the region that a request was signed with."""
+    return re.search(r"Credential=(.*?)/\d+/(.*?)/", asked.headers["Authorization"]).groups()
+
+
+def test_the_signature_equals_a_known_one():
+    headers = {"host": "localhost:9000", "range": "bytes=0-9", "x-amz-content-sha256": EMPTY_SHA256}
+    now = datetime.datetime(2024, 1, 2, 3, 4, 5, tzinfo=datetime.UTC).timestamp()
+    sign(Keys("KEY", "SECRET"), "us-east-1", "GET", "/bkt/d%3D1/a%20b%2Bc.%C3%A9", "", headers, now)
+    assert headers["authorization"].endswith("=a914288db8817ff4e1db885398e7b24e8bbd26db4c04da63f1707f5afbe7baec")
+
+
+def test_botocore_signs_what_arrives_in_the_same_way(server):
+    name = "a//../b c+%#?=é~.bin"
+    options = {"token": "session/token+", "requester_pays": True, "s3_additional_kwargs": {"ACL": "private"}}
+    store(server, DATA, name, **options)
+    assert fetch(server, name, **options) == server.files[name] == DATA
+    expand([server.url("a//../b c+*")], server, **options)
+    for asked in server.asked:
+        names = re.search(r"SignedHeaders=(.*?),", asked.headers["Authorization"])[1].split(";")
+        request = AWSRequest(asked.method, server.endpoint + asked.target, {key: asked.headers[key] for key in names})
+        request.context["timestamp"] = asked.headers["x-amz-date"]
+        auth = S3SigV4Auth(Credentials("KEY-A", "very-secret"), "s3", "us-east-1")
+        expected = auth.signature(auth.string_to_sign(request, auth.canonical_request(request)), request)
+        assert asked.headers["Authorization"].endswith(expected)
+        assert {"x-amz-security-token", "x-amz-request-payer"} <= set(names)
+    assert server.asked[0].headers["x-amz-acl"] == "private"
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "environment", "expected"),
+    [
+        ("s3://b/k", {}, {}, "https://b.s3.us-east-1.amazonaws.com/k"),
+        ("s3a://b.c/k", {}, {"AWS_DEFAULT_REGION": "eu-west-1"}, "https://s3.eu-west-1.amazonaws.com/b.c/k"),
+        ("s3://b/k", {}, {"AWS_REGION": "cn-north-1"}, "https://b.s3.cn-north-1.amazonaws.com.cn/k"),
+        ("s3://b/k", {}, {"AWS_USE_FIPS_ENDPOINT": "true"}, "https://b.s3-fips.us-east-1.amazonaws.com/k"),
+        ("s3://b/k", {}, {"AWS_ENDPOINT_URL": "http://all", "AWS_ENDPOINT_URL_S3": "http://s3/x/"}, "http://s3/x/b/k"),
+        ("s3://b/k", {"endpoint_url": "https://h:443", "addressing_style": "virtual"}, {}, "https://b.h/k"),
+    ],
+)
+def test_addresses_follow_the_settings(url, options, environment, expected, monkeypatch):
+    async def work(storage):
+        api = storage._store(url)._api
+        access = await api._credentials.get()
+        return api.build(Call(url, "GET", url), access, access.region)
+
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    request = with_storage(work, anon=True, **options)
+    assert request.url == expected and "authorization" not in request.headers
+
+
+def test_a_profile_gives_keys_region_and_endpoint_and_beats_the_environment(server, tmp_path, monkeypatch):
+    settings = f"aws_access_key_id=KEY-P\naws_secret_access_key=s\nregion=eu-north-1\nendpoint_url={server.endpoint}"
+    (tmp_path / "config").write_text(f"[profile p]\n{settings}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "KEY-E")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "s")
+    # Were the profile's endpoint missed, the request would end at this proxy.
+    monkeypatch.setenv("https_proxy", server.endpoint)
+    fetch(server, **NO_KEYS, endpoint_url=None, profile="p")
+    fetch(server, **NO_KEYS)
+    assert [signer(asked) for asked in server.asked] == [("KEY-P", "eu-north-1"), ("KEY-E", "us-east-1")]
+    with pytest.raises(AccessError, match="typo"):
+        fetch(server, **NO_KEYS, profile="typo")
+
+
+def test_missing_credentials_say_what_to_do(server):
+    with pytest.raises(AccessError, match="No AWS credentials.*anon"):
+        fetch(server, **NO_KEYS)
+
+
+def test_refused_keys_are_renewed_once_for_all_requests(server, tmp_path, monkeypatch):
+    def issue(key):
+        (tmp_path / "keys").write_text(json.dumps({"Version": 1, "AccessKeyId": key, "SecretAccessKey": "s"}))
+
+    def rule(asked, usual):
+        if len(server.asked) > 3 and signer(asked)[0] == "A":
+            return s3_error(400, "ExpiredToken")
+        return usual()
+
+    async def work(storage):
+        first = [await storage.read_bytes(server.url("f.bin")) for _ in range(3)]
+        issue("B")
+        return first + await asyncio.gather(*[storage.read_bytes(server.url("f.bin")) for _ in range(10)])
+
+    (tmp_path / "config").write_text(f"[default]\ncredential_process=sh -c 'cd {tmp_path}; echo >> runs; cat keys'\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    issue("A")
+    server.rule = rule
+    assert with_storage(work, server, **NO_KEYS) == [DATA] * 13
+    assert (tmp_path / "runs").read_text() == "\n\n"
+
+
+def test_keys_are_refreshed_before_they_expire_and_off_the_loop(server, monkeypatch):
+    threads = []
+
+    def refresh():
+        threads.append(threading.current_thread())
+        expiry = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=0.4 if len(threads) < 3 else 3600)
+        return {"access_key": f"KEY-{len(threads)}", "secret_key": "s", "token": "t", "expiry_time": expiry.isoformat()}
+
+    async def work(storage):
+        await storage.read_bytes(server.url("f.bin"))
+        await asyncio.sleep(0.21)
+        await storage.read_bytes(server.url("f.bin"))
+
+    credentials = RefreshableCredentials.create_from_metadata(refresh(), refresh, "test")
+    monkeypatch.setattr(Session, "get_credentials", lambda session: credentials)
+    with_storage(work, server, **NO_KEYS)
+    assert [signer(asked)[0] for asked in server.asked] == ["KEY-2", "KEY-3"]
+    assert threading.current_thread() not in threads[1:]
+
+
+def test_fixed_keys_that_are_refused_fail_at_once_and_are_not_echoed(server):
+    server.rule = s3_error(400, "InvalidToken", "<Message>bad token hunter2</Message>")
+    with pytest.raises(AccessError, match="InvalidToken") as caught:
+        fetch(server, token="hunter2")
+    assert len(server.asked) == 1 and "hunter2" not in all_said_by(caught.value)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        s3_error(301, "PermanentRedirect", headers={"x-amz-bucket-region": "eu-west-2", "Location": "/elsewhere"}),
+        s3_error(400, "AuthorizationHeaderMalformed", "<Region>eu-west-2</Region>"),
+        s3_error(400, "IllegalLocationConstraintException"),
+    ],
+)
+def test_the_region_of_a_bucket_is_found_and_remembered(server, refusal):
+    def rule(asked, usual):
+        if asked.path == "/bucket":
+            return Answer(400, headers={"x-amz-bucket-region": "eu-west-2"})
+        return usual() if signer(asked)[1] == "eu-west-2" else refusal
+
+    server.rule = rule
+    assert fetch(server) == DATA
+    server.asked.clear()
+    assert fetch(server) == DATA and len(server.asked) == 1
+
+
+def test_a_broken_listing_and_a_request_timeout_are_retried(server):
+    server.script = [Answer(body=b"<ListBucketResult><Cont"), s3_error(400, "RequestTimeout")]
+    assert [info.url for info in expand([server.url("*")], server)] == [server.url("f.bin")]
+
+
+def test_keys_are_decoded_only_if_the_listing_says_they_are_encoded(server):
+    server.rule = Answer(body=b"<ListBucketResult><Contents><Key>a+%41</Key></Contents></ListBucketResult>")
+    assert [info.url for info in expand([server.url("*")], server)] == [server.url("a+%41")]
+
+
+def test_a_listing_that_cannot_be_continued_is_not_taken_for_complete(server):
+    server.rule = Answer(body=b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>")
+    with pytest.raises(StorageError, match="cut its listing short"):
+        expand([server.url("*")], server)
+
+
+def on_complete(server, *stand_ins):
+    waiting = list(stand_ins)
+    server.rule = lambda asked, usual: (
+        waiting.pop(0)(asked, usual) if waiting and asked.method == "POST" and "uploadId" in asked.query else usual()
+    )
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda asked, usual: s3_error(200, "InternalError"),
+        lambda asked, usual: Answer(body=b"   <Compl"),
+        broken(silent=True),
+    ],
+    ids=["error inside 200", "cut XML", "reply lost"],
+)
+def test_completing_an_upload_survives(server, fault):
+    on_complete(server, fault)
+    store(server, DATA, "new")
+    assert server.files["new"] == DATA and not server.uploads
+
+
+def test_an_upload_that_cannot_complete_is_aborted(server):
+    on_complete(server, lambda asked, usual: s3_error(200, "InvalidPart"))
+    with pytest.raises(StorageError, match="InvalidPart"):
+        store(server, DATA, "new")
+    assert "new" not in server.files and not server.uploads
+
+
+def test_an_older_file_is_not_taken_for_an_upload_that_vanished(server):
+    on_complete(server, lambda asked, usual: server.uploads.clear())
+    with pytest.raises(NotFoundError):
+        store(server, DATA[::-1])
+
+
+def test_a_failed_part_fails_the_upload(server):
+    server.rule = lambda asked, usual: s3_error(403, "AccessDenied") if asked.query.get("partNumber") == "2" else None
+    with pytest.raises(AccessError):
+        store(server, DATA, "new")
+    assert "new" not in server.files and not server.uploads
+
+
+def test_an_upload_cancelled_while_it_begins_is_still_aborted(server):
+    proceed = threading.Event()
+
+    async def work(storage):
+        writing = asyncio.create_task(storage.write_bytes(server.url("new"), DATA))
+        while not server.asked:
+            await asyncio.sleep(0.001)
+        writing.cancel()
+        proceed.set()
+        await asyncio.wait([writing])
+
+    server.script = [lambda asked, usual: proceed.wait() and usual()]
+    with_storage(work, server)
+    assert [asked.method for asked in server.asked] == ["POST", "DELETE"] and not server.uploads
+
+
+def test_an_upload_holds_a_few_parts_however_large_it_is(server, monkeypatch):
+    def forget_body(asked, usual):
+        asked.body = b"" if asked.method == "PUT" else asked.body
+
+    async def work(storage):
+        await storage.stat(server.url("f.bin"))
+        tracemalloc.start()
+        try:
+            await storage.write_bytes(server.url("new"), data)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr(s3, "PART_BYTES", 1 << 20)
+    server.rule, data = forget_body, bytes(48 << 20)
+    assert with_storage(work, server) < 16 << 20
+
+
+def test_parts_grow_so_that_ten_thousand_hold_five_terabytes():
+    sizes = [s3.S3Upload._part_bytes(None, index) for index in range(10_000)]
+    assert sum(sizes) > 5 << 40 and min(sizes) >= 5 << 20 and max(sizes) <= 5 << 30
