@@ -1,5 +1,7 @@
 """Every feature that some records hold, found without a spec."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -54,9 +56,7 @@ def parse_batches(records: Records, splits: Indices) -> tuple[list[dict[str, Any
     first_seen: dict[tuple[int, str], tuple[int, str]] = {}
     faults = [] if fault is None else [fault]
     for group in groups:
-        for number, (first, stop) in enumerate(pairwise(np.searchsorted(group.rows, splits).tolist())):
-            if first == stop:
-                continue
+        for number, first, stop in _runs(group.rows, bounds):
             if group.name not in batches[number]:
                 batches[number][group.name] = _batch_value(group, first, stop, bounds[number], bounds[number + 1])
             if group.dtype is not None:
@@ -66,7 +66,7 @@ def parse_batches(records: Records, splits: Indices) -> tuple[list[dict[str, Any
                     problem = f"expected {earlier[1]}, as earlier in its batch, but found {later[1]}"
                     faults.append(Fault(later[0], f"feature {group.name!r} has the wrong type: {problem}."))
     fault = min(faults, default=None)
-    return (batches if fault is None else batches[: np.searchsorted(splits, fault.row, "right") - 1]), fault
+    return (batches if fault is None else batches[: bisect_right(bounds, fault.row) - 1]), fault
 
 
 def _group(key: bytes, in_lists: int, kind: int, rows: Any, splits: Any, values: Any, skew: int) -> Group:
@@ -78,6 +78,16 @@ def _group(key: bytes, in_lists: int, kind: int, rows: Any, splits: Any, values:
     name = key.decode(errors="surrogateescape")
     rows, splits = np.frombuffer(rows, np.int64, -1, skew), np.frombuffer(splits, np.int64, -1, skew)
     return Group(name, bool(in_lists), dtype, rows, splits, array, is_stepless)
+
+
+def _runs(rows: Indices, bounds: list[int]) -> Iterator[tuple[int, int, int]]:
+    """Each batch that some of `rows` lie in, with the range of those rows."""
+    first = 0
+    while first < len(rows):
+        number = bisect_right(bounds, int(rows[first])) - 1
+        stop = int(rows.searchsorted(bounds[number + 1]))
+        yield number, first, stop
+        first = stop
 
 
 def _batch_value(group: Group, first: int, stop: int, first_row: int, stop_row: int) -> Array | Ragged:

@@ -6,7 +6,9 @@
 #include "kernels/parse/short.h"
 
 #define NO_HEADER (UINT64_C(1) << 56)
-#define PREFETCH_ROWS 4
+#define CACHE_LINE_BYTES 64
+#define ROWS_AHEAD 3
+#define PREFETCHED_BYTES 1024
 
 /* How a column takes a short entry. */
 enum { ONE_INT64, ONE_FLOAT, ONE_BYTES, ANY_COUNT, CHECKED };
@@ -205,6 +207,16 @@ static ar_fault finish_record(const scanner *scan) {
     return (ar_fault){0};
 }
 
+static inline __attribute__((always_inline)) void prefetch_record(ar_span record) {
+    for (size_t i = 0; i < record.size && i < PREFETCHED_BYTES; i += CACHE_LINE_BYTES) __builtin_prefetch(record.data + i);
+}
+
+/* A CPU follows only a few streams of writes by itself, and each column is one. */
+static inline __attribute__((always_inline)) void prefetch_outputs(const scanner *scan, size_t row) {
+    for (const ar_column *column = scan->columns; column < scan->columns + scan->plan->count; column++)
+        if (column->shortcut <= ONE_FLOAT) __builtin_prefetch(column->values + row * (column->shortcut == ONE_FLOAT ? 4 : 8), 1);
+}
+
 ar_fault ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records, size_t count) {
     scanner scan = {.plan = plan, .columns = columns};
     /* Stands before the first entry of each record, and is what is guessed until more is known. It matches no key. */
@@ -214,7 +226,8 @@ ar_fault ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records
         columns[i].successor = &origin;
     }
     for (; scan.row < count; scan.row++) {
-        if (scan.row + PREFETCH_ROWS < count) __builtin_prefetch(records[scan.row + PREFETCH_ROWS].data);
+        if (scan.row + ROWS_AHEAD < count) prefetch_record(records[scan.row + ROWS_AHEAD]);
+        if (scan.row % 8 == 0 && scan.row + 16 < count) prefetch_outputs(&scan, scan.row + 16);
         scan.latest = &origin;
         scan.settled_count = 0;
         scan.doubtful = false;
