@@ -195,6 +195,14 @@ def test_batches_give_the_same_shards_as_their_rows(tmp_path):
         assert [Path(url).read_bytes() for url in urls] == [Path(url).read_bytes() for url in rows]
 
 
+def test_a_dataset_is_written_and_read_back_by_a_pattern_that_passes_over_the_indexes(tmp_path):
+    dataset = ar.range(300).map(lambda i: {"i": i})
+    ar.write_tfrecords(dataset, tmp_path / "a", 2000, index=True)
+    asyncio.run(ar.awrite_tfrecords(dataset.batch(64), tmp_path / "b", 2000, batched=True))
+    expected = [ar.encode_example({"i": i}) for i in range(300)]
+    assert list(ar.read_tfrecord(tmp_path / "a-*")) == list(ar.read_tfrecord(tmp_path / "b-*")) == expected
+
+
 def test_no_items_give_one_empty_shard(tmp_path):
     assert ar.write_tfrecords([], tmp_path / "a") == [f"{tmp_path}/a-00000-of-00001"]
     assert (tmp_path / "a-00000-of-00001").read_bytes() == b""
