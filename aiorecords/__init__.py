@@ -18,7 +18,10 @@ from aiorecords.errors import (
     EncodeError,
     Error,
     NotFoundError,
+    OutOfRangeError,
     ParseError,
+    QueueClosedError,
+    QueueTimeoutError,
     SourceChangedError,
     StorageError,
     WorkerError,
@@ -37,8 +40,11 @@ from aiorecords.formats.features import (
 from aiorecords.formats.image import decode_image
 from aiorecords.formats.tensors import decode_raw, parse_tensor, serialize_tensor
 from aiorecords.inference import infer_features
+from aiorecords.ops.queues.feeding import QueueRunner
+from aiorecords.queues import Queue
 from aiorecords.readers import ReaderOptions, list_files, read_csv, read_files, read_fixed, read_text, read_tfrecord
 from aiorecords.sources import from_arrays, from_generator, from_items, mix, range, zip
+from aiorecords.tfrecord_source import TFRecordSource
 from aiorecords.values.composite import Ragged, Sparse
 from aiorecords.writers import TFRecordWriter, awrite_tfrecords, write_tfrecords
 
@@ -79,7 +85,12 @@ __all__ = [
     "FloatList",
     "Int64List",
     "NotFoundError",
+    "OutOfRangeError",
     "ParseError",
+    "Queue",
+    "QueueClosedError",
+    "QueueRunner",
+    "QueueTimeoutError",
     "Ragged",
     "RaggedFeature",
     "RawFeature",
@@ -91,6 +102,7 @@ __all__ = [
     "StageStats",
     "Stats",
     "StorageError",
+    "TFRecordSource",
     "TFRecordWriter",
     "VarLenFeature",
     "WorkerError",

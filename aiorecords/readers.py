@@ -16,6 +16,7 @@ from aiorecords.formats.fixed import FixedFormat
 from aiorecords.formats.protocols import Format
 from aiorecords.formats.text import MAX_LINE_BYTES, TextFormat
 from aiorecords.formats.tfrecord import MAX_RECORD_BYTES, TFRecordFormat
+from aiorecords.ops.random_access.global_shuffle import GlobalShuffle
 from aiorecords.ops.reading.files import Access
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.ops.reading.whole_files import ListFiles, ReadFiles
@@ -50,14 +51,29 @@ class ReaderOptions(TypedDict, total=False):
 
 
 def read_tfrecord(
-    paths: Paths, *, max_record_bytes: int = MAX_RECORD_BYTES, **options: Unpack[ReaderOptions]
+    paths: Paths,
+    *,
+    global_shuffle: bool = False,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    **options: Unpack[ReaderOptions],
 ) -> Dataset[bytes]:
     """The records of TFRecord files, as bytes, with both checksums verified.
 
     `paths` is a path, URL, glob, folder, `name@128` or brace range, or a list of them. A list keeps its order and
     matches are sorted. A record longer than `max_record_bytes` is an error. For `options` see `ReaderOptions`.
+
+    With `global_shuffle`, each epoch is a random order of all the records, by `seed`. That needs uncompressed files
+    with indexes. It resumes in constant time, also on another number of ranks.
     """
-    return _read(paths, TFRecordFormat(max_record_bytes), options)
+    form = TFRecordFormat(max_record_bytes)
+    if not check_flag("global_shuffle", global_shuffle):
+        return _read(paths, form, options)
+    # A new order of all records leaves nothing for shuffle_files, cycle_length, block_length or ordered to decide.
+    shared, draws = _reader(options), Draws(check_optional_int("seed", options.get("seed")))
+    if shared["compression"] not in ("auto", "none"):
+        raise ArgumentError("global_shuffle needs uncompressed files. For these, use shuffle_files and shuffle().")
+    limits = form.max_record_bytes, shared["skips_damage"], shared["max_skips"]
+    return Dataset(GlobalShuffle(check_paths(paths), shared["access"], draws, *limits))
 
 
 def read_text(
@@ -192,7 +208,7 @@ def _reader(options: ReaderOptions) -> dict[str, Any]:
     check_choice("on_error", options.get("on_error", "raise"), "raise", "skip")
     seed = check_optional_int("seed", options.get("seed"))
     return {
-        "access": _access(options),
+        "access": access_of(options),
         "compression": check_compression(options.get("compression", "auto")),
         "cycle_length": check_count("cycle_length", options.get("cycle_length", 1)),
         "block_length": check_count("block_length", options.get("block_length", 1)),
@@ -203,7 +219,7 @@ def _reader(options: ReaderOptions) -> dict[str, Any]:
     }
 
 
-def _access(options: ReaderOptions) -> Access:
+def access_of(options: ReaderOptions) -> Access:
     cache_dir = options.get("cache_dir")
     return Access(
         check_options(options.get("storage_options")),

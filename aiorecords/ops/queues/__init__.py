@@ -1,0 +1,1 @@
+"""Data that is pushed rather than read."""

@@ -1,0 +1,38 @@
+"""A queue as the source of a pipeline."""
+
+from aiorecords.engine.chunk import Chunk, Position, Stage, elements_per_chunk
+from aiorecords.engine.plan import Plan, operator
+from aiorecords.engine.run import carry
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import QueueClosedError
+from aiorecords.ops.queues.exchange import Exchange, Take
+from aiorecords.values.items import Objects
+
+MAX_ELEMENTS_AT_ONCE = 64
+"""Stages read ahead by chunks, and what they hold is gone from the queue, so chunks are small."""
+
+
+@operator
+class FromQueue(Plan):
+    name = "from_queue"
+    advice = "Add producers, or make them faster."
+    exchange: Exchange
+
+    @property
+    def is_ordered(self) -> bool:
+        return False
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        count, size = 0, 1
+        while True:
+            try:
+                items = await self.exchange.wait(Take(1, size, Objects), None)
+            except BaseException as error:
+                if error is not self.exchange.error and not isinstance(error, QueueClosedError):
+                    raise
+                break
+            size = min(MAX_ELEMENTS_AT_ONCE, elements_per_chunk(items))
+            yield Chunk(items, None, count)
+            count += len(items)
+        if self.exchange.error:
+            raise carry(self.exchange.error)

@@ -1,0 +1,195 @@
+"""Running a queue's producers. Closing the queue is the one signal that stops them, whoever closes it and why."""
+
+import asyncio
+import contextlib
+import inspect
+import threading
+import time
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, Self
+
+from aiorecords.arguments import function_name
+from aiorecords.engine.iterator import DatasetIterator
+from aiorecords.errors import ArgumentTypeError, QueueClosedError, WorkerError
+from aiorecords.ops.queues.exchange import Exchange, Put
+from aiorecords.runtime.threads import STUCK_SECONDS
+from aiorecords.workers.steps import add_note
+
+LOOP_HOLD_SECONDS = 0.002
+
+
+class QueueRunner:
+    """The running producers of a queue. `Queue.feed` and `Queue.afeed` make it.
+
+    Leaving its `with` block, or `close`, closes the queue and waits for the producers. A producer's error that no
+    consumer has met is raised then.
+    """
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        request: Callable[[Any], Put],
+        producers: Sequence[Any],
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        _check(producers)
+        exchange.add_producers(len(producers))
+        self._exchange = exchange
+        self._request = request
+        self._loop = loop
+        self._producers = [_Producer(self, number, source) for number, source in enumerate(producers)]
+        for producer in self._producers:
+            producer.thread.start()
+
+    def close(self) -> None:
+        """Stop the producers. One that is stuck in a blocking call is left behind after five seconds."""
+        self._stop()
+        self._raise_unseen()
+
+    async def aclose(self) -> None:
+        """As `close`, without blocking the event loop."""
+        await self._astop()
+        self._raise_unseen()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._stop()
+        if kind is None:
+            self._raise_unseen()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await self._astop()
+        if kind is None:
+            self._raise_unseen()
+
+    def _stop(self) -> None:
+        self._exchange.close()
+        deadline = time.monotonic() + STUCK_SECONDS
+        if self._loop is None or self._loop is not asyncio._get_running_loop():
+            wait([producer.ended for producer in self._producers], STUCK_SECONDS)
+        for producer in self._producers:
+            if producer.thread is not threading.current_thread():
+                producer.thread.join(max(0.0, deadline - time.monotonic()))
+
+    async def _astop(self) -> None:
+        self._exchange.close()
+        await asyncio.wait([asyncio.wrap_future(producer.ended) for producer in self._producers], timeout=STUCK_SECONDS)
+        for producer in self._producers:
+            if producer.ended.done():
+                producer.thread.join()
+
+    def _raise_unseen(self) -> None:
+        exchange = self._exchange
+        if exchange.error and not exchange.is_error_seen:
+            exchange.is_error_seen = True
+            raise exchange.error
+
+
+class _Producer:
+    """Starts on a thread, since only calling a function shows whether it blocks or gives something asynchronous."""
+
+    def __init__(self, runner: QueueRunner, number: int, source: Any) -> None:
+        self._exchange, self._request, self._loop = runner._exchange, runner._request, runner._loop
+        self._name = f"producer {number} ({function_name(source)})"
+        self.ended: Future[None] = Future()
+        self.ended.set_running_or_notify_cancel()
+        self.thread = threading.Thread(target=self._run, args=(source,), name="aiorecords-producer", daemon=True)
+
+    def _run(self, source: Any) -> None:
+        try:
+            if not isinstance(source, Iterable | AsyncIterable) and callable(source):
+                source = source()
+            if _is_stream(source) and isinstance(source, Iterable):
+                self._drain(iter(source))
+            elif _is_stream(source) or inspect.isawaitable(source):
+                if self._loop:
+                    self._exchange.feeding_loops.append(self._loop)
+                    self._loop.call_soon_threadsafe(self._start_task, source)
+                    return
+                asyncio.run(self._drain_async(source))
+            else:
+                _check_result(source)
+        except BaseException as error:
+            self._end(error)
+        else:
+            self._end(None)
+
+    def _drain(self, elements: Iterator[Any]) -> None:
+        try:
+            for element in elements:
+                self._exchange.block(self._request(element), None)
+        except BaseException as error:
+            self._fail(error)  # Before a clean-up that may take long.
+        if inspect.isgenerator(elements) or isinstance(elements, DatasetIterator):
+            elements.close()
+
+    def _start_task(self, source: Any) -> None:
+        def finish(task: asyncio.Task[None]) -> None:
+            self._exchange.feeding_loops.remove(task.get_loop())
+            self._end(asyncio.CancelledError() if task.cancelled() else task.exception())
+
+        self._task = asyncio.create_task(self._drain_async(source))
+        self._task.add_done_callback(finish)
+
+    async def _drain_async(self, source: Any) -> None:
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task
+        is_leaving = False
+
+        def cancel() -> None:
+            with contextlib.suppress(RuntimeError):  # Its loop has closed.
+                loop.call_soon_threadsafe(lambda: is_leaving or task.cancel())
+
+        self._exchange.on_close(cancel)
+        try:
+            if inspect.isawaitable(source):
+                return _check_result(await source)
+            pause_at = time.perf_counter() + LOOP_HOLD_SECONDS
+            async for element in source:
+                await self._exchange.wait(self._request(element), None)
+                if time.perf_counter() > pause_at:  # Neither the producer nor the queue may ever have to wait.
+                    await asyncio.sleep(0)
+                    pause_at = time.perf_counter() + LOOP_HOLD_SECONDS
+        except BaseException as error:
+            self._fail(error)
+        is_leaving = True
+        if inspect.isasyncgen(source):
+            await source.aclose()
+
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, asyncio.CancelledError):
+            error = WorkerError("A producer was cancelled, or its event loop has ended, before its data did.")
+        if not (self._exchange.is_closed and isinstance(error, QueueClosedError)):
+            add_note(error, f"Raised in {self._name} of a Queue.")
+            self._exchange.close(error)
+
+    def _end(self, error: BaseException | None) -> None:
+        if error is not None:
+            self._fail(error)
+        self._exchange.remove_producer()
+        self.ended.set_result(None)
+
+
+def _is_stream(source: Any) -> bool:
+    return isinstance(source, Iterable | AsyncIterable) and not isinstance(source, str | bytes | Mapping)
+
+
+def _check(producers: Sequence[Any]) -> None:
+    if not producers:
+        raise ArgumentTypeError("A queue needs at least one producer to feed it.")
+    for source in producers:
+        if not (_is_stream(source) or callable(source) or inspect.isawaitable(source)):
+            raise ArgumentTypeError(f"A producer must be an iterable or a function, not {type(source).__name__}")
+
+
+def _check_result(result: Any) -> None:
+    if result is not None:
+        raise ArgumentTypeError(
+            f"A producer returned {type(result).__name__}. It must yield its elements, or put them and return None."
+        )

@@ -1,0 +1,1 @@
+"""Reading any records of indexed TFRecord files, in any order."""

@@ -1,0 +1,93 @@
+"""Where every record is. The files are laid end to end, so one array of 8 bytes a record places them all."""
+
+import asyncio
+from dataclasses import dataclass
+
+import numpy as np
+
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import ArgumentError, CorruptRecordError, NotFoundError, StorageError
+from aiorecords.formats.compression import HEAD_BYTES, detect_compression
+from aiorecords.formats.index import index_names
+from aiorecords.formats.records import located
+from aiorecords.formats.tfrecord import FRAME_BYTES, TFRecordFormat
+from aiorecords.ops.reading.files import CONCURRENT_LOOKUPS, Access, read_whole
+from aiorecords.ops.reading.indexes import IndexFinder
+from aiorecords.storage.local import LocalSource
+from aiorecords.storage.paths import redact
+from aiorecords.storage.source import FileInfo
+from aiorecords.storage.tasks import map_ordered
+from aiorecords.values.composite import Indices
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Catalog:
+    files: list[FileInfo]
+    """Each with the version that its index was checked against."""
+    firsts: Indices
+    """The number of each file's first record."""
+    edges: Indices
+    """Record `i` is the bytes from `edges[i]` to `edges[i + 1]`."""
+    is_local: bool
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.edges[-1])
+
+
+async def kept_catalog(scope: Scope, access: Access, paths: tuple[str, ...], max_record_bytes: int) -> Catalog:
+    """The catalog of `paths`, which is loaded once in a pass, however many epochs it has."""
+
+    def load(owner: Scope) -> asyncio.Task[Catalog]:
+        return owner.spawn(load_catalog(owner.child(scope.meter), access, paths, max_record_bytes))
+
+    return await asyncio.shield(scope.keeper.keep((access, "catalog"), load))
+
+
+async def load_catalog(scope: Scope, access: Access, paths: tuple[str, ...], max_record_bytes: int) -> Catalog:
+    files = await access.with_details(scope, (await access.listing(scope, paths)).files)
+    finder = IndexFinder(scope, access)
+
+    async def boundaries(info: FileInfo) -> Indices:
+        if info.size is None:
+            raise StorageError(f"{info.name}: the server does not tell the size, so its records cannot be found.")
+        found = await finder.boundaries(info) if info.size else np.zeros(1, np.int64)
+        if found is None:
+            raise await _without_index(scope, access, info)
+        return found
+
+    # The first alone, to learn how the indexes are named.
+    indexes = [await boundaries(files[0]), *await map_ordered(boundaries, files[1:], limit=CONCURRENT_LOOKUPS)]
+    is_local = all(isinstance(access.open(scope, info), LocalSource) for info in files)
+    return await scope.work(_joined, files, indexes, is_local, max_record_bytes)
+
+
+def _joined(files: list[FileInfo], indexes: list[Indices], is_local: bool, max_record_bytes: int) -> Catalog:
+    firsts = np.cumsum([0, *(len(index) - 1 for index in indexes)])
+    edges = np.zeros(firsts[-1] + 1, np.int64)
+    for info, first, index in zip(files, firsts.tolist(), indexes, strict=False):
+        for number in np.flatnonzero(np.diff(index) - FRAME_BYTES > max_record_bytes)[:1].tolist():
+            problem = (
+                f"its index gives it more than max_record_bytes={max_record_bytes}. "
+                "Raise that limit if records this long are expected."
+            )
+            raise located(CorruptRecordError, info.name, number, int(index[number]), problem)
+        edges[first : first + len(index)] = index + edges[first]
+    return Catalog(files, firsts[:-1], edges, is_local)
+
+
+async def _without_index(scope: Scope, access: Access, info: FileInfo) -> Exception:
+    head = await read_whole(access.open(scope, info), HEAD_BYTES)
+    compression = detect_compression(head, TFRecordFormat().is_plain)
+    if compression != "none":
+        return ArgumentError(
+            f"{info.name} is compressed with {compression}, so its records cannot be read out of order. Write it "
+            "again without compression and with index=True, or read it in order and call shuffle()."
+        )
+    return NotFoundError(
+        f"{info.name} has no index, such as {redact(index_names(info.url)[0])}. Make the indexes with "
+        "`aiorecords index PATTERN`, or write the files with index=True."
+    )

@@ -1,0 +1,163 @@
+"""Answering requests for records, from any thread or loop of one process."""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import numpy as np
+
+from aiorecords._native import core
+from aiorecords.engine.budget import DEFAULT_BYTES, Budget
+from aiorecords.engine.channel import Channel
+from aiorecords.engine.driver import Driver
+from aiorecords.engine.run import Run
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import StorageError
+from aiorecords.formats.index import verified
+from aiorecords.formats.records import Records, origin_id
+from aiorecords.formats.tfrecord import FRAME_BYTES, HEADER_BYTES
+from aiorecords.ops.random_access.catalog import Catalog
+from aiorecords.ops.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
+from aiorecords.ops.random_access.ranges import Request
+from aiorecords.ops.reading.files import Access
+from aiorecords.values.composite import Indices
+
+T = TypeVar("T")
+
+FEW_RECORDS = 16
+"""Fewer local records are read sooner one by one than a request is planned."""
+
+_inherited: list[Scope] = []
+"""Scopes that came through a fork. Collecting them would close what the parent is using."""
+
+
+def closed_error() -> StorageError:
+    return StorageError("This TFRecordSource is closed.")
+
+
+class Service:
+    """An engine that stays up to run jobs."""
+
+    def __init__(self) -> None:
+        started: Future[tuple[asyncio.AbstractEventLoop, Scope]] = Future()
+
+        async def serve(root: Scope, channel: Channel[Any]) -> None:
+            started.set_result((asyncio.get_running_loop(), root))
+            await asyncio.Event().wait()
+
+        self.driver = Driver(Run(Budget(DEFAULT_BYTES), {}), 0, serve)
+        self._loop, self._root = started.result()
+        # A fork drops the engine's thread, and with it the only other reference.
+        weakref.finalize(self, _abandon, self.driver, self._root).atexit = False
+
+    def submit(self, job: Callable[[Scope], Awaitable[T]]) -> Future[T]:
+        """Cancelling the future cancels the job."""
+        future: Future[T] = Future()
+
+        async def run() -> T:
+            return await job(self._root)
+
+        def start() -> None:
+            task = self._root.spawn(run())
+            task.add_done_callback(report)
+            future.add_done_callback(lambda _: future.cancelled() and self._post(task.cancel))
+
+        def report(task: asyncio.Task[T]) -> None:
+            if not future.set_running_or_notify_cancel():
+                return
+            if error := closed_error() if task.cancelled() else task.exception():
+                future.set_exception(error)
+            else:
+                future.set_result(task.result())
+
+        if not self._post(start):
+            raise closed_error()
+        return future
+
+    def _post(self, callback: Callable[[], object]) -> bool:
+        try:
+            self._loop.call_soon_threadsafe(callback)
+        except RuntimeError:
+            return False
+        return True
+
+
+def _abandon(driver: Driver, root: Scope) -> None:
+    if driver.pid != os.getpid():
+        _inherited.append(root)
+    driver.abandon()
+
+
+class Lookup:
+    """One process's descriptors, connections and threads. Blocking reads of local files need no thread."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._lock = threading.Lock()
+        self._service: Service | None = None
+        self._local: LocalFiles | None = None
+        self._is_closed = False
+
+    def submit(self, job: Callable[[Scope], Awaitable[T]]) -> Future[T]:
+        with self._lock:  # So that no job arrives after the engine was told to stop.
+            if self._is_closed:
+                raise closed_error()
+            self._service = self._service or Service()
+            return self._service.submit(job)
+
+    def read(self, catalog: Catalog, numbers: list[int]) -> list[bytes]:
+        if not catalog.is_local:
+            future = self.submit(lambda scope: self.fetch(scope, catalog, numbers))
+            try:
+                return future.result()
+            finally:
+                future.cancel()  # After Ctrl-C.
+        with self._lock:
+            if self._is_closed:
+                raise closed_error()
+            files = self._local = self._local or LocalFiles(catalog)
+        if len(numbers) < FEW_RECORDS:
+            return [_read_one(catalog, files, number) for number in numbers]
+        request = Request(catalog, np.array(numbers, np.int64), MAX_JOB_BYTES)
+        return _payloads(request.in_order([files.read(job) for job in request.jobs]))
+
+    async def fetch(self, scope: Scope, catalog: Catalog, numbers: list[int]) -> list[bytes]:
+        if not numbers:
+            return []
+        scratch_bytes = scope.run.budget.downloads.limit // 4
+        fetcher = scope.keep(
+            Fetcher, lambda owner: Fetcher(owner.child(owner.meter), self._access, catalog, scratch_bytes)
+        )
+        frames = await fetcher.frames(np.array(numbers, np.int64))
+        return await scope.work(_payloads, frames, nbytes=frames.nbytes)
+
+    def detach(self) -> Driver | None:
+        """Accept no more. The caller closes the driver, if there is one."""
+        with self._lock:
+            self._is_closed = True
+            if self._local:
+                self._local.close()
+            return self._service.driver if self._service else None
+
+
+def _read_one(catalog: Catalog, files: LocalFiles, number: int) -> bytes:
+    file = int(catalog.firsts.searchsorted(number, "right")) - 1
+    first, start = catalog.firsts.item(file), catalog.edges.item(number)
+    offset, size = start - catalog.edges.item(first), catalog.edges.item(number + 1) - start
+    buffer = memoryview(bytearray(size))
+    files.source(file).read_ranges([(offset, 0, size)], buffer)
+    table: Indices = np.array([[0, 0, size, origin_id(catalog.files[file].name), number - first, offset]], np.int64)
+    if core.check_tfrecords((buffer,), table)[0]:
+        _payloads(Records((buffer,), table))
+    return bytes(buffer[HEADER_BYTES : HEADER_BYTES + size - FRAME_BYTES])
+
+
+def _payloads(frames: Records) -> list[bytes]:
+    records, error = verified(frames)
+    if error:
+        raise error
+    return records.tolist()

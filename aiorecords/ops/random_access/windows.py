@@ -1,0 +1,94 @@
+"""Reading a hand a window at a time, as far ahead as the budget allows.
+
+Within a window the records are read in file order. The larger its share of the data, the closer they lie and the more
+reads merge. Where even the largest is too sparse for that, small windows flow better.
+"""
+
+import asyncio
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from aiorecords.engine.chunk import CHUNK_BYTES
+from aiorecords.engine.scope import Scope
+from aiorecords.formats.records import Records
+from aiorecords.ops.random_access.catalog import Catalog
+from aiorecords.ops.random_access.fetching import Fetcher
+from aiorecords.ops.random_access.hands import Hand
+from aiorecords.ops.random_access.ranges import merging_of
+from aiorecords.values.composite import Indices
+
+BOOKKEEPING_BYTES = 160
+"""What the tables of a window weigh for each record."""
+
+FIRST_WINDOW_RECORDS = 256
+SMALL_WINDOW_BYTES = 4 * CHUNK_BYTES
+MAX_WINDOWS = 6
+
+
+class _Window(NamedTuple):
+    task: asyncio.Task[Records]
+    nbytes: int
+
+
+class Windows:
+    """The frames of `hand` from `start` on. A quarter of this reader's budget is the fetcher's."""
+
+    def __init__(self, scope: Scope, catalog: Catalog, fetcher: Fetcher, hand: Hand, start: int) -> None:
+        self._scope = scope
+        self._catalog = catalog
+        self._fetcher = fetcher
+        self._hand = hand
+        self._first = self._next = start
+        self._windows: deque[_Window] = deque()
+        self._held_bytes = self._given_bytes = 0
+        self._share = scope.run.budget.downloads
+        self._share.users += 1
+        scope.on_close(self._release)
+
+    async def next(self) -> Records | None:
+        """The next window. The caller has let go of the one before."""
+        self._charge(-self._given_bytes)
+        self._given_bytes = 0
+        while self._next < self._hand.length and len(self._windows) < MAX_WINDOWS:
+            count, nbytes = self._size()
+            if self._windows and self._held_bytes + nbytes > self._share.fair_bytes * 3 // 4:
+                break
+            numbers, nbytes = await self._scope.work(self._choose, count, nbytes, nbytes=count * 16)
+            self._next += len(numbers)
+            self._charge(nbytes)
+            self._windows.append(_Window(self._scope.spawn(self._fetcher.frames(numbers)), nbytes))
+        if not self._windows:
+            return None
+        task, self._given_bytes = self._windows.popleft()
+        return await task
+
+    def _size(self) -> tuple[int, int]:
+        """The most records, and the most bytes, for the next window."""
+        catalog, merging = self._catalog, merging_of(self._catalog)
+        weight = catalog.nbytes // len(catalog) + BOOKKEEPING_BYTES
+        nbytes = self._share.fair_bytes * 3 // 8
+        count = max(1, min(nbytes // weight, self._hand.length - self._next))
+        mean_gap_bytes = catalog.nbytes // count - catalog.nbytes // len(catalog)
+        if mean_gap_bytes > 2 * merging.max_gap_bytes or len(catalog) > 16 * merging.max_waste * count:
+            count = max(1, min(count, SMALL_WINDOW_BYTES // weight, 4 * merging.reads_per_job))
+        # The first records should not wait for a large download.
+        if self._next == self._first and catalog.nbytes > SMALL_WINDOW_BYTES:
+            count = min(count, FIRST_WINDOW_RECORDS)
+        return count, min(nbytes, 2 * count * weight)
+
+    def _choose(self, count: int, nbytes: int) -> tuple[Indices, int]:
+        numbers, edges = self._hand.numbers(self._next, self._next + count), self._catalog.edges
+        totals = np.cumsum(edges[numbers + 1] - edges[numbers] + BOOKKEEPING_BYTES)
+        count = max(1, int(np.searchsorted(totals, nbytes, "right")))
+        return numbers[:count], int(totals[count - 1])
+
+    def _charge(self, nbytes: int) -> None:
+        self._held_bytes += nbytes
+        self._scope.run.budget.charge(self._share, nbytes)
+
+    def _release(self) -> None:
+        self._windows.clear()
+        self._charge(-self._held_bytes)
+        self._share.users -= 1
