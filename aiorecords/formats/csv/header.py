@@ -119,7 +119,7 @@ def _first_header(head: Head, options: CsvOptions) -> int:
         raise HeadError(problem, header.start)
     # With just two columns, a lone value could also be the header of one column whose values hold the delimiter.
     are_titles = all(sum(map(bool, row.words)) == 1 and (head.width > 2 or len(row.fields) > 1) for row in rows[:index])
-    if not (are_titles or _is_set_off(rows, index) or (over_numbers and not is_like_data)):
+    if not _is_set_off(rows, index) and (is_like_data or not (are_titles or over_numbers)):
         problem = "this row could be the header or a title. Pass skip_lines, the number of lines above the header."
         raise HeadError(problem, rows[0].start)
     return index

@@ -175,3 +175,9 @@ def test_rows_held_back_for_the_head_can_be_had_from_a_cut_file():
     splitter = CsvFormat(schema_of(COLUMNS), CsvOptions()).splitter("f", Place(), None)
     assert not splitter.feed(memoryview(f"{CLEAN}3,Al,1".encode())).items
     assert splitter.flush().items.tolist() == ROWS
+
+
+def test_a_row_of_data_is_not_taken_for_the_header_below_a_title():
+    with pytest.raises(ParseError, match="skip_lines"):
+        rows("id,\n1,x\n2,y\n", [int, str], header=True)
+    assert rows("id,\n1,x\n", [int, str], header=True, skip_lines=0) == [(1, "x")]
