@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -59,3 +60,13 @@ def is_async(fn: Callable[..., Any]) -> bool:
 def function_name(fn: Callable[..., Any]) -> str:
     """Never its repr: that of a partial or a bound method shows arguments, which may be secret."""
     return str(getattr(fn, "__name__", None) or getattr(getattr(fn, "func", None), "__name__", type(fn).__name__))
+
+
+def check_folder(name: str, value: object) -> str:
+    """The absolute path of a local folder, which need not exist."""
+    if not isinstance(value, str | os.PathLike):
+        raise ArgumentTypeError(f"{name} must be the path of a local folder, not {type(value).__name__}")
+    path = os.fsdecode(value).removeprefix("file://")
+    if not path or "://" in path or "\0" in path:
+        raise ArgumentError(f"{name} must be the path of a local folder. It cannot be empty or a URL.")
+    return os.path.abspath(os.path.expanduser(path))

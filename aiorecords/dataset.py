@@ -12,6 +12,7 @@ from aiorecords.arguments import (
     check_choice,
     check_count,
     check_flag,
+    check_folder,
     check_function,
     check_int,
     check_optional_int,
@@ -26,6 +27,7 @@ from aiorecords.formats.example import ExampleDecoder, SequenceExampleDecoder
 from aiorecords.formats.features import Features
 from aiorecords.ops import building
 from aiorecords.ops.batching import Batch, Unbatch
+from aiorecords.ops.caching.cache import Cache, frozen_draws, is_endless
 from aiorecords.ops.extent import Concatenate, Repeat, Skip, Take
 from aiorecords.ops.grouping import Windows
 from aiorecords.ops.interleave import Interleave
@@ -406,6 +408,32 @@ class Dataset(Generic[T]):
         return Dataset(partitioned(self._plan, part))
 
     # Speed
+
+    def cache(
+        self, path: str | os.PathLike[str] | None = None, *, key: str | None = None, max_bytes: int | None = None
+    ) -> "Dataset[T]":
+        """Keep the elements for later passes: in memory, or in the local folder `path`, where later runs find them.
+
+        Every pass gives the first epoch's elements, so shuffle and augment after it. A pass that stops early keeps
+        what it made, and elements beyond `max_bytes` are made again each time. A change in the source data starts
+        anew, and on disk so does a change in the pipeline or its functions. `key` stands in for the functions: change
+        it when they change. See docs/caching.md for what a cache cannot notice.
+        """
+        folder = None if path is None or path == "" else check_folder("path", path)  # As in tf.data, "" is memory.
+        if key is not None and not isinstance(key, str):
+            raise ArgumentTypeError(f"key must be a str, not {type(key).__name__}")
+        if key is not None and folder is None:
+            raise ArgumentError("key= is for a cache on disk. Pass a path too.")
+        plan = Cache(self._plan, folder, key, check_optional_int("max_bytes", max_bytes, 1))
+        if frozen := next(frozen_draws(self._plan), None):
+            warnings.warn(
+                f"cache() freezes the random draw of {frozen.describe()}: every epoch will be the same as the first. "
+                "Shuffle and augment after cache(), or keep the files' bytes with cache_dir=.",
+                stacklevel=2,
+            )
+        if max_bytes is None and is_endless(self._plan):
+            warnings.warn("cache() follows an endless repeat(), so it grows for ever. Cache first.", stacklevel=2)
+        return Dataset(plan)
 
     def prefetch(self, buffer_size: int | None = None) -> "Dataset[T]":
         """Keep at least `buffer_size` elements ready. Pipelines read ahead without it; it helps with long hiccups."""

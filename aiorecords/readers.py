@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
-from aiorecords.arguments import check_choice, check_count, check_flag, check_optional_int
+from aiorecords.arguments import check_choice, check_count, check_flag, check_folder, check_optional_int
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine.draws import Draws
 from aiorecords.errors import ArgumentError, ArgumentTypeError
@@ -46,6 +46,9 @@ class ReaderOptions(TypedDict, total=False):
     cache_dir: str | os.PathLike[str] | None
     """A local folder that keeps the bytes of remote files for later epochs, up to `cache_bytes`."""
     cache_bytes: int | None
+    """The most that the folder may hold. By default, half of the disk space that is free or already the cache's."""
+    offline: bool
+    """Read remote files from `cache_dir` alone, as they were last seen. What is not there is an error."""
     storage_options: Mapping[str, Any] | None
     """Credentials, endpoints and retry settings, where the environment's are not the ones to use."""
 
@@ -220,9 +223,12 @@ def _reader(options: ReaderOptions) -> dict[str, Any]:
 
 
 def access_of(options: ReaderOptions) -> Access:
-    cache_dir = options.get("cache_dir")
+    cache_dir, offline = options.get("cache_dir"), check_flag("offline", options.get("offline", False))
+    if offline and cache_dir is None:
+        raise ArgumentError("offline=True reads from a cache. Pass cache_dir= too.")
     return Access(
         check_options(options.get("storage_options")),
-        None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir)),
+        None if cache_dir is None else check_folder("cache_dir", cache_dir),
         check_optional_int("cache_bytes", options.get("cache_bytes"), 1),
+        offline,
     )

@@ -49,6 +49,9 @@ def join_records(parts: list[tuple[_Buffers, _Int64s]], /) -> _Packed: ...
 CRC32C_PATH: str
 
 def crc32c(data: bytes | memoryview, crc: int = 0, /) -> int: ...
+def crc32c_pages(data: bytes | memoryview, page_bytes: int, seed: int, /) -> bytes:
+    """For page `i`, its CRC xor `seed + i`, or 1 in place of 0, as four little-endian bytes."""
+
 def split_tfrecords(
     data: bytes | memoryview, max_length: int, table: _Int64s, buffer: int, origin: int, number: int, offset: int, /
 ) -> tuple[int, int, int, int]:

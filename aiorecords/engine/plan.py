@@ -94,6 +94,15 @@ class Plan(ABC):
         """The user's functions that decide its elements."""
         return ()
 
+    async def data(self, scope: Scope) -> object:
+        """What else decides its elements, for a cache's key: values in memory, or the versions of files.
+
+        Every source must say, since a cache after it would otherwise go stale.
+        """
+        if not self.inputs:
+            raise NotImplementedError(f"{self.name} does not tell what its data is, so it cannot be cached")
+        return None
+
     def length(self, may_read: bool) -> Length:
         """With `may_read`, it may block to read index files."""
         return None

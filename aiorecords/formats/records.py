@@ -37,6 +37,10 @@ def origin_id(name: str) -> int:
     return _origin_ids[name]
 
 
+def origin_name(origin: int) -> str | None:
+    return None if origin == UNKNOWN else _origin_names[origin]
+
+
 class Records(Items):
     """Byte strings. Record `i` is `LENGTH` bytes from `START` in `buffers[BUFFER]`, by row `i` of `table`."""
 

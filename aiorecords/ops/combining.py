@@ -26,6 +26,9 @@ class Zip(Nary, Marked):
         lengths = [source.length(may_read) for source in self.sources]
         return None if None in lengths else min(length or 0 for length in lengths)
 
+    async def data(self, scope: Scope) -> object:
+        return self.shape
+
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         inputs = enumerate(zip(self.sources, mark or [START] * len(self.sources), strict=True))
         cursors = [source.open(scope, position, str(index)).read_ahead() for index, (source, position) in inputs]

@@ -28,6 +28,9 @@ class FromGenerator(Plan):
     def functions(self) -> tuple[Callable[..., Any], ...]:
         return (self.make,)
 
+    async def data(self, scope: Scope) -> object:
+        return None
+
     async def stage(self, scope: Scope, position: Position) -> Stage:
         count = position[1]
         # Each element is handed over at once, since the generator may take any time to make the next.

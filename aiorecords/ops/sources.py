@@ -23,6 +23,9 @@ class Range(Plan):
     def length(self, may_read: bool) -> Length:
         return len(self.numbers)
 
+    async def data(self, scope: Scope) -> object:
+        return None
+
     async def stage(self, scope: Scope, position: Position) -> Stage:
         for start, stop in _spans(position, len(self.numbers), MAX_CHUNK_ELEMENTS):
             numbers = np.arange(stop - start, dtype=np.int64) * self.numbers.step + self.numbers[start]
@@ -39,6 +42,9 @@ class FromArrays(Plan):
 
     def length(self, may_read: bool) -> Length:
         return len(self.columns)
+
+    async def data(self, scope: Scope) -> object:
+        return self.columns.arrays
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         for start, stop in _spans(position, len(self.columns), elements_per_chunk(self.columns)):
@@ -61,6 +67,9 @@ class FromItems(Plan):
 
     def length(self, may_read: bool) -> Length:
         return len(self.values)
+
+    async def data(self, scope: Scope) -> object:
+        return self.values
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         for start, stop in _spans(position, len(self.values), elements_per_chunk(Objects(self.values))):

@@ -3,6 +3,7 @@
 
 #include "binding/binding.h"
 #include "kernels/crc32c.h"
+#include "kernels/little_endian.h"
 #include "kernels/tfrecord.h"
 
 static ar_span span_of(const Py_buffer *view) { return (ar_span){view->buf, (size_t)view->len}; }
@@ -17,6 +18,28 @@ static PyObject *crc32c(PyObject *Py_UNUSED(module), PyObject *args) {
     ar_restore_gil(thread);
     PyBuffer_Release(&data);
     return PyLong_FromUnsignedLong(crc);
+}
+
+static PyObject *crc32c_pages(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer data;
+    Py_ssize_t page_bytes;
+    unsigned int seed;
+    if (!PyArg_ParseTuple(args, "y*nI", &data, &page_bytes, &seed)) return NULL;
+    PyObject *result = NULL;
+    if (page_bytes < 8) PyErr_SetString(PyExc_ValueError, "a page has at least 8 bytes");
+    else result = PyBytes_FromStringAndSize(NULL, 4 * (data.len / page_bytes + (data.len % page_bytes != 0)));
+    if (result) {
+        uint8_t *out = (uint8_t *)PyBytes_AsString(result);
+        size_t size = (size_t)data.len, page = (size_t)page_bytes;
+        PyThreadState *thread = ar_release_gil_for(size);
+        for (size_t at = 0; at < size; at += page, out += 4) {
+            uint32_t crc = ar_crc32c((const uint8_t *)data.buf + at, size - at < page ? size - at : page) ^ seed++;
+            ar_store32(out, crc ? crc : 1);
+        }
+        ar_restore_gil(thread);
+    }
+    PyBuffer_Release(&data);
+    return result;
 }
 
 static PyObject *split_tfrecords(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -92,6 +115,7 @@ static PyObject *frame_tfrecords(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"crc32c", crc32c, METH_VARARGS, NULL},
+    {"crc32c_pages", crc32c_pages, METH_VARARGS, NULL},
     {"split_tfrecords", split_tfrecords, METH_VARARGS, NULL},
     {"repair_tfrecord", repair_tfrecord, METH_O, NULL},
     {"resync_tfrecords", resync_tfrecords, METH_VARARGS, NULL},

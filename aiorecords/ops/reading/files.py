@@ -1,6 +1,7 @@
 """A reader's files: finding them, opening them, and telling later whether they are still the same."""
 
 import asyncio
+import contextlib
 import hashlib
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 from aiorecords import hashing
 from aiorecords._native import core
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import CheckpointError, SourceChangedError
+from aiorecords.errors import CheckpointError, NotFoundError, SourceChangedError
+from aiorecords.storage.cache.source import ShardCache, group_of, is_remote
 from aiorecords.storage.client import Storage
 from aiorecords.storage.options import StorageOptions
+from aiorecords.storage.paths import split_url
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.tasks import map_ordered
 
@@ -27,6 +30,7 @@ class Access:
     storage_options: StorageOptions = field(default_factory=StorageOptions)
     cache_dir: str | None = None
     cache_bytes: int | None = None
+    offline: bool = False
 
     def storage(self, scope: Scope) -> Storage:
         """The client for these options. All the readers of a pass share it, and so their connections."""
@@ -40,13 +44,39 @@ class Access:
         return storage
 
     def open(self, scope: Scope, info: FileInfo) -> Source:
-        return self.storage(scope).open(info)
+        if self.cache_dir is None or not is_remote(info.url):
+            return self.storage(scope).open(info)
+        return self._cache(scope).open(self.storage(scope), info, self._group(scope, info.url))
+
+    async def stat(self, scope: Scope, info: FileInfo) -> FileInfo:
+        if self.cache_dir is None or not is_remote(info.url):
+            return await self.storage(scope).stat(info.url)
+        return await self._cache(scope).stat(self.storage(scope), info)
+
+    def _cache(self, scope: Scope) -> ShardCache:
+        def make(root: Scope) -> ShardCache:
+            assert self.cache_dir is not None
+            cache = ShardCache(self.cache_dir, self.cache_bytes, root.run.meters, offline=self.offline)
+            root.on_close(cache.close)
+            return cache
+
+        return scope.root.keep((ShardCache, self.cache_dir, self.cache_bytes, self.offline), make)
+
+    def _group(self, scope: Scope, url: str, paths: tuple[str, ...] = ()) -> str:
+        """The dataset that a file counts to in the cache. Those that are named on the fly count to their store."""
+        return scope.root.keep(
+            (self, "group") if scope.keeper is scope.root else split_url(url)[:2],
+            lambda _: group_of(paths if paths and scope.keeper is scope.root else ["://".join(split_url(url)[:2])]),
+        )
 
     async def listing(self, scope: Scope, paths: tuple[str, ...]) -> "Listing":
         """The files that `paths` stand for. They are listed once in a pass, however many epochs it has."""
 
         async def list_files() -> Listing:
-            files = await self.storage(scope).expand(paths)
+            if self.cache_dir is None or not (remote := next(filter(is_remote, paths), None)):
+                files = await self.storage(scope).expand(paths)
+            else:
+                files = await self._cache(scope).expand(self.storage(scope), paths, self._group(scope, remote, paths))
             return await scope.work(Listing, files, nbytes=len(files) * 64)
 
         return await asyncio.shield(scope.keeper.keep((self, "listing"), lambda owner: owner.spawn(list_files())))
@@ -55,9 +85,19 @@ class Access:
         """`files`, with the size and version of each that no listing has told."""
 
         async def detailed(info: FileInfo) -> FileInfo:
-            return info if info.size is not None else await self.storage(scope).stat(info.url)
+            return info if info.size is not None else await self.stat(scope, info)
 
         return await map_ordered(detailed, files, limit=CONCURRENT_LOOKUPS)
+
+    async def versions(self, scope: Scope, files: list[FileInfo]) -> list[str]:
+        """The name, size and version of each file. A missing one is left for its turn to report."""
+
+        async def version(info: FileInfo) -> str:
+            with contextlib.suppress(NotFoundError):
+                info = info if info.size is not None else await self.stat(scope, info)
+            return f"{info.name} {info.size} {info.version}"
+
+        return await map_ordered(version, files, limit=CONCURRENT_LOOKUPS)
 
 
 class Listing:

@@ -4,6 +4,7 @@ from aiorecords.engine.scope import Scope
 from aiorecords.errors import AccessError, NotFoundError
 from aiorecords.formats.index import index_names, parse_index
 from aiorecords.ops.reading.files import Access, read_whole
+from aiorecords.storage.cache.source import NotCachedError
 from aiorecords.storage.paths import redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.composite import Indices
@@ -24,7 +25,7 @@ class IndexFinder:
             index = FileInfo(names[way], redact(names[way]))
             try:
                 data = await read_whole(self._access.open(self._scope, index))
-            except (NotFoundError, AccessError):  # Without the right to list, S3 refuses a name that is not there.
+            except (NotFoundError, AccessError, NotCachedError):  # If it may not list, S3 refuses a missing name.
                 continue
             self._likeliest = way
             (info,) = await self._access.with_details(self._scope, [info])

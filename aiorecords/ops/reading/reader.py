@@ -96,6 +96,9 @@ class Reader(Marked):
             return None
         return replace(self, parts=(*self.parts, part))
 
+    async def data(self, scope: Scope) -> object:
+        return await self.access.versions(scope, (await self.access.listing(scope, self.paths)).files)
+
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         listing = await self.access.listing(scope, self.paths)
         reopening = Reopening.of(mark)

@@ -48,6 +48,9 @@ class ListFiles(Plan):
         more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
         return self.identity().replace("(", f"({redact(self.paths[0])!r}{more}, ", 1).replace(", )", ")")
 
+    async def data(self, scope: Scope) -> object:
+        return await self.access.versions(scope, (await self.access.listing(scope, self.paths)).files)
+
     async def stage(self, scope: Scope, position: Position) -> Stage:
         listing = await self.access.listing(scope, self.paths)
         if position[0]:
@@ -91,6 +94,11 @@ class ReadFiles(Unary):
         return paced_stage(scope, self.source, position, _Fetching(self), ordered=self.ordered, on_skip=on_skip)
 
 
+def file_at(path: Any) -> FileInfo:
+    url = check_path(path.decode(errors="surrogateescape") if isinstance(path, bytes) else path)
+    return FileInfo(url, redact(url))
+
+
 class _Fetching(Runner):
     width = CONCURRENT_FILES // 2  # Twice the width is in flight.
     is_sized_by_user = False
@@ -110,9 +118,7 @@ class _Fetching(Runner):
 
     async def _read(self, scope: Scope, path: Any) -> dict[str, Any]:
         plan = self._plan
-        if not isinstance(path, FileInfo):
-            url = check_path(path.decode(errors="surrogateescape") if isinstance(path, bytes) else path)
-            path = FileInfo(url, redact(url))
+        path = path if isinstance(path, FileInfo) else file_at(path)
         data = await read_whole(plan.access.open(scope, path), plan.max_file_bytes + 1)
         is_too_long = len(data) > plan.max_file_bytes
         if plan.compression != "none" and (plan.compression != "auto" or compression_by_magic(data[:HEAD_BYTES])):

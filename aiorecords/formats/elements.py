@@ -1,0 +1,289 @@
+"""Runs of elements as bytes, without pickle: a JSON outline, and the arrays and strings that it points to.
+
+Values of one type are stored together as a column, so a thousand small dicts cost about as much as one. Reading
+imports nothing and calls nothing that the bytes name. docs/caching.md describes the format.
+"""
+
+import dataclasses
+import json
+import struct
+import sys
+from collections import OrderedDict
+from collections.abc import Sequence
+from itertools import accumulate, chain, pairwise, repeat
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from aiorecords.errors import EncodeError
+from aiorecords.formats import records
+from aiorecords.formats.records import Records
+from aiorecords.formats.text import Lines
+from aiorecords.values.composite import Array
+from aiorecords.values.items import Batches, Columns, Items, Objects
+
+ALIGNMENT = 64
+
+_LENGTH = struct.Struct("<Q")
+_NUMBERS: dict[type, str] = {bool: "|b1", int: "<i8", float: "<f8", complex: "<c16"}
+_SEQUENCES: dict[str, Any] = {"list": list, "set": set, "frozenset": frozenset, "tuple": tuple}
+_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
+_KEPT_COLUMNS = [records.LENGTH, records.ORIGIN, records.NUMBER, records.OFFSET]
+
+Outline = list[Any]
+
+
+def encode_items(items: Items, note: object) -> list[bytes | memoryview]:
+    """The pieces of a run's bytes, which may be views of its arrays. `note` is any JSON value."""
+    writer = _Writer()
+    text = json.dumps([note, writer.items(items)], separators=(",", ":")).encode()
+    text += b" " * (-(_LENGTH.size + len(text)) % ALIGNMENT)
+    return [_LENGTH.pack(len(text)), text, *writer.pieces]
+
+
+def decode_items(data: memoryview) -> tuple[Items, Any]:
+    """The run and its note. Arrays may be views of `data`. Raises `LookupError` for a class that is not defined."""
+    start = _LENGTH.size + _LENGTH.unpack_from(data)[0]
+    note, outline = json.loads(bytes(data[_LENGTH.size : start]))
+    return _Reader(data[start:]).items(outline), note
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.pieces: list[bytes | memoryview] = []
+        self._size = 0
+
+    def items(self, items: Items) -> Outline:
+        if isinstance(items, Batches):
+            return ["batches", self.items(items.inner), self._array(items.splits)]
+        if isinstance(items, Columns):
+            return ["columns", len(items), items.plain, self._column([items.arrays])]
+        if type(items) is Records or type(items) is Lines:
+            packed = items.compact()
+            table = packed.table[:, _KEPT_COLUMNS]
+            origins, table[:, 1] = np.unique(table[:, 1], return_inverse=True)
+            data = memoryview(packed.buffers[0])[: int(table[:, 0].sum())]
+            names = list(map(records.origin_name, origins.tolist()))
+            return ["lines" if type(items) is Lines else "records", names, self._array(table), self._put([data])]
+        return ["objects", len(items), items.nbytes, self._column(items.tolist())]
+
+    def _put(self, pieces: Sequence[bytes | memoryview]) -> int:
+        start = self._size
+        self._size += sum(map(len, pieces))
+        padding = bytes(-self._size % ALIGNMENT)
+        self.pieces += [*pieces, padding]
+        self._size += len(padding)
+        return start
+
+    def _array(self, array: Array) -> Outline:
+        return [dtype_to_descr(array.dtype), array.shape, self._put([_bytes_of(array)])]
+
+    def _lengths(self, values: Sequence[Any]) -> Outline:
+        return self._array(np.fromiter(map(len, values), "<i8", len(values)))
+
+    def _column(self, values: Sequence[Any]) -> Outline:
+        kinds = set(map(type, values))
+        if len(kinds) > 1:
+            return self._mixed(values, list(map(type, values)))
+        kind = kinds.pop() if kinds else type(None)
+        if kind is type(None):
+            return ["none"]
+        if kind is np.ndarray or kind is np.memmap:
+            return self._arrays(values)
+        if kind in _NUMBERS:
+            try:
+                return ["numbers", self._array(np.array(values, _NUMBERS[kind]))]
+            except OverflowError:
+                return ["long", list(map(hex, values))]
+        if kind in (bytes, bytearray, np.bytes_, str, np.str_):
+            parts = [text.encode(errors="surrogatepass") for text in values] if issubclass(kind, str) else values
+            return ["text", kind.__name__, self._lengths(parts), self._put([b"".join(parts)])]
+        if issubclass(kind, np.generic):
+            dtypes = [value.dtype for value in values]
+            if len(set(dtypes)) > 1:
+                return self._mixed(values, dtypes)
+            return ["scalars", self._arrays([np.array(values, dtypes[0])])]
+        return self._containers(kind, values)
+
+    def _containers(self, kind: type, values: Sequence[Any]) -> Outline:
+        if kind in _MAPPINGS.values():
+            keys = list(map(tuple, values))
+            if len(set(keys)) == 1 and all(type(key) is str for key in keys[0]):
+                return ["fields", kind.__name__, keys[0], self._across([list(value.values()) for value in values])]
+            flat = [*chain.from_iterable(keys)], [part for value in values for part in value.values()]
+            return ["mappings", kind.__name__, self._lengths(values), *map(self._column, flat)]
+        if kind is tuple and len(set(map(len, values))) == 1 and len(values[0]) <= 64:
+            return ["tuples", self._across(values)]
+        if kind in _SEQUENCES.values():
+            return ["sequences", kind.__name__, self._lengths(values), self._column([*chain.from_iterable(values)])]
+        fields = _fields_of(kind)
+        if fields is None:
+            raise EncodeError(
+                f"cache(path) cannot store a {kind.__module__}.{kind.__qualname__}. It stores numpy arrays, bytes, "
+                "str, numbers and None, in lists, sets, tuples, dicts and dataclasses. Convert the value, call "
+                "cache(path) before the step that makes it, or use cache() in memory."
+            )
+        rows = [[getattr(value, name) for name in fields] for value in values]
+        return ["class", kind.__module__, kind.__qualname__, fields, self._across(rows)]
+
+    def _across(self, rows: Sequence[Sequence[Any]]) -> Outline:
+        return [self._column(column) for column in zip(*rows, strict=True)]
+
+    def _mixed(self, values: Sequence[Any], labels: Sequence[object]) -> Outline:
+        groups: dict[object, list[Any]] = {}
+        for label, value in zip(labels, values, strict=True):
+            groups.setdefault(label, []).append(value)
+        numbers = {label: number for number, label in enumerate(groups)}
+        order = self._array(np.array([numbers[label] for label in labels], "<i4"))
+        return ["mixed", order, [[len(group), self._column(group)] for group in groups.values()]]
+
+    def _arrays(self, arrays: Sequence[Array]) -> Outline:
+        layouts = [(array.dtype, array.ndim) for array in arrays]
+        if len(set(layouts)) > 1:
+            return self._mixed(arrays, layouts)
+        dtype, shapes = arrays[0].dtype, [array.shape for array in arrays]
+        shapes = shapes[:1] if len(set(shapes)) == 1 else shapes
+        if dtype.kind == "O":
+            return ["object arrays", shapes, self._column([leaf for array in arrays for leaf in array.flat])]
+        if dtype.hasobject or dtype.isbuiltin == 2 or dtype.kind not in "biufcmMSUV":
+            raise EncodeError(f"cache(path) cannot store an array of {dtype}. Convert it, or use cache() in memory.")
+        return ["arrays", dtype_to_descr(dtype), shapes, self._put(list(map(_bytes_of, arrays)))]
+
+
+class _Reader:
+    def __init__(self, data: memoryview) -> None:
+        self._data = data
+
+    def items(self, outline: Outline) -> Items:
+        match outline:
+            case ["batches", inner, splits]:
+                return Batches(self.items(inner), self._array(*splits))
+            case ["columns", count, plain, arrays]:
+                return Columns(self._column(arrays, 1)[0], count, plain=plain)
+            case ["objects", count, nbytes, values]:
+                return Objects(self._column(values, count), nbytes)
+            case ["records" | "lines" as form, names, columns, start]:
+                kept = self._array(*columns)
+                table = np.zeros((len(kept), records.TABLE_WIDTH), np.int64)
+                table[:, _KEPT_COLUMNS] = kept
+                table[:, records.START] = np.cumsum(kept[:, 0]) - kept[:, 0]
+                origins = [records.UNKNOWN if name is None else records.origin_id(name) for name in names]
+                table[:, records.ORIGIN] = np.array(origins)[kept[:, 1]]
+                return (Lines if form == "lines" else Records)((self._data[start:],), table)
+        raise ValueError("unknown form of run")
+
+    def _array(self, descr: Any, shape: Sequence[int], start: int) -> Array:
+        dtype = np.dtype(descr) if isinstance(descr, str) else descr_to_dtype(_as_descr(descr))
+        if dtype.hasobject:
+            raise ValueError("an array of addresses")
+        return np.ndarray(shape, dtype, self._data, start)
+
+    def _spans(self, lengths: Outline) -> list[tuple[int, int]]:
+        return list(pairwise(accumulate(self._array(*lengths).tolist(), initial=0)))
+
+    def _column(self, outline: Outline, count: int) -> list[Any]:
+        match outline:
+            case ["arrays", descr, shapes, start]:
+                return self._arrays(descr, shapes, start, count)
+            case ["none"]:
+                return [None] * count
+            case ["numbers", array]:
+                return list(self._array(*array).tolist())
+            case ["long", digits]:
+                return [int(text, 16) for text in digits]
+            case ["scalars", array]:
+                return list(self._column(array, 1)[0])
+            case ["text", kind, lengths, start]:
+                data, spans = self._data[start:], self._spans(lengths)
+                if kind in ("str", "str_"):
+                    texts = [str(data[low:high], "utf-8", "surrogatepass") for low, high in spans]
+                    return texts if kind == "str" else list(map(np.str_, texts))
+                parts = [data[low:high].tobytes() for low, high in spans]
+                return parts if kind == "bytes" else list(map(bytearray if kind == "bytearray" else np.bytes_, parts))
+            case ["object arrays", shapes, inner]:
+                shapes = shapes * (count // len(shapes))
+                edges = list(accumulate(map(prod, shapes), initial=0))
+                leaves = self._column(inner, edges[-1])
+                return [
+                    np.fromiter(leaves[low:high], object, high - low).reshape(shape)
+                    for shape, (low, high) in zip(shapes, pairwise(edges), strict=True)
+                ]
+            case ["mixed", order, groups]:
+                sources = [iter(self._column(inner, size)) for size, inner in groups]
+                return [next(sources[number]) for number in self._array(*order).tolist()]
+        return self._containers(outline, count)
+
+    def _containers(self, outline: Outline, count: int) -> list[Any]:
+        match outline:
+            case ["fields", kind, keys, columns]:
+                return list(map(_MAPPINGS[kind], map(zip, repeat(keys), self._rows(columns, count))))
+            case ["tuples", columns]:
+                return self._rows(columns, count)
+            case ["sequences", kind, lengths, inner]:
+                spans = self._spans(lengths)
+                flat = self._column(inner, spans[-1][1])
+                return [_SEQUENCES[kind](flat[low:high]) for low, high in spans]
+            case ["mappings", kind, lengths, keys, values]:
+                spans = self._spans(lengths)
+                pairs = list(zip(self._column(keys, spans[-1][1]), self._column(values, spans[-1][1]), strict=True))
+                return [_MAPPINGS[kind](pairs[low:high]) for low, high in spans]
+            case ["class", module, name, fields, columns]:
+                kind = _find_class(module, name, fields)
+                return [_instance(kind, fields, row) for row in self._rows(columns, count)]
+        raise ValueError("unknown kind of column")
+
+    def _rows(self, columns: Outline, count: int) -> list[Any]:
+        return list(zip(*(self._column(column, count) for column in columns), strict=True)) or [()] * count
+
+    def _arrays(self, descr: Any, shapes: list[list[int]], start: int, count: int) -> list[Array]:
+        if len(shapes) == 1:
+            stack = self._array(descr, (count, *shapes[0]), start)
+            arrays = list(stack) if shapes[0] else [stack[index, ...] for index in range(count)]
+        else:
+            edges = list(accumulate(map(prod, shapes), initial=0))
+            flat = self._array(descr, edges[-1:], start)
+            arrays = [flat[low:high].reshape(shape) for shape, (low, high) in zip(shapes, pairwise(edges), strict=True)]
+        # One of many small elements, waiting in a shuffle, must not keep all their bytes alive.
+        return [array.copy() for array in arrays] if count > 32 else arrays
+
+
+def _bytes_of(array: Array) -> bytes | memoryview:
+    return array.tobytes() if array.nbytes < 1024 else np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _as_descr(descr: Any) -> Any:
+    """A structured dtype's description, with the tuples that JSON made into lists."""
+    if isinstance(descr, str):
+        return descr
+    return [(name if isinstance(name, str) else tuple(name), _as_descr(kind), *shape) for name, kind, *shape in descr]
+
+
+def _fields_of(kind: Any) -> list[str] | None:
+    if issubclass(kind, tuple):
+        return list(kind._fields) if hasattr(kind, "_fields") else None
+    return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None
+
+
+def _find_class(module: str, name: str, fields: list[str]) -> type:
+    """A namedtuple or dataclass that the program has already defined."""
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    if isinstance(found, type) and _fields_of(found) == fields:
+        return found
+    # One that was defined in a function is known only to its base.
+    for kind in reversed([*object.__subclasses__(), *tuple.__subclasses__()]):
+        if kind.__qualname__ == name and kind.__module__ == module and _fields_of(kind) == fields:
+            return kind
+    raise LookupError(f"the class {module}.{name} is not defined")
+
+
+def _instance(kind: type, fields: list[str], row: tuple[Any, ...]) -> object:
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, row)
+    instance: object = object.__new__(kind)
+    for name, part in zip(fields, row, strict=True):
+        object.__setattr__(instance, name, part)
+    return instance

@@ -1,0 +1,249 @@
+"""Elements kept on disk: a folder for each key, with segments that are named for the elements they hold.
+
+A segment is written as a draft and renamed when it is whole. Every writer makes the same stream, so writers need no
+lock between them: one whose draft has been overtaken just drops it.
+"""
+
+import contextlib
+import errno
+import hashlib
+import json
+import logging
+import os
+import re
+import secrets
+import time
+from collections.abc import Generator, Iterator
+from typing import BinaryIO, NamedTuple
+
+from aiorecords.engine.chunk import Chunk
+from aiorecords.errors import StorageError
+from aiorecords.ops.caching import segments
+from aiorecords.ops.caching.entry import Entry, Filler
+from aiorecords.ops.caching.segments import SegmentReader
+from aiorecords.storage.cache.locks import try_lock
+from aiorecords.storage.cache.space import spare_bytes
+from aiorecords.storage.cache.spans import Damaged
+from aiorecords.storage.paths import printable
+
+SUBFOLDER = f"elements-v{segments.VERSION}"
+ABOUT = "about.json"
+ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
+FILE_NAME = re.compile(r"(\d+)-(\d+)\.segment|(\d+)\.end|[0-9a-f]{16}\.draft|about\.json")
+
+SEGMENT_BYTES = 128 << 20
+SEGMENT_SECONDS = 30.0
+FIRST_SEGMENT_SECONDS = 0.25
+"""A kill loses the draft. The time that one may hold starts at this, and doubles up to `SEGMENT_SECONDS`."""
+
+log = logging.getLogger("aiorecords.cache")
+
+
+class Segment(NamedTuple):
+    start: int
+    stop: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.start}-{self.stop}.segment"
+
+
+class Contents:
+    """What an entry's folder holds at one moment."""
+
+    def __init__(self, folder: str) -> None:
+        self.names: list[str] = []
+        with contextlib.suppress(OSError):
+            self.names = list(filter(FILE_NAME.fullmatch, os.listdir(folder)))
+        matches = [match for name in self.names if (match := FILE_NAME.fullmatch(name))]
+        self.segments = sorted(Segment(int(match[1]), int(match[2])) for match in matches if match[1])
+        self.ends = {int(match[3]) for match in matches if match[3]}
+
+    def chain(self, ordinal: int) -> Iterator[Segment]:
+        """The segments that hold the elements from `ordinal` on, up to the first gap."""
+        for segment in self.segments:
+            if segment.start <= ordinal < segment.stop:
+                yield segment
+                ordinal = segment.stop
+
+    def reach(self, ordinal: int = 0) -> int:
+        return max((segment.stop for segment in self.chain(ordinal)), default=ordinal)
+
+
+class DiskEntry(Entry):
+    """With `is_whole_only`, the stream differs from pass to pass, so it is kept as one segment or not at all."""
+
+    def __init__(self, path: str, key: object, steps: list[str], max_bytes: int | None, *, is_whole_only: bool) -> None:
+        digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
+        self.folder = os.path.join(path, SUBFOLDER, digest)
+        self.seed = int(digest[:8], 16)
+        self.steps = steps
+        self.max_bytes = max_bytes
+        self.is_whole_only = is_whole_only
+        self.can_write = True
+
+    def read(self, ordinal: int) -> Generator[Chunk, None, bool]:
+        with contextlib.suppress(OSError):
+            os.utime(self.folder)
+        while chain := list((contents := Contents(self.folder)).chain(ordinal)):
+            if self.is_whole_only and (chain[0].stop not in contents.ends or not self._is_intact(chain[0])):
+                return False
+            for segment in chain:
+                for chunk in self._read_segment(segment, ordinal):
+                    ordinal += len(chunk.items)
+                    yield chunk
+                if ordinal < segment.stop and self.is_whole_only:
+                    raise StorageError(f"The cache in {printable(self.folder)} broke while it was read. Start again.")
+                if ordinal < segment.stop or ordinal in contents.ends:
+                    return ordinal in contents.ends
+        return ordinal in contents.ends
+
+    def filler(self) -> Filler:
+        return _DiskFiller(self)
+
+    def _is_intact(self, segment: Segment) -> bool:
+        """Asked first where damage that is found half way could not be made good."""
+        return sum(len(chunk.items) for chunk in self._read_segment(segment, 0)) == segment.stop
+
+    def _read_segment(self, segment: Segment, ordinal: int) -> Iterator[Chunk]:
+        """Ends early, with a warning, at the first thing that is wrong."""
+        path, reader = os.path.join(self.folder, segment.name), None
+        try:
+            with open(path, "rb", buffering=0) as file:
+                reader = SegmentReader(file.fileno(), self.seed, *segment)
+                yield from reader.chunks(ordinal)
+        except (Damaged, OSError) as error:
+            reason = error.strerror if isinstance(error, OSError) else printable(str(error))
+            log.warning("Cannot use the cache file %s: %s. Its elements are made again.", printable(path), reason)
+            if reader:
+                with contextlib.suppress(OSError):
+                    self._cut(path, Segment(segment.start, reader.ordinal), reader.offset)
+
+    def _cut(self, path: str, good: Segment, good_bytes: int) -> None:
+        if good_bytes and not self.is_whole_only:
+            os.replace(path, kept := os.path.join(self.folder, good.name))
+            os.truncate(kept, good_bytes)
+        else:
+            os.unlink(path)
+
+
+class _DiskFiller(Filler):
+    def __init__(self, entry: DiskEntry) -> None:
+        self.is_active = entry.can_write
+        self._entry = entry
+        self._draft: BinaryIO | None = None
+        self._draft_path = ""
+        self._start = self._stop = -1
+        """The elements in the draft, or with none in it, the first one that the entry lacks."""
+        self._draft_bytes = self._entry_bytes = self._unchecked_bytes = 0
+        self._seconds = FIRST_SEGMENT_SECONDS
+        self._due = 0.0
+
+    def add(self, ordinal: int, chunk: Chunk) -> None:
+        with self._writing():
+            if self._stop < 0:
+                self._prepare()
+            size = len(chunk.items)
+            if ordinal > self._stop:
+                self.is_active = False  # What lies after a gap could not be served.
+            elif self._stop < ordinal + size:
+                self._write(chunk.slice(self._stop - ordinal, size) if ordinal < self._stop else chunk)
+            if not self._entry.is_whole_only and (self._draft_bytes >= SEGMENT_BYTES or time.monotonic() > self._due):
+                self._commit()
+
+    def finish(self, total: int) -> None:
+        with self._writing():
+            if self._stop < 0:
+                self._prepare()
+            self._commit(is_last=True)
+            if self._stop == total:
+                with open(os.path.join(self._entry.folder, f"{total}.end"), "wb"):
+                    pass
+
+    def close(self) -> None:
+        with self._writing():
+            if not self._entry.is_whole_only:
+                self._commit()
+        self._drop()
+
+    def _prepare(self) -> None:
+        entry = self._entry
+        os.makedirs(entry.folder, exist_ok=True)
+        contents = Contents(entry.folder)
+        for name in contents.names:
+            with contextlib.suppress(FileNotFoundError):
+                if name.endswith(".draft"):
+                    _remove_if_orphaned(os.path.join(entry.folder, name))
+                elif name != ABOUT:
+                    self._entry_bytes += os.path.getsize(os.path.join(entry.folder, name))
+        about = json.dumps({"aiorecords_cache": segments.VERSION, "pipeline": entry.steps}).encode()
+        with contextlib.suppress(FileExistsError), open(os.path.join(entry.folder, ABOUT), "xb") as file:
+            file.write(about)
+        self._entry_bytes += len(about)
+        self._start = self._stop = 0 if entry.is_whole_only else contents.reach()
+
+    def _write(self, chunk: Chunk) -> None:
+        entry, is_cut = self._entry, False
+        room = float("inf") if entry.max_bytes is None else entry.max_bytes - self._entry_bytes - self._draft_bytes
+        while (size := sum(map(len, pieces := segments.frame(entry.seed, self._stop, chunk)))) > room:
+            if not is_cut:
+                log.warning("cache(path) has reached max_bytes=%d, so each pass makes the rest again.", entry.max_bytes)
+            self.is_active, entry.can_write, is_cut = False, False, True
+            if (count := int(len(chunk.items) * room / size)) <= 0:
+                return
+            chunk = chunk.slice(0, count)
+        self._unchecked_bytes += size
+        if self._draft is None or self._unchecked_bytes > 1 << 20:
+            self._unchecked_bytes = 0
+            if spare_bytes(entry.folder) < size:
+                raise OSError(errno.ENOSPC, "The disk is nearly full")
+        if self._draft is None:
+            self._draft_path = os.path.join(entry.folder, f"{secrets.token_hex(8)}.draft")
+            self._draft = open(self._draft_path, "xb", buffering=0)  # noqa: SIM115 - it stays open from call to call
+            while not try_lock(self._draft.fileno()):
+                time.sleep(0.001)  # Another pass is looking at whether it is an orphan.
+            self._due = time.monotonic() + self._seconds
+            self._seconds = min(SEGMENT_SECONDS, 2 * self._seconds)
+        # Unbuffered, so that a fork has nothing to flush into it.
+        data = memoryview(b"".join(pieces))
+        while data:
+            data = data[self._draft.write(data) :]
+        self._draft_bytes += size
+        self._stop += len(chunk.items)
+
+    def _commit(self, *, is_last: bool = False) -> None:
+        if self._draft is None:
+            return
+        folder, segment = self._entry.folder, Segment(self._start, self._stop)
+        new = segment.stop - Contents(folder).reach(segment.start)
+        if new > 0 and (is_last or 2 * new >= segment.stop - segment.start):
+            os.replace(self._draft_path, os.path.join(folder, segment.name))
+            self._entry_bytes += self._draft_bytes
+        self._drop()
+        self._start = self._stop = Contents(folder).reach(segment.start)
+
+    def _drop(self) -> None:
+        if self._draft is not None:
+            with contextlib.suppress(OSError), self._draft:
+                os.unlink(self._draft_path)
+        self._draft, self._draft_bytes = None, 0
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.is_active = self._entry.can_write = False
+            self._drop()
+            log.warning(
+                "Cannot write to the cache in %s: %s. This pass goes on without it.",
+                printable(self._entry.folder),
+                error.strerror,
+            )
+
+
+def _remove_if_orphaned(draft: str) -> None:
+    with open(draft, "rb") as file:
+        # Its writer locks it before the first write, and the lock dies with the writer.
+        if os.fstat(file.fileno()).st_size and try_lock(file.fileno()):
+            os.unlink(draft)

@@ -1,0 +1,310 @@
+"""Digests of values and of functions, which are the same in every process for as long as their meaning is.
+
+A function of the user's counts by its code and by all that it refers to. One of a library counts by its name and the
+library's version. Objects are asked for their state as pickle would ask, but nothing is ever unpickled.
+"""
+
+import dis
+import functools
+import hashlib
+import importlib.util
+import inspect
+import logging
+import site
+import sys
+import sysconfig
+import threading
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aiorecords.engine.plan import Plan
+from aiorecords.errors import ArgumentError
+
+PACKAGE = __name__.partition(".")[0]
+
+_PLAIN = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
+_WITHOUT_VALUE = (type(threading.Lock()), type(threading.RLock()), logging.Logger)
+_BOOKKEEPING = frozenset(
+    {"__dict__", "__weakref__", "__doc__", "__module__", "__annotations__", "__firstlineno__", "__slotnames__"}
+    | {"__static_attributes__", "__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"}
+    | {"_abc_impl", "_value2member_map_", "__annotate_func__", "__annotations_cache__"}
+)
+_HASH_STEP_BYTES = 16 << 20
+
+
+def plan_in(value: object) -> Plan | None:
+    """The plan of a dataset."""
+    plan = vars(value).get("_plan") if type(value).__module__ == f"{PACKAGE}.dataset" else value
+    return plan if isinstance(plan, Plan) else None
+
+
+class Fingerprint:
+    """One walk over values.
+
+    Unless `is_strict`, what has no digest counts by its type. Without `sees_data`, arrays are not read. Without
+    `sees_functions`, every function but ours is alike.
+    """
+
+    def __init__(self, *, is_strict: bool, sees_data: bool = True, sees_functions: bool = True) -> None:
+        self.plans: list[Plan] = []
+        """Of the datasets that the functions refer to."""
+        self.names: set[str] = set()
+        """Of the attributes and library functions that they use."""
+        self._is_strict = is_strict
+        self._sees_data = sees_data
+        self._sees_functions = sees_functions
+        self._seen: dict[int, tuple[object, bytes]] = {}
+        self._trail: list[str] = []
+
+    def of_plan(self, plan: Plan) -> bytes:
+        """The operators, their arguments and their functions. Not the data."""
+        steps: list[object] = []
+        for operator in plan.walk():
+            functions = [self._named(operator.describe(), fn) for fn in operator.functions()]
+            if operator.identity() or operator.part:
+                steps.append((operator.identity(), str(operator.part), len(operator.inputs), functions))
+        return _hash(repr(steps))
+
+    def of_data(self, data: object) -> bytes:
+        return self._named("the data of a source", data)
+
+    def of(self, value: Any) -> bytes:
+        kind = type(value)
+        if kind in _PLAIN:
+            return _hash(kind.__name__, hex(value) if kind is int else ascii(value))
+        if kind is bytes or kind is bytearray:
+            return _hash(kind.__name__, value)
+        if id(value) not in self._seen:
+            # The value is held, or a later one could take its id. Meanwhile this stands for it in its own parts.
+            self._seen[id(value)] = value, _hash("cycle", str(len(self._trail)))
+            try:
+                digest = _hash(*self._parts(value))
+            except RecursionError:
+                digest = _hash(self._opaque(value))
+            self._seen[id(value)] = value, digest
+        return self._seen[id(value)][1]
+
+    def _named(self, name: str, value: object) -> bytes:
+        self._trail.append(name)
+        try:
+            return self.of(value)
+        finally:
+            self._trail.pop()
+
+    def _parts(self, value: Any) -> Iterable[bytes | str]:
+        kind = type(value)
+        if kind is list or kind is tuple:
+            is_flat = {str, float, bool, bytes, type(None)}.issuperset(map(type, value))
+            return [kind.__name__, *([ascii(value)] if is_flat else map(self.of, value))]
+        if kind is dict or kind is types.MappingProxyType:
+            return ["dict", self.of(list(value)), self.of(list(value.values()))]
+        if isinstance(value, set | frozenset):
+            return ["set", *sorted(map(self.of, value))]
+        if isinstance(value, np.ndarray | np.generic) and not isinstance(value, np.ma.MaskedArray):
+            return self._array(np.asarray(value))
+        if plan := plan_in(value):
+            self.plans.append(plan)
+            return ["dataset", self.of_plan(plan)]
+        if not self._sees_functions and callable(value) and not _is_ours(value):
+            return ["function"]
+        if isinstance(value, types.FunctionType):
+            return list(self._function(value))
+        if isinstance(value, types.CodeType):
+            return self._code(value)
+        if isinstance(value, types.ModuleType):
+            return ["module", _source_digest(value.__name__) if _is_users(value) else _release(value.__name__)]
+        if isinstance(value, type):
+            return list(self._class(value))
+        return self._object(value)
+
+    def _array(self, array: Any) -> list[bytes | str]:
+        if array.dtype.hasobject:
+            return ["objects", str(array.shape), self.of(array.reshape(-1).tolist())]
+        content = hashlib.sha256()
+        rows = np.atleast_1d(array)
+        step = max(1, _HASH_STEP_BYTES * len(rows) // max(1, rows.nbytes))
+        for start in range(0, len(rows) if self._sees_data and rows.nbytes else 0, step):
+            content.update(np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8).data)
+        return ["array", str(array.dtype), str(array.shape), content.digest()]
+
+    def _function(self, fn: types.FunctionType) -> Iterator[bytes | str]:
+        code = fn.__code__
+        if _is_library_file(code.co_filename):
+            self.names.add(fn.__name__)
+            yield from (code.co_qualname, _release(fn.__globals__.get("__name__", "")))
+            if "<locals>" in code.co_qualname:  # A wrapper, perhaps of a function of the user's.
+                yield from (self._named(name, value) for name, value in _closure(fn))
+            return
+        codes = list(_nested_codes(code))
+        attributes = sorted({name for inner in codes for name in inner.co_names})
+        self.names.update(attributes)
+        instructions = [instruction for inner in codes for instruction in dis.get_instructions(inner)]
+        used = sorted({step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+        yield self.of(code)
+        yield self._named("its defaults", (fn.__defaults__, fn.__kwdefaults__, vars(fn)))
+        for name, value in [*_closure(fn), *((name, fn.__globals__[name]) for name in used if name in fn.__globals__)]:
+            yield name
+            yield from self._reached(name, value, attributes, ())
+        for name in _imports(instructions, fn.__globals__.get("__package__")):
+            yield _source_digest(name)
+
+    def _reached(
+        self, name: str, value: Any, attributes: list[str], above: tuple[object, ...]
+    ) -> Iterator[bytes | str]:
+        """Of a module of the user's, only what the function may take from it counts."""
+        if not isinstance(value, types.ModuleType) or not _is_users(value):
+            yield self._named(name, value)
+        elif value not in above:
+            for attribute in filter(vars(value).__contains__, attributes):
+                yield attribute
+                yield from self._reached(f"{name}.{attribute}", vars(value)[attribute], attributes, (*above, value))
+
+    def _code(self, code: types.CodeType) -> list[bytes | str]:
+        # No file name and no line numbers, so that comments can change and the project can move.
+        signature = (
+            code.co_argcount,
+            code.co_posonlyargcount,
+            code.co_kwonlyargcount,
+            code.co_flags & ~inspect.CO_NESTED,
+        )
+        names = code.co_names, code.co_varnames, code.co_freevars
+        tag = sys.implementation.cache_tag
+        return [repr((tag, signature, names)), code.co_code, code.co_exceptiontable, self.of(code.co_consts)]
+
+    def _class(self, kind: type) -> Iterator[bytes | str]:
+        yield kind.__qualname__
+        module = sys.modules.get(kind.__module__)
+        if module and not _is_users(module):
+            yield _release(kind.__module__)
+            return
+        yield self.of(kind.__bases__)
+        for name, member in sorted(vars(kind).items()):
+            if name not in _BOOKKEEPING and not inspect.ismemberdescriptor(member):
+                yield from (name, self._named(f"{kind.__name__}.{name}", member))
+
+    def _object(self, value: Any) -> list[bytes | str]:
+        if isinstance(value, _WITHOUT_VALUE):
+            return ["no value"]
+        if isinstance(value, types.MethodType):
+            return ["method", self.of(value.__func__), self.of(value.__self__)]
+        if isinstance(value, property):
+            return ["property", self.of(value.fget)]
+        if isinstance(value, functools.cached_property | functools.partialmethod):
+            return ["descriptor", self.of([vars(value).get(name) for name in ("func", "args", "keywords")])]
+        if isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
+            return ["wrapper", self.of(value.__wrapped__)]
+        if isinstance(value, memoryview):
+            return ["memoryview", value.tobytes()]
+        if isinstance(value, np.ufunc):
+            return ["ufunc", value.__name__, _release("numpy")] if "(" not in value.__name__ else [self._opaque(value)]
+        try:
+            state = _state(value)
+        except Exception:
+            return [self._opaque(value)]
+        return [self.of(type(value)), self._named(f"a {type(value).__name__}", state)]
+
+    def _opaque(self, value: object) -> str:
+        if self._is_strict:
+            raise ArgumentError(
+                f"cache(path) cannot tell when its elements are out of date, because {' -> '.join(self._trail[:8])} "
+                f"holds a {type(value).__name__}, which has no fingerprint. Pass key='v1' or the like, and change "
+                "it whenever what the functions do changes."
+            )
+        return type(value).__qualname__
+
+
+def _state(value: Any) -> object:
+    if hasattr(type(value), "__dlpack__"):  # A tensor's own pickle holds an address.
+        tensor = value.detach().cpu() if hasattr(value, "detach") else value
+        return str(tensor.dtype), np.asarray(tensor.float() if "bfloat" in str(tensor.dtype) else tensor)
+    if isinstance(value, Mapping) and type(value).__module__ == "os":
+        return None  # The environment differs in every process.
+    if hasattr(type(value), "pattern") and type(value).__module__ == "re":
+        return value.pattern, value.flags
+    reduced = value.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return reduced, _release(getattr(value, "__module__", None) or ""), getattr(value, "__wrapped__", None)
+    return [*reduced[:3], *(list(part or ()) for part in reduced[3:5])]
+
+
+def _hash(*parts: bytes | bytearray | str) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        digest.update(len(data).to_bytes(8, "little"))
+        digest.update(data)
+    return digest.digest()
+
+
+def _closure(fn: types.FunctionType) -> Iterator[tuple[str, object]]:
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:  # Not assigned yet.
+            continue
+
+
+def _nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested_codes(constant)
+
+
+def _imports(instructions: list[dis.Instruction], package: str | None) -> Iterator[str]:
+    """The modules that a function imports in its body, and any of the names it takes from them that may be ones."""
+    steps = [step for step in instructions if step.opname != "EXTENDED_ARG"]
+    for index, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME" and (package or not steps[index - 2].argval):
+            name = importlib.util.resolve_name("." * steps[index - 2].argval + step.argval, package)
+            yield from (name, *(f"{name}.{member}" for member in steps[index - 1].argval or ()))
+
+
+def _source_digest(name: str) -> bytes:
+    """Of the file of a module of the user's. Nothing is imported, so the answer is the same before and after a run."""
+    top, *rest = name.split(".")
+    try:
+        spec = importlib.util.find_spec(top)
+        if spec is None or _is_library_file(spec.origin or ""):
+            return b""
+        folders = [Path(folder, *rest) for folder in spec.submodule_search_locations or ()]
+        files = [file for at in folders for file in (at.with_suffix(".py"), at / "__init__.py")]
+        return _hash(*(file.read_bytes() for file in files or [Path(spec.origin or "")] if file.is_file()))
+    except (ImportError, ValueError, OSError):
+        return b""
+
+
+def _release(module: str) -> str:
+    top = module.partition(".")[0]
+    return f"{module} {getattr(sys.modules.get(top), '__dict__', {}).get('__version__', '')}"
+
+
+def _is_ours(fn: object) -> bool:
+    return isinstance(fn, types.FunctionType) and fn.__globals__.get("__name__", "").startswith(f"{PACKAGE}.")
+
+
+def _is_users(module: types.ModuleType) -> bool:
+    if module.__name__ == "__main__":
+        return True
+    file = vars(module).get("__file__") or next(iter(vars(module).get("__path__") or ()), None)
+    return not _is_library_file(file) if file else module.__name__ not in sys.stdlib_module_names
+
+
+@functools.cache
+def _is_library_file(file: str) -> bool:
+    if file.startswith("<") or not file:
+        return file.startswith("<frozen")
+    path = Path(file).resolve()
+    return file in ("built-in", "frozen") or any(path.is_relative_to(folder) for folder in _library_folders())
+
+
+@functools.cache
+def _library_folders() -> list[Path]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[2])]
+    folders += [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
+    return [Path(folder).resolve() for folder in folders]

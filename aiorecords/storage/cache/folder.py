@@ -1,0 +1,184 @@
+"""Loading and storing pages. Trouble with the disk is never an error here: it makes pages missing, with a warning."""
+
+import contextlib
+import errno
+import logging
+import os
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiorecords.storage.cache import spans
+from aiorecords.storage.cache.locks import Claim
+from aiorecords.storage.cache.space import Space, spare_bytes
+from aiorecords.storage.cache.spans import PAGE_BYTES, SPAN_BYTES, Damaged, Header, SpanFile
+from aiorecords.storage.paths import printable
+from aiorecords.storage.source import FileInfo
+
+SUBFOLDER = f"shards-v{spans.VERSION}"
+CLAIMS = "claims"
+
+log = logging.getLogger("aiorecords.cache")
+
+
+class Pages:
+    """Whole pages of one file, from `offset`, on their way into `buffer`."""
+
+    def __init__(self, offset: int, buffer: memoryview) -> None:
+        self.offset = offset
+        self.buffer = buffer
+        self.missing = np.ones(spans.page_count(len(buffer)), bool)
+        self.is_whole = False
+        self.has_room = False
+        """A span has a place for some page that is missing."""
+
+    def gaps(self) -> list[tuple[int, int]]:
+        """Where in the buffer each run of missing pages starts and stops."""
+        return _runs(self.missing, len(self.buffer))
+
+
+class ShardFolder:
+    """One pass's use of a cache folder. Its methods block, and any thread may call them."""
+
+    def __init__(self, cache_dir: str, limit_bytes: int | None, *, is_read_only: bool = False) -> None:
+        self.path = os.path.join(cache_dir, SUBFOLDER)
+        self.space = Space(self.path, limit_bytes)
+        self.can_write = not is_read_only
+        self._is_prepared = False
+        self._touched: set[str] = set()
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()
+
+    def digests(self) -> set[str]:
+        """The `name_digest` of each file that has a span here."""
+        self._prepare()
+        try:
+            return {name[:32] for name in os.listdir(self.path)}
+        except OSError:
+            return set()
+
+    def find(self, info: FileInfo, offset: int = 0) -> FileInfo | None:
+        """The file at the version that is kept for `offset`."""
+        header = spans.read_header(self._path_of(info, offset // SPAN_BYTES))
+        return header and FileInfo(info.url, info.name, header.size, header.version)
+
+    def new_claim(self, name: str) -> Claim:
+        return Claim(os.path.join(self.path, CLAIMS), name)
+
+    def take(self, claim: Claim, offset: int, nbytes: int) -> bool:
+        """Whether the caller should download these bytes now, as no one else is doing so."""
+        self._prepare()
+        if self.can_write:
+            with self._writing():
+                return claim.take(offset, nbytes)
+        return True
+
+    def load(self, info: FileInfo, pages: Pages) -> None:
+        """Fill in those of the missing pages that are here and intact."""
+        for number, offset, start, stop in _by_span(pages.offset, len(pages.buffer)):
+            path, missing = self._path_of(info, number), pages.missing[start // PAGE_BYTES : spans.page_count(stop)]
+            try:
+                with SpanFile(path) as span:
+                    if span.header[:4] == (info.name, info.size, info.version, number):
+                        self._touch(path)
+                        pages.has_room |= _load_span(span, offset, pages.buffer[start:stop], missing)
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except (Damaged, OSError):
+                pages.has_room = True
+                self.warn(path, f"The cached copy of {info.name} is damaged, so that part is fetched again.")
+        pages.is_whole = not pages.missing.any()
+
+    def store(self, info: FileInfo, group: str, offset: int, data: memoryview) -> bool:
+        """Keep whole pages of a file that has a size and a version, and say whether all were kept."""
+        self._prepare()
+        if self.can_write:
+            with self._writing():
+                if spare_bytes(self.path) < len(data):
+                    raise OSError(errno.ENOSPC, "The disk is nearly full")
+                pieces = list(_by_span(offset, len(data))) or [(0, 0, 0, 0)]
+                kept = [self._store_span(info, group, span, at, data[start:stop]) for span, at, start, stop in pieces]
+                return all(kept)
+        return False
+
+    def warn(self, topic: str, message: str) -> None:
+        with self._lock:
+            if topic in self._warned:
+                return
+            self._warned.add(topic)
+        log.warning("%s", message)
+
+    def _store_span(self, info: FileInfo, group: str, number: int, offset: int, data: memoryview) -> bool:
+        assert info.size is not None and info.version is not None
+        capacity = min(SPAN_BYTES, info.size - number * SPAN_BYTES)
+        path, header = self._path_of(info, number), Header(info.name, info.size, info.version, number, capacity, group)
+        for is_first_try in (True, False):
+            with contextlib.suppress(FileNotFoundError, Damaged), SpanFile(path, os.O_RDWR) as span:
+                if span.header[:4] == header[:4]:
+                    return span.write(offset, data)
+            if is_first_try and not self.space.admit(path, header):
+                break
+        return False
+
+    def _path_of(self, info: FileInfo, span: int) -> str:
+        return os.path.join(self.path, spans.file_name(info.name, span))
+
+    def _touch(self, path: str) -> None:
+        if path not in self._touched:
+            self._touched.add(path)
+            with contextlib.suppress(OSError):
+                os.utime(path)
+
+    def _prepare(self) -> None:
+        if self.can_write and not self._is_prepared:
+            with self._writing():
+                os.makedirs(self.path, exist_ok=True)
+                os.close(os.open(os.path.join(self.path, CLAIMS), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666))
+                self.space.trim()
+                self._is_prepared = True
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.can_write = False
+            self.warn(
+                "writing",
+                f"Cannot write to the cache in {printable(self.path)}: {error.strerror}. "
+                "This pass streams what is not there yet.",
+            )
+
+
+def _load_span(span: SpanFile, offset: int, buffer: memoryview, missing: NDArray[np.bool_]) -> bool:
+    """Returns whether the span has room for pages that it lacks. Raises `Damaged` after loading all that is good."""
+    stored = span.checksums(offset, len(buffer))
+    if stored.all() and missing.all() and len(stored) == len(missing):
+        runs = [(0, len(buffer))]
+    else:
+        runs = _runs(missing[: len(stored)] & (stored != 0), len(buffer))
+    is_damaged = False
+    for start, stop in runs:
+        run = slice(start // PAGE_BYTES, spans.page_count(stop))
+        missing[run] = stored[run] != np.frombuffer(span.read(offset + start, buffer[start:stop]), "<u4")
+        is_damaged |= bool(missing[run].any())
+    if is_damaged:
+        raise Damaged
+    return bool(missing[: len(stored)].any())
+
+
+def _runs(pages: NDArray[np.bool_], nbytes: int) -> list[tuple[int, int]]:
+    edges = (np.flatnonzero(np.diff(pages, prepend=False, append=False)) * PAGE_BYTES).tolist()
+    return [(start, min(stop, nbytes)) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def _by_span(offset: int, nbytes: int) -> Iterator[tuple[int, int, int, int]]:
+    """For each span that a range touches: its number, the offset in it, and the start and stop in the range."""
+    start = 0
+    while start < nbytes:
+        number, within = divmod(offset + start, SPAN_BYTES)
+        stop = min(nbytes, start + SPAN_BYTES - within)
+        yield number, within, start, stop
+        start = stop

@@ -1,0 +1,252 @@
+"""A source that takes what it can from the folder, and downloads and keeps the rest.
+
+Nothing is served before the store has named the file's present version, unless the cache is offline.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol, TypeVar
+
+from aiorecords._native import core
+from aiorecords.errors import StorageError
+from aiorecords.runtime.cores import usable_cores
+from aiorecords.runtime.threads import ThreadPool
+from aiorecords.storage.cache.folder import Pages, ShardFolder
+from aiorecords.storage.cache.locks import Claim
+from aiorecords.storage.cache.spans import PAGE_BYTES, name_digest, page_count
+from aiorecords.storage.client import Storage
+from aiorecords.storage.paths import family_of, printable, redact
+from aiorecords.storage.source import FileInfo, Source
+from aiorecords.storage.tasks import in_thread, map_ordered
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 30.0
+"""How long to wait for another process's download. It may be suspended."""
+MAX_GAPS = 8
+"""More gaps than this in one read are fetched as one range."""
+LISTING = "listing:"
+
+
+class NotCachedError(StorageError):
+    """An offline cache lacks what was asked for. It is no `NotFoundError`, which `on_error="skip"` would pass over."""
+
+
+class Tally(Protocol):
+    cache_hit_bytes: int
+    cache_miss_bytes: int
+
+
+def is_remote(url: str) -> bool:
+    return family_of(url) != "local"
+
+
+def _tells_changes(info: FileInfo) -> bool:
+    """A server that gives neither a tag nor a time leaves a version that is only the size."""
+    return info.version not in (None, f"{info.size}-0")
+
+
+def group_of(paths: Sequence[str]) -> str:
+    """Stands for a dataset when the cache decides what may be evicted."""
+    return name_digest("\0".join(sorted(map(redact, paths))))[:16]
+
+
+class ShardCache:
+    """One pass's use of a cache folder, on one event loop."""
+
+    def __init__(self, cache_dir: str, limit_bytes: int | None, tally: Tally, *, offline: bool = False) -> None:
+        self.folder = ShardFolder(cache_dir, limit_bytes, is_read_only=offline)
+        self.tally = tally
+        self.offline = offline
+        self.settled: dict[str, FileInfo] = {}
+        """Versions that this pass has learnt, so that its later epochs need not ask again."""
+        self.warm: set[str] = set()
+        """The digests of files that are probably all here. Only the depth of read-ahead depends on it."""
+        self.has_unversioned = False
+        self._is_surveyed = False
+        self._pool = ThreadPool(min(16, 2 * usable_cores()), "cache")
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    async def call(self, fn: Callable[..., T], *args: Any) -> T:
+        return await in_thread(self._pool, fn, *args)
+
+    def open(self, storage: Storage, info: FileInfo, group: str) -> Source:
+        self.folder.space.protect(group)
+        return CachedSource(self, storage, self.settled.get(info.name, info) if info.size is None else info, group)
+
+    async def stat(self, storage: Storage, info: FileInfo, offset: int = 0) -> FileInfo:
+        if info.name not in self.settled:
+            found = await (self.call(self.folder.find, info, offset) if self.offline else storage.stat(info.url))
+            if found is None:
+                raise self.lacks(info.name)
+            self.settled.setdefault(info.name, found)
+        return replace(self.settled[info.name], url=info.url)
+
+    async def expand(self, storage: Storage, paths: Sequence[str], group: str) -> list[FileInfo]:
+        """As `Storage.expand`. What took a listing is kept, like a file, for passes that are offline."""
+        if not self._is_surveyed:
+            self._is_surveyed = True
+            self.warm |= await self.call(self.folder.digests)
+        name = LISTING + name_digest("\0".join(map(redact, paths)))
+        if self.offline and (kept := await self.call(self._load_listing, name)):
+            return kept
+        files = await storage.expand(paths)
+        if any(info.size is not None and is_remote(info.url) for info in files):
+            self.folder.space.protect(group)
+            await self.call(self._store_listing, name, files, group)
+        return files
+
+    def lacks(self, name: str) -> NotCachedError:
+        return NotCachedError(
+            f"{name} is not wholly in the cache in {printable(self.folder.path)}, and offline=True forbids fetching "
+            "it. Read it once without that option, with a cache_bytes that is large enough."
+        )
+
+    def _store_listing(self, name: str, files: list[FileInfo], group: str) -> None:
+        rows = [(info.name, info.size, info.version) if is_remote(info.url) else (info.url,) for info in files]
+        text = json.dumps(rows)
+        info = FileInfo(name, name, len(text), name_digest(text))
+        self.folder.store(info, group, 0, memoryview(text.encode()))
+
+    def _load_listing(self, name: str) -> list[FileInfo] | None:
+        if not (info := self.folder.find(FileInfo(name, name))):
+            return None
+        pages = Pages(0, memoryview(bytearray(info.size or 0)))
+        self.folder.load(info, pages)
+        if not pages.is_whole:
+            return None
+        return [FileInfo(url, printable(url), *details) for url, *details in json.loads(bytes(pages.buffer))]
+
+
+class CachedSource(Source):
+    def __init__(self, cache: ShardCache, storage: Storage, info: FileInfo, group: str) -> None:
+        self._cache = cache
+        self._folder = cache.folder
+        self._storage = storage
+        self._group = group
+        self._digest = name_digest(info.name)
+        self._remote = storage.open(info)
+        self._has_missed = False
+        self._mirror()
+
+    def _mirror(self) -> None:
+        remote = self._remote
+        self.info, self.is_ranged, self.block_bytes = remote.info, remote.is_ranged, remote.block_bytes
+        self.is_local = not self._has_missed and self._is_settled and self._digest in self._cache.warm
+
+    @property
+    def _is_settled(self) -> bool:
+        return self.info.size is not None and _tells_changes(self.info)
+
+    async def read_into(self, offset: int, buffer: memoryview) -> int:
+        start, stop = offset - offset % PAGE_BYTES, page_count(offset + len(buffer)) * PAGE_BYTES
+        if self.info.size is not None:
+            stop = min(stop, self.info.size)
+        if offset >= stop or not buffer:
+            return 0
+        is_aligned = start == offset and stop - start <= len(buffer)
+        whole = buffer[: stop - start] if is_aligned else memoryview(core.Block(stop - start))
+        claim = self._folder.new_claim(self.info.name)
+        try:
+            count = await self._read_pages(start, whole, claim)
+        finally:
+            claim.release()
+            self._mirror()
+        count = max(0, min(len(buffer), start + count - offset))
+        if not is_aligned:
+            buffer[:count] = whole[offset - start : offset - start + count]
+        return count
+
+    async def aclose(self) -> None:
+        await self._remote.aclose()
+
+    async def _read_pages(self, offset: int, buffer: memoryview, claim: Claim) -> int:
+        cache, deadline, pause = self._cache, time.monotonic() + PATIENCE_SECONDS, 0.002
+        while self.info.size is None and self.is_ranged:
+            is_ours = await cache.call(self._claim_unseen, offset, len(buffer), claim)
+            if is_ours is None or cache.offline:
+                claim.release()
+                await self._settle(offset)
+                break
+            if is_ours or time.monotonic() > deadline:
+                break
+            await asyncio.sleep(pause := min(0.05, 2 * pause))
+        if not self._is_settled:
+            if cache.offline:
+                raise cache.lacks(self.info.name)
+            # With nothing cached to check, the reply itself tells the version, which saves a round trip.
+            return await self._download(offset, buffer)
+        claim.release()  # Whoever waits must hold nothing.
+        pages = Pages(offset, buffer[: max(0, (self.info.size or 0) - offset)])
+        while not await cache.call(self._load_or_claim, self.info, pages, claim) and time.monotonic() < deadline:
+            self.is_local = False
+            await asyncio.sleep(pause := min(0.05, 2 * pause))
+        if pages.is_whole:
+            cache.tally.cache_hit_bytes += len(pages.buffer)
+            return len(pages.buffer)
+        if cache.offline:
+            raise cache.lacks(self.info.name)
+        return await self._fill_gaps(pages, buffer)
+
+    async def _fill_gaps(self, pages: Pages, buffer: memoryview) -> int:
+        gaps = pages.gaps()
+        if len(gaps) > MAX_GAPS:
+            gaps = [(gaps[0][0], gaps[-1][1])]
+        if gaps == [(0, len(pages.buffer))]:
+            return await self._download(pages.offset, buffer)
+        await map_ordered(lambda gap: self._download(pages.offset + gap[0], buffer[gap[0] : gap[1]]), gaps)
+        self._cache.tally.cache_hit_bytes += len(pages.buffer) - sum(stop - start for start, stop in gaps)
+        return len(pages.buffer)
+
+    async def _settle(self, offset: int) -> None:
+        info = await self._cache.stat(self._storage, self.info, offset)
+        if self.info.size is None and not self._has_missed:
+            self._remote = self._storage.open(info)
+            self._cache.warm.add(self._digest)
+            self._mirror()
+
+    def _claim_unseen(self, offset: int, nbytes: int, claim: Claim) -> bool | None:
+        """For a file of unknown version: None if some version is cached, else whether to download it now."""
+        folder = self._folder
+        if folder.find(self.info, offset):
+            return None
+        if folder.space.is_full or self._cache.has_unversioned:
+            return True
+        if not folder.take(claim, offset, nbytes):
+            return False
+        return None if folder.find(self.info, offset) else True
+
+    def _load_or_claim(self, info: FileInfo, pages: Pages, claim: Claim) -> bool:
+        """False while another is downloading some of the missing pages."""
+        folder = self._folder
+        folder.load(info, pages)
+        if pages.is_whole or not folder.can_write or (folder.space.is_full and not pages.has_room):
+            return True
+        gaps = pages.gaps()
+        if not folder.take(claim, pages.offset + gaps[0][0], gaps[-1][1] - gaps[0][0]):
+            return False
+        folder.load(info, pages)  # The last holder may have finished since the first look.
+        return True
+
+    async def _download(self, offset: int, buffer: memoryview) -> int:
+        cache, before = self._cache, self.info
+        self._has_missed, self.is_local = True, False
+        count = await self._remote.read_into(offset, buffer)
+        cache.tally.cache_miss_bytes += count
+        self._mirror()
+        info = self.info
+        if not _tells_changes(info):
+            cache.has_unversioned = True
+            self._folder.warn("version", f"{info.name} is not cached: its server does not tell when it changes.")
+        # A store that inflates a file on the way has two sizes for it, and such a file is only streamed.
+        elif self._is_settled and before.size in (None, info.size) and self._folder.can_write:
+            if self.is_ranged:
+                cache.settled.setdefault(info.name, info)
+            is_kept = await cache.call(self._folder.store, info, self._group, offset, buffer[:count])
+            (cache.warm.add if is_kept else cache.warm.discard)(self._digest)
+        return count

@@ -1,0 +1,146 @@
+"""The file that keeps one span of a remote file: a header, a checksum for each page, and the pages.
+
+Pages are filled in any order. A page's checksum is written after it and is never zero, so it also says that the page
+is there, and a reader needs no lock. docs/caching.md describes the format.
+"""
+
+import hashlib
+import json
+import os
+import re
+import struct
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiorecords._native import core
+
+VERSION = 1
+MAGIC = b"AIORSPAN"
+PAGE_BYTES = 16 << 10
+SPAN_BYTES = 64 << 20
+FILE_NAME = re.compile(r"[0-9a-f]{32}-\d+\.span")
+
+_PREFIX = struct.Struct("<8sIII")
+_ALIGNMENT = 64
+
+
+class Damaged(Exception):
+    """The file is not as it was written."""
+
+
+def name_digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def file_name(name: str, span: int) -> str:
+    return f"{name_digest(name)}-{span}.span"
+
+
+def page_count(nbytes: int) -> int:
+    return -(-nbytes // PAGE_BYTES)
+
+
+def write_all(descriptor: int, data: bytes | memoryview, offset: int) -> None:
+    view = memoryview(data)
+    while view:
+        count = os.pwrite(descriptor, view, offset)
+        view, offset = view[count:], offset + count
+
+
+class Header(NamedTuple):
+    name: str
+    size: int
+    version: str
+    span: int
+    capacity: int
+    """How many of the span's first bytes the file has room for."""
+    group: str
+    """Stands for the dataset that brought it in."""
+
+    def pack(self) -> bytes:
+        text = json.dumps(self._asdict()).encode()
+        return _PREFIX.pack(MAGIC, VERSION, len(text), core.crc32c(text)) + text
+
+    @property
+    def file_bytes(self) -> int:
+        return _data_offset(len(self.pack()), self.capacity) + self.capacity
+
+
+def _data_offset(header_bytes: int, capacity: int) -> int:
+    return -(-(header_bytes + 4 * page_count(capacity)) // _ALIGNMENT) * _ALIGNMENT
+
+
+class SpanFile:
+    """An open span. Offsets count from the start of the span, and lie on the edges of pages."""
+
+    def __init__(self, path: str, flags: int = os.O_RDONLY) -> None:
+        self._descriptor = os.open(path, flags | os.O_NOFOLLOW)
+        try:
+            self._read_header()
+        except BaseException:
+            os.close(self._descriptor)
+            raise
+
+    def _read_header(self) -> None:
+        head = os.pread(self._descriptor, 1024, 0)
+        magic, version, length, self._seed = _PREFIX.unpack_from(head.ljust(_PREFIX.size))
+        self._table = _PREFIX.size + length
+        if magic != MAGIC or version != VERSION or length > 1 << 20:
+            raise Damaged
+        if self._table > len(head):
+            head = os.pread(self._descriptor, self._table, 0)
+        text = head[_PREFIX.size : self._table]
+        if not text or core.crc32c(text) != self._seed:
+            raise Damaged
+        self.header = Header(**json.loads(text))
+        self._data = _data_offset(self._table, self.header.capacity)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def checksums(self, offset: int, nbytes: int) -> NDArray[np.uint32]:
+        """The stored checksum of each of these pages that it has room for. Zero stands for a page that is missing."""
+        wanted = 4 * page_count(max(0, min(nbytes, self.header.capacity - offset)))
+        table = os.pread(self._descriptor, wanted, self._table + 4 * (offset // PAGE_BYTES))
+        return np.frombuffer(table.ljust(wanted, b"\0"), "<u4")
+
+    def read(self, offset: int, buffer: memoryview) -> bytes:
+        """Fill `buffer`, and return the checksums of what the file really holds there."""
+        count = os.preadv(self._descriptor, [buffer], self._data + offset)
+        return self._checksums_of(offset, buffer[:count]).ljust(4 * page_count(len(buffer)), b"\0")
+
+    def write(self, offset: int, data: memoryview) -> bool:
+        """Keep as much of `data` as there is room for, and say whether that was all."""
+        kept = data[: max(0, self.header.capacity - offset)]
+        write_all(self._descriptor, kept, self._data + offset)
+        write_all(self._descriptor, self._checksums_of(offset, kept), self._table + 4 * (offset // PAGE_BYTES))
+        return len(kept) == len(data)
+
+    def _checksums_of(self, offset: int, data: memoryview) -> bytes:
+        # Seeded, so that a page from another place or version cannot pass.
+        return core.crc32c_pages(data, PAGE_BYTES, (self._seed + offset // PAGE_BYTES) & 0xFFFFFFFF)
+
+
+def create(path: str, header: Header) -> None:
+    """Make an empty span at its full length, which is what it counts for. Only one process may do so at a time."""
+    draft = os.path.join(os.path.dirname(path), "draft")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
+    try:
+        write_all(descriptor, header.pack(), 0)
+        os.ftruncate(descriptor, header.file_bytes)
+    finally:
+        os.close(descriptor)
+    os.replace(draft, path)
+
+
+def read_header(path: str) -> Header | None:
+    try:
+        with SpanFile(path) as span:
+            return span.header
+    except (OSError, Damaged):
+        return None
