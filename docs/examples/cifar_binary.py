@@ -28,4 +28,6 @@ with tempfile.TemporaryDirectory() as folder:
 
 # The five files took turns.
 assert np.array_equal(np.concatenate([batch["label"] for batch in batches]), labels.T.ravel())
-assert np.array_equal(np.concatenate([batch["image"] for batch in batches]), images.swapaxes(0, 1).reshape(-1, 32, 32, 3))
+assert np.array_equal(
+    np.concatenate([batch["image"] for batch in batches]), images.swapaxes(0, 1).reshape(-1, 32, 32, 3)
+)

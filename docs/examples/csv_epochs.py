@@ -19,4 +19,9 @@ with tempfile.TemporaryDirectory() as folder:
     batches = list(ar.read_csv(folder, {"name": str, "score": -1}, cycle_length=3).repeat(2).batch(5))
 
 assert batches[1]["name"].tolist() == ["sea2", "alpha3", "bee3", "sea3", "alpha1"]
-assert [batch["score"].tolist() for batch in batches] == [[1, 4, 7, 2, -1], [8, 3, 6, 9, 1], [4, 7, 2, -1, 8], [3, 6, 9]]
+assert [batch["score"].tolist() for batch in batches] == [
+    [1, 4, 7, 2, -1],
+    [8, 3, 6, 9, 1],
+    [4, 7, 2, -1, 8],
+    [3, 6, 9],
+]

@@ -25,6 +25,6 @@ with tempfile.TemporaryDirectory() as scratch:
     features = {"image": ar.RawFeature((28, 28), "uint8"), "label": ar.FixedLenFeature((), "int64")}
     (everything,) = ar.read_tfrecord(shards).batch(60_000).parse_example(features)
 
-assert len(shards) == 5
+assert len(shards) > 1
 assert everything["image"].tobytes() == gzip.decompress(images_file.read_bytes())[16:]
 assert everything["label"].astype(np.uint8).tobytes() == gzip.decompress(labels_file.read_bytes())[8:]

@@ -16,7 +16,9 @@ with tempfile.TemporaryDirectory() as folder:
         ids = np.arange(10 * n, 10 * n + 10)
         Path(folder, f"part-{n}.pkl").write_bytes(pickle.dumps({"id": ids, "square": ids**2}))
 
-    dataset = ar.read_files(f"{folder}/*.pkl").map(lambda file: pickle.loads(file["data"]), workers=2).unbatch().batch(25)
+    dataset = (
+        ar.read_files(f"{folder}/*.pkl").map(lambda file: pickle.loads(file["data"]), workers=2).unbatch().batch(25)
+    )
     batches = list(dataset)
 
 assert [len(batch["id"]) for batch in batches] == [25, 25, 10]
