@@ -82,6 +82,9 @@ class GlobalShuffle(Plan):
             raise resizing.refusal("on_error='skip' hides how many records the other ranks passed over")
         return resizing.take_over(pipeline, self.parts, epoch, position, resized)
 
+    async def data(self, scope: Scope) -> object:
+        return await self.access.versions(scope, (await self.access.listing(scope, self.paths)).files)
+
     def stage(self, scope: Scope, position: Position) -> Stage:
         mark, skip = position
         on_skip = SkipCounter(scope, self.max_skips, "max_skips") if self.skips_damage else scope.setting.on_skip
