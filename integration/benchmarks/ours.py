@@ -20,7 +20,7 @@ LAZY_IMPORTS = {
     "gs": ["aiorecords.storage.connection", "aiorecords.storage.gcs"],
     "gzip": ["isal.isal_zlib"],
     "images": ["simplejpeg", "PIL.Image"],
-    "workers": ["aiorecords.workers.pool", "aiorecords.workers.pickling"],
+    "workers": ["aiorecords.workers.pool", "aiorecords.workers.pickling", "aiorecords.workers.failures"],
 }
 
 

@@ -117,7 +117,7 @@ def write(*, count):
     path = f"{tempfile.mkdtemp()}/written.tfrecord"
 
     def run():
-        # Overwriting the values of one message is several times faster than building a message for each row.
+        # Overwriting the values of one message spares building a message for each row.
         example = tf.train.Example()
         lists = []
         for name, dtype in schemas.TABULAR.items():
