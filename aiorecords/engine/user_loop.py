@@ -45,12 +45,12 @@ class UserLoop:
                 task.exception()  # Or asyncio would log it, if nobody is left to receive it.
             waker_of(result)()
 
-        if not _post(loop, start):
+        if not post(loop, start):
             raise _lost_loop()
         try:
             await result
         except asyncio.CancelledError:
-            _post(loop, lambda: started[0].cancel())
+            post(loop, lambda: started[0].cancel())
             raise
         if started[0].cancelled():
             raise _lost_loop()
@@ -74,7 +74,7 @@ class UserLoop:
         return self._own.loop
 
 
-def _post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> bool:
+def post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> bool:
     try:
         loop.call_soon_threadsafe(callback)
     except RuntimeError:

@@ -67,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(status)
         size = path.stat().st_size
         start, stop = int(first), min(size, int(last or size) + 1)
-        self.send_response(206 if start < size else 416)
+        self.send_response(206 if start < size else 416 if "Range" in self.headers else 200)
         self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}" if start < size else f"bytes */{size}")
         self.send_header("Content-Length", str(max(0, stop - start)))
         self.send_header("ETag", f'"{path.stat().st_mtime_ns}"')

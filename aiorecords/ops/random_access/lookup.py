@@ -16,6 +16,7 @@ from aiorecords.engine.channel import Channel
 from aiorecords.engine.driver import Driver
 from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope
+from aiorecords.engine.user_loop import post
 from aiorecords.errors import StorageError
 from aiorecords.formats.index import verified
 from aiorecords.formats.records import Records, origin_id
@@ -57,14 +58,15 @@ class Service:
     def submit(self, job: Callable[[Scope], Awaitable[T]]) -> Future[T]:
         """Cancelling the future cancels the job."""
         future: Future[T] = Future()
+        loop, root = self._loop, self._root  # The engine must not keep this object, whose end is what stops it.
 
         async def run() -> T:
-            return await job(self._root)
+            return await job(root)
 
         def start() -> None:
-            task = self._root.spawn(run())
+            task = root.spawn(run())
             task.add_done_callback(report)
-            future.add_done_callback(lambda _: future.cancelled() and self._post(task.cancel))
+            future.add_done_callback(lambda _: future.cancelled() and post(loop, task.cancel))
 
         def report(task: asyncio.Task[T]) -> None:
             if not future.set_running_or_notify_cancel():
@@ -74,16 +76,9 @@ class Service:
             else:
                 future.set_result(task.result())
 
-        if not self._post(start):
+        if not post(loop, start):
             raise closed_error()
         return future
-
-    def _post(self, callback: Callable[[], object]) -> bool:
-        try:
-            self._loop.call_soon_threadsafe(callback)
-        except RuntimeError:
-            return False
-        return True
 
 
 def _abandon(driver: Driver, root: Scope) -> None:
