@@ -9,7 +9,7 @@ BUILD := $(PY) setup.py --quiet build_ext --inplace
 .PHONY: demo test integration soak bench native clean
 
 demo: native
-	$(PY) -m aiorecords.cli.demo
+	$(PY) -m aiorecords demo
 
 test: $(VENV)/.dev
 	$(PY) -m ruff check .

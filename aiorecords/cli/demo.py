@@ -1,5 +1,9 @@
-"""The main job with no account or server: write shards, serve them slowly, and train on them for three epochs."""
+"""Train a small model, with no account or server.
 
+Writes shards, serves them as slowly as a cloud would, and trains on them for three epochs.
+"""
+
+import argparse
 import asyncio
 import os
 import tempfile
@@ -10,7 +14,6 @@ from typing import Any
 import numpy as np
 
 import aiorecords as ar
-from aiorecords.cli.demo_store import serve
 from aiorecords.values.composite import Array
 
 SHARDS = 32
@@ -95,7 +98,9 @@ async def train(url: str, cache_dir: Path) -> None:
         )
 
 
-async def run(scratch: Path) -> None:
+async def serve_and_train(scratch: Path) -> None:
+    from aiorecords.cli.demo_store import serve  # The other commands can start without aiohttp.
+
     shards = scratch / "shards"
     shards.mkdir()
     print(f"Writing {SHARDS * RECORDS_PER_SHARD:,} images to {SHARDS} TFRecord shards")
@@ -105,11 +110,12 @@ async def run(scratch: Path) -> None:
         await train(url, scratch / "cache")
 
 
-def main() -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def run(arguments: argparse.Namespace) -> int:
     os.environ["no_proxy"] = "127.0.0.1"  # A proxy from the environment could not reach the demo's store.
     with tempfile.TemporaryDirectory(prefix="aiorecords-demo-") as scratch:
-        asyncio.run(run(Path(scratch)))
-
-
-if __name__ == "__main__":
-    main()
+        asyncio.run(serve_and_train(Path(scratch)))
+    return 0

@@ -1,0 +1,6 @@
+"""`python -m aiorecords`."""
+
+from aiorecords.cli.main import run_program
+
+if __name__ == "__main__":
+    run_program()
