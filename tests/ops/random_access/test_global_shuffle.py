@@ -144,3 +144,15 @@ def test_nothing_outlives_a_pass_that_is_left_early(tmp_path):
         assert len(list(itertools.islice(records, 3000))) == 3000
         assert len(os.listdir("/dev/fd")) < before[1] + 80
     assert (threading.active_count(), len(os.listdir("/dev/fd"))) == before
+
+
+def test_a_warm_cache_serves_a_new_order(tmp_path):
+    paths, records = shards(tmp_path, [50, 50], padding=100)
+    with serve_folder(tmp_path) as server:
+        options = {"cache_dir": tmp_path / "cache"}
+        assert list(shuffled(server.urls(paths), **options)) == list(shuffled(paths))
+        server.ranges.clear()
+        assert list(shuffled(server.urls(paths), 2, **options)) == list(shuffled(paths, 2))
+        with ar.TFRecordSource(server.urls(paths), **options) as source:
+            assert source[::-7] == records[::-7]
+        assert sum(stop - start for name, start, stop in server.ranges if "index" not in name) < 100

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
-from tests.support.pipelines import through_json
+from tests.support.pipelines import through_json, until_error
+from tests.support.tfrecords import flipped
 
 STORED = Path(__file__).parents[2] / "fixtures" / "states" / "resized-1.json"
 FEATURES = {"id": ar.FixedLenFeature((), "int64")}
@@ -193,3 +194,22 @@ def test_a_stored_state_still_resumes(tmp_path):
     stored, build = json.loads(STORED.read_text()), PIPELINES["batch, repeat"][1]
     for dataset, expected in zip(world(write(tmp_path, 7), build, 2), stored["rest"], strict=True):
         assert [batch.tolist() for batch in dataset.iterator(stored["state"], check_files=False)] == expected
+
+
+def test_only_the_remainders_of_the_last_world_are_dropped(tmp_path):
+    def build(dataset, split):
+        return split(dataset).batch(3, drop_remainder=True).parse_example(FEATURES).map(ids)
+
+    seen = run(write(tmp_path, 50), build, [(4, 2), (3, 1), (2, None)], even=True)
+    assert len(seen) == len(set(seen)) == 24 + 9 + 12
+
+
+def test_a_state_after_a_batch_that_damage_cut_short_is_refused(tmp_path):
+    path, build = write(tmp_path, 8), PIPELINES["batches"][1]
+    (order,), _ = advance(world(path, build, 1), None, None)
+    data = path.read_bytes()
+    path.write_bytes(flipped(data, order[2] * len(data) // 8 + 14))
+    batches = world(path, build, 2)[0].iterator()
+    assert len(until_error(batches, ar.CorruptRecordError)[0]) == 1
+    with pytest.raises(ar.CheckpointError, match="cut one of its batches short"):
+        world(path, build, 3)[0].iterator(batches.state_dict())
