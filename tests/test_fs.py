@@ -77,6 +77,16 @@ def test_a_move_onto_itself_and_removing_a_whole_bucket_are_refused(server):
     assert set(server.files) == {"f", "d/f"}
 
 
+def test_a_file_moved_onto_another_name_of_itself_is_kept(tmp_path):
+    (tmp_path / "f").write_bytes(b"data")
+    os.utime(tmp_path / "f", (1, 1))
+    with pytest.raises(ar.SourceChangedError, match="not removed"):
+        ar.fs.rename(
+            "dir://f", tmp_path / "f", storage_options={"dir": {"path": str(tmp_path), "target_protocol": "file"}}
+        )
+    assert (tmp_path / "f").read_bytes() == b"data"
+
+
 def test_a_copied_folder_stays_inside_its_target(server, tmp_path):
     server.files["d/../outside"] = b"x"
     with pytest.raises(ar.StorageError, match="cannot be copied"):

@@ -15,11 +15,17 @@ class BlockReader:
     def __init__(self, source: Source, *, first_bytes: int = _FIRST_BYTES) -> None:
         self.source = source
         self._first_bytes = first_bytes
+        self._turn = asyncio.Lock()
         self._ahead: deque[asyncio.Task[memoryview]] = deque()
         self._start = self._position = self._asked = 0
 
     async def read_at(self, offset: int) -> memoryview:
         """Some bytes from `offset`, or none at the end of the file."""
+        # A blocking caller that was interrupted leaves its call running, and may call again.
+        async with self._turn:
+            return await self._next_block(offset)
+
+    async def _next_block(self, offset: int) -> memoryview:
         if offset != self._position:
             await self._restart(offset)
         source, run_bytes = self.source, offset - self._start

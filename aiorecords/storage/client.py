@@ -4,7 +4,14 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-from aiorecords.errors import AlreadyExistsError, ArgumentError, ArgumentTypeError, NotFoundError, StorageError
+from aiorecords.errors import (
+    AlreadyExistsError,
+    ArgumentError,
+    ArgumentTypeError,
+    NotFoundError,
+    SourceChangedError,
+    StorageError,
+)
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.blocks import read_all
 from aiorecords.storage.counters import StorageCounters
@@ -174,6 +181,9 @@ class Storage:
         if isinstance(store, HttpStore):
             raise StorageError(f"{info.name} cannot be moved, since HTTP is read-only. Copy it instead.")
         await self._copy(info, url)
+        # Also true when the two URLs turn out to be names of one file, which must then stay.
+        if not info.is_dir and (await store.stat(info.url)).version != info.version:
+            raise SourceChangedError(f"{info.name} changed while it was being moved, so it was not removed.")
         await (store.remove_tree(as_folder(info.url)) if info.is_dir else store.remove_file(info.url))
 
     async def _check_move(self, source: PathLike, target: PathLike, *, overwrite: bool) -> tuple[FileInfo, str]:

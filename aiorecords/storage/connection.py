@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urljoin
 
@@ -16,6 +16,7 @@ from yarl import URL
 from aiorecords.errors import AccessError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.paths import printable
+from aiorecords.storage.receiver import Receiver
 from aiorecords.storage.retry import Fault, Watch
 from aiorecords.storage.tasks import SharedCall
 from aiorecords.storage.transport import Body, Request
@@ -24,7 +25,7 @@ UNKNOWN_HOST_SECONDS = 2.0
 FIRST_CONTACT_SECONDS = 8.0
 
 _CONNECT_SECONDS = 10.0
-_RECEIVE_BYTES = 1 << 20
+_BUFFER_BYTES = 1 << 20
 _MAX_DOCUMENT_BYTES = 1 << 30
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
@@ -35,11 +36,12 @@ _have_answered: set[str] = set()
 class Response:
     """A reply whose headers have arrived."""
 
-    __slots__ = ("_raw", "_watch", "headers", "status")
+    __slots__ = ("_raw", "_taken", "_watch", "headers", "status")
 
     def __init__(self, raw: aiohttp.ClientResponse, watch: Watch) -> None:
         self._raw = raw
         self._watch = watch
+        self._taken = 0
         self.status = raw.status
         self.headers: Mapping[str, str] = raw.headers
 
@@ -62,10 +64,30 @@ class Response:
                 # Not read() or readany(): they join what is buffered, which is one more copy.
                 chunk, ends_http_chunk = await self._raw.content.readchunk()
                 if chunk or not ends_http_chunk or self._raw.content.at_eof():
+                    self._taken += len(chunk)
                     return chunk
         except _NETWORK_ERRORS:
             pass
         raise Fault("the reply was cut short")
+
+    def direct_bytes(self) -> int:
+        """The length of the rest of the body if `read_rest_into` can be used now, or else 0."""
+        raw, length = self._raw, self.length
+        transport = raw.connection.transport if raw.connection is not None else None
+        if length is None or transport is None or transport.is_closing() or "Transfer-Encoding" in self.headers:
+            return 0
+        # aiohttp must hold no bytes: none waiting to be read, and none in a parser that a full buffer paused.
+        if raw.content.total_bytes != self._taken or self._taken > _BUFFER_BYTES or raw.content.exception():
+            return 0
+        return length - self._taken
+
+    async def read_rest_into(self, buffer: memoryview, on_bytes: Callable[[int], None]) -> None:
+        """Fill `buffer`, which is `direct_bytes` long, and tell `on_bytes` of each piece."""
+        assert self._raw.connection is not None and self._raw.connection.transport is not None
+        # The end of the stream returns the connection to the pool, and its next request brings a new parser.
+        receiver = Receiver(self._raw.connection.transport, buffer, on_bytes, self._raw.content.feed_eof)
+        if not await receiver.receive():
+            raise Fault("the reply was cut short")
 
     async def read(self, limit_bytes: int = _MAX_DOCUMENT_BYTES) -> bytes:
         """Read a listing, an error or another document, and close."""
@@ -133,7 +155,7 @@ class Connections:
             auto_decompress=False,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept-Encoding": "identity", "User-Agent": "aiorecords"},
-            read_bufsize=_RECEIVE_BYTES,
+            read_bufsize=_BUFFER_BYTES,
         )
         # Not trust_env: it costs a thread hop for each request, and sends passwords from .netrc.
         self._proxy_settings = urllib.request.getproxies_environment()
@@ -161,9 +183,6 @@ class Connections:
             problem = _classify(error, request.name, is_known=service in _have_answered)
         else:
             _have_answered.add(service)
-            if raw.connection is not None and hasattr(transport := raw.connection.transport, "max_size"):
-                # asyncio receives 256 KiB at a time, and each call hands the GIL to any busy thread.
-                setattr(transport, "max_size", _RECEIVE_BYTES)  # noqa: B010
             return Response(raw, watch)
         raise problem
 

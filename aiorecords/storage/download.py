@@ -163,8 +163,20 @@ class RemoteSource(Source):
             self.is_ranged = False
             self._stream = reply
             return
+
+        def received(count: int) -> None:
+            self._counters.bytes_downloaded += count
+            watch.activity += 1
+            reply.position += count
+            if reply.position > read.position:
+                read.position, watch.gained = reply.position, True
+
         try:
             while self.is_ranged and self._wants(read) and reply.position != reply.stop:
+                start, rest = reply.position - read.offset, reply.response.direct_bytes()
+                if rest and start >= 0 and reply.position + rest <= self._stop(read):
+                    await reply.response.read_rest_into(read.buffer[start : start + rest], received)
+                    return
                 chunk = await reply.response.read_chunk()
                 if not chunk:
                     raise Fault("the reply was cut short")

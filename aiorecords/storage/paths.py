@@ -16,6 +16,7 @@ Paths: TypeAlias = PathLike | Iterable[PathLike]
 FAMILIES = {
     "": "local",
     "file": "local",
+    "local": "local",
     "http": "http",
     "https": "http",
     "s3": "s3",
@@ -107,8 +108,8 @@ def check_path(path: object) -> str:
     if _CHAINED.match(text) and family_of(text) != "http":
         raise ArgumentError("Chained URLs (a::b://...) are not supported. To keep local copies, pass cache_dir.")
     scheme = scheme_of(text)
-    if scheme == "file":
-        return _absolute(unquote(re.sub(r"^localhost(?=/)", "", text[len("file://") :]), errors="surrogateescape"))
+    if scheme in ("file", "local"):
+        return _absolute(unquote(re.sub(r"^localhost(?=/)", "", text.partition("://")[2]), errors="surrogateescape"))
     if not scheme:
         if (start := text.partition(":/")[0]) != text and start in FAMILIES:
             raise ArgumentError(f"A path starts with '{start}:/', not '{start}://'. Pass URLs as str, not as Path.")

@@ -58,14 +58,13 @@ class Fault(Exception):
 class Watch:
     """What an attempt tells the policy."""
 
-    __slots__ = ("activity", "age_seconds", "gained", "hedge", "idle_seconds", "on_slow", "scope", "seen", "size")
-
-    def __init__(self, size: int = 0) -> None:
+    def __init__(self, size: int, stall_seconds: float) -> None:
         self.activity = 0
         """Add to it whenever bytes move."""
         self.gained = False
         """Set it once there are bytes that the next attempt need not fetch again."""
         self.size = size
+        self.stall_seconds = stall_seconds
         self.seen = 0
         self.idle_seconds = self.age_seconds = 0.0
         self.scope: asyncio.Timeout
@@ -86,14 +85,16 @@ class Retrier:
 
     async def run(self, name: str, attempt: Callable[[Watch], Awaitable[T]], *, hedge_bytes: int = 0) -> T:
         """Call `attempt` until it raises no `Fault`. With `hedge_bytes`, two calls may run at once."""
-        failures, first_failure = 0, 0.0
+        failures, stalls, first_failure = 0, 0, 0.0
         while True:
-            watch = Watch(hedge_bytes)
+            # Silence may be honest work, such as a large copy, so each stall in a row is given longer.
+            watch = Watch(hedge_bytes, self.policy.stall_seconds * 2 ** min(stalls, 3))
             try:
                 return await self._watched(attempt, watch)
             except Fault as fault:
                 cause, asked_seconds, patience_seconds = str(fault), fault.wait_seconds, fault.patience_seconds
             now = time.monotonic()
+            stalls = 0 if watch.gained else stalls + (watch.idle_seconds > watch.stall_seconds)
             if watch.gained or not failures:
                 failures, first_failure = 0, now
             failures += 1
@@ -140,7 +141,7 @@ class Retrier:
             if hedge is not None and hedge.done() and hedge.exception() is None:
                 result = hedge.result()
                 return result
-            raise Fault(f"the server was silent for {self.policy.stall_seconds:g} s") from None
+            raise Fault(f"the server was silent for {watch.stall_seconds:g} s") from None
         finally:
             self._watches.discard(watch)
             if watch.hedge is not None:
@@ -153,7 +154,7 @@ class Retrier:
             watch.age_seconds += self._tick_seconds
             watch.idle_seconds = watch.idle_seconds + self._tick_seconds if watch.activity == watch.seen else 0.0
             watch.seen = watch.activity
-            if watch.idle_seconds > self.policy.stall_seconds:
+            if watch.idle_seconds > watch.stall_seconds:
                 self._interrupt(watch)
             elif watch.on_slow is not None and hedges < _MAX_HEDGES and self._is_slow(watch):
                 hedges += 1
@@ -164,8 +165,10 @@ class Retrier:
             self._timer = asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)
 
     def _is_slow(self, watch: Watch) -> bool:
-        if watch.age_seconds <= self.policy.hedge_seconds or len(self._peers) < _MIN_PEERS:
+        if watch.age_seconds <= self.policy.hedge_seconds:
             return False
+        if len(self._peers) < _MIN_PEERS:
+            return watch.idle_seconds > _SLOW_FACTOR * self.policy.hedge_seconds
         usual_seconds = statistics.median(seconds * max(1.0, watch.size / size) for seconds, size in self._peers)
         return watch.age_seconds > _SLOW_FACTOR * usual_seconds
 

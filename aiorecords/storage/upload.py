@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from logging import getLogger
 from typing import Any, TypeAlias
 
-from aiorecords.errors import StorageError
+from aiorecords.errors import Error, StorageError
 from aiorecords.storage.tasks import cancel_all
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
 
-ABORT_SECONDS = 20.0
+ABORT_SECONDS = 10.0
 
 log = getLogger("aiorecords.storage")
 
@@ -127,7 +127,10 @@ class PartedUpload(Upload):
         self._part = bytearray()
         await cancel_all(self._sending)
         if self._beginning is not None:
-            await self._beginning
+            try:
+                await self._beginning
+            except Error:
+                return  # It never began.
             await self._discard()
 
     @abstractmethod

@@ -12,6 +12,7 @@ import trustme
 from aiorecords.errors import AccessError, NotFoundError, SourceChangedError, StorageError
 from aiorecords.storage import connection, retry
 from aiorecords.storage.counters import StorageCounters
+from aiorecords.storage.receiver import Receiver
 from tests.support.scripted import Answer, ScriptedServer, broken, ranged
 from tests.support.scripted_stores import ScriptedGcs, ScriptedHdfs, ScriptedS3
 from tests.support.storage import all_said_by, fetch, noise, open_url, read, with_storage
@@ -29,6 +30,12 @@ def server(request):
 def http():
     with ScriptedServer({"f.bin": DATA}) as server:
         yield server
+
+
+def tls_context(authority):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
 
 
 def break_data(server, *changes):
@@ -64,6 +71,11 @@ def test_a_broken_reply_is_continued_from_the_same_byte(server, fault):
     sizes = break_data(server, {fault: 40_000})
     assert fetch(server, stall_seconds=0.2) == DATA
     assert sizes[0] == 100_000 and sizes[-1] == 60_000
+
+
+def test_a_server_that_needs_longer_than_the_stall_limit_is_given_longer(http):
+    http.rule = lambda asked, usual: time.sleep(0.15)
+    assert fetch(http, stall_seconds=0.05) == DATA
 
 
 def test_progress_renews_the_budget(http):
@@ -157,6 +169,25 @@ def test_a_range_far_slower_than_its_peers_is_asked_for_again(http):
 
     counters = with_storage(work, hedge_seconds=0.05, stall_seconds=1000)
     assert counters.hedges >= 1 and counters.retries == 0 and http.asked[-1].headers["Range"] == "bytes=4000-9999"
+
+
+@pytest.mark.parametrize("is_tls", [False, True])
+@pytest.mark.filterwarnings("error")
+def test_large_ranges_arrive_without_copies_on_a_reused_connection_and_survive_faults(is_tls, monkeypatch, caplog):
+    async def work(storage):
+        source = await open_url(storage, server.url("f.bin"))
+        for start in (0, 1, 999_999):
+            assert await read(source, start, 3_000_000) == data[start : start + 3_000_000]
+        assert server.connection_count == 1 and len(filled) == 3
+        server.script = [broken(cut_at=1_500_000), broken(stall_at=1_500_000), broken(cut_at=9_999_999)]
+        assert await read(source, 5, 5_000_000) == data[5:]
+        assert storage.counters.bytes_downloaded == 9_000_000 + len(data) - 5
+
+    data, filled, receive = noise(5_000_000), [], Receiver.receive
+    monkeypatch.setattr(Receiver, "receive", lambda self: filled.append(self) or receive(self))
+    with ScriptedServer({"f.bin": data}, tls=tls_context(trustme.CA()) if is_tls else None) as server:
+        with_storage(work, verify=False, stall_seconds=0.5)
+    assert not caplog.records
 
 
 def test_counters_count(http):
@@ -295,8 +326,7 @@ def test_a_mistyped_host_does_not_use_the_whole_budget(no_such_host):
 
 
 def test_a_bad_certificate_fails_at_once_and_a_private_authority_can_be_trusted(tmp_path):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    context = tls_context(authority := trustme.CA())
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with ScriptedServer({"f.bin": DATA}, tls=context) as http, ScriptedHdfs({"f.bin": DATA}, tls=context) as hdfs:
         with pytest.raises(StorageError, match="certificate.*verify"):

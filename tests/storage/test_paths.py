@@ -10,8 +10,8 @@ from aiorecords.storage.paths import check_paths, redact
 
 def test_paths_become_absolute_and_keep_their_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    paths = iter(["b", Path("a"), "./c/", "S3://bucket/a?b#c", "file:///x%20y", "memory://m"])
-    expected = (f"{tmp_path}/b", f"{tmp_path}/a", f"{tmp_path}/c/", "s3://bucket/a?b#c", "/x y", "memory://m")
+    paths = iter(["b", Path("a"), "./c/", "S3://bucket/a?b#c", "file:///x%20y", "local:///z", "memory://m"])
+    expected = (f"{tmp_path}/b", f"{tmp_path}/a", f"{tmp_path}/c/", "s3://bucket/a?b#c", "/x y", "/z", "memory://m")
     assert check_paths(paths) == check_paths(expected) == expected
     assert check_paths({"/b", "/c", "/a"}) == ("/a", "/b", "/c")
 

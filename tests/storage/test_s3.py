@@ -222,6 +222,13 @@ def test_an_older_file_is_not_taken_for_an_upload_that_vanished(server):
         store(server, DATA[::-1])
 
 
+def test_an_upload_that_never_began_has_nothing_to_clean_up(server, caplog):
+    server.rule = s3_error(403, "AccessDenied")
+    with pytest.raises(AccessError):
+        store(server, DATA, "new")
+    assert len(server.asked) == 1 and not caplog.records
+
+
 def test_a_failed_part_fails_the_upload(server):
     server.rule = lambda asked, usual: s3_error(403, "AccessDenied") if asked.query.get("partNumber") == "2" else None
     with pytest.raises(AccessError):

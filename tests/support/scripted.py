@@ -81,6 +81,10 @@ class ScriptedServer:
     def options(self):
         return {}
 
+    @property
+    def connection_count(self):
+        return len(self._sockets)
+
     def url(self, name):
         return f"{self.endpoint}/{name}"
 
