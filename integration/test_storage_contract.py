@@ -12,10 +12,19 @@ from aiorecords import aiofs, fs
 from aiorecords.errors import AccessError, AlreadyExistsError, NotFoundError, SourceChangedError, StorageError
 from aiorecords.storage import gcs, s3
 from aiorecords.storage.client import Storage
+from integration.servers.proxy import FaultProxy
 
 writable = pytest.mark.parametrize("store", ["disk", "s3", "gs", "hdfs"], indirect=True)
 ODD_NAMES = ["a b", "a+b", "100%", "%2F", "a#b", "a?b", "k=v&w;x", "é日本", "a'b\"<c>"]
 QUICK = {"backoff_seconds": 0.002, "stall_seconds": 1.0, "hedge_seconds": 0.1}
+
+
+class UploadProxy(FaultProxy):
+    async def _receive(self, request, upstream, client):
+        if "op=CREATE" in request.line and "namenoderpcaddress" in request.line:
+            # A DataNode says this unasked, before its real reply.
+            assert (await upstream.read_head()).line.split()[1] == "100"
+        return await super()._receive(request, upstream, client)
 
 
 def noise(size, seed=0):
@@ -351,10 +360,11 @@ def test_reads_are_byte_identical_when_a_fifth_of_requests_fail(store, fault_pro
 
 
 @pytest.mark.parametrize("store", ["s3", "gs", "webhdfs"], indirect=True)
-def test_writes_are_byte_identical_when_a_fifth_of_requests_fail(store, fault_proxy, small_parts):
+def test_writes_are_byte_identical_when_a_fifth_of_requests_fail(store, request, small_parts):
     # The GCS emulator stores a resent chunk twice, so it only meets faults that strike before it sees the request.
     faults = {"faults": ("reset", "429", "503")} if store.kind == "gs" else {}
-    proxy = fault_proxy(store, seed=2, fault_rate=0.2, **faults)
+    proxy = UploadProxy(store.server.port, seed=2, fault_rate=0.2, **faults).__enter__()
+    request.addfinalizer(proxy.__exit__)
     faulty = store.through(proxy)
     files = {f"f-{seed:02d}": noise(11 << 20 if seed < 3 else 1000, seed) for seed in range(40)}
 
@@ -373,7 +383,7 @@ def test_a_read_survives_a_restart_of_the_server(store):
 
     async def work(storage):
         source = storage.open(await storage.stat(url))
-        restart = store.server.restart_namenode if store.kind == "hdfs" else store.server.restart
+        restart = store.server.namenode.restart if store.kind == "hdfs" else store.server.restart
         restarting = asyncio.create_task(asyncio.to_thread(restart))
         while not restarting.done():
             assert await read(source, 1000, 100_000) == data[1000:101_000]

@@ -183,8 +183,13 @@ class HdfsUpload(Upload):
 
     async def _commit(self) -> None:
         self._was_sent = True
-        await self._store.api.call("PUT", self._temporary, "CREATE", Body(self.size, self._chunks), overwrite="true")
-        sent = await self._store.stat(self._temporary)
+        body = Body(self.size, self._chunks)
+        try:
+            await self._store.api.call("PUT", self._temporary, "CREATE", body, overwrite="true")
+            sent = await self._store.stat(self._temporary)
+        except StorageError as error:
+            error.args = (str(error).replace(redact(self._temporary), self.name),)
+            raise
         if sent.size != self.size:
             raise StorageError(f"{self.name}: HDFS stored {sent.size} of {self.size} bytes. Write the file again.")
         await self._store.try_rename(sent, self._url)

@@ -6,7 +6,6 @@ ticks of that timer instead of reading the clock: time in which the loop could n
 
 import asyncio
 import random
-import statistics
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
@@ -169,8 +168,8 @@ class Retrier:
             return False
         if len(self._peers) < _MIN_PEERS:
             return watch.idle_seconds > _SLOW_FACTOR * self.policy.hedge_seconds
-        usual_seconds = statistics.median(seconds * max(1.0, watch.size / size) for seconds, size in self._peers)
-        return watch.age_seconds > _SLOW_FACTOR * usual_seconds
+        expected = sorted(seconds * max(1.0, watch.size / size) for seconds, size in self._peers)
+        return watch.age_seconds > _SLOW_FACTOR * expected[len(expected) // 2]
 
     async def _race(self, watch: Watch, attempt: Callable[[Watch], Awaitable[T]]) -> T:
         result = await attempt(watch)

@@ -152,6 +152,12 @@ def test_a_gateway_that_will_not_replace_a_file_still_gets_it_written(server):
     assert server.files == {"f.bin": b"new"}
 
 
+def test_a_refused_write_names_the_file_that_was_meant(server):
+    server.rule = lambda asked, usual: hdfs_error(403, "AccessControlException") if asked.method == "PUT" else None
+    with pytest.raises(AccessError, match=r"/f\.bin: access was refused"):
+        store(server, b"new")
+
+
 def test_a_partial_file_is_never_renamed_and_is_removed(server):
     def rule(asked, usual):
         asked.body = asked.body[:100]
