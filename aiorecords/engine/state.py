@@ -37,7 +37,11 @@ def begin(plan: Plan, epoch: int | None) -> Start:
     """The start of `epoch`, or else of the plan's next one."""
     if epoch is None:
         epoch = max((draws.next_epochs.get(view, 0) for draws, view in _views(plan)), default=0)
-    return _claim(plan, Start(epoch, {draws: draws.drawn_seed for draws in _unseeded(plan)}))
+    return _claim(plan, Start(epoch, drawn_seeds(plan)))
+
+
+def drawn_seeds(plan: Plan) -> dict[Draws, int]:
+    return {draws: draws.drawn_seed for draws in _unseeded(plan)}
 
 
 def resume(plan: Plan, state: object) -> Start:

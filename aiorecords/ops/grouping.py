@@ -35,7 +35,7 @@ class Groups(Unary, Marked):
         return self.settings
 
     def commutes_with(self, part: Part) -> bool:
-        return part.regroups
+        return part.regroups and not part.even
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         position, ordinal, resume_at, firsts = mark or (START, 0, 0, ())

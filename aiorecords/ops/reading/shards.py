@@ -80,6 +80,8 @@ def share_by_weight(shards: Sequence[Shard], part: Part) -> list[Shard]:
 
     def boundary(rank: int) -> Fraction:
         at = length * rank
+        if part.regroups and shards and shards[0].records is not None:
+            return at  # Workers under an even split must make the same number of batches on every rank.
         index = bisect_left(edges, math.ceil(at))
         before, after = Fraction(edges[max(0, index - 1)]), Fraction(edges[index])
         nearest = before if at - before < after - at else after
