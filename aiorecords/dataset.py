@@ -6,8 +6,9 @@ import os
 import sys
 import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
+from aiorecords.adapters import needing
 from aiorecords.arguments import (
     check_choice,
     check_count,
@@ -42,6 +43,9 @@ from aiorecords.ops.splitting import Deal, partitioned
 from aiorecords.values.collate import collate
 from aiorecords.values.padding import Padding
 from aiorecords.workers.steps import Step
+
+if TYPE_CHECKING:
+    from aiorecords.adapters.torch_dataset import TorchDataset
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -406,6 +410,77 @@ class Dataset(Generic[T]):
         check_choice("even", even, False, True, "pad")
         part = Part(check_int("rank", rank, 0, world_size - 1), world_size, "pad" if even == "pad" else bool(even))
         return Dataset(partitioned(self._plan, part))
+
+    def distribute(
+        self, num_workers: int, *, max_restarts: int = 3, actor_options: Mapping[str, Any] | None = None
+    ) -> "Dataset[T]":
+        """Run the pipeline so far on `num_workers` Ray actors, each over its part, and take their elements in turn.
+
+        The order depends on `num_workers`, and each actor forms its own batches. A lost actor is replaced and goes on
+        from its place, up to `max_restarts` times in a row without progress. `actor_options` are those of `ray.remote`.
+        """
+        count, restarts = check_int("num_workers", num_workers, 1, 1 << 16), check_int("max_restarts", max_restarts, 0)
+        with needing("ray", "distribute", "'aiorecords[ray]'"):
+            from aiorecords.adapters.ray_distribute import Distribute
+        return Dataset(Distribute(self._plan, count, restarts, dict(actor_options or {})))
+
+    # Frameworks
+
+    def to_torch(
+        self,
+        *,
+        partition: bool | None = None,
+        even: bool | Literal["pad"] | None = None,
+        pin_memory: bool = False,
+        device: Any = None,
+        memory_bytes: int = DEFAULT_BYTES,
+    ) -> "TorchDataset":
+        """An `IterableDataset` of tensors that share the arrays' memory. Give a DataLoader `batch_size=None`.
+
+        Each record comes once an epoch, across DataLoader workers and across ranks. The data is divided among ranks
+        unless it has a `partition` already; `partition=False` never divides it. `even` is as in `partition`, and
+        `even=False` silences the warning that ranks may run out at different steps. `pin_memory` and `device` work
+        ahead of the loop, without DataLoader workers.
+        """
+        check_choice("partition", partition, None, False, True)
+        check_choice("even", even, None, False, True, "pad")
+        pins, memory = check_flag("pin_memory", pin_memory), check_int("memory_bytes", memory_bytes, MIN_MEMORY_BYTES)
+        with needing("torch", "to_torch", "'aiorecords[torch]'"):
+            from aiorecords.adapters.torch_dataset import TorchDataset
+        return TorchDataset(
+            self._plan, partition=partition, even=even, pin_memory=pins, device=device, memory_bytes=memory
+        )
+
+    def to_keras(self) -> Any:
+        """The input of Keras 3's `fit`, `evaluate` and `predict`, on any backend and for any number of epochs.
+
+        Elements are batches of `inputs`, `(inputs, targets)` or `(inputs, targets, sample_weights)`. Keras applies
+        neither `class_weight` nor `shuffle` to it.
+        """
+        with needing("keras", "to_keras", "keras"):
+            from aiorecords.adapters.keras_data import KerasData
+        return KerasData(self._plan)
+
+    def to_tf(self, element_spec: Any = None) -> Any:
+        """A `tf.data.Dataset`, each pass over which is the next epoch. It runs in this process only.
+
+        Without `element_spec`, the first few elements are read now to see their types and shapes.
+        """
+        with needing("tensorflow", "to_tf", "tensorflow"):
+            from aiorecords.adapters.tf_dataset import to_tf
+        return to_tf(self._plan, element_spec)
+
+    def to_ray(self, *, num_tasks: int | None = None, batched: bool | None = None) -> Any:
+        """The next epoch as a Ray Data dataset, read by `num_tasks` tasks: by default one for each CPU of the cluster.
+
+        Each element is a row, or if it is a batch, a row for each of its members. `batched` says which, where a
+        function of yours makes or undoes the batches.
+        """
+        num_tasks = check_optional_int("num_tasks", num_tasks, 1)
+        check_choice("batched", batched, None, False, True)
+        with needing("ray", "to_ray", "'aiorecords[ray]'"):
+            from aiorecords.adapters.ray_data import to_ray
+        return to_ray(self._plan, num_tasks, batched)
 
     # Speed
 

@@ -1,0 +1,50 @@
+"""A plan as the input of Keras 3's fit, evaluate and predict, on any backend.
+
+No public input of Keras fits: a generator lasts one epoch, a PyDataset needs a length and random access, and the
+others need TensorFlow or PyTorch. Keras does take a DataAdapter of one's own, though it does not export the class.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from keras.src.trainers.data_adapters import data_adapter_utils
+from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+
+from aiorecords.adapters.plans import next_epoch
+from aiorecords.engine.plan import Plan
+
+
+class KerasData(DataAdapter):  # type: ignore[misc]
+    """What `Dataset.to_keras` returns."""
+
+    batch_size = None
+    has_partial_batch = None
+    partial_batch_size = None
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        length = plan.length(may_read=True)
+        self._length = length if isinstance(length, int) else None
+
+    @property
+    def num_batches(self) -> int | None:
+        return self._length
+
+    def get_numpy_iterator(self) -> Iterator[Any]:
+        return next_epoch(self._plan)
+
+    def get_jax_iterator(self, super_batch: int | None = None) -> Any:
+        batches = data_adapter_utils.get_jax_iterator(next_epoch(self._plan))
+        if not super_batch:
+            return batches
+        import jax.numpy as jnp
+
+        return data_adapter_utils.super_batch_iterator(batches, super_batch, stack_fn=jnp.stack)
+
+    def get_torch_dataloader(self) -> Any:
+        return data_adapter_utils.get_torch_dataloader(next_epoch(self._plan))
+
+    def get_tf_dataset(self) -> Any:
+        from aiorecords.adapters.tf_dataset import to_tf
+
+        return to_tf(self._plan).prefetch(2)

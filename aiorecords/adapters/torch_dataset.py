@@ -1,0 +1,213 @@
+"""A plan as a PyTorch IterableDataset: divided among ranks and then among loader workers, at one epoch for all."""
+
+import os
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from aiorecords.adapters import ranks
+from aiorecords.adapters.epochs import Account, EpochCounter, Worker, claim_epoch
+from aiorecords.adapters.plans import open_pass, worker_share
+from aiorecords.adapters.torch_tensors import Transfer, pinning, to_tensors
+from aiorecords.arguments import check_int
+from aiorecords.engine import state as states
+from aiorecords.engine.iterator import DatasetIterator
+from aiorecords.engine.plan import Plan
+from aiorecords.engine.stats import Stats
+from aiorecords.errors import ArgumentError, CheckpointError, WorkerError
+
+_counters: weakref.WeakKeyDictionary[Plan, EpochCounter] = weakref.WeakKeyDictionary()
+"""By plan, so that a loop which calls to_torch() again for every epoch still gets new ones."""
+
+_IN_WORKERS = "With num_workers above 0 the passes run in the workers. Use torchdata's StatefulDataLoader, and its "
+
+
+class TorchDataset(IterableDataset):  # type: ignore[misc]
+    """What `Dataset.to_torch` returns. Each pass over it, or over a DataLoader of it, is the next epoch."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        *,
+        partition: bool | None,
+        even: ranks.Even | None,
+        pin_memory: bool,
+        device: Any,
+        memory_bytes: int,
+    ) -> None:
+        self._plan = plan
+        self._partition = partition
+        self._even = even
+        self._device = None if device is None else _checked_device(device)
+        self._pins = pin_memory or (self._device is not None and self._device.type == "cuda")
+        if self._pins and not torch.accelerator.is_available():
+            warnings.warn("pin_memory=True does nothing here, since PyTorch finds no accelerator.", stacklevel=3)
+            self._pins = False
+        self._memory_bytes = memory_bytes
+        self._counter = _counters.get(plan) or _counters.setdefault(plan, EpochCounter())
+        self._inherited_rank: tuple[int, int] | None = None
+        self._has_warned = False
+        self._passes_here = 0
+        self._loaded: tuple[int, states.Start] | None = None
+        """A state that waits for the next pass, and the process that it was loaded in."""
+        self._pass: _Pass | None = None
+        self._rank_plan(stacklevel=4)
+
+    def __iter__(self) -> Iterator[Any]:
+        plan, worker = self._own_plan(), self._arrive()
+        if worker and (self._pins or self._device is not None):
+            raise ArgumentError(
+                "A DataLoader's workers cannot pin tensors or move them to a device. Iterate this dataset without "
+                "workers, or leave both out of to_torch() and pass pin_memory=True to the DataLoader."
+            )
+        loaded, self._loaded = self._loaded, None
+        if loaded and loaded[0] != os.getpid():
+            raise CheckpointError(_IN_WORKERS + "load_state_dict().")
+        with self._account() as account:
+            account["is_in_workers"] = worker is not None
+            start = loaded[1] if loaded else _start(plan, claim_epoch(account, worker), account)
+        self._pass = _Pass(open_pass(pinning(plan) if self._pins else plan, start, self._memory_bytes))
+        if self._device is None:
+            return self._pass.tensors()
+        return self._pass.tensors_on(self._device, keeps_states=all(step.is_ordered for step in plan.walk()))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch, in workers too. It is needed only to skip ahead or to bring ranks in line."""
+        epoch = check_int("epoch", epoch, 0)
+        if self._loaded and self._loaded[1].epoch == epoch:
+            return  # A loop that sets every epoch keeps the place that it has loaded.
+        self._loaded = self._pass = None
+        with self._account() as account:
+            account["next_epoch"] = epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the latest pass stands in this process, or before any pass, where the next one starts."""
+        plan = None
+        if self._loaded:
+            start = self._loaded[1]
+        else:
+            with self._account() as account:
+                if account["is_in_workers"] and not get_worker_info():
+                    raise CheckpointError(_IN_WORKERS + "state_dict().")
+            if self._pass:
+                return self._pass.state_dict()
+            plan = self._own_plan()
+            start = _start(plan, account["next_epoch"], account)
+        return open_pass(plan or self._own_plan(), start).state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass the rest of the one that `state` was taken from. Later passes follow on from it."""
+        start = states.resume(self._own_plan(), state)
+        self._loaded = os.getpid(), start
+        with self._account() as account:
+            account["next_epoch"], account["seeds"] = start.epoch + 1, list(start.seeds.values())
+
+    def stats(self) -> Stats:
+        """The `stats()` of the latest pass in this process."""
+        if self._pass is None:
+            raise WorkerError("No pass has run in this process. For stats(), iterate without DataLoader workers.")
+        return self._pass.elements.stats()
+
+    def __getstate__(self) -> dict[str, Any]:
+        from aiorecords.workers.pickling import Codec
+
+        # Together, because the seeds of a loaded state are keyed by parts of the plan.
+        pickled = Codec().dump_bytes((self._plan, self._loaded))
+        return vars(self) | {"_plan": pickled, "_loaded": None, "_pass": None, "_inherited_rank": self._rank()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from aiorecords.workers.pickling import Codec
+
+        self.__dict__.update(state)
+        self._plan, self._loaded = Codec().load_bytes(state["_plan"])
+
+    def _rank(self) -> tuple[int, int]:
+        """Asked anew for each pass, since the process group may be made after the dataset."""
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank(), torch.distributed.get_world_size()
+        if self._inherited_rank and get_worker_info():
+            return self._inherited_rank
+        rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+        if rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size):
+            return int(rank), int(world_size)
+        return 0, 1
+
+    def _rank_plan(self, stacklevel: int) -> Plan:
+        rank, world_size = self._rank()
+        plan = ranks.rank_share(self._plan, rank, world_size, self._partition, self._even or False)
+        may_warn = world_size > 1 and self._even is not False and not self._has_warned
+        if may_warn and not ranks.has_equal_steps(plan):
+            self._has_warned = True
+            warnings.warn(
+                f"The {world_size} ranks may get different numbers of batches, and a collective step such as DDP's "
+                "backward pass would then hang. Pass even=True or even='pad' to to_torch(), or to your own "
+                "partition() with no filter after it. If the loop copes, as under model.join(), pass even=False to "
+                "to_torch().",
+                stacklevel=stacklevel,
+            )
+        return plan
+
+    def _own_plan(self) -> Plan:
+        plan, info = self._rank_plan(stacklevel=4), get_worker_info()
+        return worker_share(plan, info.id, info.num_workers) if info else plan
+
+    def _account(self) -> Any:
+        return self._counter.account(str((self._rank(), self._partition)))
+
+    def _arrive(self) -> Worker | None:
+        if not (info := get_worker_info()):
+            return None
+        self._passes_here += 1
+        return Worker(info.id, [info.seed - info.id, info.num_workers, self._passes_here])
+
+
+class _Pass:
+    """The dataset keeps this for its state. The loop holds only a generator, so dropping that ends the reading."""
+
+    def __init__(self, elements: DatasetIterator[Any]) -> None:
+        self.elements = elements
+        self._state_before_lookahead: dict[str, Any] | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state_before_lookahead or self.elements.state_dict()
+
+    def tensors(self) -> Iterator[Any]:
+        with self.elements:
+            yield from map(to_tensors, self.elements)
+
+    def tensors_on(self, device: torch.device, *, keeps_states: bool) -> Iterator[Any]:
+        """The copy of each element starts before the one before it is handed over."""
+        transfer = Transfer(device)
+        with self.elements:
+            copies = map(transfer.start, map(to_tensors, self.elements))
+            upcoming, failure = next(copies, None), None
+            while current := upcoming:
+                state = self.elements.state_dict() if keeps_states else None
+                try:
+                    upcoming = next(copies, None)
+                except Exception as error:
+                    upcoming, failure = None, error
+                self._state_before_lookahead = state
+                yield transfer.finish(current)
+            if failure:
+                raise failure
+            self._state_before_lookahead = None
+
+
+def _start(plan: Plan, epoch: int, account: Account) -> states.Start:
+    seeds = states.drawn_seeds(plan)
+    return states.Start(epoch, dict(zip(seeds, account["seeds"], strict=True)) if account["seeds"] else seeds)
+
+
+def _checked_device(device: Any) -> torch.device:
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ArgumentError(f"device={device!r} is not a device: {error}") from None
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise ArgumentError(f"device={str(device)!r} cannot be used, since PyTorch finds no CUDA device.")
+    return device
