@@ -47,7 +47,7 @@ def test_joined_gzip_members_are_one_file(kind, tmp_path):
     assert list(map(kind.number, kind.read(tmp_path / "f"))) == list(range(7))
 
 
-@pytest.mark.parametrize("count", [1000])
+@pytest.mark.parametrize("count", [5, 1000])
 def test_cut_gzip_gives_its_whole_records_and_then_an_error(kind, tmp_path, count):
     deflater = zlib.compressobj(wbits=31)
     path = tmp_path / "cut.gz"
@@ -125,7 +125,7 @@ def test_csv_batches_are_typed_arrays_whatever_the_order_in_each_shard(tmp_path)
 
 
 def test_types_are_inferred_from_the_first_file_with_rows(tmp_path):
-    for name, text in {"a": "", "c": "id,x\n1,2.5\n"}.items():
+    for name, text in {"a": "", "b": "id,x\n", "c": "id,x\n1,2.5\n"}.items():
         (tmp_path / name).write_text(text)
     assert list(ar.read_csv(tmp_path)) == [{"id": 1, "x": 2.5}]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aiorecords.errors import DataError
-from aiorecords.values.items import Items, Outcome
+from aiorecords.values.items import Items, Objects, Outcome
 
 OnSkip = Callable[[DataError], None]
 """Told of each damaged place that is passed over. If it raises, that error ends the file instead."""
@@ -44,6 +44,10 @@ class Splitter(ABC):
     @abstractmethod
     def finish(self) -> Outcome:
         """The elements that the end of the file completes. A part of a record left over is an error."""
+
+    def flush(self) -> Outcome:
+        """In place of `finish` when the rest of the file is lost: the whole elements that are still held back."""
+        return Outcome(Objects([]))
 
 
 class Format(ABC):

@@ -63,7 +63,7 @@ def _reopen(scope: Scope, access: Access, source: Source) -> Source:
 async def prepared_format(
     scope: Scope, access: Access, form: Format, compression: str, files: list[FileInfo]
 ) -> Format:
-    """`form`, with what it infers taken from the first file that is not empty. Every rank and epoch sees the same."""
+    """`form`, with what it infers taken from the first file that has elements. Every rank and epoch sees the same."""
     if not form.sample_bytes:
         return form
     # Compression can make data a little longer, and gives its output a block at a time.
@@ -72,5 +72,8 @@ async def prepared_format(
         stored = await read_whole(access.open(scope, info), limit)
         sample, is_cut = await scope.work(inflate_head, stored, info.name, compression, form, form.sample_bytes)
         if sample:
-            return await scope.work(form.prepared, info.name, sample, not is_cut and len(stored) < limit)
+            prepared = await scope.work(form.prepared, info.name, sample, not is_cut and len(stored) < limit)
+            # A file with only a header settles nothing.
+            if prepared is not form:
+                return prepared
     return form.prepared(files[0].name, b"", True)

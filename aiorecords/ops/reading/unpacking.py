@@ -81,6 +81,13 @@ class ShardReader:
                     offset, data = await download.read(scope.meter)
                     self._inflater.feed(data)
                     continue
+                held = self._selected(await scope.work(self._splitter.flush))
+                if len(held.items):
+                    yield Chunk(held.items, mark)
+                if self._has_all:
+                    return
+                if held.error:
+                    raise held.error from None
                 self._report_stream_damage(error)
                 return
             if outcome is not None:
@@ -147,7 +154,10 @@ class ShardReader:
             data = data[(self._splitter.wanted_offset or 0) - offset :]
             if not data:
                 return Outcome(Objects([]))
-        items, error = self._splitter.feed(data) if data else self._splitter.finish()
+        return self._selected(self._splitter.feed(data) if data else self._splitter.finish())
+
+    def _selected(self, outcome: Outcome) -> Outcome:
+        items, error = outcome
         self._ordinal += len(items)
         return Outcome(self._shard.select(items, self._ordinal - len(items)), error)
 
