@@ -43,12 +43,13 @@ class TFRecordSource:
         max_record_bytes: int = MAX_RECORD_BYTES,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_bytes: int | None = None,
+        offline: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._paths = check_paths(paths)
         self._max_record_bytes = check_count("max_record_bytes", max_record_bytes)
         self._access = access_of(
-            {"cache_dir": cache_dir, "cache_bytes": cache_bytes, "storage_options": storage_options}
+            {"cache_dir": cache_dir, "cache_bytes": cache_bytes, "offline": offline, "storage_options": storage_options}
         )
         self._catalog: Catalog | None = None
         self._processes: dict[int, _Process] = {}

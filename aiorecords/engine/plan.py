@@ -11,6 +11,7 @@ from aiorecords.engine.cursor import Cursor, skipping
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.run import Resized
 from aiorecords.engine.scope import Scope
+from aiorecords.errors import ArgumentError
 
 T = TypeVar("T")
 
@@ -100,7 +101,7 @@ class Plan(ABC):
         Every source must say, since a cache after it would otherwise go stale.
         """
         if not self.inputs:
-            raise NotImplementedError(f"{self.name} does not tell what its data is, so it cannot be cached")
+            raise ArgumentError(f"cache() cannot follow {self.name}(): nothing tells when its elements change.")
         return None
 
     def length(self, may_read: bool) -> Length:

@@ -50,6 +50,16 @@ def decode_items(data: memoryview) -> tuple[Items, Any]:
     return _Reader(data[start:]).items(outline), note
 
 
+def storable_count(items: Items) -> int:
+    """How many elements come before the first that `encode_items` refuses."""
+    for index in range(len(items)):
+        try:
+            _Writer().items(items.slice(index, index + 1))
+        except EncodeError:
+            return index
+    return len(items)
+
+
 class _Writer:
     def __init__(self) -> None:
         self.pieces: list[bytes | memoryview] = []

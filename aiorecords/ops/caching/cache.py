@@ -15,6 +15,8 @@ from aiorecords import hashing
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
 from aiorecords.engine.plan import Length, Plan, Unary, operator
 from aiorecords.engine.scope import Scope
+from aiorecords.errors import EncodeError
+from aiorecords.formats.elements import storable_count
 from aiorecords.ops.caching.disk import DiskEntry
 from aiorecords.ops.caching.entry import Entry
 from aiorecords.ops.caching.fingerprint import Fingerprint
@@ -89,7 +91,12 @@ class Cache(Unary):
         while made := await cursor.pull():
             meters.cache_miss_bytes += made.items.nbytes
             if is_usable and filler.is_active and is_clean():
-                await in_turn(filler.add, ordinal, made)
+                try:
+                    await in_turn(filler.add, ordinal, made)
+                except EncodeError:
+                    if count := await in_turn(storable_count, made.items):
+                        yield marked(made.slice(0, count))
+                    raise
             yield marked(made)
             ordinal += len(made.items)
         if is_usable and filler.is_active and is_clean():

@@ -1,7 +1,7 @@
 """Digests of values and of functions, which are the same in every process for as long as their meaning is.
 
-A function of the user's counts by its code and by all that it refers to. One of a library counts by its name and the
-library's version. Objects are asked for their state as pickle would ask, but nothing is ever unpickled.
+A function of the user's counts by its code and by all that it refers to. One of a library counts by its name, its
+file and the library's version. Objects are asked for their state as pickle would ask, but nothing is ever unpickled.
 """
 
 import dis
@@ -33,6 +33,7 @@ _BOOKKEEPING = frozenset(
     | {"__static_attributes__", "__dataclass_fields__", "__dataclass_params__", "__orig_bases__", "__parameters__"}
     | {"_abc_impl", "_value2member_map_", "__annotate_func__", "__annotations_cache__"}
 )
+_HEAP_TYPE = 1 << 9
 _HASH_STEP_BYTES = 16 << 20
 
 
@@ -136,6 +137,7 @@ class Fingerprint:
         if _is_library_file(code.co_filename):
             self.names.add(fn.__name__)
             yield from (code.co_qualname, _release(fn.__globals__.get("__name__", "")))
+            yield _installed_digest(code.co_filename)
             if "<locals>" in code.co_qualname:  # A wrapper, perhaps of a function of the user's.
                 yield from (self._named(name, value) for name, value in _closure(fn))
             return
@@ -178,8 +180,11 @@ class Fingerprint:
     def _class(self, kind: type) -> Iterator[bytes | str]:
         yield kind.__qualname__
         module = sys.modules.get(kind.__module__)
-        if module and not _is_users(module):
-            yield _release(kind.__module__)
+        is_native = (
+            isinstance(vars(kind).get("__call__"), types.WrapperDescriptorType) or not kind.__flags__ & _HEAP_TYPE
+        )
+        if is_native or (module and not _is_users(module)):
+            yield from (_release(str(kind.__module__)), _installed_digest(getattr(module, "__file__", None) or ""))
             return
         yield self.of(kind.__bases__)
         for name, member in sorted(vars(kind).items()):
@@ -201,6 +206,8 @@ class Fingerprint:
             return ["memoryview", value.tobytes()]
         if isinstance(value, np.ufunc):
             return ["ufunc", value.__name__, _release("numpy")] if "(" not in value.__name__ else [self._opaque(value)]
+        if not self._sees_data and hasattr(type(value), "__dlpack__"):
+            return ["tensor"]
         try:
             state = _state(value)
         except Exception:
@@ -275,6 +282,15 @@ def _source_digest(name: str) -> bytes:
         files = [file for at in folders for file in (at.with_suffix(".py"), at / "__init__.py")]
         return _hash(*(file.read_bytes() for file in files or [Path(spec.origin or "")] if file.is_file()))
     except (ImportError, ValueError, OSError):
+        return b""
+
+
+@functools.cache
+def _installed_digest(file: str) -> bytes:
+    """The user's own package may be installed too, and change without a new version."""
+    try:
+        return _hash(Path(file).read_bytes()) if file.endswith(".py") else b""
+    except OSError:
         return b""
 
 

@@ -10,6 +10,7 @@ from aiorecords.errors import Error
 from aiorecords.ops.caching.fingerprint import Fingerprint
 from aiorecords.ops.generators import FromGenerator
 from aiorecords.ops.interleave import Interleave
+from aiorecords.ops.queues.draining import FromQueue
 from aiorecords.ops.reading.whole_files import ListFiles, ReadFiles, file_at
 from aiorecords.storage.tasks import map_ordered
 
@@ -65,7 +66,7 @@ class _Survey:
         return (await self._scope.work(Fingerprint(is_strict=False).of_data, data)).hex()
 
     async def _first_elements(self, plan: Plan) -> list[Any]:
-        if any(isinstance(operator, FromGenerator) for operator in plan.walk()):
+        if any(isinstance(operator, FromGenerator | FromQueue) for operator in plan.walk()):
             return []  # It may not be able to run twice.
         quiet = {"on_skip": lambda _: None} if self._scope.setting.on_skip else {}
         cursor = plan.open(self._scope, START, "versions", **self._changes, **quiet)

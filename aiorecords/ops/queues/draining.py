@@ -1,5 +1,8 @@
 """A queue as the source of a pipeline."""
 
+import secrets
+from dataclasses import field
+
 from aiorecords.engine.chunk import Chunk, Position, Stage, elements_per_chunk
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.run import carry
@@ -17,10 +20,14 @@ class FromQueue(Plan):
     name = "from_queue"
     advice = "Add producers, or make them faster."
     exchange: Exchange
+    token: str = field(default_factory=secrets.token_hex)
 
     @property
     def is_ordered(self) -> bool:
         return False
+
+    async def data(self, scope: Scope) -> object:
+        return self.token  # No other dataset will ever have these elements.
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         count, size = 0, 1

@@ -57,7 +57,7 @@ class Access:
         def make(root: Scope) -> ShardCache:
             assert self.cache_dir is not None
             cache = ShardCache(self.cache_dir, self.cache_bytes, root.run.meters, offline=self.offline)
-            root.on_close(cache.close)
+            root.on_close(cache.aclose)
             return cache
 
         return scope.root.keep((ShardCache, self.cache_dir, self.cache_bytes, self.offline), make)

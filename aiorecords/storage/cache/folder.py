@@ -3,8 +3,10 @@
 import contextlib
 import errno
 import logging
+import math
 import os
 import threading
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +21,8 @@ from aiorecords.storage.source import FileInfo
 
 SUBFOLDER = f"shards-v{spans.VERSION}"
 CLAIMS = "claims"
+TOUCH_SECONDS = 10.0
+"""A span's modification time says when it was last used, to within this."""
 
 log = logging.getLogger("aiorecords.cache")
 
@@ -47,7 +51,7 @@ class ShardFolder:
         self.space = Space(self.path, limit_bytes)
         self.can_write = not is_read_only
         self._is_prepared = False
-        self._touched: set[str] = set()
+        self._touched: dict[str, float] = {}
         self._warned: set[str] = set()
         self._lock = threading.Lock()
 
@@ -116,7 +120,8 @@ class ShardFolder:
         path, header = self._path_of(info, number), Header(info.name, info.size, info.version, number, capacity, group)
         for is_first_try in (True, False):
             with contextlib.suppress(FileNotFoundError, Damaged), SpanFile(path, os.O_RDWR) as span:
-                if span.header[:4] == header[:4]:
+                may_grow = is_first_try and span.header.capacity < capacity and not self.space.is_full
+                if span.header[:4] == header[:4] and not may_grow:
                     return span.write(offset, data)
             if is_first_try and not self.space.admit(path, header):
                 break
@@ -126,8 +131,8 @@ class ShardFolder:
         return os.path.join(self.path, spans.file_name(info.name, span))
 
     def _touch(self, path: str) -> None:
-        if path not in self._touched:
-            self._touched.add(path)
+        if time.monotonic() > self._touched.get(path, -math.inf) + TOUCH_SECONDS:
+            self._touched[path] = time.monotonic()
             with contextlib.suppress(OSError):
                 os.utime(path)
 

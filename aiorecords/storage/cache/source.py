@@ -4,6 +4,7 @@ Nothing is served before the store has named the file's present version, unless 
 """
 
 import asyncio
+import contextlib
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from aiorecords._native import core
-from aiorecords.errors import StorageError
+from aiorecords.errors import Error, StorageError
 from aiorecords.runtime.cores import usable_cores
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.cache.folder import Pages, ShardFolder
@@ -20,7 +21,7 @@ from aiorecords.storage.cache.spans import PAGE_BYTES, name_digest, page_count
 from aiorecords.storage.client import Storage
 from aiorecords.storage.paths import family_of, printable, redact
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.tasks import in_thread, map_ordered
+from aiorecords.storage.tasks import cancel_all, in_thread, map_ordered
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ PATIENCE_SECONDS = 30.0
 """How long to wait for another process's download. It may be suspended."""
 MAX_GAPS = 8
 """More gaps than this in one read are fetched as one range."""
+CONCURRENT_CHECKS = 128
 LISTING = "listing:"
 
 
@@ -67,9 +69,12 @@ class ShardCache:
         """The digests of files that are probably all here. Only the depth of read-ahead depends on it."""
         self.has_unversioned = False
         self._is_surveyed = False
+        self._lookups: dict[str, asyncio.Task[FileInfo]] = {}
+        self._checks: list[asyncio.Task[Any]] = []
         self._pool = ThreadPool(min(16, 2 * usable_cores()), "cache")
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
+        await cancel_all([*self._checks, *self._lookups.values()])
         self._pool.shutdown(cancel_futures=True)
 
     async def call(self, fn: Callable[..., T], *args: Any) -> T:
@@ -81,11 +86,34 @@ class ShardCache:
 
     async def stat(self, storage: Storage, info: FileInfo, offset: int = 0) -> FileInfo:
         if info.name not in self.settled:
-            found = await (self.call(self.folder.find, info, offset) if self.offline else storage.stat(info.url))
+            found = await (self.call(self.folder.find, info, offset) if self.offline else self._look_up(storage, info))
             if found is None:
                 raise self.lacks(info.name)
             self.settled.setdefault(info.name, found)
         return replace(self.settled[info.name], url=info.url)
+
+    async def _look_up(self, storage: Storage, info: FileInfo) -> FileInfo:
+        """One request for all who ask. A failure is kept, so that it is not waited for twice."""
+        if info.name not in self._lookups:
+            self._lookups[info.name] = asyncio.create_task(storage.stat(info.url))
+        found = await asyncio.shield(self._lookups[info.name])
+        self.settled.setdefault(info.name, found)
+        self._lookups.pop(info.name, None)
+        return found
+
+    async def _check_versions(self, storage: Storage, files: list[FileInfo]) -> None:
+        """Ask about cached files before their turn. Read-ahead would hold a block for each while it asked."""
+
+        async def check(info: FileInfo) -> None:
+            with contextlib.suppress(Error):  # It is raised in the file's turn.
+                await self.stat(storage, info)
+
+        unchecked = await self.call(
+            lambda: [info for info in files if info.size is None and name_digest(info.name) in self.warm]
+        )
+        await map_ordered(check, unchecked[:CONCURRENT_CHECKS], limit=CONCURRENT_CHECKS)
+        if rest := unchecked[CONCURRENT_CHECKS:]:
+            self._checks.append(asyncio.create_task(map_ordered(check, rest, limit=CONCURRENT_CHECKS)))
 
     async def expand(self, storage: Storage, paths: Sequence[str], group: str) -> list[FileInfo]:
         """As `Storage.expand`. What took a listing is kept, like a file, for passes that are offline."""
@@ -99,6 +127,7 @@ class ShardCache:
         if any(info.size is not None and is_remote(info.url) for info in files):
             self.folder.space.protect(group)
             await self.call(self._store_listing, name, files, group)
+        await self._check_versions(storage, files)
         return files
 
     def lacks(self, name: str) -> NotCachedError:

@@ -78,13 +78,19 @@ class Space:
         """See that `path` is a span of this version, with as much of the capacity as fits. False if none does."""
         with self._lock, locked(self._ledger) as ledger:
             present = spans.read_header(path)
-            if present and present[:4] == header[:4]:
+            held = present.capacity if present and present[:4] == header[:4] else None
+            if held == header.capacity:
                 return True
             total = _read_total(ledger)
             if total is None or self._limit_bytes is None:
                 self._recount()
             else:
                 self._used_bytes = total
+            assert self._limit_bytes is not None
+            # A span that was cut short is made anew only once there is ample room for all of it.
+            if held is not None and self._used_bytes + header.file_bytes - held > self._limit_bytes:
+                self.is_full = True
+                return True
             self._remove(path)
             fitting = self._fit(header)
             # The total comes first, so a kill leaves it too high, which the next count mends.

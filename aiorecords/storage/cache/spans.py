@@ -84,7 +84,8 @@ class SpanFile:
             raise
 
     def _read_header(self) -> None:
-        head = os.pread(self._descriptor, 1024, 0)
+        # The checksums come in the same call, since each call hands the GIL over.
+        head = self._head = os.pread(self._descriptor, 1024 + 4 * page_count(SPAN_BYTES), 0)
         magic, version, length, self._seed = _PREFIX.unpack_from(head.ljust(_PREFIX.size))
         self._table = _PREFIX.size + length
         if magic != MAGIC or version != VERSION or length > 1 << 20:
@@ -106,7 +107,10 @@ class SpanFile:
     def checksums(self, offset: int, nbytes: int) -> NDArray[np.uint32]:
         """The stored checksum of each of these pages that it has room for. Zero stands for a page that is missing."""
         wanted = 4 * page_count(max(0, min(nbytes, self.header.capacity - offset)))
-        table = os.pread(self._descriptor, wanted, self._table + 4 * (offset // PAGE_BYTES))
+        start = self._table + 4 * (offset // PAGE_BYTES)
+        table = self._head[start : start + wanted]
+        if len(table) < wanted:
+            table = os.pread(self._descriptor, wanted, start)
         return np.frombuffer(table.ljust(wanted, b"\0"), "<u4")
 
     def read(self, offset: int, buffer: memoryview) -> bytes:

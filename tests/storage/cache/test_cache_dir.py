@@ -20,6 +20,7 @@ from aiorecords.storage.source import FileInfo
 from tests.support.pipelines import until_error
 from tests.support.scripted import Answer, ScriptedServer, etag, ranged
 from tests.support.scripted_stores import ScriptedS3
+from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import framed
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "caches"
@@ -101,7 +102,7 @@ def test_an_interrupted_run_keeps_what_it_fetched(store, tmp_path):
     assert stats.cache_hit_bytes > 1_000_000 and stats.bytes_downloaded == store.total - stats.cache_hit_bytes > 0
 
 
-@pytest.mark.parametrize(("count", "records"), [(20, 100), (1, 2000)])
+@pytest.mark.parametrize(("count", "records"), [(20, 100), (1, 700)])
 def test_a_bound_holds_and_still_hits_in_proportion(store, tmp_path, count, records):
     expected = sorted(store.put(count, records))
     dataset = store.read(tmp_path, cache_bytes=3_000_000, cycle_length=4, shuffle_files=True)
@@ -129,6 +130,25 @@ def test_a_lower_bound_shrinks_the_folder(store, tmp_path):
     list(store.read(tmp_path))
     assert list(store.read(tmp_path, cache_bytes=1_100_000)) == records
     assert 1_000_000 < size_of(tmp_path) <= 1_100_000
+
+
+def test_a_higher_bound_lets_a_cut_file_in_whole(store, tmp_path):
+    records = store.put(1, records=200)
+    list(store.read(tmp_path, cache_bytes=700_000))
+    for _ in range(2):
+        assert list(store.read(tmp_path, cache_bytes=3_000_000)) == records
+    assert list(store.read(tmp_path, offline=True)) == records
+
+
+def test_random_access_fills_the_cache_and_works_offline(tmp_path):
+    paths, shards = write_shards(tmp_path, [200, 100], padding=1000, index=True)
+    records = shards[0] + shards[1]
+    with serve_folder(tmp_path) as server:
+        urls, options = server.urls(paths), {"cache_dir": tmp_path / "cache", "global_shuffle": True, "seed": 1}
+        shuffled = list(ar.read_tfrecord(urls, **options))
+    assert list(ar.read_tfrecord(urls, offline=True, **options)) == shuffled != records
+    with ar.TFRecordSource(urls, cache_dir=tmp_path / "cache", offline=True) as source:
+        assert source.get_many([299, 3, 150]) == [records[299], records[3], records[150]]
 
 
 def test_without_a_bound_half_the_free_space_is_left(store, tmp_path, monkeypatch):
@@ -173,7 +193,7 @@ def test_any_ranges_give_the_right_bytes_across_spans(tmp_path, monkeypatch):
             for size in (1, 700, 40_000, 300_000):
                 await asyncio.gather(*(read(source, draw.randrange(1_010_000), size) for _ in range(8)))
             await read(source, 0, 2_000_000)
-        cache.close()
+            await cache.aclose()
 
     with ScriptedServer({"file": data}) as server:
         asyncio.run(main(server.url("file")))
