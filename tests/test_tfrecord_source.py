@@ -213,3 +213,14 @@ def test_a_source_works_once_its_files_are_there(tmp_path):
 
 def test_a_signature_is_not_shown():
     assert "secret" not in repr(ar.TFRecordSource("http://127.0.0.1/a?signature=secret"))
+
+
+def test_a_warm_cache_serves_a_source_whose_store_is_gone(tmp_path):
+    (tmp_path / "a.tfrecord").write_bytes(framed([b"one", b""]))
+    (tmp_path / "a.idx").write_text("0 19\n19 16\n")
+    with serve_folder(tmp_path) as server:
+        urls = server.urls([tmp_path / "a.tfrecord"])
+        with ar.TFRecordSource(urls, cache_dir=tmp_path / "cache") as source:
+            assert list(source) == [b"one", b""]
+    with ar.TFRecordSource(urls, cache_dir=tmp_path / "cache", offline=True) as source:
+        assert list(source) == [b"one", b""]
