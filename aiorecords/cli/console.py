@@ -30,11 +30,11 @@ def escaped(text: str, spell: Callable[[str], str] = lambda character: ascii(cha
     return _ESCAPED.sub(lambda match: spell(match[0]), text)
 
 
-def show(line: str = "") -> None:
-    """Print one line of a command's result."""
+def show(*fields: str) -> None:
+    """Print one line of a command's result, with tabs between its fields."""
     encoding = sys.stdout.encoding or "utf-8"
     with _bars_aside():
-        print(escaped(line).encode(encoding, "backslashreplace").decode(encoding))
+        print("\t".join(map(escaped, fields)).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def show_table(rows: list[list[str]]) -> None:

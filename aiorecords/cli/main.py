@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from aiorecords.cli import console, demo
+from aiorecords.cli import bench, cache, console, convert, count, demo, head, index, schema, verify
 from aiorecords.errors import ArgumentError, ArgumentTypeError, Error
 
-COMMANDS = (demo,)
+COMMANDS = (head, count, schema, verify, index, convert, bench, cache, demo)
 
 FAILED, MISUSED = 1, 2
 INTERRUPTED, PIPE_CLOSED, TERMINATED = (128 + number for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGTERM))

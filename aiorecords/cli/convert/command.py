@@ -1,0 +1,135 @@
+"""Choosing the formats, and joining a source of records to a place for them."""
+
+import argparse
+import contextlib
+import re
+from collections.abc import Generator, Iterable
+from functools import partial
+
+from aiorecords.cli import console, options
+from aiorecords.cli.contents import placed_records
+from aiorecords.cli.convert import from_csv, from_json, to_text, to_tfrecord
+from aiorecords.cli.convert.examples import PlacedRecords, examples_of
+from aiorecords.cli.count import counts
+from aiorecords.cli.inputs import Inputs
+from aiorecords.cli.outputs import check_output
+from aiorecords.errors import ArgumentError
+from aiorecords.formats.compression import COMPRESSIONS
+from aiorecords.ops.writing.sinks import FileSink, Layout, ShardSink, Sink
+from aiorecords.storage.paths import check_path, redact
+
+FORMATS = ("tfrecord", "csv", "jsonl")
+MAX_SHARDS = 99_999
+
+_FORMAT_ENDINGS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
+_COMPRESSION_ENDINGS = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zst": "zstd", "zstd": "zstd"}
+_FOREIGN_ENDINGS = ("txt", "parquet", "arrow", "avro", "xls", "xlsx", "npy", "npz", "h5", "zip", "tar", "bz2", "xz")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_input_arguments(parser, compression_flag="--input-compression")
+    parser.add_argument("output", metavar="OUTPUT", help="a file, or the start of the shards' names")
+    parser.add_argument("--from", dest="source", choices=FORMATS, help="the input's format (default: by name)")
+    parser.add_argument("--to", dest="target", choices=FORMATS, help="the output's format (default: by name)")
+    parser.add_argument("--round-floats", action="store_true", help="round numbers that have more digits than float32")
+    writing = parser.add_argument_group("writing")
+    writing.add_argument("--compression", type=str.lower, choices=COMPRESSIONS[1:], help="(default: by name)")
+    sharding = writing.add_mutually_exclusive_group()
+    sharding.add_argument("--shards", type=options.positive, metavar="N", help="N shards with equally many records")
+    sharding.add_argument(
+        "--shard-bytes", type=options.size, metavar="SIZE", help="shards of up to SIZE before compression, as in 100MB"
+    )
+    writing.add_argument("--index", action="store_true", help="write an index beside each file")
+    writing.add_argument("--overwrite", action="store_true", help="replace existing files, but never an input")
+    from_csv.add_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.output == "-" or "-" in arguments.paths:
+        raise ArgumentError("convert works on files, not on standard input or output. `aiorecords head --json` prints.")
+    url = check_path(arguments.output)
+    ending, named_compression = _endings(redact(url))
+    target = arguments.target or _format_of(redact(url), "--to")
+    layout = Layout(arguments.compression or named_compression, arguments.index)
+    is_sharded = bool(arguments.shards or arguments.shard_bytes)
+    _check_output_options(arguments, url, target, layout, is_sharded)
+    inputs = Inputs.of(arguments)
+    source = arguments.source or _common_format(inputs)
+    check_output(url, inputs, is_prefix=is_sharded, with_index=layout.index, overwrite=arguments.overwrite)
+
+    total = None
+    records: PlacedRecords
+    if source != "csv":
+        from_csv.refuse_options(arguments, allows_encoding=source == "jsonl")
+    if source == "tfrecord":
+        records = partial(placed_records, inputs)
+    else:
+        rows = partial((from_csv if source == "csv" else from_json).rows, inputs, arguments)
+        total, records = examples_of(rows, rounds_floats=arguments.round_floats, is_csv=source == "csv")
+
+    if target != "tfrecord":
+        lines = to_text.json_lines(records) if target == "jsonl" else to_text.csv_lines(records, ending == "tsv")
+        count, urls = to_text.write(lines, url, layout.compression, inputs.storage_options), [url]
+    else:
+        sink: Sink = FileSink(url, layout)
+        if arguments.shard_bytes:
+            sink = ShardSink(url, arguments.shard_bytes, layout)
+        elif arguments.shards:
+            total = sum(count for _, count in counts(inputs)) if total is None else total
+            sink = to_tfrecord.EvenShardSink(url, arguments.shards, total, layout)
+        with contextlib.closing(_plain(inputs) if source == "tfrecord" else _unplaced(records())) as payloads:
+            count, urls = to_tfrecord.write(payloads, sink, redact(url), inputs.storage_options)
+    place = f"{redact(url)}-*-of-{len(urls):05}" if is_sharded else redact(url)
+    console.show(f"Wrote {console.plural(count, 'record')} to {place}")
+    return 0
+
+
+def _plain(inputs: Inputs) -> Generator[bytes, None, None]:
+    with inputs.records().iterator() as records:
+        yield from records
+
+
+def _unplaced(records: Iterable[tuple[str, bytes]]) -> Generator[bytes, None, None]:
+    return (record for _, record in records)
+
+
+def _check_output_options(
+    arguments: argparse.Namespace, url: str, target: str, layout: Layout, is_sharded: bool
+) -> None:
+    if url.endswith("/") or "/" not in url.split("://", 1)[-1]:
+        raise ArgumentError(f"The output must end in a file's name, as in {redact(url).rstrip('/')}/train.")
+    if re.search(r"\*|@\d+\Z", url.rpartition("/")[2]):
+        raise ArgumentError("The last argument is the output, and cannot be a pattern. For shards, pass --shards N.")
+    if target != "tfrecord" and (is_sharded or layout.index):
+        raise ArgumentError("--shards, --shard-bytes and --index are for TFRecord output.")
+    if layout.index and layout.compression != "none":
+        raise ArgumentError("--index needs uncompressed output: a compressed file cannot be read from the middle.")
+    if (arguments.shards or 0) > MAX_SHARDS:
+        raise ArgumentError(f"--shards must be at most {MAX_SHARDS}.")
+
+
+def _endings(name: str) -> tuple[str, str]:
+    """The ending that tells the format, and the compression that the one after it tells."""
+    name = re.sub(r"\?<\w+>\Z", "", name).rpartition("/")[2].lower()
+    endings = re.sub(r"-\d+-of-\d+", "", name).split(".")[1:]
+    compression = _COMPRESSION_ENDINGS[endings.pop()] if endings and endings[-1] in _COMPRESSION_ENDINGS else "none"
+    return endings[-1] if endings else "", compression
+
+
+def _format_of(name: str, flag: str) -> str:
+    ending, _ = _endings(name)
+    if ending in _FOREIGN_ENDINGS:
+        raise ArgumentError(
+            f"{name}: .{ending} is not TFRecord, CSV or JSON Lines. If this file is, say so with {flag}."
+        )
+    return _FORMAT_ENDINGS.get(ending, "tfrecord")
+
+
+def _common_format(inputs: Inputs) -> str:
+    names = {_format_of(info.name, "--from"): info.name for info in inputs.files}
+    if len(names) > 1:
+        found = " and ".join(f"{name} is {form}" for form, name in names.items())
+        raise ArgumentError(
+            f"The inputs must have one format, but by their names {found}. If that is wrong, pass --from."
+        )
+    return next(iter(names))

@@ -1,0 +1,155 @@
+"""Records to CSV or JSON Lines. A first pass finds the columns, and which features always have one value."""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from aiorecords import fs
+from aiorecords.cli import console
+from aiorecords.cli.contents import Contents, Values, contents_of
+from aiorecords.cli.convert.examples import PlacedRecords
+from aiorecords.cli.json_form import shortest, to_line
+from aiorecords.errors import EncodeError
+from aiorecords.formats.compression import Deflater
+
+Lines = Iterator[tuple[str, int]]
+"""Pieces of text, each with the number of records in it."""
+
+_USE_JSON = "CSV cannot hold that. Convert to .jsonl instead."
+_NOT_ONLY_TEXT = re.compile(
+    r"\s*([-+\u2212]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|[-+]?(inf(inity)?|nan)|true|false"
+    r"|[#<]?n[/.]?a[.>]?|null|none|nil|\\N|--?|[?.])?\s*",
+    re.IGNORECASE,
+)
+_BLOCK_CHARACTERS = 1 << 20
+
+_log = logging.getLogger("aiorecords.convert")
+
+
+def write(lines: Lines, url: str, compression: str, storage_options: Mapping[str, Any]) -> int:
+    """Write the file whole or not at all, and return its number of records."""
+    deflater, total = None if compression == "none" else Deflater(compression), 0
+    with fs.open(url, "wb", storage_options=storage_options) as file, console.progress("Writing", "records") as advance:
+        for line, count in lines:
+            file.write(deflater.compress(line.encode()) if deflater else line.encode())
+            total += count
+            advance(count)
+        if deflater:
+            file.write(deflater.finish())
+    return total
+
+
+def _surveyed(records: PlacedRecords) -> Iterator[tuple[str, bytes, Contents | bytes]]:
+    with console.progress("Checking", "records") as advance:
+        for where, record in records():
+            yield where, record, contents_of(record)
+            advance(1)
+
+
+def _add_names(places: dict[str, int], contents: Contents, record: bytes) -> None:
+    """Number the features in the order in which they are stored, which protobuf's maps forget."""
+
+    def offset(name: str) -> tuple[bool, int]:
+        key = name.encode()
+        found = record.find(b"\n" + bytes([len(key)]) + key + b"\x12") if len(key) < 128 else -1
+        return found < 0, found
+
+    for name in sorted((name for name in contents.features if name not in places), key=offset):
+        places[name] = len(places)
+
+
+def json_lines(records: PlacedRecords) -> Lines:
+    places: dict[str, int] = {}
+    listed: set[str] = set()
+    for _, record, contents in _surveyed(records):
+        if not isinstance(contents, bytes):
+            _add_names(places, contents, record)
+            listed.update(name for name, values in contents.features.items() if len(values.items) != 1)
+    scalars = places.keys() - listed
+
+    def line(where: str, record: bytes) -> str:
+        contents = contents_of(record)
+        if isinstance(contents, bytes):
+            return to_line(contents) + "\n"
+        features = sorted(contents.features.items(), key=lambda item: places.get(item[0], 0))
+        single = {name for name, values in features if name in scalars and len(values.items) == 1}
+        return to_line(contents._replace(features=dict(features)), scalars=single) + "\n"
+
+    return ((line(where, record), 1) for where, record in records())
+
+
+def csv_lines(records: PlacedRecords, with_tabs: bool) -> Lines:
+    names = _columns(records)
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, delimiter="\t" if with_tabs else ",")
+    # A reader would take a name such as "#id" or "a;b" for a comment or a sign of another delimiter.
+    is_plain = all(re.fullmatch(r"\w[\w/.-]*", name) for name in names)
+    if names:
+        csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_MINIMAL if is_plain else csv.QUOTE_ALL).writerow(names)
+
+    def lines() -> Lines:
+        count = 0
+        for where, record in records():
+            cells = _cells(where, contents_of(record))
+            row = [cells.get(name, "") for name in names]
+            # Quoted, so that no reader trims the spaces.
+            is_padded = any(cell != cell.strip() for cell in row)
+            (csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_ALL) if is_padded else writer).writerow(row)
+            count += 1
+            if buffer.tell() > _BLOCK_CHARACTERS:
+                yield buffer.getvalue(), count
+                count = buffer.truncate(buffer.seek(0))
+        yield buffer.getvalue(), count
+
+    return lines()
+
+
+def _columns(records: PlacedRecords) -> list[str]:
+    places: dict[str, int] = {}
+    texts: dict[str, int] = {}  # How many records have each feature as text,
+    wordy: set[str] = set()  # and which of them ever hold more than a number.
+    count, first_blank = 0, None
+    for where, record, contents in _surveyed(records):
+        cells = _cells(where, contents)
+        assert isinstance(contents, Contents)
+        _add_names(places, contents, record)
+        count += 1
+        if not any(cells.values()):
+            first_blank = first_blank or where
+        for name, values in contents.features.items():
+            if values.dtype == "bytes":
+                texts[name] = texts.get(name, 0) + 1
+                if name not in wordy and not _NOT_ONLY_TEXT.fullmatch(cells[name]):
+                    wordy.add(name)
+    if first_blank and len(places) != 1:
+        raise EncodeError(f"{first_blank}: it has no values, and readers pass over such a row. {_USE_JSON}")
+    for name, seen in texts.items():
+        if name not in wordy:
+            _log.warning("%r is text that may be taken for numbers. To read it back, pass --type %s=str.", name, name)
+        if seen < count:
+            _log.warning("%r is missing from some records. In CSV that looks the same as empty text.", name)
+    return list(places)
+
+
+def _cells(where: str, contents: Contents | bytes) -> dict[str, str]:
+    if isinstance(contents, bytes) or contents.feature_lists is not None:
+        kind = "not an Example" if isinstance(contents, bytes) else "a SequenceExample"
+        raise EncodeError(f"{where}: it is {kind}. {_USE_JSON}")
+    return {name: _cell(where, name, values) for name, values in contents.features.items()}
+
+
+def _cell(where: str, name: str, values: Values) -> str:
+    if not name or name != name.strip():
+        raise EncodeError(f"{where}: the name {name!r} is empty, or has spaces around it. {_USE_JSON}")
+    if len(values.items) != 1:
+        raise EncodeError(f"{where}: {name!r} has {len(values.items)} values. {_USE_JSON}")
+    (item,) = values.items
+    if values.dtype != "bytes":
+        return str(shortest(item) if values.dtype == "float32" else item)
+    try:
+        return str(item, "utf-8")
+    except UnicodeDecodeError:
+        raise EncodeError(f"{where}: {name!r} is not UTF-8 text. {_USE_JSON}") from None

@@ -1,0 +1,112 @@
+"""Records as lines of JSON, and back. Users keep such files, so this form must always stay readable.
+
+What JSON lacks is an object with one key that starts with `$`. The values of a feature whose own name starts with `$`
+are always written as a list, so that the two cannot be confused.
+"""
+
+import base64
+import json
+import math
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from aiorecords.cli.console import escaped
+from aiorecords.cli.contents import Contents, Values
+from aiorecords.errors import ParseError
+
+Loose = tuple[dict[str, Any], dict[str, list[Any]] | None]
+"""Features and feature lists as a text file gives them: each a value, a list of values or None, of no kind yet."""
+
+
+def shortest(number: float) -> float:
+    """The float with the fewest digits that is stored as the same float32."""
+    return float(str(np.float32(number)))
+
+
+def to_line(contents: Contents | bytes, *, scalars: Container[str] = (), ascii_only: bool = False) -> str:
+    """The features in `scalars` have one value, and are written without a list."""
+    body: dict[str, Any]
+    if isinstance(contents, bytes):
+        body = {"$raw": _bytes_form(contents)}
+    else:
+        body = {
+            name: _list_form(values)[0] if name in scalars and not name.startswith("$") else _list_form(values)
+            for name, values in contents.features.items()
+        }
+        if contents.feature_lists is not None:
+            lists = {name: list(map(_list_form, steps)) for name, steps in contents.feature_lists.items()}
+            body = {"context": body, "feature_lists": lists}
+    return escaped(json.dumps(body, ensure_ascii=ascii_only), lambda character: f"\\u{ord(character):04x}")
+
+
+def _list_form(values: Values) -> list[Any]:
+    if values.dtype == "float32":
+        return [shortest(number) if math.isfinite(number) else {"$float": str(number)} for number in values.items]
+    return list(map(_bytes_form, values.items)) if values.dtype == "bytes" else values.items
+
+
+def _bytes_form(data: bytes) -> str | dict[str, str]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"$base64": base64.b64encode(data).decode()}
+
+
+def from_line(line: str) -> Loose | bytes:
+    try:
+        body = _DECODER.decode(line)
+    except ParseError:
+        raise
+    except json.JSONDecodeError as error:
+        problem = f"not valid JSON at column {error.colno} ({error.msg.removesuffix(' at')})"
+        raise ParseError(f"{problem}. {_ONE_A_LINE}") from None
+    except (ValueError, RecursionError):
+        raise ParseError("it is nested too deeply, or has a number with thousands of digits.") from None
+    if not isinstance(body, dict):
+        raise ParseError(f"it is not a JSON object. {_ONE_A_LINE}")
+    if body.keys() == {"$raw"} and isinstance(raw := body["$raw"], str | bytes):
+        return raw if isinstance(raw, bytes) else utf8(raw)
+    if body.keys() == {"context", "feature_lists"} and all(isinstance(part, dict) for part in body.values()):
+        for name, steps in body["feature_lists"].items():
+            if not isinstance(steps, list):
+                raise ParseError(f"feature list {name!r} must be a list of steps.")
+        return body["context"], body["feature_lists"]
+    return body, None
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise ParseError(f"{text[error.start]!r} is half of a character, and has no UTF-8 form.") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Any:
+    body = dict(pairs)
+    if len(body) < len(pairs):
+        twice = next(name for name, value in pairs if body.pop(name, pairs) is pairs)
+        raise ParseError(f"the key {twice!r} occurs twice, so a value would be lost.")
+    if len(pairs) == 1 and isinstance(text := pairs[0][1], str):
+        if "$float" in body:
+            if text not in ("nan", "inf", "-inf"):
+                raise ParseError('"$float" must be "nan", "inf" or "-inf".')
+            return float(text)
+        if "$base64" in body:
+            try:
+                return base64.b64decode(text, validate=True)
+            except ValueError:
+                raise ParseError('the text under "$base64" is not base64.') from None
+    return body
+
+
+def _float(text: str) -> float:
+    number = float(text)
+    if math.isinf(number) or (not number and text.lower().partition("e")[0].strip("-0.")):
+        raise ParseError(f"{text[:40]} is out of range for a float.")
+    return number
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+_ONE_A_LINE = "Each line must hold one whole object. `jq -c '.[]'` makes such lines of an array."

@@ -1,0 +1,91 @@
+"""The arguments that several commands share."""
+
+import argparse
+import contextlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from aiorecords.errors import ArgumentError
+from aiorecords.formats.compression import COMPRESSIONS
+from aiorecords.formats.tfrecord import MAX_RECORD_BYTES
+
+
+def add_input_arguments(parser: argparse.ArgumentParser, *, compression_flag: str | None = "--compression") -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, URL, folder, quoted glob or name@128")
+    group = parser.add_argument_group("reading")
+    parser.set_defaults(input_compression="auto")
+    if compression_flag:
+        group.add_argument(
+            compression_flag,
+            dest="input_compression",
+            type=str.lower,
+            choices=COMPRESSIONS,
+            help="of the input (default: told from each file's content)",
+        )
+    group.add_argument(
+        "--max-record-bytes",
+        type=size,
+        default=MAX_RECORD_BYTES,
+        metavar="SIZE",
+        help="a longer record is an error (default: 1GiB)",
+    )
+    group.add_argument(
+        "-S",
+        "--storage-option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="such as endpoint_url=http://host:9000, anon=true or s3.profile=work; may be repeated",
+    )
+    group.add_argument("--storage-options", metavar="FILE", help="the same from a JSON file, which suits secrets")
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text) or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", text.lower())
+    nbytes = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")) if match else 0
+    if nbytes < 1:
+        raise argparse.ArgumentTypeError(f"expected a size such as 5000, 100MB or 1GiB, not {text!r}")
+    return min(nbytes, 1 << 62)
+
+
+def storage_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """No message here shows a value, since it may be a secret."""
+    options = _from_file(arguments.storage_options) if arguments.storage_options else {}
+    for setting in arguments.storage_option:
+        name, is_pair, text = setting.partition("=")
+        if not is_pair:
+            raise ArgumentError("--storage-option takes KEY=VALUE, as in anon=true.")
+        *sections, key = name.split(".")
+        section = options
+        for part in sections:
+            if not isinstance(section := section.setdefault(part, {}), dict):
+                raise ArgumentError(f"--storage-option sets {part!r} both to a value and as a section.")
+        section[key] = _value(key, text)
+    return options
+
+
+def _value(key: str, text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    # Other digits stay text: a password or a project may be nothing else.
+    if key.endswith("_seconds") or text.startswith(("[", "{")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
+
+
+def _from_file(path: str) -> dict[str, Any]:
+    if path.lstrip().startswith("{") or "=" in path:
+        raise ArgumentError("--storage-options takes the name of a JSON file. For one setting, use -S KEY=VALUE.")
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(options := json.loads(Path(path).read_bytes()), dict):
+            return options
+    raise ArgumentError(f'{path} must hold one JSON object, such as {{"anon": true}}.')

@@ -1,0 +1,79 @@
+"""Show each feature's kind, length and presence, and a spec to paste.
+
+The sample is taken in turn from the starts of up to 16 files at a time.
+
+  aiorecords schema 'data/train-*' --all
+"""
+
+import argparse
+
+from aiorecords.cli import console, options
+from aiorecords.cli.contents import contents_of
+from aiorecords.cli.inputs import Inputs
+from aiorecords.formats.features import FeatureSpec
+from aiorecords.formats.records import Records
+from aiorecords.formats.schema import FeatureSummary, Schema
+
+_BATCH_SIZE = 64
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_input_arguments(parser)
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument(
+        "-n", "--records", type=options.positive, default=1000, metavar="N", help="the sample's size (default: 1000)"
+    )
+    extent.add_argument("--all", action="store_true", help="look at every record")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    sample = Inputs.of(arguments).records(cycle_length=16, shuffle_files=True, seed=0)
+    if not arguments.all:
+        sample = sample.take(arguments.records)
+    schema, count = Schema(), 0
+    with console.progress("Reading", "records") as advance, sample.batch(_BATCH_SIZE).iterator() as batches:
+        for batch in batches:
+            schema.add(Records.of([record for record in batch if not isinstance(contents_of(record), bytes)]))
+            count += len(batch)
+            advance(len(batch))
+    is_whole = arguments.all or count < arguments.records
+    console.show(
+        f"{console.plural(count, 'record')}{'' if is_whole else ', as a sample. --all looks at every record'}."
+    )
+    if others := count - schema.record_count:
+        console.show(f"Neither an Example nor a SequenceExample: {others:,} of them. `aiorecords head` shows records.")
+    _show_table("feature", "length", schema.features, schema.record_count)
+    _show_table("feature list", "step length", schema.feature_lists, schema.record_count)
+    if schema.features or schema.feature_lists:
+        _show_specs(schema)
+    return 0
+
+
+def _show_table(title: str, length_title: str, summaries: dict[str, FeatureSummary], total: int) -> None:
+    rows = [[title, "kind", length_title, "present in"]]
+    for name, summary in sorted(summaries.items()):
+        least, most = summary.min_length or 0, summary.max_length
+        presence = "all" if summary.record_count == total else f"{summary.record_count:,} of {total:,}"
+        kinds = " or ".join(sorted(summary.dtypes)) or "none"
+        rows.append([name, kinds, str(most) if least == most else f"{least} to {most}", presence])
+    if summaries:
+        console.show()
+        console.show_table(rows)
+
+
+def _show_specs(schema: Schema) -> None:
+    for summaries in (schema.features, schema.feature_lists):
+        for name in [name for name, summary in summaries.items() if len(summary.dtypes) > 1]:
+            console.complain(f"warning: the spec leaves out {name!r}, since no spec fits more than one kind.")
+            del summaries[name]
+    console.show()
+    _show_spec("context" if schema.feature_lists else "features", schema.feature_specs())
+    if schema.feature_lists:
+        _show_spec("sequence", schema.list_specs())
+
+
+def _show_spec(variable: str, specs: dict[str, FeatureSpec]) -> None:
+    console.show(f"{variable} = {{")
+    for name, spec in specs.items():
+        console.show(f"    {name!r}: {spec!r},")
+    console.show("}")

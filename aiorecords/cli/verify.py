@@ -1,0 +1,115 @@
+"""Check every checksum, and list each damaged place.
+
+A file's index is checked against its records too, if it has one. The exit status is 1 if anything is damaged or cannot
+be read. Offsets in a compressed file count its inflated bytes.
+
+  aiorecords verify s3://bucket/train/
+"""
+
+import argparse
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from aiorecords.cli import console, options
+from aiorecords.cli.inputs import Inputs
+from aiorecords.cli.scanning import Piece, pieces, until_file_end
+from aiorecords.errors import AccessError, Error, NotFoundError
+from aiorecords.formats.index import index_names, parse_index
+from aiorecords.storage.background import Background
+from aiorecords.storage.client import Storage
+from aiorecords.storage.paths import redact
+from aiorecords.storage.source import FileInfo
+from aiorecords.storage.tasks import map_ordered
+from aiorecords.values.composite import Indices
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_input_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    inputs = Inputs.of(arguments)
+    with (
+        contextlib.closing(Background(inputs.storage_options)) as background,
+        console.progress("Verifying", "records") as advance,
+    ):
+        check, done = _Check(background, advance), 0
+        # An error ends a pass, so another takes up the files after it.
+        while done < len(inputs.files):
+            with pieces(inputs.only(inputs.files[done:]), past_damage=True).iterator() as stream:
+                for info in inputs.files[done:]:
+                    done += 1
+                    if not check.file(info, until_file_end(stream)):
+                        break
+    files, records = console.plural(done, "file"), console.plural(check.records, "intact record")
+    if check.problems:
+        console.show(
+            f"FAILED: {console.plural(check.problems, 'problem')} in {check.bad_files:,} of {files}, {records}"
+        )
+        return 1
+    console.show(f"OK: {files}, {records}" + (f", {check.indexes:,} with an index" if check.indexes else ""))
+    return 0
+
+
+class _Check:
+    def __init__(self, background: Background, advance: Callable[[int], object]) -> None:
+        self.records = self.problems = self.bad_files = self.indexes = 0
+        self._background = background
+        self._advance = advance
+
+    def file(self, info: FileInfo, stream: Iterator[Piece]) -> bool:
+        """Check one file and its index. False if the file could not be read to its end."""
+        problems_before, is_read = self.problems, False
+        ends: list[Indices] = [np.zeros(1, np.int64)]
+        try:
+            for piece in stream:
+                self.records += len(piece.records)
+                self._advance(len(piece.records))
+                ends.append(piece.ends)
+                for damage in piece.damage:
+                    self._report(damage)
+            is_read = True
+            # The records of a damaged file say nothing about its index.
+            if self.problems == problems_before:
+                self._check_index(info, np.concatenate(ends))
+        except Error as error:
+            self._report(error)
+        self.bad_files += self.problems > problems_before
+        return is_read
+
+    def _check_index(self, info: FileInfo, boundaries: Indices) -> None:
+        found = self._background.call(lambda storage: _find_index(storage, info))
+        if found is None:
+            return
+        name, data, size = found
+        self.indexes += 1
+        listed = parse_index(data, name, int(boundaries[-1]) if size is None else size)
+        if not np.array_equal(listed, boundaries):
+            shared = min(len(listed), len(boundaries))
+            wrong = np.flatnonzero(listed[:shared] != boundaries[:shared])
+            record = (int(wrong[0]) if len(wrong) else shared) - 1
+            self._report(f"{name}: the line for record {record} does not fit its file. Run `aiorecords index` again.")
+
+    def _report(self, problem: object) -> None:
+        self.problems += 1
+        console.show(console.in_flags(str(problem)))
+
+
+async def _find_index(storage: Storage, info: FileInfo) -> tuple[str, bytes, int | None] | None:
+    """The name and content of the index that a reader would use, and the stored size of its file."""
+
+    async def is_there(url: str) -> bool:
+        with contextlib.suppress(NotFoundError, AccessError):  # If it may not list, S3 refuses a missing name.
+            return not (await storage.stat(url)).is_dir
+        return False
+
+    urls = index_names(info.url)
+    if info.name.endswith((".gz", ".zlib", ".zst")):
+        urls = urls[:1]  # Without that ending, the name is that of the index of an uncompressed twin.
+    for url, is_found in zip(urls, await map_ordered(is_there, urls), strict=True):
+        if is_found:
+            size = info.size if info.size is not None else (await storage.stat(info.url)).size
+            return redact(url), await storage.read_bytes(url), size
+    return None
