@@ -41,6 +41,10 @@ class ParseError(DataError):
     """A record is intact, but does not hold what was asked of it."""
 
 
+class IndexMismatchError(DataError):
+    """An index is malformed, or belongs to another file or to another version of this one."""
+
+
 class BatchError(Error, ValueError):
     """Elements differ in structure, shape or type, so they cannot form one batch."""
 
@@ -83,3 +87,7 @@ class QueueClosedError(Error, EOFError):
 
 class QueueTimeoutError(Error, TimeoutError):
     """A queue had no room, or too few elements, in the time allowed. Nothing was put or taken."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A package of an optional extra is not installed."""

@@ -40,11 +40,6 @@ def draws(key: int, start: int, count: int) -> NDArray[np.uint64]:
     return scramble(key, np.arange(start, start + count, dtype=np.uint64))
 
 
-def integers(key: int, start: int, count: int, bound: int) -> NDArray[np.int64]:
-    """Uniform integers below `bound`."""
-    return (draws(key, start, count) % np.uint64(bound)).view(np.int64)
-
-
 def fractions(key: int, start: int, count: int) -> NDArray[np.float64]:
     """Uniform numbers from 0 up to, but not including, 1."""
     return (draws(key, start, count) >> np.uint64(11)) * 2.0**-53

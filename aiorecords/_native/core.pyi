@@ -41,6 +41,7 @@ def survey_examples(buffers: _Buffers, table: _Int64s, with_lists: bool, /) -> t
 # binding/records.c
 
 def record_bytes(buffers: _Buffers, table: _Int64s, /) -> list[bytes]: ...
+def total_length(table: _Int64s, /) -> int: ...
 def gather_records(buffers: _Buffers, table: _Int64s, /) -> _Packed: ...
 def join_records(parts: list[tuple[_Buffers, _Int64s]], /) -> _Packed: ...
 
@@ -83,6 +84,9 @@ def check_tfrecords(buffers: _Buffers, frames: _Int64s, /) -> tuple[int, int]:
     """The verdict on the first row that is not exactly one intact record, and the count of rows before it."""
 
 # binding/arena.c
+
+def draw_slots(key: int, size: int, first: int, base: int, slots: _Int64s, ordinals: _Int64s, /) -> None:
+    """Fill `slots` for the inputs from number `first` on, and note each input's number in `ordinals[slot]`."""
 
 @final
 class Arena:

@@ -1,11 +1,12 @@
 """A bounded queue between one producer and its consumer, each of which may be a thread or a task on any loop."""
 
 import asyncio
-import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
+
+from aiorecords.runtime.threads import post
 
 T = TypeVar("T")
 
@@ -92,15 +93,11 @@ class Channel(Generic[T]):
             self._wakers.pop()()
 
 
-def waker_of(signal: asyncio.Future[None]) -> Callable[[], None]:
+def waker_of(signal: asyncio.Future[None]) -> Callable[[], object]:
     """A function that completes `signal` from any thread, unless its waiter is gone."""
 
     def resolve() -> None:
         if not signal.done():
             signal.set_result(None)
 
-    def wake() -> None:
-        with contextlib.suppress(RuntimeError):  # The waiter's loop has closed.
-            signal.get_loop().call_soon_threadsafe(resolve)
-
-    return wake
+    return lambda: post(signal.get_loop(), resolve)

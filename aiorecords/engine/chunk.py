@@ -13,7 +13,7 @@ Position: TypeAlias = tuple[Mark, int]
 
 START: Position = (None, 0)
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 4 << 20
 """Large enough to make the cost of a thread hop small, and small enough to stay in the CPU's cache."""
 
 MAX_CHUNK_ELEMENTS = 16_384

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 
+from aiorecords.runtime.threads import post
+
 
 class LoopThread:
     """Runs `main(stop)` on a new loop, cancels the tasks that it left, closes the loop and calls `after`."""
@@ -21,8 +23,7 @@ class LoopThread:
         self._thread.start()
 
     def stop(self) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has closed already.
-            self.loop.call_soon_threadsafe(self._stop.set)
+        post(self.loop, self._stop.set)
 
     def join(self, timeout_seconds: float | None = None) -> None:
         self._thread.join(timeout_seconds)

@@ -96,7 +96,7 @@ class Scope:
         """Call `fn` off the loop, and count the time as this stage's. With a small `nbytes` it is called in place."""
         if nbytes is not None and nbytes < SMALL_WORK_BYTES:
             return self._timed(fn, args)
-        return await asyncio.wrap_future((pool or self.run.cpu).submit(self._timed, fn, args))
+        return await (pool or self.run.cpu).call(self._timed, fn, args)
 
     def count_skip(self, error: BaseException) -> None:
         """Count and log an element that was dropped. Any thread may call it."""

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from aiorecords.engine.channel import waker_of
 from aiorecords.engine.loop_thread import LoopThread
 from aiorecords.errors import WorkerError
-from aiorecords.runtime.threads import STUCK_SECONDS
+from aiorecords.runtime.threads import STUCK_SECONDS, post
 
 T = TypeVar("T")
 
@@ -72,14 +72,6 @@ class UserLoop:
             return self.callers
         self._own = self._own or LoopThread("async", lambda stop: stop.wait())
         return self._own.loop
-
-
-def post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> bool:
-    try:
-        loop.call_soon_threadsafe(callback)
-    except RuntimeError:
-        return False
-    return True
 
 
 def _lost_loop() -> WorkerError:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiorecords._native import arrays, core
-from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError, Error, ParseError
+from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError, MissingExtraError, ParseError
 from aiorecords.formats.options import check_count
 from aiorecords.runtime.cores import usable_cores
 
@@ -30,10 +30,6 @@ _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 # libjpeg only warns of these, and fills in grey for what is lost.
 _JPEG_DAMAGE = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
-
-
-class MissingExtraError(Error, ImportError):
-    """A package of the `image` extra is not installed."""
 
 
 def decode_image(

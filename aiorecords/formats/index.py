@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from aiorecords._native import core
-from aiorecords.errors import CorruptRecordError, DataError
+from aiorecords.errors import CorruptRecordError, IndexMismatchError
 from aiorecords.formats.protocols import OnSkip
 from aiorecords.formats.records import LENGTH, START, Records
 from aiorecords.formats.tfrecord import FRAME_BYTES, HEADER_BYTES, LENGTH_PROBLEM, PAYLOAD_PROBLEM
@@ -31,10 +31,6 @@ _FIT_PROBLEMS = {
     3: f"the record there has another length than the index says. {_REBUILD}",
     4: f"no record starts where the index says. {_REBUILD} If that fails, the file itself is damaged.",
 }
-
-
-class IndexMismatchError(DataError):
-    """An index is malformed, or belongs to another file or to another version of this one."""
 
 
 def index_names(url: str) -> list[str]:

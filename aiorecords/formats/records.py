@@ -44,11 +44,12 @@ def origin_name(origin: int) -> str | None:
 class Records(Items):
     """Byte strings. Record `i` is `LENGTH` bytes from `START` in `buffers[BUFFER]`, by row `i` of `table`."""
 
-    __slots__ = ("buffers", "table")
+    __slots__ = ("_nbytes", "buffers", "table")
 
     def __init__(self, buffers: tuple[Any, ...], table: Indices) -> None:
         self.buffers = buffers
         self.table = table
+        self._nbytes: int | None = None
 
     @classmethod
     def of(cls, values: Sequence[bytes]) -> Self:
@@ -65,7 +66,10 @@ class Records(Items):
 
     @property
     def nbytes(self) -> int:
-        return int(self.table[:, LENGTH].sum()) + self.table.nbytes
+        # Not numpy's sum: that lets go of the GIL, and taking it back from a busy thread costs milliseconds.
+        if self._nbytes is None:
+            self._nbytes = core.total_length(self.table) + self.table.nbytes
+        return self._nbytes
 
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.buffers, self.table[start:stop])

@@ -58,7 +58,7 @@ class Batch(Unary, Marked):
             count = available - available % self.size or (0 if self.drop_remainder else available)
             if count:
                 mark = source.cursor.position, source.ordinal
-                items, splits = source.take(count), np.append(np.arange(0, count, self.size), count)
+                items, splits = source.take(count), np.array([*range(0, count, self.size), count])
                 if isinstance(items, Records | Columns) and not self.padding:
                     yield Chunk(Batches(items, splits), mark)
                 else:

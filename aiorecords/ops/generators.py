@@ -51,7 +51,7 @@ class FromGenerator(Plan):
     async def _produce(self, scope: Scope, channel: Channel[Any], skip: int) -> None:
         thread = scope.thread_pool(1, "generator")
         try:
-            source = await asyncio.wrap_future(thread.submit(_drain, scope, self.make, channel, skip))
+            source = await thread.call(_drain, scope, self.make, channel, skip)
             if source is not None:
                 thread.shutdown(wait=False)
                 await scope.run.user_loop.call(_drain_async, source, channel, skip)

@@ -14,8 +14,7 @@ from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import CHUNK_BYTES, START, Chunk, Mark, Position, Stage, elements_per_chunk
 from aiorecords.engine.cursor import Cursor
 from aiorecords.engine.scope import Scope
-from aiorecords.values.composite import Indices
-from aiorecords.values.items import weave
+from aiorecords.values.items import Items, concat, weave
 
 BYTES_PER_SLOT = 64 << 10
 """Each slot costs a few microseconds a chunk, so a long cycle makes larger chunks."""
@@ -47,6 +46,20 @@ class Reopening(NamedTuple):
         return self.positions.get(number, START if number >= self.next_number else None)
 
 
+class _Rounds(NamedTuple):
+    """The cursors at `places` each give `block_length` elements in turn, `times` over."""
+
+    places: list[int]
+    block_length: int
+    times: int
+
+
+def _woven(parts: list[Items], order: list[_Rounds]) -> Items:
+    if all(len(rounds.places) == 1 for rounds in order) and order == sorted(order, key=lambda rounds: rounds.places):
+        return concat(parts)
+    return weave(parts, np.concatenate([np.tile(np.repeat(places, block), times) for places, block, times in order]))
+
+
 class RoundRobin:
     """`children` must give those that `Reopening.of(mark)` names, in order."""
 
@@ -61,7 +74,7 @@ class RoundRobin:
         # The chunk being planned: how many elements each cursor gives, and the cursors' places in that tally, in order.
         self._counts: Counter[Cursor] = Counter()
         self._places: dict[Cursor, int] = {}
-        self._order: list[Indices] = []
+        self._order: list[_Rounds] = []
         self._room = 0
         self._joining: list[Child] = []
         self._ended: list[Cursor] = []
@@ -80,7 +93,7 @@ class RoundRobin:
             self._counts, self._places, self._order, self._joining = Counter(), {}, [], []
             while self._ended:
                 self._scope.spawn(self._ended.pop().aclose())
-            yield Chunk(parts[0] if len(parts) == 1 else weave(parts, np.concatenate(order)), mark)
+            yield Chunk(_woven(parts, order), mark)
 
     async def _reopen(self, mark: Mark) -> None:
         _, self._next_number, self._turn, self._taken, slots, _ = mark
@@ -148,7 +161,7 @@ class RoundRobin:
 
     def _plan_block(self, cursor: Cursor) -> None:
         count = min(cursor.available - self._counts[cursor], self._block_length - self._taken)
-        self._order.append(np.full(count, self._place(cursor, count)))
+        self._order.append(_Rounds([self._place(cursor, count)], count, 1))
         self._taken += count
         if self._taken == self._block_length:
             self._pass_turn()
@@ -165,7 +178,7 @@ class RoundRobin:
         if len(cursors) > 1:
             rounds = min(rounds, self._room // (len(cursors) * self._block_length) + 1)
         places = [self._place(cursor, rounds * self._block_length) for cursor in cursors]
-        self._order.append(np.tile(np.repeat(places, self._block_length), rounds))
+        self._order.append(_Rounds(places, self._block_length, rounds))
         return True
 
 

@@ -4,9 +4,13 @@ Input `n` pushes out slot `hash(key, n) % size`. That choice ignores the data, s
 element in the buffer rebuilds the buffer, and a checkpoint needs none of its elements.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from aiorecords import hashing
+from aiorecords._native import arrays, core
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage, elements_per_chunk
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.gathering import Gathering, Trail
@@ -15,6 +19,8 @@ from aiorecords.engine.scope import Scope
 from aiorecords.ops.slots import Slots, grown
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Items
+
+T = TypeVar("T")
 
 SEARCHES_PER_BUFFER = 8
 """How often to look for the oldest element while one buffer's worth passes. A stale answer only replays more."""
@@ -93,31 +99,32 @@ class _Buffer:
         return max(0, self._base + self._size - self._source.ordinal)
 
     async def store(self, count: int) -> None:
-        items, slots = self._take(count)
-        await self._scope.work(self.slots.store, items, slots, nbytes=items.nbytes)
+        await self._put(self.slots.store, count)
 
     async def exchange(self, count: int) -> Items:
-        items, slots = self._take(count)
-        return await self._scope.work(self.slots.exchange, items, slots, nbytes=items.nbytes)
+        return await self._put(self.slots.exchange, count)
 
     def mark(self) -> Mark:
         ordinal = self._source.ordinal
         self._trail.add(self._source.cursor.position, ordinal)
-        if not self.room and ordinal >= self._next_search:
-            self._oldest = int(self._ordinals[: self._size].min())
-            self._next_search = ordinal + self._size // SEARCHES_PER_BUFFER
         return *self._trail.back_to(self._oldest), ordinal, self._base
 
     def final_order(self) -> Indices:
         return hashing.permutation(hashing.digest(self._key, self._source.ordinal), self._size - self.room)
 
-    def _take(self, count: int) -> tuple[Items, Indices]:
-        first, filling = self._source.ordinal, min(count, self.room)
+    async def _put(self, put: Callable[[Items, Indices], T], count: int) -> T:
+        first = self._source.ordinal
         self._trail.add(self._source.cursor.position, first)
-        slots = hashing.integers(self._key, first, count, self._size)
-        slots[:filling] = np.arange(first - self._base, first - self._base + filling)
         items = self._source.take(count)
         self.weight = items.nbytes // count
+        return await self._scope.work(lambda: put(items, self._slots_for(first, count)), nbytes=items.nbytes)
+
+    def _slots_for(self, first: int, count: int) -> Indices:
+        """The slots of `count` inputs from number `first`. Each slot notes the number of its element."""
+        slots = arrays.empty((count,), np.int64)
         self._ordinals = grown(self._ordinals, self._size - self.room)
-        self._ordinals[slots] = np.arange(first, first + count)
-        return items, slots
+        core.draw_slots(self._key, self._size, first, self._base, slots, self._ordinals)
+        if not self.room and first + count >= self._next_search:
+            self._oldest = int(self._ordinals[: self._size].min())
+            self._next_search = first + count + self._size // SEARCHES_PER_BUFFER
+        return slots

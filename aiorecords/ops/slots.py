@@ -20,23 +20,24 @@ class Slots:
 
     def store(self, items: Items, slots: Indices) -> None:
         """Put each element in its slot, in order."""
-        self._fitted(items, slots).store(items, slots)
+        store = self._fitted(items)
+        self._count = max(self._count, int(slots.max()) + 1)
+        store.reserve(self._count)
+        store.store(items, slots)
 
     def exchange(self, items: Items, slots: Indices) -> Items:
-        """As `store`, and return what each element pushed out."""
-        return self._fitted(items, slots).exchange(items, slots)
+        """As `store` for slots that are full, and return what each element pushed out."""
+        return self._fitted(items).exchange(items, slots)
 
     def read(self, slots: Indices) -> Items:
         assert self._store
         return self._store.read(slots)
 
-    def _fitted(self, items: Items, slots: Indices) -> "_Store":
+    def _fitted(self, items: Items) -> "_Store":
         if self._store is None:
             self._store = _new_store(items)
         elif not self._store.accepts(items):
             self._store = _ObjectStore(self._store.read(np.arange(self._count)).tolist())
-        self._count = max(self._count, int(slots.max()) + 1)
-        self._store.reserve(self._count)
         return self._store
 
 

@@ -3,11 +3,13 @@
 The standard executor is joined at interpreter exit, so one call that never returns would hang the process.
 """
 
+import asyncio
 import queue
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -15,7 +17,7 @@ T = TypeVar("T")
 
 STUCK_SECONDS = 5.0
 
-_Job = tuple[Future[Any], Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+_Job = Callable[[], None]
 
 
 class ThreadPool(Executor):
@@ -37,16 +39,13 @@ class ThreadPool(Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
-        with self._lock:
-            if self._closed:
-                raise RuntimeError("the thread pool is closed")
-            self._unfinished += 1
-            self._jobs.put((future, fn, args, kwargs))
-            if len(self._threads) < min(self.size, self._unfinished):
-                name = f"aiorecords-{self._name}-{len(self._threads)}"
-                thread = threading.Thread(target=self._serve, name=name, daemon=True)
-                thread.start()
-                self._threads.append(thread)
+        self._add(partial(self._run, future, fn, args, kwargs))
+        return future
+
+    def call(self, fn: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        """`submit` for the running loop, at half the cost of wrapping its future. Cancelling leaves a begun call be."""
+        future = asyncio.get_running_loop().create_future()
+        self._add(partial(self._run_for_loop, future, fn, args))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -62,9 +61,21 @@ class ThreadPool(Executor):
                 if thread is not threading.current_thread():
                     thread.join(max(0.0, deadline - time.monotonic()))
 
+    def _add(self, job: _Job) -> None:
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("the thread pool is closed")
+            self._unfinished += 1
+            self._jobs.put(job)
+            if len(self._threads) < min(self.size, self._unfinished):
+                name = f"aiorecords-{self._name}-{len(self._threads)}"
+                thread = threading.Thread(target=self._serve, name=name, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+
     def _serve(self) -> None:
         while (job := self._jobs.get()) is not None:
-            self._run(*job)
+            job()
             del job  # An idle thread must not pin its last buffers.
             with self._lock:
                 self._unfinished -= 1
@@ -77,3 +88,32 @@ class ThreadPool(Executor):
                 future.set_result(fn(*args, **kwargs))
             except BaseException as error:
                 future.set_exception(error)
+
+    def _run_for_loop(self, future: asyncio.Future[Any], fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        result = error = None
+        try:
+            if self._cancelling or future.cancelled():
+                raise asyncio.CancelledError
+            result = fn(*args)
+        except BaseException as raised:
+            error = raised
+        post(future.get_loop(), partial(_settle, future, result, error))
+
+
+def post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> bool:
+    """Have `loop` call `callback`, from any thread. False if the loop has closed."""
+    try:
+        loop.call_soon_threadsafe(callback)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _settle(future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
+    if future.done() or isinstance(error, asyncio.CancelledError):
+        future.cancel()
+    elif error is None:
+        future.set_result(result)
+    else:
+        # A future refuses StopIteration, and would then never be done.
+        future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)

@@ -176,7 +176,7 @@ class LocalSource(Source):
         self._is_closed = False
 
     async def read_into(self, offset: int, buffer: memoryview) -> int:
-        return await in_thread(self._pool, self._read, offset, buffer)
+        return await self._pool.call(self._read, offset, buffer)
 
     async def aclose(self) -> None:
         self._is_closed = True

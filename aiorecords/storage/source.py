@@ -40,7 +40,8 @@ class Source(ABC):
     async def read_into(self, offset: int, buffer: memoryview) -> int:
         """Fill `buffer` from `offset` and return the count, which is short only at the end of the file.
 
-        Passing faults are retried inside. Bytes of another version raise `SourceChangedError`.
+        Passing faults are retried inside. Bytes of another version raise `SourceChangedError`. A read that was
+        cancelled may still write to `buffer`.
         """
 
     @abstractmethod

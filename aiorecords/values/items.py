@@ -7,6 +7,7 @@ only in `tolist`, when a user's function or loop asks.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -96,22 +97,25 @@ class Columns(Items):
     With `plain`, an element has Python scalars where it would have numpy's.
     """
 
-    __slots__ = ("_count", "arrays", "plain")
+    __slots__ = ("_count", "_nbytes", "arrays", "plain")
 
     def __init__(self, arrays: Any, count: int, *, plain: bool = False) -> None:
         self.arrays = arrays
         self.plain = plain
         self._count = count
+        self._nbytes: int | None = None
 
     def __len__(self) -> int:
         return self._count
 
     @property
     def nbytes(self) -> int:
-        return nested.weigh(self.arrays)
+        if self._nbytes is None:
+            self._nbytes = nested.weigh(self.arrays)
+        return self._nbytes
 
     def slice(self, start: int, stop: int) -> "Columns":
-        return Columns(nested.map_leaves(lambda array: array[start:stop], self.arrays), stop - start, plain=self.plain)
+        return Columns(nested.map_leaves(itemgetter(slice(start, stop)), self.arrays), stop - start, plain=self.plain)
 
     def take(self, indices: Indices) -> "Columns":
         arrays = nested.map_leaves(lambda array: array.take(indices, axis=0), self.arrays)
@@ -170,7 +174,10 @@ class Batches(Items):
         return Batches(self.inner.take(rows), splits)
 
     def tolist(self) -> list[Any]:
-        return [self.inner.slice(start, stop).stack() for start, stop in pairwise(self.splits.tolist())]
+        spans = [slice(*span) for span in pairwise(self.splits.tolist())]
+        if isinstance(self.inner, Columns):
+            return list(nested.transpose(self.inner.arrays, lambda array: [array[span] for span in spans], len(spans)))
+        return [self.inner.slice(span.start, span.stop).stack() for span in spans]
 
     def compact(self) -> "Batches":
         return Batches(self.inner.compact(), self.splits)

@@ -79,7 +79,7 @@ def transpose(value: Any, split: Callable[[Any], Sequence[Any]], count: int) -> 
     parts = children(value)
     if parts is None:
         return split(value)
-    columns = [transpose(part, split, count) for part in parts.values()]
+    columns = [split(part) if type(part) is np.ndarray else transpose(part, split, count) for part in parts.values()]
     return list(map(builder(value), zip(*columns, strict=True) if columns else [()] * count))
 
 
@@ -104,7 +104,7 @@ def field_name(path: str) -> str:
 def weigh(value: Any) -> int:
     """About how many bytes `value` keeps alive. Long lists and object arrays are sampled."""
     if isinstance(value, np.ndarray):
-        return 100 + (weigh_all(value.reshape(-1)) if value.dtype == object else value.nbytes)
+        return 100 + (weigh_all(value.reshape(-1)) if value.dtype.hasobject else value.nbytes)
     if isinstance(value, bytes | bytearray | str):
         return 40 + len(value)
     if isinstance(value, list | Sparse | Ragged):

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.index import IndexMismatchError, format_index, index_names, parse_index, verified
+from aiorecords.errors import CorruptRecordError, IndexMismatchError
+from aiorecords.formats.index import format_index, index_names, parse_index, verified
 from aiorecords.formats.records import Records, origin_id
 from tests.support.tfrecords import flipped, framed
 

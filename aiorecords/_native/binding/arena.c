@@ -80,6 +80,30 @@ static void arena_dealloc(arena_object *self) {
     Py_DECREF(type);
 }
 
+static PyObject *draw_slots(PyObject *Py_UNUSED(module), PyObject *args) {
+    unsigned long long key, size, first, base;
+    PyObject *slots_array, *ordinals_array;
+    Py_buffer slots, ordinals;
+    size_t count, room, done = 0;
+    if (!PyArg_ParseTuple(args, "KKKKOO", &key, &size, &first, &base, &slots_array, &ordinals_array)) return NULL;
+    if (!ar_open_array(slots_array, sizeof(int64_t), true, &slots, &count)) return NULL;
+    if (ar_open_array(ordinals_array, sizeof(int64_t), true, &ordinals, &room)) {
+        for (uint64_t slot; done < count && size && (slot = ar_slot_for(key, size, base, first + done)) < room; done++) {
+            ((uint64_t *)slots.buf)[done] = slot;
+            ((uint64_t *)ordinals.buf)[slot] = first + done;
+        }
+        if (done < count) PyErr_SetString(PyExc_ValueError, "a slot lies outside the buffer");
+        PyBuffer_Release(&ordinals);
+    }
+    PyBuffer_Release(&slots);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyMethodDef functions[] = {
+    {"draw_slots", draw_slots, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
 static PyMethodDef methods[] = {
     {"exchange", (PyCFunction)arena_exchange, METH_VARARGS, NULL},
     {"read", (PyCFunction)arena_read, METH_O, NULL},
@@ -99,5 +123,5 @@ int ar_add_arena(PyObject *module) {
     PyObject *type = PyType_FromSpec(&spec);
     int status = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
     Py_XDECREF(type);
-    return status;
+    return status < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

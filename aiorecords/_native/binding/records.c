@@ -28,6 +28,15 @@ static PyObject *record_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
     return list;
 }
 
+static PyObject *total_length(PyObject *Py_UNUSED(module), PyObject *table) {
+    Py_buffer view;
+    size_t count, total = 0;
+    if (!ar_open_array(table, sizeof(ar_row), false, &view, &count)) return NULL;
+    for (size_t i = 0; i < count; i++) total += (size_t)((const ar_row *)view.buf)[i].length;
+    PyBuffer_Release(&view);
+    return PyLong_FromSize_t(total);
+}
+
 static PyObject *gather_records(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *buffers, *table;
     ar_records records;
@@ -107,6 +116,7 @@ static PyObject *join_records(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"record_bytes", record_bytes, METH_VARARGS, NULL},
+    {"total_length", total_length, METH_O, NULL},
     {"gather_records", gather_records, METH_VARARGS, NULL},
     {"join_records", join_records, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -6,6 +6,14 @@
 #define LOOK_AHEAD 4
 #define PREFETCH_BYTES 1024
 
+uint64_t ar_slot_for(uint64_t key, uint64_t size, uint64_t base, uint64_t ordinal) {
+    if (ordinal - base < size) return ordinal - base;
+    uint64_t bits = key + (ordinal + 1) * 0x9E3779B97F4A7C15u;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9u;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBu;
+    return (bits ^ bits >> 31) % size;
+}
+
 bool ar_arena_reserve(ar_arena *arena, const int64_t *slots, size_t count) {
     size_t needed = arena->count;
     for (size_t i = 0; i < count; i++) {

@@ -18,6 +18,10 @@ typedef struct {
     size_t count, capacity;
 } ar_arena;
 
+/* The slot, of `size`, for input number `ordinal`: the next empty one while the buffer fills from number `base`, and
+ * then the draw that hashing.py makes from `key`. */
+uint64_t ar_slot_for(uint64_t key, uint64_t size, uint64_t base, uint64_t ordinal);
+
 /* Makes sure that the given slots exist, empty if they are new. False for a negative slot, or without memory. */
 bool ar_arena_reserve(ar_arena *arena, const int64_t *slots, size_t count);
 

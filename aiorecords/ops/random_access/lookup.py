@@ -16,7 +16,6 @@ from aiorecords.engine.channel import Channel
 from aiorecords.engine.driver import Driver
 from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope
-from aiorecords.engine.user_loop import post
 from aiorecords.errors import StorageError
 from aiorecords.formats.index import verified
 from aiorecords.formats.records import Records, origin_id
@@ -25,6 +24,7 @@ from aiorecords.ops.random_access.catalog import Catalog
 from aiorecords.ops.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
 from aiorecords.ops.random_access.ranges import Request
 from aiorecords.ops.reading.files import Access
+from aiorecords.runtime.threads import post
 from aiorecords.values.composite import Indices
 
 T = TypeVar("T")

@@ -21,7 +21,7 @@ from aiorecords.storage.tasks import cancel_all
 MIN_BLOCK_BYTES = 64 << 10
 FIRST_BLOCK_BYTES = 512 << 10
 """For a file of unknown size, and for the block that the consumer first waits for while others share the link."""
-LOCAL_AHEAD_BYTES = 6 << 20
+LOCAL_AHEAD_BYTES = 2 * CHUNK_BYTES
 """More than this would only leave the CPU's cache before it is parsed."""
 MIN_CHARGE_BYTES = 128 << 10
 """What a block counts for at least, which also bounds how many small files are open."""
