@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-import cv2
 import numpy as np
+from PIL import Image
 
 import aiorecords as ar
 
@@ -16,7 +16,7 @@ def decode(file):
 with tempfile.TemporaryDirectory() as folder:
     paths = [f"{folder}/{n}.{'png' if n % 2 else 'jpg'}" for n in range(12)]
     for n, path in enumerate(paths):
-        cv2.imwrite(path, np.full((20 + n, 30, 3), 20 * n, np.uint8))
+        Image.fromarray(np.full((20 + n, 30, 3), 20 * n, np.uint8)).save(path)
 
     wanted = ar.from_items([*paths, f"{folder}/notes.txt"]).filter(lambda path: path.endswith((".jpg", ".png")))
     dataset = ar.read_files(wanted).map(decode, threads=2).shuffle(12, seed=1).batch(4).repeat(2)
