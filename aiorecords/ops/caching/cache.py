@@ -107,7 +107,10 @@ class Cache(Unary):
         data = await data_version(own, self.source, changes, is_strict=self.path is not None and self.key is None)
         plans = list(self.source.walk())
         is_whole_only = not all(plan.is_ordered for plan in plans)
-        key: list[object] = [data, bool(scope.setting.on_skip)]
+        # In the key even in memory: `with_inputs` gives the same shelf to a copy for another rank or worker.
+        steps = [identity for plan in plans if (identity := plan.identity())]
+        outline = repr([steps, [str(plan.part) for plan in plans if plan.part]])
+        key: list[object] = [data, outline, bool(scope.setting.on_skip)]
         entry: Entry
         if self.path is None:
             fixed_seed = changes["fixed_seed"]
@@ -116,11 +119,10 @@ class Cache(Unary):
             entry = self.shelf.entry(tuple(key), self.max_bytes, is_whole_only=is_whole_only)
         else:
             # Taken once: functions that count their calls or remember results change as they run.
-            if self.shelf.recipe is None:
+            if outline not in self.shelf.recipes:
                 walk = Fingerprint(is_strict=self.key is None, sees_functions=self.key is None)
-                self.shelf.recipe = (await own.work(walk.of_plan, self.source)).hex()
-            steps = [identity for plan in plans if (identity := plan.identity())]
-            key += [self.shelf.recipe, self.key, is_whole_only]
+                self.shelf.recipes[outline] = (await own.work(walk.of_plan, self.source)).hex()
+            key += [self.shelf.recipes[outline], self.key, is_whole_only]
             entry = DiskEntry(self.path, key, steps, self.max_bytes, is_whole_only=is_whole_only)
         return entry, hashing.digest(data) >> 16
 

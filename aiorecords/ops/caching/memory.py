@@ -94,7 +94,7 @@ class Shelf:
     """What one `cache()` call remembers from pass to pass. A pickled or copied dataset starts with an empty one."""
 
     def __init__(self) -> None:
-        self.recipe: str | None = None
+        self.recipes: dict[str, str] = {}
         self._slots: dict[Hashable, MemoryEntry] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -53,6 +53,12 @@ class Access:
             return await self.storage(scope).stat(info.url)
         return await self._cache(scope).stat(self.storage(scope), info)
 
+    def known_size(self, scope: Scope, info: FileInfo) -> int | None:
+        """Its size, if a listing or the cache has learnt it."""
+        if info.size is not None or self.cache_dir is None:
+            return info.size
+        return self._cache(scope).settled.get(info.name, info).size
+
     def _cache(self, scope: Scope) -> ShardCache:
         def make(root: Scope) -> ShardCache:
             assert self.cache_dir is not None

@@ -51,7 +51,8 @@ def open_shards(
             own.on_close(stage.aclose)
             yield Child(number, Cursor(own, skipping(stage, position[1]), position).read_ahead(), anchor)
 
-    typical_bytes = max((shard.info.size or chunk_bytes // 8 for shard in shards[:MAX_SHARDS_AHEAD]), default=1)
+    sizes = (access.known_size(scope, shard.info) for shard in shards[:MAX_SHARDS_AHEAD])
+    typical_bytes = max((size or chunk_bytes // 8 for size in sizes), default=1)
     depth = min(MAX_SHARDS_AHEAD, max(1, chunk_bytes // typical_bytes))
     return Ahead(scope, children(), lambda _: 0, depth=depth, floor=depth)
 

@@ -208,6 +208,20 @@ def test_ranks_stay_disjoint_whichever_epoch_fills_them(path, tmp_path, is_split
     assert sorted(parts) == sorted(itertools.chain(*records))
 
 
+def test_a_copy_of_the_plan_for_another_part_does_not_get_this_part(path):
+    cached = ar.range(6).partition(0, 2).cache(path)
+    assert list(cached) == [0, 2, 4]
+    assert list(ar.Dataset(cached._plan.with_inputs((ar.range(6).partition(1, 2)._plan,)))) == [1, 3, 5]
+
+
+def test_a_queue_is_drained_once_and_then_repeated(path):
+    queue = ar.Queue(10)
+    for number in range(3):
+        queue.put(number)
+    queue.close()
+    assert list(queue.dataset().cache(path).repeat(2)) == [0, 1, 2, 0, 1, 2]
+
+
 def test_an_unordered_stream_is_kept_whole_or_not_at_all(path):
     counted = Counted()
     cached = ar.range(60).map(counted, concurrency=2, ordered=False).cache(path)
