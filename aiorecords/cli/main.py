@@ -82,6 +82,9 @@ def main(argv: Sequence[str]) -> int:
 
 
 def run_program() -> NoReturn:
+    if sys.stdout is None or sys.stderr is None:  # Started with one of them closed.
+        nowhere = open(os.devnull, "w")  # noqa: SIM115
+        sys.stdout, sys.stderr = sys.stdout or nowhere, sys.stderr or nowhere
     # As an exception, so that unfinished outputs are removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     status = main(sys.argv[1:])

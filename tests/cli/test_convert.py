@@ -161,6 +161,14 @@ def test_csv_comes_back_as_it_was(cli, name):
     assert Path("d").read_bytes() == Path("b").read_bytes()
 
 
+@pytest.mark.parametrize("texts", [["a;b", "c;d"], ["", "a"], ["#a", " b"], ["a|b", "c\td"]])
+def test_a_lone_text_column_survives_csv(cli, texts):
+    Path("a").write_bytes(framed(ar.encode_example({"text": text}) for text in texts))
+    cli("convert", "a", "b.csv")
+    cli("convert", "b.csv", "c")
+    assert Path("c").read_bytes() == Path("a").read_bytes()
+
+
 def test_csv_kinds_hold_for_all_rows_and_files(cli):
     Path("a-0.csv").write_text("n,x,ok\n1,1,true\nNA,2,false\n")
     Path("a-1.csv").write_text("x;n;extra\n2,5;;a\n")
@@ -170,7 +178,14 @@ def test_csv_kinds_hold_for_all_rows_and_files(cli):
 
 @pytest.mark.parametrize(
     ("last", "expected"),
-    [("1.5,", [1.5]), (",", None), ("007,", "--type n=str"), ("many,", "--type"), ("1,,x", "column")],
+    [
+        ("1.5,", [1.5]),
+        (",", None),
+        ("007,", "--type n=str"),
+        ("many,", "--type"),
+        ("1e-999,", "out of range"),
+        ("1,,x", "column"),
+    ],
 )
 def test_a_value_past_the_sample_is_kept_or_refused(cli, refusal, last, expected):
     Path("a.csv").write_text("n,pad,\n" + f"1,{'x' * 4000},\n" * 300 + (last if last.endswith("x") else last + "x,"))
@@ -201,7 +216,9 @@ def test_flags_say_how_a_csv_file_is_spelt(cli, text, flags):
     [
         (ar.encode_example({"x": [1, 2]}), "'x' has 2 values"),
         (ar.encode_example({"x": b"\xff"}), "not UTF-8"),
-        (ar.encode_example({}), "no values"),
+        (ar.encode_example({}), "blank"),
+        (ar.encode_example({"z": " "}), "blank"),
+        (ar.encode_example({"x": "1"}), "bytes here, but int64 before"),
         (ar.encode_sequence_example({}, {"x": [[1]]}), "SequenceExample"),
         (b"text", "not an Example"),
     ],

@@ -32,7 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     header.add_argument("--names", metavar="A,B,...", help="the columns of files that have no header")
     header.add_argument("--header", action="store_const", const=True, help="the first row names the columns")
     group.add_argument("--skip-lines", type=int, metavar="N", help="the lines above the header")
-    group.add_argument("--delimiter", type=lambda text: "\t" if text in ("tab", r"\t") else text, metavar="CHAR")
+    group.add_argument(
+        "--delimiter",
+        type=lambda text: "\t" if text in ("tab", r"\t") else text,
+        metavar="CHAR",
+        help="one character, or 'tab'",
+    )
     group.add_argument("--decimal", metavar="CHAR", help="'.' or ','")
     group.add_argument("--thousands", metavar="CHAR", help="the separator inside numbers, which is never guessed")
     group.add_argument("--na-value", dest="na_values", action="append", metavar="TEXT", help="spells a missing value")
@@ -137,6 +142,8 @@ class _File:
         given = self._given.get(name)
         if value != value and (given is int or text.lower().lstrip("+-") != "nan"):
             return None
+        if not value and re.search("[1-9]", text.lower().partition("e")[0]):
+            raise ParseError("is out of range for a float.")
         if given is float:
             return value
         if match := _INTEGER.fullmatch(text.translate(self._plain)):

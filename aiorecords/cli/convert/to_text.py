@@ -24,6 +24,8 @@ _NOT_ONLY_TEXT = re.compile(
     r"|[#<]?n[/.]?a[.>]?|null|none|nil|\\N|--?|[?.])?\s*",
     re.IGNORECASE,
 )
+_EASILY_MISREAD = re.compile(r"\A\s|\s\Z|[,;|\t]")
+"""Unquoted, a reader might trim these, or take them for the file's delimiter."""
 _BLOCK_CHARACTERS = 1 << 20
 
 _log = logging.getLogger("aiorecords.convert")
@@ -64,13 +66,19 @@ def _add_names(places: dict[str, int], contents: Contents, record: bytes) -> Non
 def json_lines(records: PlacedRecords) -> Lines:
     places: dict[str, int] = {}
     listed: set[str] = set()
+    dtypes: dict[str, str] = {}
     for _, record, contents in _surveyed(records):
         if not isinstance(contents, bytes):
             _add_names(places, contents, record)
-            listed.update(name for name, values in contents.features.items() if len(values.items) != 1)
+            for name, (dtype, items) in contents.features.items():
+                if len(items) != 1:
+                    listed.add(name)
+                if dtype and items and dtypes.setdefault(name, dtype) not in (dtype, "mixed"):
+                    dtypes[name] = "mixed"
+                    _log.warning("%r has several kinds. The lines keep them, but converting back needs one.", name)
     scalars = places.keys() - listed
 
-    def line(where: str, record: bytes) -> str:
+    def line(record: bytes) -> str:
         contents = contents_of(record)
         if isinstance(contents, bytes):
             return to_line(contents) + "\n"
@@ -78,26 +86,25 @@ def json_lines(records: PlacedRecords) -> Lines:
         single = {name for name, values in features if name in scalars and len(values.items) == 1}
         return to_line(contents._replace(features=dict(features)), scalars=single) + "\n"
 
-    return ((line(where, record), 1) for where, record in records())
+    return ((line(record), 1) for _, record in records())
 
 
 def csv_lines(records: PlacedRecords, with_tabs: bool) -> Lines:
     names = _columns(records)
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t" if with_tabs else ",")
+    quoting_writer = csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_ALL)
     # A reader would take a name such as "#id" or "a;b" for a comment or a sign of another delimiter.
     is_plain = all(re.fullmatch(r"\w[\w/.-]*", name) for name in names)
     if names:
-        csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_MINIMAL if is_plain else csv.QUOTE_ALL).writerow(names)
+        (writer if is_plain else quoting_writer).writerow(names)
 
     def lines() -> Lines:
         count = 0
         for where, record in records():
             cells = _cells(where, contents_of(record))
             row = [cells.get(name, "") for name in names]
-            # Quoted, so that no reader trims the spaces.
-            is_padded = any(cell != cell.strip() for cell in row)
-            (csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_ALL) if is_padded else writer).writerow(row)
+            (quoting_writer if any(map(_EASILY_MISREAD.search, row)) else writer).writerow(row)
             count += 1
             if buffer.tell() > _BLOCK_CHARACTERS:
                 yield buffer.getvalue(), count
@@ -111,21 +118,25 @@ def _columns(records: PlacedRecords) -> list[str]:
     places: dict[str, int] = {}
     texts: dict[str, int] = {}  # How many records have each feature as text,
     wordy: set[str] = set()  # and which of them ever hold more than a number.
-    count, first_blank = 0, None
+    dtypes: dict[str, str | None] = {}
+    count, first_blank, has_only_spaces = 0, None, False
     for where, record, contents in _surveyed(records):
         cells = _cells(where, contents)
         assert isinstance(contents, Contents)
         _add_names(places, contents, record)
         count += 1
-        if not any(cells.values()):
+        if not any(cell.strip() for cell in cells.values()):
             first_blank = first_blank or where
+            has_only_spaces = has_only_spaces or any(cells.values())
         for name, values in contents.features.items():
+            if (dtype := dtypes.setdefault(name, values.dtype)) != values.dtype:
+                raise EncodeError(f"{where}: {name!r} is {values.dtype} here, but {dtype} before. {_USE_JSON}")
             if values.dtype == "bytes":
                 texts[name] = texts.get(name, 0) + 1
                 if name not in wordy and not _NOT_ONLY_TEXT.fullmatch(cells[name]):
                     wordy.add(name)
-    if first_blank and len(places) != 1:
-        raise EncodeError(f"{first_blank}: it has no values, and readers pass over such a row. {_USE_JSON}")
+    if first_blank and (len(places) != 1 or has_only_spaces):  # A lone "" is a row.
+        raise EncodeError(f"{first_blank}: its row would be blank, and readers pass over such a row. {_USE_JSON}")
     for name, seen in texts.items():
         if name not in wordy:
             _log.warning("%r is text that may be taken for numbers. To read it back, pass --type %s=str.", name, name)
