@@ -143,3 +143,14 @@ def test_a_state_does_not_fit_other_columns(tmp_path):
         state = rows.state_dict()
     with pytest.raises(ar.CheckpointError), ar.read_csv(path, {"n": float}).iterator(state=state) as rows:
         next(rows)
+
+
+@pytest.mark.parametrize("columns", [None, {"a": int, "b": int}])
+@pytest.mark.parametrize("head", [b"x,y\n", b"a" * 99 + b"\n"], ids=["other names", "too long"])
+def test_a_csv_file_whose_head_is_refused_is_an_error_and_not_an_empty_file(tmp_path, columns, head):
+    (tmp_path / "1.csv").write_bytes(b"a,b\n1,2\n")
+    (tmp_path / "2.csv").write_bytes(head + b"3,4\n")
+    rows = iter(ar.read_csv(tmp_path, columns, max_row_bytes=50))
+    assert next(rows) == {"a": 1, "b": 2}
+    with pytest.raises(ar.ParseError, match="2.csv: line"):
+        next(rows)

@@ -93,7 +93,7 @@ class ShardReader:
             if outcome is not None:
                 if len(outcome.items):
                     yield Chunk(outcome.items, mark)
-                if outcome.error and not self._has_all:
+                if outcome.error and not self._is_past_own_records:
                     raise outcome.error
                 if is_last:
                     return
@@ -113,10 +113,12 @@ class ShardReader:
         return self._shard.info.name
 
     @property
+    def _is_past_own_records(self) -> bool:
+        return self._shard.records is not None and self._ordinal >= self._shard.records.stop
+
+    @property
     def _has_all(self) -> bool:
-        records = self._shard.records
-        is_past = records is not None and self._ordinal >= records.stop
-        return is_past or self._splitter.wanted_offset is None
+        return self._is_past_own_records or self._splitter.wanted_offset is None
 
     def _new_splitter(self) -> Splitter:
         form, on_skip, shard = self._unpacking.format, self._unpacking.on_skip, self._shard
