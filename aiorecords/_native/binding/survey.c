@@ -31,8 +31,9 @@ static PyObject *new_group(ar_name *name, int kind, size_t place) {
 }
 
 static bool add_groups(ar_survey *survey, PyObject *groups) {
-    for (ar_name *name = survey->names; name != survey->names + survey->name_count; name++)
+    for (size_t i = 0; i < survey->name_count; i++)
         for (int kind = 0; kind < AR_GROUP_COUNT; kind++) {
+            ar_name *name = &survey->names[i];
             if (!name->groups[kind].sighting_count) continue;
             PyObject *group = new_group(name, kind, (size_t)PyList_Size(groups));
             bool ok = group && PyList_Append(groups, group) == 0;

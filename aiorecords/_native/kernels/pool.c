@@ -7,7 +7,11 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #define SMALL_BYTES SIZE_MAX /* The sanitizer guards only what malloc gave. */
 #else
 #define SMALL_BYTES ((size_t)16 << 10)

@@ -5,11 +5,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "kernels/little_endian.h"
 #include "kernels/records.h"
-
-#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "aiorecords needs a little-endian machine"
-#endif
 
 #define AR_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define AR_MAX_VARINT_BYTES 10
@@ -22,18 +19,6 @@ typedef struct {
     uint32_t tag;
     ar_span payload; /* without the tag, and without the length if there is one */
 } ar_field;
-
-static inline uint64_t ar_load64(const uint8_t *bytes) {
-    uint64_t word;
-    memcpy(&word, bytes, sizeof word);
-    return word;
-}
-
-static inline uint32_t ar_load32(const uint8_t *bytes) {
-    uint32_t word;
-    memcpy(&word, bytes, sizeof word);
-    return word;
-}
 
 /* What is left of `span` after `size` bytes, which it must have. */
 static inline ar_span ar_after(ar_span span, size_t size) { return (ar_span){span.data + size, span.size - size}; }
