@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import Chunk, Position, Stage
+from aiorecords.engine.misfits import explained
 from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Items, concat
 
@@ -62,6 +63,8 @@ class Cursor:
             except Exception as error:
                 self.has_ended = True
                 self.error = None if isinstance(error, StopAsyncIteration) else error
+                if self.error and not self._pulls and self._rest[0] is not None:
+                    self.error = explained(error, self.scope.meter.name)
                 break
             self._chunks.append(chunk)
             self.available += len(chunk.items)

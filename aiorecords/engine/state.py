@@ -4,18 +4,20 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from aiorecords import hashing
 from aiorecords.engine.chunk import START, Mark, Position
 from aiorecords.engine.draws import Draws
+from aiorecords.engine.misfits import explained
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Resized
 from aiorecords.errors import CheckpointError
 
 VERSION = 1
 MAX_IDENTITY_CHARACTERS = 160
+MAX_RANKS = 1 << 20
 
 _to_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 _from_json = json.JSONDecoder().raw_decode
@@ -57,16 +59,20 @@ def resume(plan: Plan, state: object) -> Start:
     try:
         header = _header(state["pipeline"], state["epoch"], state["seeds"], state.get("resized"))
         is_intact = state["checksum"] == _checksum([state["mark"], state["breaks"]], header)
-        is_intact &= type(state["skip"]) is int and state["skip"] >= 0 and type(state["finished"]) is bool
-    except (KeyError, TypeError, ValueError, RecursionError):
+        is_intact &= _is_well_formed(state)
+        # Copied, since the caller's lists are theirs to change.
+        mark, breaks, resized = json.loads(_to_json([state["mark"], state["breaks"], state.get("resized")]))
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
         is_intact = False
     if not is_intact:
         raise CheckpointError("The state is damaged or was edited. Store it whole, as state_dict() returned it.")
-    # Copied, since the caller's lists are theirs to change.
-    mark, breaks, resized = json.loads(_to_json([state["mark"], state["breaks"], state.get("resized")]))
     position, saved, present = (mark, state["skip"]), state["pipeline"], _pipeline(plan)
     is_other_source = saved[0] != present[0] and saved[1:] == present[1:]
-    if is_other_source and (taken := next(plan.walk()).take_over(plan, saved[0], state["epoch"], position, resized)):
+    try:
+        taken = is_other_source and next(plan.walk()).take_over(plan, saved[0], state["epoch"], position, resized)
+    except Exception as error:
+        raise explained(error, "another rank")  # noqa: B904 - it sets the cause
+    if taken:
         position, resized = taken
         if breaks:
             raise CheckpointError(
@@ -74,6 +80,8 @@ def resume(plan: Plan, state: object) -> Start:
             )
     else:
         _check_pipeline(saved, present)
+    if len(state["seeds"]) != len(_unseeded(plan)):
+        raise CheckpointError("The state is from another pipeline, which leaves another number of seeds to be drawn.")
     seeds = dict(zip(_unseeded(plan), state["seeds"], strict=True))
     return _claim(plan, Start(state["epoch"], seeds, position, breaks, state["finished"], resized))
 
@@ -121,6 +129,23 @@ class StateWriter:
         if self._resized:
             state["resized"] = _from_json(self._resized)[0]
         return state
+
+
+def _is_well_formed(state: Mapping[str, Any]) -> bool:
+    """Of all but the mark, which only the stages can judge. It may also raise."""
+    resized = state.get("resized")
+    if resized is None:
+        resized = {"seed": 0, "turn": 0, "cuts": {}}
+    cuts = [cut for epoch in resized["cuts"].values() for cut in epoch]
+    counts = [state["epoch"], state["skip"], resized["turn"], *chain(*state["breaks"].values(), *chain(*cuts))]
+    return (
+        all(type(count) is int and count >= 0 for count in counts)
+        and all(type(seed) is int for seed in [*state["seeds"], resized["seed"]])
+        and all(0 < sum(ranks for ranks, _ in cut) <= MAX_RANKS for cut in cuts)
+        and type(state["pipeline"]) is list
+        and set(map(type, state["pipeline"])) == {str}
+        and type(state["finished"]) is bool
+    )
 
 
 def _header(pipeline: list[str], epoch: int, seeds: list[int], resized: Resized | None) -> int:

@@ -4,6 +4,7 @@ import math
 from itertools import count as count_from
 
 from aiorecords.engine.chunk import START, Chunk, Mark, Position, Stage
+from aiorecords.engine.misfits import misfit
 from aiorecords.engine.plan import Length, Marked, Nary, Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.ops.numbering import NumberedInput
@@ -90,6 +91,8 @@ class Repeat(Unary, Marked):
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         first, position = mark or (0, START)
+        if first < 0:
+            raise misfit(self.name)
         for turn in count_from(first) if self.count is None else range(first, self.count):
             epoch = self.epoch_of(scope.setting.epoch, turn)
             cursor = self.source.open(scope, position, f"epoch.{turn}", epoch=epoch)

@@ -13,6 +13,7 @@ import numpy as np
 from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import CHUNK_BYTES, START, Chunk, Mark, Position, Stage, elements_per_chunk
 from aiorecords.engine.cursor import Cursor
+from aiorecords.engine.misfits import misfit
 from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Items, concat, weave
 
@@ -97,8 +98,12 @@ class RoundRobin:
 
     async def _reopen(self, mark: Mark) -> None:
         _, self._next_number, self._turn, self._taken, slots, _ = mark
+        if self._turn not in range(len(self._slots)) or not 0 <= self._taken < self._block_length:
+            raise misfit(self._scope.meter.name)
         for _, index in sorted((slot[0], index) for index, slot in enumerate(slots) if slot):
-            self._slots[index] = await anext(self._children)
+            self._slots[index] = await anext(self._children, None)
+            if self._slots[index] is None:
+                raise misfit(self._scope.meter.name)
 
     def _mark(self, standing: tuple[int, int, int], slots: list[Child | None]) -> Mark:
         """The start of the planned chunk. Children that join within it are listed too: their marks name their files."""

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage
+from aiorecords.engine.misfits import misfit
 from aiorecords.engine.plan import Length, Marked, Unary, operator
 from aiorecords.engine.run import carry
 from aiorecords.engine.scope import Scope
@@ -104,6 +105,8 @@ def _encode_leaf(leaf: Any) -> Any:
 
 
 def _decode(leaves: list[Any], like: Any) -> Any:
+    if len(leaves) != len(list(nested.leaves(like))):
+        raise misfit("scan")
     decoded = map(_decode_leaf, leaves)
     return nested.map_leaves(lambda _: next(decoded), like)
 

@@ -14,6 +14,7 @@ from aiorecords._native import arrays, core
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage, elements_per_chunk
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.gathering import Gathering, Trail
+from aiorecords.engine.misfits import misfit
 from aiorecords.engine.plan import Length, Marked, Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.ops.slots import Slots, grown
@@ -54,6 +55,8 @@ class Shuffle(Unary, Marked):
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         position, ordinal, resume_at, base = mark or (START, 0, 0, 0)
+        if not 0 <= base <= ordinal <= resume_at:
+            raise misfit(self.name)
         key = self.random_key(scope, self.draws, scope.setting.epoch if self.reshuffles else 0)
         source = Gathering(scope, self, position, ordinal)
         buffer = _Buffer(scope, source, self.size, key, base)
