@@ -21,10 +21,14 @@ from aiorecords.errors import EncodeError
 from aiorecords.formats import records
 from aiorecords.formats.records import Records
 from aiorecords.formats.text import Lines
+from aiorecords.values import nested
 from aiorecords.values.composite import Array
 from aiorecords.values.items import Batches, Columns, Items, Objects
 
 ALIGNMENT = 64
+MAX_UNBACKED_VALUES = 1 << 22
+"""How many values a run may have beyond `VALUES_PER_BYTE`. None and empty arrays take no bytes, however many."""
+VALUES_PER_BYTE = 16
 
 _LENGTH = struct.Struct("<Q")
 _NUMBERS: dict[type, str] = {bool: "|b1", int: "<i8", float: "<f8", complex: "<c16"}
@@ -44,7 +48,7 @@ def encode_items(items: Items, note: object) -> list[bytes | memoryview]:
 
 
 def decode_items(data: memoryview) -> tuple[Items, Any]:
-    """The run and its note. Arrays may be views of `data`. Raises `LookupError` for a class that is not defined."""
+    """The run and its note. Arrays may be views of `data`. Bytes that are not a run may raise any error."""
     start = _LENGTH.size + _LENGTH.unpack_from(data)[0]
     note, outline = json.loads(bytes(data[_LENGTH.size : start]))
     return _Reader(data[start:]).items(outline), note
@@ -163,50 +167,97 @@ class _Writer:
 
 
 class _Reader:
+    """Trusts nothing in an outline: what it makes lies within `data`, and is in proportion to it."""
+
     def __init__(self, data: memoryview) -> None:
         self._data = data
+        self._bytes_left = len(data)
+        self._values_left = VALUES_PER_BYTE * len(data) + MAX_UNBACKED_VALUES
 
     def items(self, outline: Outline) -> Items:
         match outline:
             case ["batches", inner, splits]:
-                return Batches(self.items(inner), self._array(*splits))
+                items, splits = self.items(inner), self._vector(splits, "i")
+                _require(splits[0] == 0 and splits[-1] == len(items) and (splits[1:] > splits[:-1]).all())
+                return Batches(items, splits)
             case ["columns", count, plain, arrays]:
-                return Columns(self._column(arrays, 1)[0], count, plain=plain)
+                self._count(count)
+                (arrays,) = self._column(arrays, 1)
+                _require(all(type(leaf) is np.ndarray and len(leaf) == count for leaf in nested.leaves(arrays)))
+                return Columns(arrays, count, plain=plain)
             case ["objects", count, nbytes, values]:
+                _require(_is_size(nbytes))
                 return Objects(self._column(values, count), nbytes)
             case ["records" | "lines" as form, names, columns, start]:
                 kept = self._array(*columns)
+                _require(kept.dtype == np.int64 and kept.shape[1:] == (len(_KEPT_COLUMNS),))
+                _require(all(name is None or type(name) is str for name in names))
+                data = self._text(start, kept[:, 0])
                 table = np.zeros((len(kept), records.TABLE_WIDTH), np.int64)
                 table[:, _KEPT_COLUMNS] = kept
                 table[:, records.START] = np.cumsum(kept[:, 0]) - kept[:, 0]
                 origins = [records.UNKNOWN if name is None else records.origin_id(name) for name in names]
                 table[:, records.ORIGIN] = np.array(origins)[kept[:, 1]]
-                return (Lines if form == "lines" else Records)((self._data[start:],), table)
+                if form == "lines":
+                    _check_lines(data, table[:, records.START])
+                return (Lines if form == "lines" else Records)((data,), table)
         raise ValueError("unknown form of run")
 
     def _array(self, descr: Any, shape: Sequence[int], start: int) -> Array:
         dtype = np.dtype(descr) if isinstance(descr, str) else descr_to_dtype(_as_descr(descr))
         if dtype.hasobject:
             raise ValueError("an array of addresses")
-        return np.ndarray(shape, dtype, self._data, start)
+        _require(not dtype.shape)
+        # Given an offset, numpy does not check that it lies within the buffer.
+        return np.ndarray(shape, dtype, self._bytes(start, _size_of(shape) * dtype.itemsize))
 
-    def _spans(self, lengths: Outline) -> list[tuple[int, int]]:
-        return list(pairwise(accumulate(self._array(*lengths).tolist(), initial=0)))
+    def _vector(self, outline: Outline, kinds: str) -> Array:
+        array = self._array(*outline)
+        _require(array.ndim == 1 and array.dtype.kind in kinds)
+        return array
+
+    def _bytes(self, start: int, size: int) -> memoryview:
+        self._bytes_left -= size
+        _require(_is_size(start) and start + size <= len(self._data) and self._bytes_left >= 0)
+        return self._data[start : start + size]
+
+    def _text(self, start: int, lengths: Array) -> memoryview:
+        _require(lengths.min(initial=0) >= 0 and lengths.max(initial=0) <= len(self._data))
+        return self._bytes(start, int(lengths.sum()))
+
+    def _spans(self, lengths: Array) -> list[tuple[int, int]]:
+        _require(lengths.min(initial=0) >= 0)
+        return list(pairwise(accumulate(lengths.tolist(), initial=0)))
+
+    def _count(self, count: int) -> None:
+        _require(_is_size(count))
+        self._values_left -= count
+        if self._values_left < 0:
+            raise ValueError(f"more than {MAX_UNBACKED_VALUES} of its values take no bytes")
 
     def _column(self, outline: Outline, count: int) -> list[Any]:
+        self._count(count)
+        values = self._values(outline, count)
+        _require(len(values) == count)
+        return values
+
+    def _values(self, outline: Outline, count: int) -> list[Any]:
         match outline:
             case ["arrays", descr, shapes, start]:
                 return self._arrays(descr, shapes, start, count)
             case ["none"]:
                 return [None] * count
             case ["numbers", array]:
-                return list(self._array(*array).tolist())
+                return list(self._vector(array, "bifc").tolist())
             case ["long", digits]:
                 return [int(text, 16) for text in digits]
             case ["scalars", array]:
-                return list(self._column(array, 1)[0])
+                (array,) = self._column(array, 1)
+                _require(array.shape == (count,))
+                return list(array)
             case ["text", kind, lengths, start]:
-                data, spans = self._data[start:], self._spans(lengths)
+                lengths = self._vector(lengths, "i")
+                data, spans = self._text(start, lengths), self._spans(lengths)
                 if kind in ("str", "str_"):
                     texts = [str(data[low:high], "utf-8", "surrogatepass") for low, high in spans]
                     return texts if kind == "str" else list(map(np.str_, texts))
@@ -214,7 +265,7 @@ class _Reader:
                 return parts if kind == "bytes" else list(map(bytearray if kind == "bytearray" else np.bytes_, parts))
             case ["object arrays", shapes, inner]:
                 shapes = shapes * (count // len(shapes))
-                edges = list(accumulate(map(prod, shapes), initial=0))
+                edges = list(accumulate(map(_size_of, shapes), initial=0))
                 leaves = self._column(inner, edges[-1])
                 return [
                     np.fromiter(leaves[low:high], object, high - low).reshape(shape)
@@ -222,7 +273,7 @@ class _Reader:
                 ]
             case ["mixed", order, groups]:
                 sources = [iter(self._column(inner, size)) for size, inner in groups]
-                return [next(sources[number]) for number in self._array(*order).tolist()]
+                return [next(sources[number]) for number in self._vector(order, "i").tolist()]
         return self._containers(outline, count)
 
     def _containers(self, outline: Outline, count: int) -> list[Any]:
@@ -232,11 +283,11 @@ class _Reader:
             case ["tuples", columns]:
                 return self._rows(columns, count)
             case ["sequences", kind, lengths, inner]:
-                spans = self._spans(lengths)
+                spans = self._spans(self._vector(lengths, "i"))
                 flat = self._column(inner, spans[-1][1])
                 return [_SEQUENCES[kind](flat[low:high]) for low, high in spans]
             case ["mappings", kind, lengths, keys, values]:
-                spans = self._spans(lengths)
+                spans = self._spans(self._vector(lengths, "i"))
                 pairs = list(zip(self._column(keys, spans[-1][1]), self._column(values, spans[-1][1]), strict=True))
                 return [_MAPPINGS[kind](pairs[low:high]) for low, high in spans]
             case ["class", module, name, fields, columns]:
@@ -252,11 +303,31 @@ class _Reader:
             stack = self._array(descr, (count, *shapes[0]), start)
             arrays = list(stack) if shapes[0] else [stack[index, ...] for index in range(count)]
         else:
-            edges = list(accumulate(map(prod, shapes), initial=0))
+            edges = list(accumulate(map(_size_of, shapes), initial=0))
             flat = self._array(descr, edges[-1:], start)
             arrays = [flat[low:high].reshape(shape) for shape, (low, high) in zip(shapes, pairwise(edges), strict=True)]
         # One of many small elements, waiting in a shuffle, must not keep all their bytes alive.
         return [array.copy() for array in arrays] if count > 32 else arrays
+
+
+def _require(is_sound: object) -> None:
+    if not is_sound:
+        raise ValueError("its outline does not fit its bytes")
+
+
+def _is_size(value: object) -> bool:
+    return type(value) is int and 0 <= value <= sys.maxsize
+
+
+def _size_of(shape: Sequence[int]) -> int:
+    _require(len(shape) <= 64 and all(map(_is_size, shape)))
+    return prod(shape)
+
+
+def _check_lines(text: memoryview, starts: Array) -> None:
+    """Each line is UTF-8 if the whole is, and none starts inside a character."""
+    str(text, "utf-8")
+    _require((np.frombuffer(text, np.uint8)[starts[starts < len(text)]] >> 6 != 0b10).all())
 
 
 def _bytes_of(array: Array) -> bytes | memoryview:

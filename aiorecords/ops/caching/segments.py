@@ -33,6 +33,7 @@ class SegmentReader:
         self.ordinal = start
         self.offset = 0
         self._descriptor = descriptor
+        self._file_bytes = os.fstat(descriptor).st_size
         self._seed = seed
         self._stop = stop
 
@@ -46,12 +47,14 @@ class SegmentReader:
             if (magic, version, ordinal) != (MAGIC, VERSION, self.ordinal) or not 0 < count <= self._stop - ordinal:
                 raise Damaged("a frame is out of place")
             start = self.offset + HEADER_BYTES
+            if start + size > self._file_bytes:
+                raise Damaged("a frame is cut short")
             if ordinal + count <= first:
                 header = os.pread(self._descriptor, HEADER_BYTES, start + size)
             else:
                 data = self._read(start, size + HEADER_BYTES)  # With the next header, which saves a call.
                 header = bytes(data[size:])
-                chunk = _decoded(data[:size], checksum)
+                chunk = _decoded(data[:size], checksum, count)
                 yield chunk.slice(first - ordinal, count) if first > ordinal else chunk
             self.ordinal, self.offset = ordinal + count, start + size
 
@@ -64,13 +67,17 @@ class SegmentReader:
         return buffer[:filled]
 
 
-def _decoded(data: memoryview, checksum: int) -> Chunk:
+def _decoded(data: memoryview, checksum: int, count: int) -> Chunk:
     if core.crc32c(data) != checksum:
         raise Damaged("a checksum does not match")
     try:
         items, (mark, skip) = decode_items(data)
-    except (LookupError, ValueError, TypeError, struct.error) as error:
+    except MemoryError:
+        raise
+    except Exception as error:
         raise Damaged(str(error)) from None
+    if len(items) != count or type(skip) is not int or skip < 0:
+        raise Damaged("a frame does not hold what its header says")
     return Chunk(items, mark, skip)
 
 

@@ -95,7 +95,14 @@ class SpanFile:
         text = head[_PREFIX.size : self._table]
         if not text or core.crc32c(text) != self._seed:
             raise Damaged
-        self.header = Header(**json.loads(text))
+        try:
+            self.header = Header(**json.loads(text))
+        except (TypeError, ValueError, RecursionError):
+            raise Damaged from None
+        if list(map(type, self.header)) != [*Header.__annotations__.values()]:
+            raise Damaged
+        if not 0 <= self.header.capacity <= min(SPAN_BYTES, self.header.size):
+            raise Damaged
         self._data = _data_offset(self._table, self.header.capacity)
 
     def __enter__(self) -> Self:
