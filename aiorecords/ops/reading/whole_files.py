@@ -119,9 +119,13 @@ class _Fetching(Runner):
     async def _read(self, scope: Scope, path: Any) -> dict[str, Any]:
         plan = self._plan
         path = path if isinstance(path, FileInfo) else file_at(path)
-        data = await read_whole(plan.access.open(scope, path), plan.max_file_bytes + 1)
-        is_too_long = len(data) > plan.max_file_bytes
-        if plan.compression != "none" and (plan.compression != "auto" or compression_by_magic(data[:HEAD_BYTES])):
+        is_too_long = (path.size or 0) > plan.max_file_bytes
+        data = b"" if is_too_long else await read_whole(plan.access.open(scope, path), plan.max_file_bytes + 1)
+        is_too_long |= len(data) > plan.max_file_bytes
+        is_packed = (
+            compression_by_magic(data[:HEAD_BYTES]) if plan.compression == "auto" else plan.compression != "none"
+        )
+        if is_packed and not is_too_long:
             data, is_cut = await scope.work(
                 inflate_head, data, path.name, plan.compression, None, plan.max_file_bytes, True
             )

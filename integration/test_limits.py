@@ -1,0 +1,122 @@
+"""Input past each limit in docs/safety.md is refused, by a process with little memory and CPU time to spend on it."""
+
+import gzip
+import json
+import os
+import re
+import resource
+import struct
+import subprocess
+import sys
+import zlib
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aiorecords as ar
+from aiorecords.formats.elements import decode_items
+from aiorecords.formats.messages import TensorProto
+from tests.support.tfrecords import header
+
+SPARE_MEMORY_BYTES = 768 << 20
+CPU_SECONDS = 30
+"""For all the cases together. Taken at its word, each input would need gigabytes or a very deep stack."""
+
+
+def file(data, size=None, name="file"):
+    Path(name).write_bytes(data)
+    os.truncate(name, size or len(data))
+    return name
+
+
+def endless(start=b""):
+    """A gzip file of 4 GiB with no line break."""
+    return file(gzip.compress(start) + gzip.compress(b"a" * (4 << 20)) * 1024)
+
+
+def indexed(size):
+    file(f"0 {size}\n".encode(), name="file.tfindex")
+    return file(header(size - 16), size)
+
+
+def tensor(*shape):
+    return TensorProto(dtype=9, tensor_shape={"dim": [{"size": size} for size in shape]}).SerializeToString()
+
+
+def png(side):
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0), b"IDAT" + zlib.compress(bytes(99))]
+    framed = [struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def nested(depth):
+    return reduce(lambda inner, _: [inner], range(depth), 0)
+
+
+def cached(outline):
+    text = json.dumps([None, outline]).encode()
+    return decode_items(memoryview(struct.pack("<Q", len(text)) + text))
+
+
+ROW_IDS = {"x": ar.RaggedFeature(int, partitions=[ar.RaggedFeature.ValueRowIds("ids")])}
+ZSTD_OF_A_HUGE_WINDOW = b"\x28\xb5\x2f\xfd\x00\xb0" + b"\x09\x00\x00a"
+
+CASES = {
+    "record": (lambda: list(ar.read_tfrecord(file(header(2**30 + 1)))), "CorruptRecordError.*max_record_bytes"),
+    "largest record": (lambda: list(ar.read_tfrecord(file(header(2**64 - 1)))), "CorruptRecordError.*max_record_bytes"),
+    "indexed record": (lambda: list(ar.read_tfrecord(indexed(2**31), global_shuffle=True)), "max_record_bytes"),
+    "line": (lambda: list(ar.read_text(endless())), "CorruptRecordError.*max_line_bytes"),
+    "row": (lambda: list(ar.read_csv(endless(b"a,b\n1,2\n3,"))), "CorruptRecordError.*max_row_bytes"),
+    "quoted row": (lambda: list(ar.read_csv(endless(b'a,b\n1,x\n3,"'))), "CorruptRecordError.*max_row_bytes"),
+    "first row": (lambda: list(ar.read_csv(endless())), "Error.*max_row_bytes"),
+    "file": (lambda: list(ar.read_files(file(b"", 2**31))), "Error.*max_file_bytes"),
+    "inflated file": (lambda: list(ar.read_files(endless(), max_file_bytes=1 << 26)), "Error.*max_file_bytes"),
+    "zstd window": (lambda: list(ar.read_text(file(ZSTD_OF_A_HUGE_WINDOW))), "CorruptRecordError.*memory"),
+    "pixels": (lambda: ar.decode_image(png(1 << 16)), "ParseError.*pixels"),
+    "groups in a record": (lambda: ar.parse_example(b"\x1b" * 10**7), "ParseError.*not a valid Example"),
+    "groups in a tensor": (lambda: ar.parse_tensor(b"\x1b" * 10**7), "ParseError.*Expected a serialized tensor"),
+    "dimensions": (lambda: ar.parse_tensor(tensor(*[2] * 33)), "ParseError.*at most 32 dimensions"),
+    "repeated value": (lambda: ar.parse_tensor(tensor(2**30)), "ParseError.*at most 64 MiB"),
+    "empty rows": (
+        lambda: ar.parse_example(ar.encode_example({"x": 1, "ids": 2**30}), ROW_IDS),
+        "ParseError.*16777216 rows",
+    ),
+    "large tensor": (lambda: ar.serialize_tensor(np.broadcast_to(np.uint8(0), 2**31)), "EncodeError.*2 GiB"),
+    "nested value": (lambda: ar.encode_example({"x": nested(10**5)}), "EncodeError"),
+    "nested state": (
+        lambda: ar.range(3).iterator(ar.range(3).iterator().state_dict() | {"mark": nested(10**5)}),
+        "CheckpointError",
+    ),
+    "cached values": (lambda: cached(["objects", 2**30, 0, ["none"]]), "take no bytes"),
+    "names": (lambda: list(ar.read_tfrecord("{0..99999}-{0..99999}")), "ArgumentError"),
+}
+
+
+@pytest.fixture(scope="module")
+def refusals(tmp_path_factory):
+    # Threads would each reserve address space for a heap of their own.
+    settings = {"MALLOC_ARENA_MAX": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parents[1])}
+    folder = tmp_path_factory.mktemp("limits")
+    return json.loads(subprocess.check_output([sys.executable, __file__], cwd=folder, env=os.environ | settings))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_input_past_a_limit_is_refused_in_little_memory(refusals, name):
+    assert re.search(CASES[name][1], refusals[name])
+
+
+def refusal(attempt):
+    try:
+        attempt()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return "accepted"
+
+
+if __name__ == "__main__":
+    used_bytes = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used_bytes + SPARE_MEMORY_BYTES,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)
+    json.dump({name: refusal(attempt) for name, (attempt, _) in CASES.items()}, sys.stdout)
