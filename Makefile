@@ -2,11 +2,13 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+CPU_SECONDS ?= 600
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
 BUILD := $(PY) setup.py --quiet build_ext --inplace
 
-.PHONY: demo test integration soak bench native clean
+.PHONY: demo test integration soak sanitize fuzz bench native clean
 
 demo: native
 	$(PY) -m aiorecords demo
@@ -24,6 +26,13 @@ integration: $(VENV)/.integration native
 
 soak: $(VENV)/.integration native
 	AIORECORDS_SOAK=long $(PY) -m pytest -s integration/test_soak.py
+
+sanitize: $(VENV)/.dev native
+	$(PY) -m integration.fuzz.sanitize
+
+# make fuzz TARGETS='csv framing' CPU_SECONDS=60
+fuzz: $(VENV)/.fuzz
+	$(PY) -m integration.fuzz $(TARGETS) --seconds $(CPU_SECONDS)
 
 # make bench ROWS='tabular remote-*-s3' OPTIONS='--runs 5'; OPTIONS=--list names the rows.
 bench: $(VENV)/.integration native
@@ -47,4 +56,9 @@ $(VENV)/.dev: $(VENV)/.runtime
 
 $(VENV)/.integration: $(VENV)/.dev
 	$(INSTALL) --editable '.[dev,integration]'
+	touch $@
+
+$(VENV)/.fuzz: $(VENV)/.dev
+	command -v clang || $(SUDO) sh -c 'apt-get update && apt-get install --yes clang libclang-rt-dev llvm'
+	$(INSTALL) --editable '.[dev,fuzz]'
 	touch $@

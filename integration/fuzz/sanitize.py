@@ -1,0 +1,34 @@
+"""The tests of the native code under GCC's sanitizers, with vector instructions and without: `make sanitize`."""
+
+import subprocess
+import sys
+
+from integration.fuzz import build
+from integration.servers.install import scratch
+
+VECTOR_TESTS = ["tests/formats/test_tfrecord.py", "tests/formats/test_example_wire.py"]
+"""These cover the kernels that have two paths."""
+
+TESTS = ["tests/formats", "tests/ops/test_shuffle.py", "integration/test_fuzz_targets.py"]
+
+
+def main():
+    tree = scratch() / "sanitize"
+    build.sanitized_copy(tree, "gcc")
+    # The sanitizer must find C++'s runtime at the start, or the first library that throws an exception stops it.
+    runtimes = [
+        subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libubsan.so", "libstdc++.so")
+    ]
+    environment = build.environment(tree, *runtimes)
+    # A report goes to the real stderr, and would die with pytest if that captured it.
+    pytest = [sys.executable, "-m", "pytest", "--capture=sys", "-p", "no:cacheprovider"]
+    runs = [
+        subprocess.Popen([*pytest, *tests], cwd=tree, env=environment | {"AIORECORDS_PORTABLE": portable})
+        for portable, tests in (("0", TESTS), ("1", VECTOR_TESTS))
+    ]
+    return max(abs(run.wait()) for run in runs)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

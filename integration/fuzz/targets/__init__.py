@@ -1,0 +1,26 @@
+"""A module for each parser. `seeds()` makes sound inputs, and `check(data)` raises if `data` shows a fault.
+
+`check` must take any bytes. It needs no fuzzer, so a finding can be replayed under a debugger.
+"""
+
+import importlib
+
+_EXAMPLES = ("formats.example", "formats.columns", "formats.assembly", "formats.partitions", "formats.survey")
+
+GUIDES = {
+    "framing": ("formats.tfrecord",),
+    "example": _EXAMPLES,
+    "sequence_example": _EXAMPLES,
+    "tensor": ("formats.tensors",),
+    "csv": ("formats.csv", "formats.text", "formats.window", "formats.encodings"),
+    "index": ("formats.index",),
+    "segment": ("formats.elements", "ops.caching.segments", "storage.cache.spans"),
+    "checkpoint": ("engine.state", "engine.cursor", "engine.gathering", "engine.plan", "ops"),
+}
+"""For each target, the Python modules whose coverage guides it, besides all of the C."""
+
+NAMES = tuple(GUIDES)
+
+
+def load(name):
+    return importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,112 @@
+"""CSV files, single rows and lines of text. Python's `csv`, `float`, `int` and `splitlines` are the oracles."""
+
+import contextlib
+import csv
+import io
+import random
+
+import aiorecords as ar
+from aiorecords.formats.csv.columns import schema_of
+from aiorecords.formats.csv.dialect import CsvOptions
+from aiorecords.formats.csv.format import CsvFormat
+from aiorecords.formats.text import TextFormat
+from integration.fuzz.harness import SEPARATOR, GuardedFile, controls, pick, split_alike
+from tests.support.splitting import split
+
+COLUMNS = [
+    None,
+    {"a": int, "b": 0.5, "c": "?"},
+    {"a": None, ...: None},
+    [int, float, str],
+    ["int8", "float32", bytes],
+    ["uint64", False, b""],
+    [""],
+]
+OPTIONS = [
+    {},
+    {"header": False},
+    {"header": True, "delimiter": ","},
+    {"delimiter": ";", "decimal": ",", "thousands": "."},
+    {"thousands": ",", "na_values": ["-", "NA"]},
+    {"quoting": False, "trim_spaces": True},
+    {"skip_lines": 1, "skip_blank_rows": False},
+    {"max_row_bytes": 24},
+    {"encoding": "cp1252"},
+    {"encoding": "utf-16-le"},
+]
+TEXT_OPTIONS = [{}, {"skip_lines": 2}, {"max_line_bytes": 9}, {"encoding": "latin-1"}, {"encoding": "shift_jis"}]
+ROWS = [["a", "b", "c"], [1, 2.5, "x"], [-70, 1e-30, 'say "é",\nthen'], [0, "NA", ""], [12, "1,234.5", " true"]]
+
+
+def seeds():
+    rng = random.Random(0)
+    texts = [_written(ROWS[start:], delimiter=each) for each in ",;\t" for start in (0, 1)]
+    texts += [f"sep=;\n{texts[2]}", f"A title\n\n{texts[0]}"]
+    for text in texts:
+        for encoding in ("utf-8", "utf-8", "utf-8", "utf-8-sig", "utf-16", "utf-32"):
+            yield bytes([0, *rng.randbytes(3)]) + text.encode(encoding)
+            yield bytes([1, *rng.randbytes(3)]) + text.encode(encoding)
+        yield bytes([2, 0, 0, 0]) + SEPARATOR.join(text.encode().split(b","))
+        yield bytes([3, *rng.randbytes(3)]) + text.encode().splitlines()[1]
+    for number in (
+        b"1.7976931348623157e308",
+        b"4.9e-324",
+        b"-9223372036854775808",
+        b"0.1234567890123456789012",
+        b"inf",
+    ):
+        yield bytes([3, 0, 0, 0]) + number
+
+
+def check(data):
+    mode, first, second, division, body = controls(data, 4)
+    pick([_check_file, _check_lines, _check_written, _check_rows], mode)(body, first, second, division)
+
+
+def _check_file(body, columns, options, division):
+    try:
+        format = CsvFormat(schema_of(pick(COLUMNS, columns)), CsvOptions(**pick(OPTIONS, options)))
+        format = format.prepared("f", body, is_whole=columns < 200)
+    except ar.Error:
+        return
+    split_alike(format, body, division, skip=options >= 128)
+
+
+def _check_lines(body, cut, options, division):
+    format = TextFormat(**pick(TEXT_OPTIONS, options))
+    whole = split_alike(format, body, division, skip=options >= 128)
+    if format == TextFormat() and body.isascii() and b"\0" not in body:
+        assert whole.elements == [line.decode() for line in body.splitlines()]
+    if whole.error is None and not whole.skips:
+        cut = cut * len(body) // 256
+        halves = [split(format, GuardedFile(body), span=span) for span in ((0, cut), (cut, len(body)))]
+        assert halves[0].elements + halves[1].elements == whole.elements
+
+
+def _check_written(body, width, quoting, division):
+    width = 2 + width % 3
+    fields = [field.decode("latin-1") for field in body.split(SEPARATOR)]
+    rows = [("first",) * width, *zip(*[iter(fields)] * width, strict=False)]
+    text = _written(rows, quoting=pick([csv.QUOTE_MINIMAL, csv.QUOTE_ALL], quoting))
+    options = CsvOptions(header=False, delimiter=",", skip_lines=0, trim_spaces=False, skip_blank_rows=False)
+    if "\0" not in text:
+        result = split_alike(CsvFormat(schema_of([""] * width), options), text.encode(), division)
+        assert (result.elements, result.error) == (rows, None)
+
+
+def _check_rows(body, columns, options, _):
+    spelling = pick([{}, OPTIONS[3], OPTIONS[4], OPTIONS[5]], options)
+    with contextlib.suppress(ar.ParseError):
+        ar.decode_csv(body.split(SEPARATOR), pick(COLUMNS[3:], columns), **spelling)
+    for kind in (int, float):
+        try:
+            expected, (found,) = kind(body), ar.decode_csv(body, [kind])
+        except ValueError:
+            continue
+        assert repr(found) == repr(expected)
+
+
+def _written(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()

@@ -1,0 +1,66 @@
+"""SequenceExamples, singly and in batches, and the survey that infers their specs. protobuf is the oracle."""
+
+import random
+
+import aiorecords as ar
+from aiorecords.formats import survey
+from aiorecords.formats.example import SequenceExampleDecoder
+from integration.fuzz.harness import SEPARATOR, controls, guarded_records
+from integration.fuzz.parsing import (
+    DTYPES,
+    PARTITIONED,
+    RAGGED,
+    assert_holds,
+    by_protobuf,
+    exact,
+    parsed_alike,
+    random_features,
+    random_parts,
+)
+from tests.support import examples as wire
+
+FLAT = [
+    RAGGED,
+    {name: ar.FixedLenSequenceFeature((1,), dtype) for name, dtype in DTYPES.items()},
+    {name: ar.FixedLenSequenceFeature((2,), dtype, allow_missing=True) for name, dtype in DTYPES.items()},
+]
+SPECS = [*FLAT, {name: ar.VarLenFeature(dtype) for name, dtype in DTYPES.items()}, *PARTITIONED]
+
+
+def seeds():
+    rng = random.Random(0)
+    for choice in range(len(SPECS)):
+        for count in (0, 1, 1, 2, 3):
+            records = [_random_record(rng, count) for _ in range(rng.randint(1, 2))]
+            yield bytes([choice, rng.randrange(4)]) + SEPARATOR.join(records)
+    yield bytes(2) + ar.encode_sequence_example({"i": 1}, {"i": [[3**power for power in range(39)], [], [-1] * 9]})
+
+
+def check(data):
+    choice, batch_size, body = controls(data, 2)
+    choice, records = choice % len(SPECS), body.split(SEPARATOR, 7)
+    singles, error = parsed_alike(_decoder, choice, records, 0)
+    if batch_size % 4:
+        _, batch_error = parsed_alike(_decoder, choice, records, batch_size % 4)
+        assert batch_error or not error
+    else:
+        exact(survey.find_groups(guarded_records(records), with_lists=True))
+    for record, (context, lists, _) in zip(records, singles, strict=False):
+        if choice < len(FLAT) and (message := by_protobuf(ar.SequenceExample, record)) is not None:
+            for name in DTYPES:
+                assert_holds(context[name], message.context.feature[name])
+                rows = lists[name].rows() if isinstance(lists[name], ar.Ragged) else lists[name]
+                for row, step in zip(rows, message.feature_lists.feature_list[name].feature, strict=True):
+                    assert_holds(row, step)
+
+
+def _decoder(choice):
+    return SequenceExampleDecoder(RAGGED if choice < len(FLAT) else None, SPECS[choice])
+
+
+def _random_record(rng, count):
+    entries = []
+    for name, dtype in DTYPES.items():
+        steps = [wire.sized(1, b"".join(random_parts(rng, dtype, count))) for _ in range(rng.choice([0, 2, 2, 2]))]
+        entries.append(wire.odd_entry(rng, name, steps) if rng.random() < 0.1 else wire.entry(name, b"".join(steps)))
+    return random_features(rng, 1) * rng.randint(0, 1) + wire.sized(2, b"".join(entries))
