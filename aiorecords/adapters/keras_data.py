@@ -4,6 +4,7 @@ No public input of Keras fits: a generator lasts one epoch, a PyDataset needs a 
 others need TensorFlow or PyTorch. Keras does take a DataAdapter of one's own, though it does not export the class.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,16 +26,17 @@ class KerasData(DataAdapter):  # type: ignore[misc]
         self._plan = plan
         length = plan.length(may_read=True)
         self._length = length if isinstance(length, int) else None
+        self._first_length: int | None = None
 
     @property
     def num_batches(self) -> int | None:
         return self._length
 
     def get_numpy_iterator(self) -> Iterator[Any]:
-        return next_epoch(self._plan)
+        return self._next_epoch()
 
     def get_jax_iterator(self, super_batch: int | None = None) -> Any:
-        batches = data_adapter_utils.get_jax_iterator(next_epoch(self._plan))
+        batches = data_adapter_utils.get_jax_iterator(self._next_epoch())
         if not super_batch:
             return batches
         import jax.numpy as jnp
@@ -42,9 +44,22 @@ class KerasData(DataAdapter):  # type: ignore[misc]
         return data_adapter_utils.super_batch_iterator(batches, super_batch, stack_fn=jnp.stack)
 
     def get_torch_dataloader(self) -> Any:
-        return data_adapter_utils.get_torch_dataloader(next_epoch(self._plan))
+        return data_adapter_utils.get_torch_dataloader(self._next_epoch())
 
     def get_tf_dataset(self) -> Any:
         from aiorecords.adapters.tf_dataset import to_tf
 
-        return to_tf(self._plan).prefetch(2)
+        return to_tf(self._plan, None, self._next_epoch).prefetch(2)
+
+    def _next_epoch(self) -> Iterator[Any]:
+        count = 0
+        for count, batch in enumerate(next_epoch(self._plan), 1):
+            if count - 1 == self._first_length:
+                warnings.warn(
+                    f"This epoch has more batches than the first one's {self._first_length}, and Keras's fit() leaves "
+                    "out the rest. Use repeat() and steps_per_epoch.",
+                    stacklevel=2,
+                )
+            yield batch
+        if self._first_length is None:
+            self._first_length = count

@@ -55,7 +55,10 @@ def _read(setup: bytes, is_batched: bool, num_tasks: int, number: int) -> Iterat
     with open_pass(worker_share(plan, number, num_tasks), start) as elements:
         for batch in elements if is_batched else _batches(elements):
             batch_size(batch)  # Raises unless all its arrays have a row for each element.
-            yield BlockAccessor.batch_to_block(dict(_columns(batch)))
+            columns = list(_columns(batch))
+            if len(dict(columns)) < len(columns):
+                raise BatchError(f"Two fields would share a column name in {[name for name, _ in columns]}.")
+            yield BlockAccessor.batch_to_block(dict(columns))
 
 
 def _batches(rows: Iterator[Any]) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """A plan as a tf.data.Dataset, which needs the types and shapes of its elements before it runs."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -20,14 +20,14 @@ from aiorecords.values.composite import Ragged, Sparse
 SAMPLE_ELEMENTS = 8
 
 
-def to_tf(plan: Plan, element_spec: Any = None) -> tf.data.Dataset:
+def to_tf(plan: Plan, element_spec: Any, new_pass: Callable[[], Iterator[Any]] | None = None) -> tf.data.Dataset:
     spec = _inferred_spec(plan) if element_spec is None else element_spec
     specs = tf.nest.flatten(spec)
     if not all(isinstance(leaf, tf.TypeSpec) for leaf in specs):
         raise ArgumentTypeError("element_spec must be shaped like an element, with a tf.TensorSpec for each array.")
 
     def generate() -> Iterator[Any]:
-        for element in map(_converted, next_epoch(plan)):
+        for element in map(_converted, new_pass() if new_pass else next_epoch(plan)):
             if element_spec is None:
                 _check_shapes(element, spec)
             yield element

@@ -2,6 +2,7 @@ import contextlib
 import gzip
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -72,3 +73,10 @@ def report_of(program, *arguments, **environment):
     """The JSON on the last line that one of this package's programs prints."""
     output = run(sys.executable, "-m", f"{__package__}.{program}", *map(json.dumps, arguments), **environment)
     return json.loads(output.splitlines()[-1])
+
+
+def code_of(page):
+    """The Python blocks of a page of the manual, as one program."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert blocks
+    return "\n".join(blocks)

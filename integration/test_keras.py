@@ -1,0 +1,125 @@
+"""to_keras() on each backend, and to_tf()."""
+
+import dataclasses
+import sys
+import warnings
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import aiorecords as ar
+from integration.frameworks.support import code_of, report_of, run, upload_fashion
+from integration.servers.store import Store
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture(scope="module")
+def fashion_store(minio, fashion_mnist):
+    store = Store("s3", minio)
+    upload_fashion(fashion_mnist, store)
+    return store
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+def test_fit_sees_every_record_in_each_epoch_and_learns_fashion_mnist_from_minio(backend, fashion_store, tmp_path):
+    report = report_of(
+        "keras_job",
+        fashion_store.base,
+        fashion_store.storage_options,
+        KERAS_BACKEND=backend,
+        KERAS_HOME=str(tmp_path),
+        JAX_PLATFORMS="cpu",
+        OMP_NUM_THREADS="1",
+    )
+    assert report["backend"] == backend
+    for case, counts in report["counts"].items():
+        assert counts == {"totals": [sum(range(100))] * 3, "orders": 3}, case
+    assert (report["steps"], report["predictions"], len(report["accuracy"])) == (2 * 235, 10_000, 2)
+    assert report["accuracy"][-1] > 0.8
+
+
+def test_the_code_of_the_manual_runs(tmp_path):
+    program = f"import os; os.chdir({str(tmp_path)!r})\n{code_of('frameworks.md')}\nprint(weights[0, 1] > 1)"
+    assert run(sys.executable, "-c", program, KERAS_HOME=str(tmp_path), JAX_PLATFORMS="cpu").endswith("True\n")
+
+
+def test_an_epoch_that_fit_would_cut_short_gets_a_warning():
+    lengths = iter([3, 3, 2, 9])
+    data = ar.from_generator(lambda: range(next(lengths))).to_keras()
+    with warnings.catch_warnings(action="error"):
+        assert [len(list(data.get_numpy_iterator())) for _ in range(3)] == [3, 3, 2]
+    with pytest.warns(UserWarning, match="steps_per_epoch"):
+        list(data.get_numpy_iterator())
+
+
+def test_to_tf_parses_as_tensorflow_does():
+    rows = [{"x": [n, 1.5], "name": b"a\0" * n, "ids": np.arange(n % 4), "rows": np.arange(n % 3)} for n in range(23)]
+    records = list(map(ar.encode_example, rows))
+
+    def features(io, types):
+        floats, texts, integers = types
+        return {
+            "x": io.FixedLenFeature((2,), floats),
+            "name": io.FixedLenFeature((), texts),
+            "ids": io.VarLenFeature(integers),
+            "rows": io.RaggedFeature(integers, row_splits_dtype=integers),
+        }
+
+    ours = ar.from_items(records).batch(2).parse_example(features(ar, ["float32", "bytes", "int64"])).to_tf()
+    specs = features(tf.io, [tf.float32, tf.string, tf.int64])
+    theirs = tf.data.Dataset.from_tensor_slices(records).batch(2).map(lambda batch: tf.io.parse_example(batch, specs))
+    assert ours.element_spec == theirs.element_spec
+    assert len(ours) == len(theirs)
+    for got, expected in zip(ours, theirs, strict=True):
+        parts = [tf.nest.flatten(element, expand_composites=True) for element in (got, expected)]
+        assert [part.numpy().tolist() for part in parts[0]] == [part.numpy().tolist() for part in parts[1]]
+
+
+def test_each_pass_over_to_tf_is_the_next_epoch_from_the_first():
+    plain, converted = ar.range(30).shuffle(30, seed=1), ar.range(30).shuffle(30, seed=1).to_tf()
+    assert [[int(n) for n in converted] for _ in range(2)] == [list(plain) for _ in range(2)]
+
+
+@dataclasses.dataclass
+class Pair:
+    number: float
+    text: str
+
+
+@pytest.mark.parametrize(
+    ("dataset", "spec", "cardinality"),
+    [
+        (ar.range(9).batch(2, drop_remainder=True), tf.TensorSpec([2], tf.int64), 4),
+        (ar.range(40).map(lambda n: np.ones(1 + n // 39)).padded_batch(2), tf.TensorSpec([None] * 2, tf.float64), 20),
+        (ar.range(9).filter(bool).repeat(), tf.TensorSpec([], tf.int64), tf.data.INFINITE_CARDINALITY),
+        (
+            ar.from_generator(lambda: [(Pair(1.5, "é"), [1, 2])]),
+            (
+                {"number": tf.TensorSpec([], tf.float64), "text": tf.TensorSpec([], tf.string)},
+                tf.TensorSpec([2], tf.int64),
+            ),
+            tf.data.UNKNOWN_CARDINALITY,
+        ),
+    ],
+)
+def test_the_element_spec_fits_every_element(dataset, spec, cardinality):
+    converted = dataset.to_tf()
+    assert (converted.element_spec, converted.cardinality()) == (spec, cardinality)
+    assert len(list(converted.take(30))) == len(list(dataset.take(30)))
+
+
+def test_a_shape_or_type_that_changes_late_is_an_error_that_says_what_to_pass():
+    growing = ar.range(20).map(lambda n: np.ones(1 + n // 19))
+    for dataset in (growing, ar.from_items([*range(19), 0.5])):
+        with pytest.raises(tf.errors.OpError, match="Pass element_spec="):
+            list(dataset.to_tf())
+    assert len(list(growing.to_tf(tf.TensorSpec([None], tf.float64)))) == 20
+
+
+def test_to_tf_says_at_once_what_it_cannot_convert():
+    with pytest.raises(ar.ArgumentTypeError, match=r"NoneType in field \['x'\]"):
+        ar.from_items([{"x": None}]).to_tf()
+    with pytest.raises(ar.ArgumentError, match="empty"):
+        ar.range(0).to_tf()
