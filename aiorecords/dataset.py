@@ -370,8 +370,7 @@ class Dataset(Generic[T]):
         """All but the first `count` elements, or with -1 none of them."""
         if check_count("count", count, -1) == -1:
             return self.take(0)
-        plans = list(self._plan.walk())
-        if count and any(plan.reshuffles for plan in plans) and not any(isinstance(plan, Repeat) for plan in plans):
+        if count and _reshuffles(self._plan):
             warnings.warn(
                 "skip() follows a shuffle that changes every epoch, so a split made by take() and skip() would leak "
                 "elements from one side to the other. Split first, or pass reshuffle_each_iteration=False.",
@@ -531,6 +530,11 @@ def _inner_plan(name: str, result: Any) -> Plan:
     if isinstance(result, list | range) or inspect.isgenerator(result) or getattr(result, "ndim", 0) > 0:
         return FromItems(list(result))
     return plan_of(f"The function in {name} must return a list or", result)
+
+
+def _reshuffles(plan: Plan) -> bool:
+    """Whether each pass has another order. A cache freezes it, and skipping into a repeat is no split."""
+    return not isinstance(plan, Cache | Repeat) and (plan.reshuffles or any(map(_reshuffles, plan.inputs)))
 
 
 def _as_datasets(window: list[Any]) -> Any:

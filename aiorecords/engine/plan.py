@@ -136,6 +136,8 @@ class Plan(ABC):
         before a dot share a meter.
         """
         meter = parent.meter.input(label.partition(".")[0], self.label, self.advice)
+        if "fixed_seed" in changes:
+            changes["fixed_draws"] = tuple(filter(None, (plan.randomness for plan in self.walk())))
         scope = parent.child(meter, label, **changes)
         return Cursor(scope, self.stage(scope, position), position)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, TypeVar
 
+from aiorecords import hashing
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.meters import Meter
 from aiorecords.engine.run import Run
@@ -28,6 +29,8 @@ class Setting:
     epoch: int
     fixed_seed: int | None = None
     """Replaces drawn seeds where they would be unsafe: before a split across ranks, or in a dataset made on the fly."""
+    fixed_draws: tuple[Draws, ...] = ()
+    """The operators that it is for. Each gets another seed from it, as each would have drawn another."""
     on_skip: Callable[[BaseException], None] | None = None
     """Set by `ignore_errors`: told of each failing element, which is then dropped."""
 
@@ -65,7 +68,9 @@ class Scope:
     def seed(self, draws: Draws) -> int:
         if draws.seed is not None:
             return draws.seed
-        return self.run.seeds[draws] if self.setting.fixed_seed is None else self.setting.fixed_seed
+        if self.setting.fixed_seed is None:
+            return self.run.seeds[draws]
+        return hashing.digest(self.setting.fixed_seed, self.setting.fixed_draws.index(draws))
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(coroutine)

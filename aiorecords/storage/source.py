@@ -20,6 +20,11 @@ class FileInfo:
     """Seconds since the epoch."""
     is_dir: bool = False
 
+    @property
+    def tells_changes(self) -> bool:
+        """A server that gives neither a tag nor a time leaves a version that is only the size."""
+        return self.version not in (None, f"{self.size}-0")
+
     def __repr__(self) -> str:
         return f"FileInfo({self.name!r}, size={self.size}, version={self.version!r}, is_dir={self.is_dir})"
 

@@ -147,3 +147,8 @@ def test_rank_and_world_size_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert list(ar.range(5).partition()) == [1, 3]
+
+
+def test_unseeded_shuffles_before_a_split_still_differ_from_each_other():
+    pairs = list(ar.zip(ar.range(40).shuffle(40), ar.range(40).shuffle(40)).shard(2, 0))
+    assert any(left != right for left, right in pairs)

@@ -19,7 +19,7 @@ VERSION = 1
 
 def counts_path(cache_dir: str | None, reading: str, files: list[FileInfo]) -> Path | None:
     """None where a store gives no versions, since a changed file could then pass for the same."""
-    if any(info.version is None for info in files):
+    if not all(info.tells_changes for info in files):
         return None
     key = json.dumps([reading, [(info.name, info.size, info.version) for info in files]])
     folder = cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "aiorecords")

@@ -46,11 +46,6 @@ def is_remote(url: str) -> bool:
     return family_of(url) != "local"
 
 
-def _tells_changes(info: FileInfo) -> bool:
-    """A server that gives neither a tag nor a time leaves a version that is only the size."""
-    return info.version not in (None, f"{info.size}-0")
-
-
 def group_of(paths: Sequence[str]) -> str:
     """Stands for a dataset when the cache decides what may be evicted."""
     return name_digest("\0".join(sorted(map(redact, paths))))[:16]
@@ -170,7 +165,7 @@ class CachedSource(Source):
 
     @property
     def _is_settled(self) -> bool:
-        return self.info.size is not None and _tells_changes(self.info)
+        return self.info.size is not None and self.info.tells_changes
 
     async def read_into(self, offset: int, buffer: memoryview) -> int:
         start, stop = offset - offset % PAGE_BYTES, page_count(offset + len(buffer)) * PAGE_BYTES
@@ -269,7 +264,7 @@ class CachedSource(Source):
         cache.tally.cache_miss_bytes += count
         self._mirror()
         info = self.info
-        if not _tells_changes(info):
+        if not info.tells_changes:
             cache.has_unversioned = True
             self._folder.warn("version", f"{info.name} is not cached: its server does not tell when it changes.")
         # A store that inflates a file on the way has two sizes for it, and such a file is only streamed.
