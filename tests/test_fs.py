@@ -269,3 +269,94 @@ def test_a_killed_writer_leaves_no_file_under_its_final_name(tmp_path):
     )
     assert done.returncode == -9 and ar.fs.glob(tmp_path / "*") == ar.fs.listdir(tmp_path) == []
     assert len(ar.fs.glob(tmp_path / ".aiorecords-*")) == 1
+
+
+def test_a_folder_moved_into_another_name_of_itself_is_kept(tmp_path):
+    ar.fs.write_bytes(tmp_path / "a/f", b"data")
+    options = {"dir": {"path": str(tmp_path), "target_protocol": "file"}}
+    with pytest.raises(ar.SourceChangedError, match="not removed"):
+        ar.fs.rename(tmp_path / "a", "dir://a/b", storage_options=options)
+    assert (tmp_path / "a/f").read_bytes() == b"data"
+
+
+@pytest.mark.parametrize("name", ["d/f", "d/new"])
+def test_what_is_written_to_a_folder_while_it_moves_is_kept(server, name):
+    def write_after_the_copy(asked, usual):
+        answer = usual()
+        server.files.update({name: b"later"} if asked.method == "PUT" else {})
+        return answer
+
+    server.files["d/f"], server.rule = b"first", write_after_the_copy
+    with pytest.raises(ar.SourceChangedError, match="not removed"):
+        ar.fs.rename(server.url("d"), server.url("e"), storage_options=server.options)
+    assert server.files[name] == b"later"
+
+
+def test_a_link_is_not_moved_onto_the_file_it_points_to(tmp_path):
+    (tmp_path / "f").write_bytes(b"data")
+    (tmp_path / "latest").symlink_to("f")
+    with pytest.raises(ValueError, match="itself"):
+        ar.fs.rename(tmp_path / "latest", tmp_path / "f")
+    assert (tmp_path / "f").read_bytes() == b"data"
+
+
+def test_only_a_recursive_remove_takes_what_a_folder_holds(tmp_path):
+    (tmp_path / "d").mkdir()
+    os.mkfifo(tmp_path / "d/pipe")  # Like a file that arrives late, it is not in the listing.
+    with pytest.raises(ar.StorageError, match="not empty"):
+        ar.fs.remove(tmp_path / "d")
+    with pytest.raises(ValueError, match=r"'\.\.'"):
+        ar.fs.remove(f"{tmp_path}/d/..", recursive=True)
+    (tmp_path / "d/pipe").unlink()
+    ar.fs.remove(tmp_path / "d")
+    assert not os.listdir(tmp_path)
+
+
+def test_a_wrapper_that_closes_its_file_on_an_exception_publishes_nothing(tmp_path):
+    with pytest.raises(KeyError), ar.fs.open(tmp_path / "f", "wb") as file, io.TextIOWrapper(file, "utf-8") as text:
+        text.write("half")
+        raise KeyError
+    assert not os.listdir(tmp_path)
+    with ar.fs.open(tmp_path / "f", "w") as file:
+        file.write("whole")
+        try:
+            raise KeyError
+        except KeyError:
+            file.close()
+    assert (tmp_path / "f").read_text() == "whole"
+
+
+def test_a_cancelled_call_cannot_leave_a_gap_in_a_file(tmp_path):
+    async def cancel(call):
+        task = asyncio.ensure_future(call)
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+
+    async def main():
+        async with ar.aiofs.open(tmp_path / "f") as file:
+            await cancel(file.readline())
+            with pytest.raises(ar.StorageError, match="cancelled"):
+                await file.readline()
+        with pytest.raises(ar.StorageError, match="cancelled"):
+            async with ar.aiofs.open(tmp_path / "g", "w") as file:
+                await cancel(file.write("perhaps lost"))
+
+    (tmp_path / "f").write_text("1\n2\n")
+    asyncio.run(main())
+    assert os.listdir(tmp_path) == ["f"]
+
+
+def test_a_forked_child_adds_nothing_to_a_file_that_its_parent_writes(tmp_path):
+    script = f"""
+import os, sys, aiorecords as ar
+file = ar.fs.open({str(tmp_path / "f")!r}, "wb")
+file.write(b"once")
+file.flush()
+if os.fork() == 0:
+    sys.exit()
+os.wait()
+file.close()
+"""
+    ended = subprocess.run([sys.executable, "-Wignore", "-c", script], capture_output=True, text=True, timeout=60)
+    assert ((tmp_path / "f").read_bytes(), ended.stderr) == (b"once", "")

@@ -244,3 +244,33 @@ def test_unusable_arguments_are_refused_by_name(tmp_path, monkeypatch, changes, 
     with pytest.raises(kind, match=next(iter(changes))):
         ar.write_tfrecords(**{"items": [b"a"], "prefix": "train", **changes})
     assert names(tmp_path) == []
+
+
+def test_a_call_that_comes_while_the_file_is_published_leaves_the_loop_free(tmp_path, monkeypatch):
+    begun, go_on, commit, waits = threading.Event(), threading.Event(), LocalUpload._commit, []
+
+    async def slow_commit(self):
+        begun.set()
+        waits.append(go_on.wait(2))
+        await commit(self)
+
+    async def main():
+        writer = ar.TFRecordWriter(tmp_path / "f")
+        closing = asyncio.create_task(writer.aclose())
+        await asyncio.to_thread(begun.wait)
+        asyncio.get_running_loop().call_soon(go_on.set)
+        with pytest.raises(StorageError, match="closed"):
+            await writer.awrite(b"late")
+        await closing
+
+    monkeypatch.setattr(LocalUpload, "_commit", slow_commit)
+    asyncio.run(main())
+    assert waits == [True]
+
+
+def test_shards_and_indexes_that_wait_for_their_names_are_not_listed(tmp_path):
+    def items():
+        yield from RECORDS
+        assert names(tmp_path) and not ar.fs.listdir(tmp_path)
+
+    ar.write_tfrecords(items(), tmp_path / "train", 1000, index=True)

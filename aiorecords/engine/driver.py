@@ -11,12 +11,12 @@ from aiorecords._native import core
 from aiorecords.engine.budget import DEFAULT_BYTES, Budget
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.chunk import Mark
-from aiorecords.engine.loop_thread import LoopThread
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Carried, Run
 from aiorecords.engine.scope import Scope, Setting
 from aiorecords.engine.state import Start
 from aiorecords.errors import WorkerError
+from aiorecords.runtime.loop_thread import LoopThread
 
 T = TypeVar("T")
 

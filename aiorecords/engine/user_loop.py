@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from aiorecords.engine.channel import waker_of
-from aiorecords.engine.loop_thread import LoopThread
 from aiorecords.errors import WorkerError
+from aiorecords.runtime.loop_thread import LoopThread
 from aiorecords.runtime.threads import STUCK_SECONDS, post
 
 T = TypeVar("T")

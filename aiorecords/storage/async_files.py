@@ -1,27 +1,32 @@
 """Files for `await`: the blocking file objects, worked by aiofiles on one thread so that calls keep their order."""
 
 import asyncio
+import inspect
 import weakref
 from collections.abc import Generator
+from functools import partial
 from typing import IO, Any, Self
 
+from aiorecords.errors import StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.background import Background
 from aiorecords.storage.files import Opener
+from aiorecords.storage.paths import redact
 
 
 class AsyncFile:
     """Use it with `async with`, or await it and later await `close`.
 
     It has the methods of an aiofiles file: `read`, `readline`, `readlines`, `readinto`, `seek`, `tell`, `write` and
-    `writelines` are awaited, and `async for` gives lines.
+    `writelines` are awaited, and `async for` gives lines. After a cancelled call the file can only be closed,
+    and is not published.
     """
 
     def __init__(self, opener: Opener) -> None:
         self._opener = opener
         self._file: IO[Any] | None = None
         self._awaitable: Any = None
-        self._is_running = False
+        self._is_running = self._was_cancelled = False
         self._pool = ThreadPool(1, "file")
         weakref.finalize(self, self._pool.shutdown, wait=False)
 
@@ -33,7 +38,7 @@ class AsyncFile:
             self._background = Background(self._opener.options)
             self._is_running = True
             try:
-                await asyncio.wrap_future(self._pool.submit(self._open, asyncio.get_running_loop()))
+                await self._pool.call(self._open, asyncio.get_running_loop())
             except BaseException:
                 await self.abort()
                 raise
@@ -52,7 +57,9 @@ class AsyncFile:
         """Close, and publish a file that was written."""
         try:
             if self._file is not None and self._is_running:
-                await asyncio.wrap_future(self._pool.submit(self._file.close))
+                if self._opener.is_writing:
+                    self._check_not_cancelled()
+                await self._pool.call(self._file.close)
         finally:
             await self.abort()
 
@@ -63,9 +70,9 @@ class AsyncFile:
         if self._is_running:
             self._is_running = False
             self._background.stop()  # Frees the thread if it is waiting on the store.
-            released = self._pool.submit(self._release)
+            released = self._pool.call(self._release)
             self._pool.shutdown(wait=False)
-            await asyncio.shield(asyncio.wrap_future(released))
+            await asyncio.shield(released)
             self._pool.shutdown()
 
     def _release(self) -> None:
@@ -86,4 +93,19 @@ class AsyncFile:
             raise AttributeError(f"{name!r} needs an open file: use `async with ar.aiofs.open(...)`, or await it.")
         if name not in ("closed", "name", "mode") and self._awaitable.closed:
             raise ValueError("I/O operation on closed file.")
-        return getattr(self._awaitable, name)
+        found = getattr(self._awaitable, name)
+        return partial(self._call, found) if inspect.iscoroutinefunction(found) else found
+
+    async def _call(self, method: Any, *args: Any, **options: Any) -> Any:
+        self._check_not_cancelled()
+        try:
+            return await method(*args, **options)
+        except asyncio.CancelledError:
+            self._was_cancelled = True  # Its thread may or may not have moved the bytes.
+            raise
+
+    def _check_not_cancelled(self) -> None:
+        if self._was_cancelled:
+            raise StorageError(
+                f"{redact(self._opener.url)}: a call was cancelled, so bytes may be missing. Open it again."
+            )

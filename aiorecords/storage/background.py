@@ -6,13 +6,17 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
+from logging import getLogger
 from typing import Any, TypeVar
 
 from aiorecords.errors import StorageError
+from aiorecords.runtime.loop_thread import LoopThread
 from aiorecords.storage.client import Storage
 from aiorecords.storage.tasks import cancel_all
 
 T = TypeVar("T")
+
+log = getLogger("aiorecords.storage")
 
 
 class Background:
@@ -26,35 +30,27 @@ class Background:
         self._pid = os.getpid()
         self._lock = threading.RLock()  # A finalizer may close it from inside `submit`.
         self._is_stopping = False
-        self._stop = asyncio.Event()
         self._calls: set[asyncio.Task[Any]] = set()
-        self._ended: Future[None] = Future()
-        self._ended.set_running_or_notify_cancel()
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._run, name="aiorecords-files", daemon=True)
-        self._thread.start()
+        self._thread = LoopThread("files", self._serve)
 
-    def _run(self) -> None:
-        try:
-            self._loop.run_until_complete(self._serve())
-            self._loop.run_until_complete(self._loop.shutdown_asyncgens())
-        finally:
-            self._loop.close()
-            self._ended.set_result(None)
+    @property
+    def is_inherited(self) -> bool:
+        """This is a forked child, where the loop does not run."""
+        return os.getpid() != self._pid
 
-    async def _serve(self) -> None:
-        await self._stop.wait()
+    async def _serve(self, stop: asyncio.Event) -> None:
+        await stop.wait()
         await cancel_all(self._calls)
         await self.cleanup.aclose()
 
     def submit(self, work: Callable[[Storage], Awaitable[T]]) -> Future[T]:
-        if os.getpid() != self._pid:
+        if self.is_inherited:
             raise StorageError("A file cannot be used in a forked child. Open it again there.")
         future: Future[T] = Future()
         with self._lock:
             if self._is_stopping:
                 raise StorageError("The file is closed.")
-            self._loop.call_soon_threadsafe(self._start, work, future)
+            self._thread.loop.call_soon_threadsafe(self._start, work, future)
         return future
 
     def _start(self, work: Callable[[Storage], Awaitable[T]], future: Future[T]) -> None:
@@ -71,7 +67,7 @@ class Background:
             else:
                 future.set_result(task.result())
 
-        task = self._loop.create_task(call())
+        task = asyncio.create_task(call())
         self._calls.add(task)
         task.add_done_callback(report)
 
@@ -80,20 +76,24 @@ class Background:
 
     def stop(self) -> None:
         """Begin to close, without waiting."""
-        with self._lock:
-            if not self._is_stopping and os.getpid() == self._pid:
+        if not self.is_inherited:
+            with self._lock:
                 self._is_stopping = True
-                self._loop.call_soon_threadsafe(self._stop.set)
+                self._thread.stop()
 
     def close(self) -> None:
         self.stop()
-        if self._thread is not threading.current_thread():
-            self._thread.join()
+        self._thread.join()
 
     async def aclose(self) -> None:
         self.stop()
-        await asyncio.wrap_future(self._ended)
-        self._thread.join()
+        await self._thread.ajoin()
+
+    def drop(self, name: str) -> None:
+        """Close on behalf of a writer that nobody closed."""
+        if not self.is_inherited:
+            log.warning("%s was never closed, so it was not written. Use it in a `with` block.", name)
+            self.close()
 
 
 def run(options: Mapping[str, Any] | None, work: Callable[[Storage], Awaitable[T]]) -> T:

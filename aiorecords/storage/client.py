@@ -93,10 +93,8 @@ class Storage:
         return await self._find(url) is not None
 
     async def _find(self, url: PathLike) -> FileInfo | None:
-        try:
-            return await self.stat(url)
-        except NotFoundError:
-            return None
+        url = check_path(url)
+        return await self._store(url).find(url)
 
     def open(self, info: FileInfo) -> Source:
         """The file at `info.version`, or else at the version that the first read finds."""
@@ -156,6 +154,8 @@ class Storage:
         if _is_root(url):
             raise ArgumentError(f"{redact(url)} is the root of its store, which is never removed.")
         store = self._store(url)
+        if not store.is_flat and url.rstrip("/").endswith("/.."):
+            raise ArgumentError(f"{redact(url)} ends in '..', and is not removed. Name the folder itself.")
         try:
             info = await store.stat(url)
         except NotFoundError:
@@ -166,11 +166,12 @@ class Storage:
             return await store.remove_file(url)
         if not recursive and await store.children(as_folder(url)):
             raise StorageError(f"{info.name} is a folder that is not empty. Pass recursive=True to remove it all.")
-        await store.remove_tree(as_folder(url))
+        await (store.remove_tree if recursive else store.remove_folder)(as_folder(url))
 
     async def copy(self, source: PathLike, target: PathLike, *, overwrite: bool = True) -> None:
         """Copy a file or a folder, within a store or between two. Each file appears whole or not at all."""
-        await self._copy(*await self._check_move(source, target, overwrite=overwrite))
+        info, url = await self._check_move(source, target, overwrite=overwrite)
+        await self._copy(await self._contents(info), url)
 
     async def rename(self, source: PathLike, target: PathLike, *, overwrite: bool = True) -> None:
         """Move a file or a folder. Where that is not one step, the source goes only once the copy is complete."""
@@ -180,9 +181,10 @@ class Storage:
             return
         if isinstance(store, HttpStore):
             raise StorageError(f"{info.name} cannot be moved, since HTTP is read-only. Copy it instead.")
-        await self._copy(info, url)
-        # Also true when the two URLs turn out to be names of one file, which must then stay.
-        if not info.is_dir and (await store.stat(info.url)).version != info.version:
+        contents = await self._contents(info)
+        await self._copy(contents, url)
+        # Also true when the target turns out to be the source, or to lie in it, under another URL.
+        if _versions(await self._contents(await store.stat(info.url))) != _versions(contents):
             raise SourceChangedError(f"{info.name} changed while it was being moved, so it was not removed.")
         await (store.remove_tree(as_folder(info.url)) if info.is_dir else store.remove_file(info.url))
 
@@ -199,24 +201,29 @@ class Storage:
             raise AlreadyExistsError(f"{existing.name} already exists. Remove it first, or choose another name.")
         return info, url.rstrip("/")
 
-    async def _copy(self, info: FileInfo, target: str) -> None:
-        files, folders = [], [(info, target)]
-        while folders:
-            item, url = folders.pop()
-            if not item.is_dir:
-                files.append((item, url))
-                continue
+    async def _contents(self, info: FileInfo) -> dict[str, FileInfo]:
+        """The files and the empty folders at or below `info`, by what their URLs add to its own."""
+        contents, waiting = {}, [("", info)]
+        while waiting:
+            suffix, item = waiting.pop()
             start = as_folder(item.url)
-            children = await self._store(start).children(start)
+            children = await self._store(start).children(start) if item.is_dir else []
             if not children:
-                await self._store(url).makedirs(url + "/")
+                contents[suffix + "/" * item.is_dir] = item
             for child in children:
                 name = child.url[len(start) :]
-                if name in ("", ".", ".."):
+                if name in ("", ".", "..") or "/" in name:
                     # A legal part of an object's name, but on disk it would lead out of the target.
                     raise StorageError(f"{child.name} has an empty, '.' or '..' part, so its folder cannot be copied.")
-                folders.append((child, f"{url}/{name}"))
-        await map_ordered(lambda pair: self._copy_file(*pair), files, limit=4)
+                waiting.append((f"{suffix}/{name}", child))
+        return contents
+
+    async def _copy(self, contents: Mapping[str, FileInfo], target: str) -> None:
+        async def copy(suffix: str) -> None:
+            info, url = contents[suffix], target + suffix
+            await (self._store(url).makedirs(url) if info.is_dir else self._copy_file(info, url))
+
+        await map_ordered(copy, list(contents), limit=4)
 
     async def _copy_file(self, info: FileInfo, target: str) -> None:
         store = self._store(info.url)
@@ -249,6 +256,10 @@ class Storage:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+
+def _versions(contents: Mapping[str, FileInfo]) -> dict[str, str | None]:
+    return {suffix: info.version for suffix, info in contents.items()}
 
 
 def _names_a_folder(url: str) -> bool:

@@ -134,11 +134,11 @@ class _Resolver(AbstractResolver):
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
-        job = self._pool.submit(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        found = await self._pool.call(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
         numeric = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
         return [
             ResolveResult(hostname=host, host=str(address[0]), port=port, family=kind, proto=proto, flags=numeric)
-            for kind, _, proto, _, address in await asyncio.wrap_future(job)
+            for kind, _, proto, _, address in found
         ]
 
     async def close(self) -> None:

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
 from aiorecords.errors import AccessError
@@ -49,6 +49,8 @@ class Credentials(ABC, Generic[T]):
 def scrub(text: str, secrets: Iterable[object]) -> str:
     """`text`, which someone else wrote, without any of `secrets`."""
     for secret in secrets:
-        if isinstance(secret, str) and len(secret) >= 4:
+        if isinstance(secret, Mapping):
+            text = scrub(text, secret.values())
+        elif isinstance(secret, str) and len(secret) >= 4:
             text = text.replace(secret, "***")
     return text

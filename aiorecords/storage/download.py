@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from aiorecords.errors import NotFoundError, StorageError
 from aiorecords.storage.retry import Fault, Watch
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed, is_a_folder
+from aiorecords.storage.store import Store, changed
 from aiorecords.storage.transport import Transport
 
 if TYPE_CHECKING:
@@ -45,14 +45,19 @@ class Reply:
 
     @classmethod
     def parse(cls, name: str, response: "Response", version: str | None) -> "Reply":
-        if response.status != 206:
-            return cls(response, 0, response.length, response.length, version, is_range=False)
         match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+        # Some servers send a range with status 200.
+        if response.status != 206 and (match is None or response.length != int(match[2]) + 1 - int(match[1])):
+            return cls(response, 0, response.length, response.length, version, is_range=False)
         if match is None or response.length not in (None, int(match[2]) + 1 - int(match[1])):
             response.close()
             raise StorageError(f"{name}: the server sent part of the file without saying rightly which part.")
         size = None if match[3] == "*" else int(match[3])
         return cls(response, int(match[1]), int(match[2]) + 1, size, version, is_range=True)
+
+
+def entity_tag(etag: str | None) -> str | None:
+    return (etag or "").removeprefix("W/").strip('"') or None
 
 
 def range_header(start: int, stop: int | None) -> dict[str, str]:
@@ -146,12 +151,13 @@ class RemoteSource(Source):
         if info.size is None or info.version is None:
             self.info = replace(info, size=size if info.size is None else info.size, version=info.version or version)
 
+    async def _pin_again(self) -> None:
+        now = await self._store.stat_again(self.info)
+        self._pin(now.size, now.version)
+
     async def _confirm_end(self, position: int) -> None:
         """A refused range says nothing of the version, and a file that shrank must not pass for one that ended."""
-        now = await self._store.stat(self.info.url)
-        if now.is_dir:
-            raise is_a_folder(self.info.name)
-        self._pin(now.size, now.version)
+        await self._pin_again()
         if self.info.size is not None and position < self.info.size:
             raise StorageError(f"{self.info.name}: the server refused to send byte {position} of {self.info.size}.")
 

@@ -7,10 +7,10 @@ dropped unclosed all leave the store as it was.
 import codecs
 import io
 import operator
+import sys
 import weakref
 from collections.abc import Mapping
-from logging import getLogger
-from typing import IO, Any, cast
+from typing import IO, Any, Self, cast
 
 from aiorecords.errors import ArgumentError, StorageError
 from aiorecords.storage.background import Background
@@ -20,8 +20,6 @@ from aiorecords.storage.paths import PathLike, check_path, redact
 
 _MODES = ("r", "rt", "rb", "w", "wt", "wb")
 _BUFFER_BYTES = 1 << 20
-
-log = getLogger("aiorecords.storage")
 
 
 class _RawReader(io.RawIOBase):
@@ -87,11 +85,6 @@ class _RawReader(io.RawIOBase):
         self._finalizer()
 
 
-def _drop_unclosed(background: Background, name: str) -> None:
-    log.warning("%s was never closed, so it was not written. Use it in a `with` block.", name)
-    background.close()
-
-
 class _RawWriter(io.RawIOBase):
     """Closing it aborts, unless `commit` came first."""
 
@@ -104,7 +97,7 @@ class _RawWriter(io.RawIOBase):
         self._background = background
         self._finalizer: weakref.finalize[..., Any] | None = None
         self._upload = background.call(lambda storage: storage.create(url))
-        self._finalizer = weakref.finalize(self, _drop_unclosed, background, self.name)
+        self._finalizer = weakref.finalize(self, background.drop, self.name)
 
     def writable(self) -> bool:
         return True
@@ -144,9 +137,18 @@ class _RawWriter(io.RawIOBase):
 
 class _Publishing(io.IOBase):
     _sink: _RawWriter
+    _is_in_block = False
+    _outer_error: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        self._is_in_block, self._outer_error = True, sys.exception()
+        return super().__enter__()
 
     def close(self) -> None:
         """Publish the file."""
+        # A wrapper such as TextIOWrapper closes its file even on an exception. The end of the block then decides.
+        if self._is_in_block and sys.exception() is not self._outer_error:
+            return
         if self._sink.has_failed:
             self._sink.has_failed = False
             raise StorageError(f"{self._sink.name} was not written, since an earlier write failed.")
@@ -163,6 +165,7 @@ class _Publishing(io.IOBase):
         self._sink.close()
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._is_in_block, self._outer_error = False, None
         if kind is None:
             self.close()
         else:
@@ -215,17 +218,18 @@ class Opener:
         except LookupError:
             raise ArgumentError(f"There is no encoding {encoding!r}.") from None
         self.options = options
-        self._url = check_path(url)
+        self.url = check_path(url)
+        self.is_writing = "w" in mode
         self._mode = mode
         self._text = (encoding or "utf-8", errors, newline)
 
     def open(self, background: Background) -> IO[Any]:
         """The file, which from now on owns `background`."""
         try:
-            if "w" in self._mode:
-                sink = _RawWriter(background, self._url)
+            if self.is_writing:
+                sink = _RawWriter(background, self.url)
                 return cast(IO[Any], BinaryWriter(sink) if "b" in self._mode else TextWriter(sink, *self._text))
-            reader = io.BufferedReader(_RawReader(background, self._url), 64 << 10)
+            reader = io.BufferedReader(_RawReader(background, self.url), 64 << 10)
             return reader if "b" in self._mode else io.TextIOWrapper(reader, *self._text)
         except BaseException:
             background.close()

@@ -82,7 +82,7 @@ class ForeignStore(Store):
         """Call `fn(system, path)`, which changes nothing and so may be repeated or abandoned."""
 
         async def attempt(watch: Watch) -> T:
-            return await asyncio.wrap_future(self._transport.pool.submit(self._invoke, url, fn))
+            return await self._transport.pool.call(self._invoke, url, fn)
 
         async with self._turn:
             return await self._transport.retrier.run(redact(url), attempt)
@@ -112,6 +112,8 @@ class ForeignStore(Store):
         return [_info(folder + name, entry) for name, entry in named if name.startswith(prefix)]
 
     async def create(self, url: str) -> Upload:
+        if (existing := await self.find(url)) is not None and existing.is_dir:
+            raise is_a_folder(existing.name)
         upload = ForeignUpload(url, self)
         await upload.start()
         return upload
@@ -123,6 +125,9 @@ class ForeignStore(Store):
         # Not rm(recursive=True), which would read the name as a glob.
         for child in await self.children(folder):
             await (self.remove_tree(child.url + "/") if child.is_dir else self.remove_file(child.url))
+        await self.remove_folder(folder)
+
+    async def remove_folder(self, folder: str) -> None:
         with contextlib.suppress(NotFoundError):
             await self.do(folder, lambda system, path: system.rmdir(path))
 
@@ -155,14 +160,7 @@ class ForeignSource(Source):
         return len(data)
 
     async def _check(self) -> None:
-        try:
-            now = await self._store.stat(self.info.url)
-        except NotFoundError:
-            if self.info.version is None:
-                raise
-            raise changed(self.info, "it was removed") from None
-        if now.is_dir:
-            raise is_a_folder(now.name)
+        now = await self._store.stat_again(self.info)
         if self.info.version not in (None, now.version):
             raise changed(self.info, "its size or modification time is different")
         self.info = now
@@ -193,8 +191,15 @@ class ForeignUpload(Upload):
 
     async def _commit(self) -> None:
         def publish(system: Any, path: str) -> None:
+            from fsspec import AbstractFileSystem
+
             self._file.close()
-            system.mv(system._strip_protocol(self._temporary), path)
+            temporary = system._strip_protocol(self._temporary)
+            if type(system).mv is AbstractFileSystem.mv:  # It would take these two steps, but read the name as a glob.
+                system.cp_file(temporary, path)
+                system.rm_file(temporary)
+            else:
+                system.mv(temporary, path)
 
         await self._store.do(self._url, publish)
 

@@ -14,7 +14,7 @@ from aiorecords.storage.local import translating
 from aiorecords.storage.paths import redact, split_url
 from aiorecords.storage.retry import Watch
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import changed, folder_info, is_a_folder
+from aiorecords.storage.store import folder_info, is_a_folder
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.transport import Body, Transport
 from aiorecords.storage.upload import Upload, temporary_name
@@ -56,11 +56,6 @@ class HdfsStore(RemoteStore):
     async def stat(self, url: str) -> FileInfo:
         return _info(url, (await self.api.call("GET", url, "GETFILESTATUS"))["FileStatus"])
 
-    async def find(self, url: str) -> FileInfo | None:
-        with contextlib.suppress(NotFoundError):
-            return await self.stat(url)
-        return None
-
     async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
         try:
             statuses = await self._statuses(folder)
@@ -95,6 +90,9 @@ class HdfsStore(RemoteStore):
 
     async def remove_file(self, url: str) -> None:
         await self.api.call("DELETE", url, "DELETE")
+
+    async def remove_folder(self, folder: str) -> None:
+        await self.remove_file(folder)
 
     async def remove_tree(self, folder: str) -> None:
         await self.api.call("DELETE", folder, "DELETE", recursive="true")
@@ -133,22 +131,11 @@ class HdfsSource(RemoteSource):
 
     async def read_into(self, offset: int, buffer: memoryview) -> int:
         if self.info.size is None or self.info.version is None:
-            await self._check()
+            await self._pin_again()
         count = await super().read_into(offset, buffer)
         if count:
-            await self._check()
+            await self._pin_again()
         return count
-
-    async def _check(self) -> None:
-        try:
-            now = await self._store.stat(self.info.url)
-        except NotFoundError:
-            if self.info.version is None:
-                raise
-            raise changed(self.info, "it was removed") from None
-        if now.is_dir:
-            raise is_a_folder(self.info.name)
-        self._pin(now.size, now.version)
 
 
 class HdfsUpload(Upload):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from aiorecords.errors import StorageError
-from aiorecords.storage.download import PastTheEnd, RemoteStore, Reply, range_header
+from aiorecords.storage.download import PastTheEnd, RemoteStore, Reply, entity_tag, range_header
 from aiorecords.storage.paths import redact
 from aiorecords.storage.retry import Watch
 from aiorecords.storage.source import FileInfo
@@ -53,7 +53,7 @@ class HttpStore(RemoteStore):
             response.close()
             raise PastTheEnd if response.status == 416 and stop else failure(info.name, response, access_advice=_ADVICE)
         reply = Reply.parse(info.name, response, None)
-        tag = response.headers.get("ETag", "").removeprefix("W/").strip('"')
+        tag = entity_tag(response.headers.get("ETag"))
         modified = response.headers.get("Last-Modified")
         reply.version = tag or modified or None
         if not tag and reply.size is not None:

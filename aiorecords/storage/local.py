@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 
-from aiorecords.errors import AccessError, AlreadyExistsError, Error, NotFoundError, StorageError
+from aiorecords.errors import AccessError, AlreadyExistsError, ArgumentError, Error, NotFoundError, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.paths import printable
 from aiorecords.storage.source import FileInfo, Source
@@ -102,6 +102,8 @@ def _rename(source: str, target: str) -> bool:
     _makedirs(os.path.dirname(target))
     with contextlib.suppress(FileNotFoundError):
         _require_file(target, os.stat(target))
+        if os.path.islink(source) and not os.path.islink(target) and os.path.samefile(source, target):
+            raise ArgumentError(f"{printable(source)} is a link to {printable(target)} and cannot move onto itself.")
     try:
         os.replace(source, target)
     except OSError as error:
@@ -111,12 +113,9 @@ def _rename(source: str, target: str) -> bool:
     return True
 
 
-def _remove_tree(folder: str) -> None:
+def _remove_folder(folder: str, remove: Callable[[str], None]) -> None:
     path = folder.rstrip("/")
-    if os.path.islink(path):
-        os.unlink(path)
-    else:
-        shutil.rmtree(path)
+    (os.unlink if os.path.islink(path) else remove)(path)
 
 
 class LocalStore(Store):
@@ -141,9 +140,13 @@ class LocalStore(Store):
         with translating(url):
             await in_thread(self._pool, os.unlink, url)
 
+    async def remove_folder(self, folder: str) -> None:
+        with translating(folder):
+            await in_thread(self._pool, _remove_folder, folder, os.rmdir)
+
     async def remove_tree(self, folder: str) -> None:
         with translating(folder):
-            await in_thread(self._pool, _remove_tree, folder)
+            await in_thread(self._pool, _remove_folder, folder, shutil.rmtree)
 
     async def makedirs(self, folder: str) -> None:
         with translating(folder):

@@ -91,9 +91,12 @@ class ObjectStore(RemoteStore):
         with contextlib.suppress(NotFoundError):  # The reply to an earlier attempt may have been lost.
             await self._delete(url)
 
+    async def remove_folder(self, folder: str) -> None:
+        await self.remove_file(folder)
+
     async def remove_tree(self, folder: str) -> None:
         await map_ordered(self.remove_file, [info.url for info in await self.descendants(folder)])
-        await self.remove_file(folder)  # MinIO leaves a marker out of a listing when there are names below it.
+        await self.remove_folder(folder)  # MinIO leaves a marker out of a listing when there are names below it.
 
     async def makedirs(self, folder: str) -> None:
         if not split_url(folder)[2]:

@@ -130,8 +130,9 @@ def _absolute(path: str) -> str:
 def _check_url(url: str, scheme: str) -> None:
     family, authority = FAMILIES.get(scheme), split_url(url)[1]
     if family is None and not is_fsspec_protocol(scheme):
+        # Not shown: it may be a signed URL with a typo.
         raise ArgumentError(
-            f"{redact(url)}: unknown scheme '{scheme}'. Use a local path, http(s)://, s3://, gs://, hdfs://, "
+            f"A URL has the unknown scheme '{scheme}'. Use a local path, http(s)://, s3://, gs://, hdfs://, "
             "webhdfs:// or the protocol of an installed fsspec package."
         )
     if not url.isascii() and re.search(r"[\ud800-\udfff]", url):
@@ -141,6 +142,10 @@ def _check_url(url: str, scheme: str) -> None:
             f"{scheme}:// must be followed by a bucket name: letters, digits, '.', '-' and '_', with no pattern. "
             "Credentials and endpoints go in storage_options."
         )
+    # A server would resolve these, and the request would mean something else. GCS gets its slashes encoded.
+    names = key_of(url).split("/") if family == "hdfs" else [key_of(url)] if family == "gs" else []
+    if "." in names or ".." in names:
+        raise ArgumentError(f"{redact(url)}: this store has no '.' or '..'. Give the full name.")
     if family in ("http", "hdfs"):
         try:
             parts = urlsplit(url)

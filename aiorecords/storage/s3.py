@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote, unquote_plus
 
 from aiorecords.errors import NotFoundError, StorageError
-from aiorecords.storage.download import PastTheEnd, Reply, range_header
+from aiorecords.storage.download import PastTheEnd, Reply, entity_tag, range_header
 from aiorecords.storage.objects import PAGE_NAMES, ObjectStore, Page, bucket_root, parse_iso_date
 from aiorecords.storage.options import S3_UPLOAD_HEADERS
 from aiorecords.storage.paths import printable, redact, split_url
@@ -21,10 +21,6 @@ from aiorecords.storage.upload import PartedUpload, Upload
 
 PART_BYTES = 8 << 20
 MAX_COPY_BYTES = 5 << 30
-
-
-def _version(etag: str | None) -> str | None:
-    return (etag or "").removeprefix("W/").strip('"') or None
 
 
 class S3Store(ObjectStore):
@@ -42,13 +38,13 @@ class S3Store(ObjectStore):
         if response.status >= 400:
             await response.read(1 << 16)
             raise PastTheEnd if response.status == 416 else changed(info, "the store now holds another version")
-        return Reply.parse(info.name, response, _version(response.headers.get("ETag")))
+        return Reply.parse(info.name, response, entity_tag(response.headers.get("ETag")))
 
     async def _describe(self, url: str) -> FileInfo:
         headers = await self._api.headers(Call(redact(url), "HEAD", url))
         size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
         modified = parse_http_date(headers.get("Last-Modified"))
-        return FileInfo(url, redact(url), size, _version(headers.get("ETag")), modified)
+        return FileInfo(url, redact(url), size, entity_tag(headers.get("ETag")), modified)
 
     async def _page(self, prefix: str, token: str | None, *, deep: bool, limit: int = PAGE_NAMES) -> Page:
         root = bucket_root(prefix)
@@ -63,7 +59,7 @@ class S3Store(ObjectStore):
             url = root + decode(item.findtext(space + "Key", ""))
             size = int(text) if (text := item.findtext(space + "Size", "")).isdecimal() else None
             modified = parse_iso_date(item.findtext(space + "LastModified"))
-            objects.append(FileInfo(url, printable(url), size, _version(item.findtext(space + "ETag")), modified))
+            objects.append(FileInfo(url, printable(url), size, entity_tag(item.findtext(space + "ETag")), modified))
         prefixes = [
             root + decode(item.findtext(space + "Prefix", "")) for item in page.findall(space + "CommonPrefixes")
         ]

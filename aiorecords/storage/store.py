@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from aiorecords.errors import SourceChangedError, StorageError
+from aiorecords.errors import NotFoundError, SourceChangedError, StorageError
 from aiorecords.storage.paths import redact
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.upload import Upload
@@ -15,6 +15,21 @@ class Store(ABC):
     @abstractmethod
     async def stat(self, url: str) -> FileInfo:
         """Describe a file or folder, or raise `NotFoundError`."""
+
+    async def find(self, url: str) -> FileInfo | None:
+        try:
+            return await self.stat(url)
+        except NotFoundError:
+            return None
+
+    async def stat_again(self, info: FileInfo) -> FileInfo:
+        """Describe a file that is being read."""
+        now = await (self.stat(info.url) if info.version is None else self.find(info.url))
+        if now is None:
+            raise changed(info, "it was removed")
+        if now.is_dir:
+            raise is_a_folder(info.name)
+        return now
 
     @abstractmethod
     def open(self, info: FileInfo) -> Source: ...
@@ -35,6 +50,10 @@ class Store(ABC):
 
     async def remove_file(self, url: str) -> None:
         raise unsupported(url, "remove files")
+
+    async def remove_folder(self, folder: str) -> None:
+        """Remove a folder that was seen to be empty, but nothing that has come into it since."""
+        raise unsupported(folder, "remove folders")
 
     async def remove_tree(self, folder: str) -> None:
         raise unsupported(folder, "remove folders")

@@ -23,7 +23,7 @@ def temporary_name() -> str:
 
 
 def is_temporary(name: str) -> bool:
-    return name.startswith(".aiorecords-") and name.endswith(".tmp")
+    return name.startswith(".aiorecords-") and ".tmp" in name  # An index has a suffix of its own.
 
 
 class Upload(ABC):

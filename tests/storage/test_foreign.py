@@ -62,7 +62,14 @@ def test_lost_connections_are_retried_and_other_errors_hide_secrets(base, monkey
     fs.write_bytes(f"{base}/f", b"data")
     monkeypatch.setattr(MemoryFileSystem, "cat_file", flaky)
     assert fs.read_bytes(f"{base}/f", storage_options={"backoff_seconds": 0.001}) == b"data"
-    errors.append(RuntimeError("bad key hunter2 at https://h/?sig=hunter3"))
+    errors.append(RuntimeError("bad key hunter2 or hunter4 at https://h/?sig=hunter3"))
     with pytest.raises(StorageError, match="RuntimeError: bad key") as caught:
-        fs.read_bytes(f"{base}/f", storage_options={"memory": {"key": "hunter2"}})
+        fs.read_bytes(f"{base}/f", storage_options={"memory": {"key": "hunter2", "client": {"key": "hunter4"}}})
     assert "hunter" not in all_said_by(caught.value)
+
+
+def test_a_write_takes_names_literally_and_does_not_vanish_into_a_folder(base):
+    fs.write_bytes(f"{base}/a[1]/f", b"data")
+    with pytest.raises(StorageError, match="is a folder"):
+        fs.write_bytes(f"{base}/a[1]", b"lost")
+    assert (fs.listdir(f"{base}/a[1]"), fs.read_bytes(f"{base}/a[1]/f")) == (["f"], b"data")

@@ -18,10 +18,11 @@ from aiorecords.errors import ArgumentTypeError, StorageError
 from aiorecords.formats.encode import PIECE_BYTES, encode_example, frame_columns
 from aiorecords.formats.records import Records
 from aiorecords.formats.tfrecord import Framed, frame
-from aiorecords.ops.writing.sinks import Sink, log
+from aiorecords.ops.writing.sinks import Sink
 from aiorecords.runtime.threads import STUCK_SECONDS, ThreadPool
 from aiorecords.storage.background import Background
 from aiorecords.storage.client import Storage
+from aiorecords.storage.tasks import retrieve
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Session:
         self._calls: set[asyncio.Future[Any]] = set()
         self._direct_count = 0
         self._has_failed = False
-        self._is_closed = False
+        self._is_closed = self._has_ended = False
         self._steps = _Steps(self._background, sink)
         self._last: Future[Any] = self._background.submit(self._steps.open)
 
@@ -89,7 +90,7 @@ class Session:
     def end(self) -> None:
         """Drop all that is not published, and stop the threads."""
         self._finalizer.detach()
-        self._is_closed = True
+        self._is_closed = self._has_ended = True
         self._background.close()
         self._helper.shutdown()
         self._has_failed = False
@@ -134,21 +135,17 @@ class Session:
 
     async def off_loop(self, fn: Callable[..., T], *args: Any) -> T:
         """Run one of the blocking methods."""
-        if self._is_closed:
+        if self._has_ended:
             return fn(*args)  # There is no thread any more, and nothing to wait for.
-        call = asyncio.wrap_future(self._helper.submit(fn, *args))
+        call = self._helper.call(fn, *args)
         self._calls.add(call)
-        call.add_done_callback(self._forget)
+        call.add_done_callback(self._calls.discard)
+        call.add_done_callback(retrieve)
         try:
             return await asyncio.shield(call)
         except asyncio.CancelledError:
             with self._failing_for_good():
                 raise
-
-    def _forget(self, call: asyncio.Future[Any]) -> None:
-        self._calls.discard(call)
-        if not call.cancelled():
-            call.exception()  # Its caller may be gone, and asyncio would log it.
 
     async def awrite(self, record: object) -> None:
         # Behind any call that is under way, so that records keep the order in which they were given.
@@ -178,7 +175,7 @@ class Session:
 
     async def aend(self) -> None:
         self._finalizer.detach()
-        self._is_closed = True
+        self._is_closed = self._has_ended = True
         try:
             await self._background.aclose()
             if self._calls:
@@ -209,8 +206,7 @@ class _Steps:
 
 
 def _drop_unclosed(name: str, background: Background, helper: ThreadPool) -> None:
-    log.warning("The writer of %s was never closed, so nothing was written. Use it in a `with` block.", name)
-    background.close()
+    background.drop(name)
     helper.shutdown(wait=False)
 
 

@@ -26,7 +26,8 @@ class LoopThread:
         post(self.loop, self._stop.set)
 
     def join(self, timeout_seconds: float | None = None) -> None:
-        self._thread.join(timeout_seconds)
+        if self._thread is not threading.current_thread():  # A finalizer may run on any thread.
+            self._thread.join(timeout_seconds)
 
     async def ajoin(self) -> None:
         await asyncio.wrap_future(self._finished)
