@@ -36,12 +36,13 @@ _have_answered: set[str] = set()
 class Response:
     """A reply whose headers have arrived."""
 
-    __slots__ = ("_raw", "_taken", "_watch", "headers", "status")
+    __slots__ = ("_held", "_raw", "_taken", "_watch", "headers", "status")
 
     def __init__(self, raw: aiohttp.ClientResponse, watch: Watch) -> None:
         self._raw = raw
         self._watch = watch
         self._taken = 0
+        self._held: asyncio.Transport | None = None
         self.status = raw.status
         self.headers: Mapping[str, str] = raw.headers
 
@@ -57,8 +58,23 @@ class Response:
         except (KeyError, ValueError):
             return None
 
+    def hold(self) -> None:
+        """Receive nothing until the next read. aiohttp would buffer megabytes that no memory budget counts."""
+        transport = self._transport
+        if transport is not None and transport.is_reading():
+            transport.pause_reading()
+            self._held = transport
+
+    @property
+    def _transport(self) -> asyncio.Transport | None:
+        transport = self._raw.connection.transport if self._raw.connection is not None else None
+        return None if transport is None or transport.is_closing() else transport
+
     async def read_chunk(self) -> bytes:
         """The next bytes, or none at the end."""
+        held, self._held = self._held, None
+        if held is not None and not held.is_closing():
+            held.resume_reading()
         try:
             while True:
                 # Not read() or readany(): they join what is buffered, which is one more copy.
@@ -73,8 +89,7 @@ class Response:
     def direct_bytes(self) -> int:
         """The length of the rest of the body if `read_rest_into` can be used now, or else 0."""
         raw, length = self._raw, self.length
-        transport = raw.connection.transport if raw.connection is not None else None
-        if length is None or transport is None or transport.is_closing() or "Transfer-Encoding" in self.headers:
+        if length is None or self._transport is None or "Transfer-Encoding" in self.headers:
             return 0
         # aiohttp must hold no bytes: none waiting to be read, and none in a parser that a full buffer paused.
         if raw.content.total_bytes != self._taken or self._taken > _BUFFER_BYTES or raw.content.exception():
@@ -83,9 +98,9 @@ class Response:
 
     async def read_rest_into(self, buffer: memoryview, on_bytes: Callable[[int], None]) -> None:
         """Fill `buffer`, which is `direct_bytes` long, and tell `on_bytes` of each piece."""
-        assert self._raw.connection is not None and self._raw.connection.transport is not None
+        assert self._transport is not None
         # The end of the stream returns the connection to the pool, and its next request brings a new parser.
-        receiver = Receiver(self._raw.connection.transport, buffer, on_bytes, self._raw.content.feed_eof)
+        receiver = Receiver(self._transport, buffer, on_bytes, self._raw.content.feed_eof)
         if not await receiver.receive():
             raise Fault("the reply was cut short")
 

@@ -223,6 +223,8 @@ class RemoteSource(Source):
                 self._compare(start, chunk[:used])
             if stream.position == self.info.size:
                 self._drop_stream()
+            else:
+                stream.response.hold()
         except BaseException:
             self._drop_stream()
             raise

@@ -226,6 +226,21 @@ def test_a_server_that_ignores_range_is_read_as_one_stream(http, framing):
     with_storage(work)
 
 
+@pytest.mark.parametrize("framing", ["length", "chunked", "close"])
+def test_a_stream_over_tls_goes_on_after_each_wait(framing):
+    async def work(storage):
+        source, blocks = await open_url(storage, server.url("f.bin")), []
+        while block := await read(source, 300_000 * len(blocks), 300_000):
+            blocks.append(block)
+            await asyncio.sleep(0.001)
+        return b"".join(blocks)
+
+    data = noise(3_000_001)
+    with ScriptedServer(tls=tls_context(trustme.CA())) as server:
+        server.rule = Answer(200, data, framing=framing)
+        assert with_storage(work, verify=False, retry_seconds=0, stall_seconds=5) == data
+
+
 def test_a_cut_stream_starts_again_and_notices_new_content_without_any_version(http):
     http.rule = ignoring_range(http, "chunked")
     http.script = [ignoring_range(http, "chunked", cut_at=40_000)]
