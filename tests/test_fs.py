@@ -360,3 +360,25 @@ file.close()
 """
     ended = subprocess.run([sys.executable, "-Wignore", "-c", script], capture_output=True, text=True, timeout=60)
     assert ((tmp_path / "f").read_bytes(), ended.stderr) == (b"once", "")
+
+
+def test_a_cancelled_copy_of_a_folder_aborts_every_upload(server, tmp_path, monkeypatch):
+    def rule(asked, usual):
+        if asked.method == "DELETE" and asked.path.endswith("/1"):
+            return s3_error(503, "SlowDown") if refusals and refusals.pop() else None
+        return Answer(stall_at=0, body=b"x") if asked.method == "PUT" else None
+
+    async def main():
+        options = {**server.options, "backoff_seconds": 0.05}
+        copying = asyncio.create_task(ar.aiofs.copy(tmp_path, server.url("d"), storage_options=options))
+        while len({asked.path for asked in server.asked if asked.method == "PUT"}) < 2:
+            await asyncio.sleep(0.001)
+        copying.cancel()
+        await asyncio.wait([copying])
+
+    monkeypatch.setattr("aiorecords.storage.s3.PART_BYTES", 10)
+    for name in "01":
+        (tmp_path / name).write_bytes(bytes(100))
+    server.rule, refusals = rule, [True]
+    asyncio.run(main())
+    assert not server.uploads

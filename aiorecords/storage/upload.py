@@ -36,6 +36,7 @@ class Upload(ABC):
         self.is_open = True
         self.on_close: Callable[[Upload], None] = lambda upload: None
         self._is_committed = False
+        self._aborting: asyncio.Task[None] | None = None
 
     async def write(self, buffer: Buffer) -> None:
         """Append the bytes of `buffer`, which is the caller's again on return."""
@@ -54,9 +55,14 @@ class Upload(ABC):
 
     async def abort(self) -> None:
         """Drop what was written. Does nothing after `commit`, and only logs a failure, so as to hide no other."""
-        if not self.is_open:
-            return
-        self.is_open = False
+        if self.is_open:
+            self.is_open = False
+            self._aborting = asyncio.create_task(self._abort_or_log())
+        if self._aborting is not None:
+            # Shielded, so that a second cancellation leaves no parts. Closing the storage waits for it.
+            await asyncio.shield(self._aborting)
+
+    async def _abort_or_log(self) -> None:
         try:
             async with asyncio.timeout(ABORT_SECONDS):
                 await self._abort()
