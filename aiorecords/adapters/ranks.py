@@ -14,6 +14,8 @@ Even = bool | Literal["pad"]
 
 def rank_share(plan: Plan, rank: int, world_size: int, partition: bool | None, even: Even) -> Plan:
     """What `rank` reads. With `partition=None`, a plan that is split already stays as it is."""
+    if partition is False and even:
+        raise ArgumentError("even= has nothing to even out with partition=False. Pass it to partition() instead.")
     if partition is None:
         partition = world_size > 1 and not _is_split(plan, world_size)
         if world_size > 1 and not partition and even and not has_equal_steps(plan):

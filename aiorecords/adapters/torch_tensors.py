@@ -64,6 +64,8 @@ def _map_tensors(fn: Callable[[Any], Any], element: Any) -> Any:
 
 def _map_arrays(fn: Callable[[Any], Any], element: Any) -> Any:
     def visit(leaf: Any) -> Any:
+        if type(leaf) is np.ndarray:
+            return fn(leaf)
         if isinstance(leaf, Sparse | Ragged):
             return type(leaf)(*map(visit, leaf))
         if type(leaf) is list and leaf and not isinstance(leaf[0], bytes | str | int | float):
@@ -80,11 +82,8 @@ def _tensor(leaf: Any) -> Any:
         return leaf
     if leaf.dtype.kind in "OSUT":
         return leaf.tolist()
-    if leaf.dtype.name == "bfloat16":
-        return _tensor(leaf.view(np.uint16)).view(torch.bfloat16)
     if leaf.dtype.kind not in "biufc":
-        return leaf
-    is_shareable = leaf.flags.writeable and leaf.flags.aligned and leaf.dtype.isnative
-    if not is_shareable or (not leaf.flags.c_contiguous and any(n < 0 or n % leaf.itemsize for n in leaf.strides)):
+        return _tensor(leaf.view(np.uint16)).view(torch.bfloat16) if leaf.dtype.name == "bfloat16" else leaf
+    if not (leaf.flags.behaved and leaf.dtype.isnative) or min(leaf.strides, default=0) < 0:
         leaf = leaf.astype(leaf.dtype.newbyteorder("="), order="C")
     return torch.from_numpy(leaf)

@@ -71,6 +71,8 @@ def test_a_subset_made_by_shard_can_be_divided():
 def test_even_is_not_ignored_on_a_dataset_that_is_split_unevenly():
     with pytest.raises(ar.ArgumentError, match="pass even= to its partition"):
         rank_share(ar.range(9).partition(0, 2)._plan, 0, 2, None, True)
+    with pytest.raises(ar.ArgumentError, match="nothing to even out"):
+        rank_share(ar.range(9)._plan, 0, 2, False, True)
 
 
 @pytest.mark.parametrize(
