@@ -4,6 +4,7 @@ import copy
 import json
 import sys
 import threading
+import traceback
 from itertools import islice
 
 import numpy as np
@@ -36,6 +37,12 @@ def ids(tmp_path):
 
 def flat(batches):
     return [n for batch in batches for n in batch.tolist()]
+
+
+def check_refusal(loader, kind, text):
+    with pytest.raises(kind, match=text) as raised:
+        list(loader)
+    traceback.clear_frames(raised.tb)  # Left to the cycle collector, the loader waits five seconds for its workers.
 
 
 def test_tensors_share_the_memory_of_the_arrays():
@@ -154,8 +161,7 @@ def test_a_state_is_refused_where_it_would_be_wrong(ids):
     with pytest.raises(ar.CheckpointError, match="StatefulDataLoader"):
         dataset.state_dict()
     dataset.load_state_dict(state)
-    with pytest.raises(ar.CheckpointError, match="StatefulDataLoader"):
-        list(loader)
+    check_refusal(loader, ar.CheckpointError, "StatefulDataLoader")
 
 
 def test_moving_ahead_to_a_device_still_gives_the_elements_before_an_error():
@@ -164,8 +170,7 @@ def test_moving_ahead_to_a_device_still_gives_the_elements_before_an_error():
         for tensor in dataset:
             got.append(tensor.device.type)
     assert got == ["meta"] * 3
-    with pytest.raises(ar.ArgumentError, match="workers cannot"):
-        list(DataLoader(dataset, batch_size=None, num_workers=1))
+    check_refusal(DataLoader(dataset, batch_size=None, num_workers=1), ar.ArgumentError, "workers cannot")
 
 
 def test_pinning_happens_off_the_loop_and_leaves_states_alone(ids, monkeypatch):

@@ -14,7 +14,7 @@ from aiorecords.adapters.ranks import has_equal_steps, rank_share
 def ids(tmp_path_factory):
     """803 ids. One file ends close to the middle of the first rank's half, where an uneven split would cut."""
     folder, first = tmp_path_factory.mktemp("ids"), 0
-    for number, count in enumerate([192, 7, 604]):
+    for number, count in enumerate([190, 7, 606]):
         (folder / f"{number}.txt").write_text("".join(f"{n}\n" for n in range(first, first + count)))
         first += count
     return lambda: ar.read_text(folder / "*.txt", cache_dir=folder / "cache").map(int)
@@ -44,7 +44,7 @@ def test_each_record_comes_once_whoever_splits(ids, split, num_workers):
 @pytest.mark.parametrize(
     "group",
     [
-        lambda ds: ds.batch(8),
+        lambda ds: ds.batch(7),
         lambda ds: ds.filter(lambda n: n > 100).batch(8),
         lambda ds: ds.bucket_by_sequence_length(lambda n: n, [100], [2, 50]),
     ],
