@@ -39,7 +39,7 @@ from aiorecords.ops.progress import Progress
 from aiorecords.ops.scan import Scan
 from aiorecords.ops.shuffle import Shuffle
 from aiorecords.ops.sources import FromItems
-from aiorecords.ops.splitting import Deal, partitioned
+from aiorecords.ops.splitting import SHARED_SEED, Deal, partitioned
 from aiorecords.values.collate import collate
 from aiorecords.values.padding import Padding
 from aiorecords.workers.steps import Step
@@ -352,10 +352,12 @@ class Dataset(Generic[T]):
         """Give elements at random from a buffer of `buffer_size`.
 
         The order depends only on the input, the seed and the epoch. Checkpoints hold no elements, so resuming reads
-        about `buffer_size * ln(buffer_size)` of them again: shuffle before costly maps.
+        about `buffer_size * ln(buffer_size)` of them again: shuffle before costly maps. Without
+        `reshuffle_each_iteration`, a missing seed is 0.
         """
-        draws = Draws(check_optional_int("seed", seed))
         reshuffles = check_flag("reshuffle_each_iteration", reshuffle_each_iteration)
+        # A fixed order serves to split data, and the sides of a split must agree in every process.
+        draws = Draws(SHARED_SEED if seed is None and not reshuffles else check_optional_int("seed", seed))
         return Dataset(Shuffle(self._plan, check_count("buffer_size", buffer_size), draws, is_fixed=not reshuffles))
 
     def repeat(self, count: int | None = None) -> "Dataset[T]":

@@ -62,7 +62,7 @@ class ShareReader:
         async def deliver(root: Scope, channel: Channel[Delivery]) -> None:
             cursor = plan.open(root, request.position, fixed_seed=request.fixed_seed, on_skip=on_skip)
             while chunk := await cursor.pull():
-                channel.put(Delivery(chunk.items.tolist(), chunk.mark, chunk.skip), chunk.items.nbytes)
+                channel.put(Delivery(chunk.items.tolist(), chunk.mark, chunk.skip, root.run.breaks), chunk.items.nbytes)
                 await channel.wait_until(channel.has_room)
 
         run = Run(Budget(request.memory_bytes), seeds, request.breaks, request.check_files)

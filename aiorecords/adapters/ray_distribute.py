@@ -17,10 +17,10 @@ import ray
 from aiorecords.adapters.plans import worker_share
 from aiorecords.adapters.ray_actor import Reply, Request, ShareReader
 from aiorecords.engine.ahead import Ahead
+from aiorecords.engine.carrying import carry
 from aiorecords.engine.chunk import Chunk, Mark, Position, Stage
 from aiorecords.engine.driver import Delivery
 from aiorecords.engine.plan import Length, Marked, Part, Plan, Unary, call, operator
-from aiorecords.engine.run import carry
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError, WorkerError
 from aiorecords.ops.round_robin import Child, Reopening, RoundRobin
@@ -168,7 +168,7 @@ class _Share(Plan):
                     self._take_notes(scope, reply)
                     if reply.has_ended:
                         break
-                    for elements, mark, skip in await scope.work(self._load, reply):
+                    for elements, mark, skip, _ in await scope.work(self._load, reply):
                         position, losses = (mark, skip + len(elements)), 0
                         yield Chunk(Objects(elements), mark, skip)
                     del reply
@@ -184,7 +184,7 @@ class _Share(Plan):
             else:
                 break
         actors.idle.append(held.pop())
-        if reply.error:
+        if reply.error is not None:
             raise carry(failures.unpack(reply.error, actors.codec, WorkerError))
 
     async def _open(self, scope: Scope, actor: Any, position: Position) -> None:

@@ -57,7 +57,7 @@ class Ahead(Generic[T]):
             self._added.clear()
             await self._added.wait()
         if not self._entries:
-            raise self._error or StopAsyncIteration
+            raise StopAsyncIteration if self._error is None else self._error
         self._taken.set()
         return self._pop()
 

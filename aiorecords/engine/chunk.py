@@ -18,6 +18,9 @@ CHUNK_BYTES = 4 << 20
 
 MAX_CHUNK_ELEMENTS = 16_384
 
+GAP = object()
+"""Stands for an element that failed, on its way to the `zip` that drops its whole row."""
+
 
 class Chunk(NamedTuple):
     """At least one element, and the position of the first."""

@@ -63,7 +63,7 @@ class Cursor:
             except Exception as error:
                 self.has_ended = True
                 self.error = None if isinstance(error, StopAsyncIteration) else error
-                if self.error and not self._pulls and self._rest[0] is not None:
+                if self.error is not None and not self._pulls and self._rest[0] is not None:
                     self.error = explained(error, self.scope.meter.name)
                 break
             self._chunks.append(chunk)
@@ -83,7 +83,7 @@ class Cursor:
         return False
 
     def raise_error(self) -> None:
-        if self.error:
+        if self.error is not None:
             raise self.error
 
     def take(self, count: int) -> Items:

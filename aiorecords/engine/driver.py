@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from aiorecords._native import core
 from aiorecords.engine.budget import DEFAULT_BYTES, Budget
+from aiorecords.engine.carrying import Carried
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.chunk import Mark
 from aiorecords.engine.plan import Plan
-from aiorecords.engine.run import Carried, Run
+from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope, Setting
 from aiorecords.engine.state import Start
 from aiorecords.errors import WorkerError
@@ -31,6 +32,8 @@ class Delivery(NamedTuple):
     elements: list[Any]
     mark: Mark
     skip: int
+    breaks: dict[str, list[int]]
+    """Those made by then. A later one cannot have changed these elements, so their states leave it out."""
 
 
 class Driver:
@@ -98,7 +101,7 @@ def start_pass(plan: Plan, start: Start, run: Run) -> Driver:
         cursor = plan.open(root, start.position)
         while chunk := await cursor.pull():
             nbytes = chunk.items.nbytes
-            channel.put(Delivery(chunk.items.tolist(), chunk.mark, chunk.skip), nbytes)
+            channel.put(Delivery(chunk.items.tolist(), chunk.mark, chunk.skip, run.breaks), nbytes)
             del chunk
             await channel.wait_until(channel.has_room)
 
@@ -116,7 +119,7 @@ def run_blocking(job: Callable[[Scope], Awaitable[T]]) -> T:
         driver.channel.block_until(lambda: driver.channel.is_closed)
     finally:
         driver.close()
-    if driver.channel.error:
+    if driver.channel.error is not None:
         raise driver.channel.error
     result: T = driver.channel.take_all()[0][0]
     return result

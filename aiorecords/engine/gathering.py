@@ -36,7 +36,7 @@ class Gathering:
             if available >= count or available == before_break:
                 return available
         available = await self.cursor.fill(count)
-        if available < count and self.cursor.error:
+        if available < count and self.cursor.error is not None:
             if isinstance(self.cursor.error, PASSING_ERRORS):
                 raise self.cursor.error
             run, path = self._scope.run, self._scope.path

@@ -45,6 +45,7 @@ class DatasetIterator(Generic[T]):
         self._writer: states.StateWriter | None = None
         self._elements: Iterator[T] = iter(())
         self._mark, self._end_skip = start.position
+        self._breaks = start.breaks
         self._is_finished = self._is_closed = start.is_finished
         self._pause_at = 0.0
 
@@ -125,7 +126,7 @@ class DatasetIterator(Generic[T]):
         """
         self._writer = self._writer or states.StateWriter(self._plan, self._start)
         skip = self._end_skip - length_hint(self._elements)
-        return self._writer.write(self._mark, skip, self._run.breaks, self._is_finished)
+        return self._writer.write(self._mark, skip, self._breaks, self._is_finished)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state` instead. A state of another pipeline raises `CheckpointError` and changes nothing."""
@@ -142,15 +143,12 @@ class DatasetIterator(Generic[T]):
         if self._is_closed:
             return None
         user_loop = self._run.user_loop
-        if loop:
-            user_loop.callers = loop
-        elif user_loop.is_on_callers:
+        if not loop and user_loop.is_on_callers:
             raise WorkerError(
                 "This pass runs its async functions on the loop that began it, and a blocking next() would wait for "
                 "them for ever. Go on with async for."
             )
-        else:
-            user_loop.callers = None
+        user_loop.move_to(loop)
         if self._driver is None:
             self._run.meters.started = perf_counter()
             self._driver = start_pass(self._plan, self._start, self._run)
@@ -165,7 +163,7 @@ class DatasetIterator(Generic[T]):
             return False
         meters = self._run.meters
         meters.first_wait_seconds = meters.first_wait_seconds or meters.consumer_wait.seconds
-        elements, mark, skip = delivery
+        elements, mark, skip, self._breaks = delivery
         self._elements, self._mark, self._end_skip = iter(elements), mark, skip + len(elements)
         meters.handed_over = meters.handed_over[0] + len(elements), self._elements
         return True
@@ -175,7 +173,7 @@ class DatasetIterator(Generic[T]):
         if self._detach():
             error, driver.channel.error = driver.channel.error, None
             self._is_finished = error is None
-            if error:
+            if error is not None:
                 raise error
 
     def _detach(self) -> Driver | None:

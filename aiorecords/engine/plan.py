@@ -76,6 +76,11 @@ class Plan(ABC):
         return True
 
     @property
+    def can_leave_gaps(self) -> bool:
+        """Whether it makes one element of each, and can pass a `GAP` on."""
+        return False
+
+    @property
     def label(self) -> str:
         """Its name in `stats()`."""
         return self.name
@@ -86,6 +91,10 @@ class Plan(ABC):
         Checkpoints hold this text, so it never changes for the same arguments, and holds no secrets.
         """
         return f"{self.name}()"
+
+    def stricter_identity(self) -> str | None:
+        """Its identity if it raised where it skips, where a state taken that way is also one of its own."""
+        return None
 
     def describe(self) -> str:
         """The operator as `repr` shows it."""
@@ -136,6 +145,8 @@ class Plan(ABC):
         before a dot share a meter.
         """
         meter = parent.meter.input(label.partition(".")[0], self.label, self.advice)
+        if changes.get("leaves_gaps", parent.setting.leaves_gaps) and not self.can_leave_gaps:
+            changes |= {"on_skip": None, "leaves_gaps": False}  # Its errors are raised, rather than shift its elements.
         if "fixed_seed" in changes:
             changes["fixed_draws"] = tuple(filter(None, (plan.randomness for plan in self.walk())))
         scope = parent.child(meter, label, **changes)

@@ -41,15 +41,3 @@ class Run:
         self.user_loop.close()
         for pool in [self.cpu, *self.pools]:
             pool.shutdown(cancel_futures=True)
-
-
-class Carried(Exception):
-    """Takes an exception such as SystemExit past the event loop, which would take it for its own."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
-
-
-def carry(error: BaseException) -> Exception:
-    """What a stage raises for an error from user code."""
-    return error if isinstance(error, Exception) else Carried(error)

@@ -33,6 +33,8 @@ class Setting:
     """The operators that it is for. Each gets another seed from it, as each would have drawn another."""
     on_skip: Callable[[BaseException], None] | None = None
     """Set by `ignore_errors`: told of each failing element, which is then dropped."""
+    leaves_gaps: bool = False
+    """Set by `zip`: a failing element leaves a `GAP` in its place, so that the other inputs stay in step."""
 
 
 class Scope:

@@ -67,6 +67,11 @@ def resume(plan: Plan, state: object) -> Start:
     if not is_intact:
         raise CheckpointError("The state is damaged or was edited. Store it whole, as state_dict() returned it.")
     position, saved, present = (mark, state["skip"]), state["pipeline"], _pipeline(plan)
+    # Damage is met in mid-run, and going on past it should not cost the epoch.
+    stricter = {_shortened(step.stricter_identity() or ""): _shortened(step.identity() or "") for step in plan.walk()}
+    saved = [
+        was if was == now else stricter.get(was, was) for was, now in zip(saved, chain(present, saved), strict=False)
+    ]
     is_other_source = saved[0] != present[0] and saved[1:] == present[1:]
     try:
         taken = is_other_source and next(plan.walk()).take_over(plan, saved[0], state["epoch"], position, resized)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from aiorecords.engine.carrying import carry
 from aiorecords.engine.channel import waker_of
 from aiorecords.errors import WorkerError
 from aiorecords.runtime.loop_thread import LoopThread
@@ -23,6 +24,15 @@ class UserLoop:
         self.is_on_callers = False
         self._own: LoopThread | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._calls: dict[asyncio.Future[None], asyncio.AbstractEventLoop] = {}
+
+    def move_to(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        """Make later calls on the caller's present loop. Those left on one that has stopped would never end."""
+        if loop is not self.callers:
+            self.callers = loop
+            for result, old in self._calls.copy().items():
+                if not old.is_running() and not self._own:
+                    waker_of(result)()
 
     async def call(self, fn: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Await `fn(*args)` there. Cancelling this cancels that."""
@@ -31,7 +41,12 @@ class UserLoop:
         started: list[asyncio.Task[T]] = []
 
         async def run() -> T:
-            return await fn(*args)
+            try:
+                return await fn(*args)
+            except asyncio.CancelledError:
+                raise
+            except BaseException as error:
+                raise carry(error) from error.__cause__
 
         def start() -> None:
             task = loop.create_task(run())
@@ -45,21 +60,24 @@ class UserLoop:
                 task.exception()  # Or asyncio would log it, if nobody is left to receive it.
             waker_of(result)()
 
-        if not post(loop, start):
-            raise _lost_loop()
+        self._calls[result] = loop
         try:
+            if loop is not self._loop() or not post(loop, start):
+                raise _lost_loop()
             await result
         except asyncio.CancelledError:
             post(loop, lambda: started[0].cancel())
             raise
-        if started[0].cancelled():
+        finally:
+            del self._calls[result]
+        if not started or not started[0].done() or started[0].cancelled():
             raise _lost_loop()
         return started[0].result()
 
     async def wait_for_tasks(self) -> None:
         """On the caller's loop: let cancelled calls run their `finally` blocks."""
-        if self._tasks and self.callers is asyncio.get_running_loop() and self.is_on_callers:
-            await asyncio.wait(self._tasks.copy(), timeout=STUCK_SECONDS)
+        if tasks := [task for task in self._tasks.copy() if task.get_loop() is asyncio.get_running_loop()]:
+            await asyncio.wait(tasks, timeout=STUCK_SECONDS)
 
     def close(self) -> None:
         if self._own:

@@ -19,6 +19,9 @@ from aiorecords.values.composite import Indices
 from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome
 from aiorecords.values.padding import Padding
 
+MIN_BATCHES_PER_RANK = 8
+"""With fewer, splitting before `unbatch` would leave the ranks far from even."""
+
 COLUMN_ROWS = 32
 """A batch of fewer rows is cheaper to take apart than to pass on as a chunk of its own."""
 
@@ -65,7 +68,7 @@ class Batch(Unary, Marked):
                     batches, error = await scope.work(self._stack, scope, items, splits, nbytes=items.nbytes)
                     if len(batches):
                         yield Chunk(batches, mark)
-                    if error:
+                    if error is not None:
                         raise error
             if available < self.size and not source.cross():
                 return
@@ -91,7 +94,8 @@ class Unbatch(Unary, Marked):
     name = "unbatch"
 
     def commutes_with(self, part: Part) -> bool:
-        return not part.even
+        length = self.source.length(may_read=False)
+        return not part.even and (length is None or length >= MIN_BATCHES_PER_RANK * part.world_size)
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         cursor = self.source.open(scope, mark or START)
@@ -103,7 +107,7 @@ class Unbatch(Unary, Marked):
             for index, items in runs:
                 if len(items):
                     yield Chunk(items, (chunk.mark, chunk.skip + index))
-            if error:
+            if error is not None:
                 raise error
 
 
@@ -113,7 +117,7 @@ def _take_apart(batches: Items) -> tuple[list[tuple[int, Items]], BatchError | N
     try:
         for index, batch in enumerate(batches.tolist()):
             size = batch_size(batch)
-            if size >= COLUMN_ROWS and all(type(leaf) is np.ndarray for leaf in nested.leaves(batch)):
+            if size >= COLUMN_ROWS and all(map(_is_column, nested.leaves(batch))):
                 runs.append((index, Columns(batch, size)))
             elif runs and isinstance(last := runs[-1][1], Objects):
                 last.values.extend(uncollate(batch))
@@ -122,3 +126,8 @@ def _take_apart(batches: Items) -> tuple[list[tuple[int, Items]], BatchError | N
     except BatchError as error:
         return runs, error
     return runs, None
+
+
+def _is_column(leaf: Any) -> bool:
+    """Whether a slice of it has the type that stacking its rows would give."""
+    return type(leaf) is np.ndarray and leaf.dtype.isnative and leaf.dtype.kind not in "SU"

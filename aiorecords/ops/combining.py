@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aiorecords import hashing
-from aiorecords.engine.chunk import START, Chunk, Mark, Stage
+from aiorecords.engine.chunk import GAP, MAX_CHUNK_ELEMENTS, START, Chunk, Mark, Stage
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.plan import Length, Marked, Nary, Part, call, operator
 from aiorecords.engine.scope import Scope
@@ -31,14 +31,21 @@ class Zip(Nary, Marked):
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         inputs = enumerate(zip(self.sources, mark or [START] * len(self.sources), strict=True))
-        cursors = [source.open(scope, position, str(index)).read_ahead() for index, (source, position) in inputs]
+        has_gaps = scope.setting.on_skip is not None
+        cursors = [
+            source.open(scope, at, str(index), leaves_gaps=has_gaps).read_ahead() for index, (source, at) in inputs
+        ]
         while True:
             for cursor in cursors:
                 if not await cursor.more():
                     return
             mark = [cursor.position for cursor in cursors]
             count = min(cursor.available for cursor in cursors)
-            yield Chunk(self._zipped([cursor.take(count) for cursor in cursors], count), mark)
+            parts = [cursor.take(count) for cursor in cursors]
+            if has_gaps:
+                parts = _without_gaps(parts)
+            if len(parts[0]):
+                yield Chunk(self._zipped(parts, len(parts[0])), mark)
 
     def _zipped(self, parts: Sequence[Items], count: int) -> Items:
         columns = [part for part in parts if isinstance(part, Columns)]
@@ -46,6 +53,11 @@ class Zip(Nary, Marked):
             arrays = nested.map_leaves(lambda index: columns[index].arrays, self.shape)
             return Columns(arrays, count, plain=columns[0].plain)
         return Objects(list(nested.transpose(self.shape, lambda index: parts[index].tolist(), count)))
+
+
+def _without_gaps(parts: list[Items]) -> list[Items]:
+    gaps = [row for part in parts if isinstance(part, Objects) for row, value in enumerate(part.values) if value is GAP]
+    return [part.take(np.delete(np.arange(len(part)), gaps)) for part in parts] if gaps else parts
 
 
 @operator
@@ -77,19 +89,21 @@ class Mix(Nary, Marked):
         ordinal, positions = mark or (0, [(index, START) for index, weight in enumerate(self.weights) if weight])
         key = self.random_key(scope, self.draws, scope.setting.epoch)
         live = {index: self.sources[index].open(scope, at, str(index)).read_ahead() for index, at in positions}
+        count = 0
         while live:
             cursors = list(live.values())
-            choices = self._choices(key, ordinal, sum(cursor.available for cursor in cursors) + 1, list(live))
-            # There is one more choice than elements at hand, so some input runs short.
-            shortfalls = [np.flatnonzero(choices == n)[cursor.available :][:1] for n, cursor in enumerate(cursors)]
-            count = int(np.concatenate(shortfalls).min())
+            for cursor in cursors:
+                if not cursor.available and cursor.is_ready:
+                    await cursor.fill()
+            choices = self._choices(key, ordinal, min(MAX_CHUNK_ELEMENTS, 4 * count + 256), list(live))
+            count = _first_shortfall(choices, np.array([cursor.available for cursor in cursors]))
             if count:
                 mark = ordinal, [(index, cursor.position) for index, cursor in live.items()]
                 counts = np.bincount(choices[:count], minlength=len(cursors)).tolist()
                 parts = [cursor.take(n) for cursor, n in zip(cursors, counts, strict=True)]
                 ordinal += count
                 yield Chunk(await scope.work(weave, parts, choices[:count], nbytes=sum(p.nbytes for p in parts)), mark)
-            if not await cursors[choices[count]].more():
+            if count < len(choices) and not await cursors[choices[count]].more():
                 if self.stops_on_empty:
                     return
                 await live.pop(list(live)[choices[count]]).aclose()
@@ -98,3 +112,10 @@ class Mix(Nary, Marked):
         bounds = np.cumsum([self.weights[index] for index in indices])
         spots: Array = hashing.fractions(key, ordinal, count) * bounds[-1]
         return np.searchsorted(bounds[:-1], spots, side="right")
+
+
+def _first_shortfall(choices: Indices, available: Indices) -> int:
+    """How many of `choices` can be served before one asks an input for more than it has at hand."""
+    counts = np.bincount(choices, minlength=len(available))
+    firsts_over = (np.cumsum(counts) - counts + available)[counts > available]
+    return int(np.argsort(choices, kind="stable")[firsts_over].min(initial=len(choices)))

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterable, Callable, Iterable
 from time import perf_counter
 from typing import Any
 
+from aiorecords.engine.carrying import Carried, carry
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Position, Stage
 from aiorecords.engine.plan import Plan, operator
-from aiorecords.engine.run import carry
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentTypeError
 from aiorecords.values import nested
@@ -44,7 +44,7 @@ class FromGenerator(Plan):
             chunk = Chunk(Objects(values), None, count)
             count += len(values)
             yield chunk
-        if channel.error:
+        if channel.error is not None:
             add_note(channel.error, "Raised in from_generator.")
             raise carry(channel.error)
 
@@ -56,7 +56,7 @@ class FromGenerator(Plan):
                 thread.shutdown(wait=False)
                 await scope.run.user_loop.call(_drain_async, source, channel, skip)
         except Exception as error:
-            channel.close(error)
+            channel.close(error.error if isinstance(error, Carried) else error)
 
 
 def _drain(scope: Scope, make: Callable[[], Any], channel: Channel[Any], skip: int) -> Any:

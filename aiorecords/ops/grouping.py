@@ -42,10 +42,11 @@ class Groups(Unary, Marked):
         position, ordinal, resume_at, firsts = mark or (START, 0, 0, ())
         source, trail = Gathering(scope, self, position, ordinal), Trail()
         groups: dict[Hashable, _Group] = {}
+        began = set(firsts)
         while count := await source.replay(resume_at):
             trail.add(source.cursor.position, source.ordinal)
             for ordinal, (key, _, element) in enumerate(source.take(count).tolist(), source.ordinal - count):
-                if key not in groups and ordinal in firsts:
+                if key not in groups and ordinal in began:
                     groups[key] = _Group(ordinal)
                 if key in groups:
                     groups[key].elements.append(element)

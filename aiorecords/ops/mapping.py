@@ -26,8 +26,8 @@ def paced_stage(
 ) -> Stage:
     """The stage of an operator whose work is `runner`'s."""
     on_skip = on_skip or scope.setting.on_skip
-    if not drops and not on_skip:
-        return Paced(scope, source.open(scope, position), runner).chunks(ordered=ordered)
+    if not drops and (not on_skip or scope.setting.leaves_gaps):
+        return Paced(scope, source.open(scope, position), runner, on_skip=on_skip).chunks(ordered=ordered)
     mark, skip = position
     stage = Paced(scope, source.open(scope, mark or START), runner, drops=True, on_skip=on_skip).chunks(ordered=ordered)
     scope.on_close(stage.aclose)
@@ -45,6 +45,10 @@ class Map(Unary):
     @property
     def is_ordered(self) -> bool:
         return self.execution.ordered
+
+    @property
+    def can_leave_gaps(self) -> bool:
+        return not self.step.is_filter
 
     @property
     def label(self) -> str:
@@ -108,6 +112,10 @@ class Decode(Unary):
     name = "decode"
     advice = "Batch before you parse, ask only for the features that you use, or cache() after parsing."
     decoder: Decoder
+
+    @property
+    def can_leave_gaps(self) -> bool:
+        return True
 
     @property
     def label(self) -> str:

@@ -6,17 +6,20 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import NamedTuple
 
 from aiorecords.engine.ahead import Ahead
-from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
+from aiorecords.engine.carrying import carry
+from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
 from aiorecords.engine.cursor import Cursor
-from aiorecords.engine.run import carry
 from aiorecords.engine.scope import Scope
 from aiorecords.ops.passing import can_skip
-from aiorecords.values.items import Items, Outcome, concat
+from aiorecords.values.items import Items, Objects, Outcome, concat
 
 PIECE_SECONDS = 0.015
 """Long enough to hide the cost of handing a piece over, and short enough to keep workers evenly busy."""
 
 MAX_GROWTH = 8
+
+BLIND_PIECE_ELEMENTS = 64
+"""The most in a piece until a result has been weighed."""
 
 
 class Done(NamedTuple):
@@ -91,7 +94,7 @@ class Paced:
             items, error = await task
             if len(items):
                 yield Chunk(items, position) if self._drops else Chunk(items, *position)
-            if error:
+            if error is not None:
                 raise carry(error)
 
     async def _pieces(self) -> AsyncGenerator[_Piece, None]:
@@ -132,26 +135,40 @@ class Paced:
         if not on_skip:
             done = await self._run(items, ordinal)
             return Outcome(done.items, done.error)
-        parts = []
+        parts: list[Items] = []
+        leaves_gaps = self._scope.setting.leaves_gaps
         # A lone thread must still meet the elements in order when a piece is resumed after a failure.
         async with self._turn:
             while len(items):
-                done = await self._run(items, ordinal)
+                count = _before_gap(items) if leaves_gaps else len(items)
+                done = await self._run(items.slice(0, count), ordinal) if count else Done(Objects([]), 0, None, 0.0)
                 parts.append(done.items)
-                if done.error is None or not can_skip(done.error):
-                    return Outcome(concat(parts), done.error)
-                try:
-                    on_skip(done.error)
-                except Exception as error:
-                    return Outcome(concat(parts), error)
+                if done.error is not None:
+                    try:
+                        if not can_skip(done.error):
+                            return Outcome(concat(parts), done.error)
+                        on_skip(done.error)
+                    except Exception as error:
+                        return Outcome(concat(parts), error)
+                elif count == len(items):
+                    break
+                if leaves_gaps:
+                    parts.append(Objects([GAP]))
                 items, ordinal = items.slice(done.consumed + 1, len(items)), ordinal + done.consumed + 1
         return Outcome(concat(parts))
 
     async def _run(self, items: Items, ordinal: int) -> Done:
         done = await self._runner.run(self._scope, items, ordinal)
         if self._runner.is_paced and done.consumed:
-            self._result_bytes = done.items.nbytes // done.consumed
             by_time = int(self._runner.piece_seconds * done.consumed / max(done.seconds, 1e-6))
-            by_bytes = self._piece_bytes // max(1, self._result_bytes)
+            # By the weight of a result, not of an input: a filter that drops all of one piece may keep all of the next.
+            if len(done.items):
+                self._result_bytes = done.items.nbytes // len(done.items)
+            by_bytes = self._piece_bytes // self._result_bytes if self._result_bytes else BLIND_PIECE_ELEMENTS
             self._size = max(1, min(by_time, by_bytes, MAX_GROWTH * self._size, MAX_CHUNK_ELEMENTS))
         return done
+
+
+def _before_gap(items: Items) -> int:
+    values = items.values if isinstance(items, Objects) else ()
+    return next((index for index, value in enumerate(values) if value is GAP), len(items))

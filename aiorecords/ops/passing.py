@@ -18,6 +18,10 @@ class Prefetch(Unary):
     name = "prefetch"
     count: int | None
 
+    @property
+    def can_leave_gaps(self) -> bool:
+        return True
+
     def identity(self) -> None:
         return None
 
@@ -36,7 +40,9 @@ class Prefetch(Unary):
             ahead = Ahead(scope, chunks, lambda chunk: chunk.items.nbytes, depth=AUTOMATIC_CHUNKS)
         else:
             # The user sized this buffer, so it lies outside the budget.
-            ahead = Ahead(scope, chunks, lambda _: 0, depth=self.count, floor=self.count, count=lambda c: len(c.items))
+            ahead = Ahead(
+                scope, chunks, lambda _: 0, depth=self.count, floor=max(1, self.count), count=lambda c: len(c.items)
+            )
         async for chunk in ahead:
             yield chunk
 

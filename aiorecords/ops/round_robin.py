@@ -124,7 +124,7 @@ class RoundRobin:
                 if steps % len(self._slots) or not self._plan_rounds():
                     self._plan_block(child.cursor)
                 steps += 1
-            elif self._places and (child.cursor.error or not child.cursor.is_ready):
+            elif self._places and (child.cursor.error is not None or not child.cursor.is_ready):
                 return
             elif not child.cursor.has_ended:
                 await child.cursor.fill(child.cursor.available + 1)

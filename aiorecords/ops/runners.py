@@ -105,7 +105,9 @@ class _Coroutines(Runner):
                     results.append(result)
                 elif result:
                     results.append(element)
-            except Exception as error:
+            except asyncio.CancelledError:
+                raise
+            except BaseException as error:
                 add_note(error, f"Raised in {step.label}.")
                 if isinstance(error, StopAsyncIteration):
                     raise RuntimeError("the function raised StopAsyncIteration") from error

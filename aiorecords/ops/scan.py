@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from aiorecords.engine.carrying import carry
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage
 from aiorecords.engine.misfits import misfit
 from aiorecords.engine.plan import Length, Marked, Unary, operator
-from aiorecords.engine.run import carry
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentTypeError
 from aiorecords.ops.pacing import MAX_GROWTH, PIECE_SECONDS
@@ -66,9 +66,9 @@ class Scan(Unary, Marked):
                 if results:
                     yield Chunk(Objects(results), mark, skip)
                     skip += consumed
-                if error and not (scope.setting.on_skip and can_skip(error)):
-                    raise carry(error)
-                if error and scope.setting.on_skip:
+                if error is not None:
+                    if not scope.setting.on_skip or not can_skip(error):
+                        raise carry(error)
                     scope.setting.on_skip(error)
                 elements = elements[consumed + 1 :]
             size = max(1, min(MAX_GROWTH * size, int(PIECE_SECONDS * len(chunk.items) / (perf_counter() - started))))
@@ -76,9 +76,9 @@ class Scan(Unary, Marked):
 
 def _encode(state: Any, like: Any) -> list[Any] | None:
     """The leaves of `state` as JSON, if they are few numbers and `like` has the same structure."""
-    if nested.weigh(state) > 4 * MAX_STATE_CHARACTERS or _outline(state) != _outline(like):
-        return None
     try:
+        if nested.weigh(state) > 4 * MAX_STATE_CHARACTERS or _outline(state) != _outline(like):
+            return None
         leaves = [_encode_leaf(leaf) for leaf in nested.leaves(state)]
     except TypeError:
         return None
@@ -87,7 +87,12 @@ def _encode(state: Any, like: Any) -> list[Any] | None:
 
 def _outline(value: Any) -> object:
     parts = nested.children(value)
-    return parts if parts is None else (type(value), [(key, _outline(part)) for key, part in parts.items()])
+    if parts is None:
+        return None
+    twin = nested.builder(value)(list(parts.values()))
+    if type(twin) is not type(value) or getattr(twin, "__dict__", {}).keys() != getattr(value, "__dict__", {}).keys():
+        raise TypeError  # Its parts alone would not bring it back.
+    return type(value), [(key, _outline(part)) for key, part in parts.items()]
 
 
 def _encode_leaf(leaf: Any) -> Any:

@@ -17,17 +17,22 @@ class Range(Plan):
     name = "range"
     numbers: range
 
+    @property
+    def _count(self) -> int:
+        """Python's `len` stops at 63 bits."""
+        return max(0, -((self.numbers.start - self.numbers.stop) // self.numbers.step))
+
     def identity(self) -> str:
         return call(self.name, self.numbers.start, self.numbers.stop, self.numbers.step)
 
     def length(self, may_read: bool) -> Length:
-        return len(self.numbers)
+        return self._count
 
     async def data(self, scope: Scope) -> object:
         return None
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
-        for start, stop in _spans(position, len(self.numbers), MAX_CHUNK_ELEMENTS):
+        for start, stop in _spans(position, self._count, MAX_CHUNK_ELEMENTS):
             numbers = np.arange(stop - start, dtype=np.int64) * self.numbers.step + self.numbers[start]
             yield Chunk(Columns(numbers, len(numbers), plain=True), None, start)
 
@@ -52,9 +57,11 @@ class FromArrays(Plan):
             yield Chunk(await scope.work(self._copy, start, stop), None, start)
 
     def _copy(self, start: int, stop: int) -> Columns:
-        return Columns(
-            nested.map_leaves(lambda array: np.array(array[start:stop], order="C"), self.columns.arrays), stop - start
-        )
+        def rows(array: Any) -> Any:
+            # In this machine's byte order, which joining chunks would otherwise give to only some batches.
+            return nested.own_entries(np.array(array[start:stop], array.dtype.newbyteorder("="), order="C"))
+
+        return Columns(nested.map_leaves(rows, self.columns.arrays), stop - start)
 
 
 @operator

@@ -6,6 +6,7 @@ from aiorecords.engine.chunk import START, Chunk, Mark, Position, Stage
 from aiorecords.engine.plan import Length, Marked, Part, Plan, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError
+from aiorecords.ops.extent import Repeat
 from aiorecords.ops.shuffle import Shuffle
 
 SHARED_SEED = 0
@@ -26,7 +27,8 @@ def _split_at_source(plan: Plan, part: Part) -> Plan | None:
 
 def _deal_early(plan: Plan, part: Part) -> Plan:
     # Dealing after a shuffle gives each rank other elements in every epoch, and saves no reading if done before.
-    if plan.commutes_with(part) and not isinstance(plan, Shuffle):
+    # Dealing after a repeat leaves no rank empty, and no element out of every epoch.
+    if plan.commutes_with(part) and not isinstance(plan, Shuffle | Repeat):
         return plan.with_inputs(tuple(_deal_early(source, part) for source in plan.inputs))
     return Deal(plan, part)
 
@@ -87,7 +89,7 @@ class Deal(Unary, Marked):
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         position, ordinal = mark or (START, 0)
         rank, world_size, even, _ = self.which
-        changes = {"fixed_seed": SHARED_SEED} if world_size > 1 and scope.setting.fixed_seed is None else {}
+        changes = {"fixed_seed": SHARED_SEED} if world_size > 1 else {}
         cursor = self.source.open(scope, position, "", **changes)
         # With `even`, only whole rounds are dealt, so no rank learns too late that the last one is short.
         step = world_size if even else 1

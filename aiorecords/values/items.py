@@ -123,7 +123,9 @@ class Columns(Items):
 
     def tolist(self) -> list[Any]:
         def rows(array: Any) -> list[Any]:
-            return array.tolist() if self.plain and array.ndim == 1 else list(array)
+            if array.ndim > 1:
+                return [row.copy() for row in array]  # A row that is kept must not pin its whole chunk.
+            return array.tolist() if self.plain else list(array)
 
         return list(nested.transpose(self.arrays, rows, self._count))
 

@@ -1,5 +1,6 @@
 """Nested values: tuples, namedtuples, dicts and dataclasses. Anything else is a leaf, lists too, as in tf.data."""
 
+import copy
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -85,15 +86,35 @@ def transpose(value: Any, split: Callable[[Any], Sequence[Any]], count: int) -> 
 
 def own(value: Any) -> Any:
     """`value` with its containers, lists and arrays copied, so that changing one copy leaves the other alone."""
-    return value if type(value) in _IMMUTABLE else map_leaves(_own_leaf, value)
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if isinstance(value, np.ndarray):
+        return own_entries(value.copy())
+    if kind in (list, tuple):
+        return kind(map(own, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(own, value))
+    # Copied whole, so that a subclass keeps its type and a dataclass its other attributes.
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        for key, part in value.items():
+            twin[key] = own(part)
+        return twin
+    if dataclasses.is_dataclass(kind):
+        twin = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(twin, field.name, own(getattr(value, field.name)))
+        return twin
+    return copy.copy(value) if isinstance(value, bytearray | set) else value
 
 
-def _own_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray | bytearray):
-        return leaf.copy()
-    if type(leaf) is list:
-        return list(map(own, leaf))
-    return type(leaf)(*map(own, leaf)) if isinstance(leaf, Sparse | Ragged) else leaf
+def own_entries(array: Any) -> Any:
+    """Replace each entry of an object array with its own copy, in place."""
+    if array.dtype == object and not _IMMUTABLE.issuperset(map(type, array.flat)):
+        for index in np.ndindex(array.shape):
+            array[index] = own(array[index])
+    return array
 
 
 def field_name(path: str) -> str:

@@ -9,6 +9,7 @@ import pytest
 import aiorecords as ar
 from tests.support.pipelines import chunks_of, lists, through_json, until_error
 from tests.support.shards import serve_folder, write_shards
+from tests.support.tfrecords import flipped
 
 STORED = Path(__file__).parents[1] / "fixtures" / "states" / "version-1.json"
 
@@ -174,6 +175,23 @@ def test_resume_after_an_outage_gives_the_batches_of_an_unbroken_run(holder):
     before, _ = until_error(batches, ar.StorageError)
     mended = failing_at_37(holder, None)
     assert lists(before) + lists(mended.iterator(batches.state_dict())) == lists(mended.iterator(epoch=0))
+
+
+def test_state_before_a_failure_that_reading_ahead_met_has_no_break():
+    with failing_at_37("batch", KeyError()).iterator() as batches:
+        first = next(batches)
+        state = batches.state_dict()
+    mended = failing_at_37("batch", None)
+    assert lists([first, *mended.iterator(state)]) == lists(mended)
+
+
+def test_skipping_can_be_turned_on_to_resume_past_damage(tmp_path):
+    paths, (records,) = write_shards(tmp_path, [9])
+    paths[0].write_bytes(flipped(paths[0].read_bytes(), 5 * 20 + 13))
+    batches = ar.read_tfrecord(paths).shuffle(3, seed=1).batch(2).iterator()
+    before, _ = until_error(batches, ar.CorruptRecordError)
+    after = ar.read_tfrecord(paths, on_error="skip").shuffle(3, seed=1).batch(2).iterator(batches.state_dict())
+    assert sorted(record for batch in [*before, *after] for record in batch) == records[:5] + records[6:]
 
 
 def stored_pipelines():

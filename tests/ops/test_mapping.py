@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
+import dataclasses
 import threading
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -190,3 +192,73 @@ def test_changing_an_element_changes_neither_the_source_nor_a_later_epoch(source
         assert element["x"].tolist() == [1, 1]
         element.pop("x")[:] = 0
     assert rows.all()
+
+
+def test_failure_far_before_a_zip_raises_rather_than_shift_one_side():
+    left = ar.range(6).map(lambda x: x + 0 // (x - 2)).filter(lambda _: True)
+    assert until_error(ar.zip(left, ar.range(6)).ignore_errors(), ZeroDivisionError)[0] == [(0, 0), (1, 1)]
+
+
+def test_exception_that_is_falsy_is_still_raised():
+    class Problems(Exception):
+        def __len__(self):
+            return 0
+
+    def explode(x):
+        if x == 50:
+            raise Problems
+        return x
+
+    for source in (ar.range(99).map(explode), ar.from_generator(lambda: map(explode, range(99)))):
+        assert len(until_error(source.shuffle(3).prefetch().batch(1).unbatch(), Problems)[0]) == 50
+
+
+@pytest.mark.parametrize("consume", [list, collect_async])
+def test_exit_in_async_code_reaches_the_consumer(consume):
+    async def leave(_):
+        raise SystemExit(3)
+
+    async def generate():
+        yield await leave(0)
+
+    for dataset in (ar.range(3).map(leave), ar.from_generator(generate)):
+        with pytest.raises(SystemExit):
+            consume(dataset)
+
+
+def test_async_calls_left_on_a_closed_loop_are_an_error_and_no_hang():
+    async def all_but_first_wait(x):
+        return x and await asyncio.Future()
+
+    with ar.range(3).map(all_but_first_wait, concurrency=3).iterator() as elements:
+        assert asyncio.run(anext(elements)) == 0
+        with pytest.raises(ar.WorkerError, match="one event loop"):
+            asyncio.run(anext(elements))
+
+
+def test_map_after_a_filter_that_long_drops_everything_stays_near_the_loop():
+    loads = []
+    dataset = ar.range(60_000).filter(lambda x: x >= 50_000).map(lambda x: loads.append(x) or bytes(100_000))
+    with dataset.iterator(memory_bytes=16 << 20) as elements:
+        next(elements)
+    assert len(loads) < 1000
+
+
+def test_sources_keep_the_types_of_containers_and_copy_what_is_in_them():
+    @dataclasses.dataclass
+    class Box:
+        row: object
+
+        def __post_init__(self):
+            self.extra = 1
+
+    row = np.ones(2)
+    counter, groups, box = ar.from_items([Counter("aa"), defaultdict(list, a=[row]), Box(row)])
+    assert (counter["z"], groups["z"], box.extra) == (0, [], 1)
+    for copy in [groups["a"][0], box.row, *ar.from_arrays([row, np.ones(3)])]:
+        copy += 1
+    assert row.tolist() == [1, 1]
+
+
+def test_row_that_is_kept_holds_only_its_own_memory():
+    assert all(row.base is None for row in ar.from_arrays(np.ones((9, 4))))

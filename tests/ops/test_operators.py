@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import itertools
 import random
-from collections import namedtuple
+from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
@@ -86,6 +86,17 @@ CASES = {
     "scan_text": (lambda: ar.range(4).scan("", lambda s, x: (s + str(x),) * 2), ["0", "01", "012", "0123"]),
     "apply": (lambda: ar.range(5).apply(lambda ds: ds.take(2)), [0, 1]),
     "ignore_errors": (lambda: ar.range(9).map(fail_on_thirds).map(abs).ignore_errors(), [1, 2, 4, 5, 7, 8]),
+    "ignore_errors_after_zip": (
+        lambda: ar.zip(
+            ar.range(1, 9).map(fail_on_thirds).prefetch().map(abs), ar.range(8).map(lambda x: x + 0 // x)
+        ).ignore_errors(),
+        [(2, 1), (4, 3), (5, 4), (7, 6), (8, 7)],
+    ),
+    "other_byte_order": (lambda: ar.from_arrays(np.arange(5, dtype=">i8")).batch(2), ints([0, 1], [2, 3], [4])),
+    "counter": (lambda: ar.range(-2, 2**63 - 1).prefetch(0).take(3), [-2, -1, 0]),
+    "scan_counter": (lambda: ar.range(5).scan(Counter(), lambda seen, x: (seen, seen[x])), [0] * 5),
+    "partition_endless": (lambda: ar.range(3).repeat().partition(3, 4, even=True).take(3), [0, 1, 2]),
+    "partition_few_batches": (lambda: ar.from_items([[0, 1, 2, 3]]).unbatch().partition(1, 2), [1, 3]),
     "batch": (lambda: ar.range(7).batch(3), ints([0, 1, 2], [3, 4, 5], [6])),
     "batch_drop_remainder": (lambda: ar.range(7).batch(3, True), ints([0, 1, 2], [3, 4, 5])),
     "batch_twice": (lambda: ar.range(6).batch(2).batch(2), ints([[0, 1], [2, 3]], [[4, 5]])),

@@ -152,3 +152,15 @@ def test_rank_and_world_size_come_from_the_environment(monkeypatch):
 def test_unseeded_shuffles_before_a_split_still_differ_from_each_other():
     pairs = list(ar.zip(ar.range(40).shuffle(40), ar.range(40).shuffle(40)).shard(2, 0))
     assert any(left != right for left, right in pairs)
+
+
+def test_split_inside_an_inner_dataset_does_not_overlap():
+    def share(rank):
+        return ar.range(1).flat_map(lambda _: ar.range(50).shuffle(50).partition(rank, 2))
+
+    assert flat(map(share, range(2))) == list(range(50))
+
+
+def test_sides_of_a_fixed_shuffle_stay_apart_when_one_is_partitioned():
+    dataset = ar.range(100).shuffle(100, reshuffle_each_iteration=False)
+    assert flat([dataset.take(20), *parts(dataset.skip(20), 2)]) == list(range(100))

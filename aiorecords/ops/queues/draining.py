@@ -3,9 +3,9 @@
 import secrets
 from dataclasses import field
 
+from aiorecords.engine.carrying import carry
 from aiorecords.engine.chunk import Chunk, Position, Stage, elements_per_chunk
 from aiorecords.engine.plan import Plan, operator
-from aiorecords.engine.run import carry
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import QueueClosedError
 from aiorecords.ops.queues.exchange import Exchange, Take
@@ -41,5 +41,5 @@ class FromQueue(Plan):
             size = min(MAX_ELEMENTS_AT_ONCE, elements_per_chunk(items))
             yield Chunk(items, None, count)
             count += len(items)
-        if self.exchange.error:
+        if self.exchange.error is not None:
             raise carry(self.exchange.error)

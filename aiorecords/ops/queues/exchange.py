@@ -145,7 +145,7 @@ class Exchange:
         size = len(self._order)
         if self.is_closed and not size:
             self.is_error_seen = True
-            raise self.error or QueueClosedError("The queue is closed and empty.")
+            raise QueueClosedError("The queue is closed and empty.") if self.error is None else self.error
         if not self.is_closed and size < self.reserve + request.least:
             self._takers[wake] = self.reserve + request.least
             _wake(self._putters)

@@ -86,7 +86,7 @@ class QueueRunner:
 
     def _raise_unseen(self) -> None:
         exchange = self._exchange
-        if exchange.error and not exchange.is_error_seen:
+        if exchange.error is not None and not exchange.is_error_seen:
             exchange.is_error_seen = True
             raise exchange.error
 

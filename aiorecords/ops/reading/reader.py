@@ -65,6 +65,10 @@ class Reader(Marked):
     def identity(self) -> str:
         return ".".join([self._call(), *map(str, self.parts)])
 
+    def stricter_identity(self) -> str | None:
+        # Skipping changes the counts that an even split rests on.
+        return None if any(part.even for part in self.parts) else replace(self, skips_damage=False).identity()
+
     def describe(self) -> str:
         more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
         return self._call(f"{redact(self.paths[0])!r}{more}", "" if self.ordered else "ordered=False")

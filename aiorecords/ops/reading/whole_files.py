@@ -79,6 +79,10 @@ class ReadFiles(Unary):
     def is_ordered(self) -> bool:
         return self.ordered
 
+    @property
+    def can_leave_gaps(self) -> bool:
+        return not self.skips_damage
+
     def identity(self) -> str:
         compression = self.compression != "auto" and self.compression
         return call(self.name, compression=compression, on_error=self.skips_damage and "skip")

@@ -1,0 +1,13 @@
+"""Errors from user code that are not `Exception`s."""
+
+
+class Carried(Exception):
+    """Takes an exception such as SystemExit past the event loop, which would take it for its own."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+def carry(error: BaseException) -> Exception:
+    """What a stage raises for an error from user code."""
+    return error if isinstance(error, Exception) else Carried(error)
