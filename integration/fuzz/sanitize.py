@@ -9,7 +9,9 @@ from integration.servers.install import scratch
 VECTOR_TESTS = ["tests/formats/test_tfrecord.py", "tests/formats/test_example_wire.py"]
 """These cover the kernels that have two paths."""
 
-TESTS = ["tests/formats", "tests/ops/test_shuffle.py", "integration/test_fuzz_targets.py"]
+WITHOUT_C = ["compression", "features", "messages", "tensors"]
+TESTS = ["tests/formats", *(f"--ignore=tests/formats/test_{name}.py" for name in WITHOUT_C)]
+TESTS += ["tests/ops/test_shuffle.py", "integration/test_fuzz_targets.py"]
 
 
 def main():
@@ -22,7 +24,7 @@ def main():
     ]
     environment = build.environment(tree, *runtimes)
     # A report goes to the real stderr, and would die with pytest if that captured it.
-    pytest = [sys.executable, "-m", "pytest", "--capture=sys", "-p", "no:cacheprovider"]
+    pytest = [sys.executable, "-m", "pytest", "--capture=sys", "--durations=5", "-p", "no:cacheprovider"]
     runs = [
         subprocess.Popen([*pytest, *tests], cwd=tree, env=environment | {"AIORECORDS_PORTABLE": portable})
         for portable, tests in (("0", TESTS), ("1", VECTOR_TESTS))
