@@ -28,10 +28,12 @@ from aiorecords.errors import (
     StorageError,
     WorkerError,
 )
+from aiorecords.formats.arrays.image import decode_image
+from aiorecords.formats.arrays.tensors import decode_raw, parse_tensor, serialize_tensor
 from aiorecords.formats.csv.decode import decode_csv
-from aiorecords.formats.encode import encode_example, encode_sequence_example
-from aiorecords.formats.example import parse_example, parse_sequence_example
-from aiorecords.formats.features import (
+from aiorecords.formats.example.decode import parse_example, parse_sequence_example
+from aiorecords.formats.example.encode import encode_example, encode_sequence_example
+from aiorecords.formats.example.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     RaggedFeature,
@@ -39,8 +41,6 @@ from aiorecords.formats.features import (
     SparseFeature,
     VarLenFeature,
 )
-from aiorecords.formats.image import decode_image
-from aiorecords.formats.tensors import decode_raw, parse_tensor, serialize_tensor
 from aiorecords.inference import infer_features
 from aiorecords.ops.queues.feeding import QueueRunner
 from aiorecords.queues import Queue
@@ -51,7 +51,7 @@ from aiorecords.values.composite import Ragged, Sparse
 from aiorecords.writers import TFRecordWriter, awrite_tfrecords, write_tfrecords
 
 if TYPE_CHECKING:
-    from aiorecords.formats.messages import (
+    from aiorecords.formats.example.messages import (
         BytesList,
         Example,
         Feature,
@@ -144,7 +144,7 @@ if not TYPE_CHECKING:  # A type checker would take it that every name exists.
         # The only public names not yet imported are the protobuf classes, and protobuf is slow to import.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from aiorecords.formats import messages
+        from aiorecords.formats.example import messages
 
         return getattr(messages, name)
 

@@ -24,8 +24,8 @@ from aiorecords.engine.draws import Draws
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.plan import Part, Plan, Unary, call
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.example import ExampleDecoder, SequenceExampleDecoder
-from aiorecords.formats.features import Features
+from aiorecords.formats.example.decode import ExampleDecoder, SequenceExampleDecoder
+from aiorecords.formats.example.features import Features
 from aiorecords.ops import building
 from aiorecords.ops.batching import Batch, Unbatch
 from aiorecords.ops.caching.cache import Cache, frozen_draws, is_endless

@@ -6,10 +6,10 @@ from typing import Any, Unpack
 from aiorecords.arguments import check_count, check_flag
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.errors import ParseError
-from aiorecords.formats.features import FeatureSpec
+from aiorecords.formats.example.features import FeatureSpec
+from aiorecords.formats.example.schema import Schema
 from aiorecords.formats.protocols import Decoder
 from aiorecords.formats.records import Records
-from aiorecords.formats.schema import Schema
 from aiorecords.ops.mapping import Decode
 from aiorecords.readers import ReaderOptions, read_tfrecord
 from aiorecords.storage.paths import Paths

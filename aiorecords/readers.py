@@ -8,14 +8,14 @@ from aiorecords.arguments import check_choice, check_count, check_flag, check_fo
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine.draws import Draws
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.compression import check_compression
+from aiorecords.formats.compression.streams import check_compression
 from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
 from aiorecords.formats.csv.dialect import MAX_ROW_BYTES, CsvOptions
 from aiorecords.formats.csv.format import CsvFormat
 from aiorecords.formats.fixed import FixedFormat
 from aiorecords.formats.protocols import Format
-from aiorecords.formats.text import MAX_LINE_BYTES, TextFormat
-from aiorecords.formats.tfrecord import MAX_RECORD_BYTES, TFRecordFormat
+from aiorecords.formats.text.lines import MAX_LINE_BYTES, TextFormat
+from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES, TFRecordFormat
 from aiorecords.ops.random_access.global_shuffle import GlobalShuffle
 from aiorecords.ops.reading.files import Access
 from aiorecords.ops.reading.reader import Reader

@@ -10,7 +10,7 @@ from aiorecords.arguments import check_count, check_int
 from aiorecords.engine.driver import run_blocking
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentTypeError, OutOfRangeError
-from aiorecords.formats.tfrecord import MAX_RECORD_BYTES
+from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES
 from aiorecords.ops.random_access.catalog import Catalog, load_catalog
 from aiorecords.ops.random_access.lookup import Lookup
 from aiorecords.readers import access_of

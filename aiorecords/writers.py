@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, TypeAlias
 import numpy as np
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.compression import check_compression
+from aiorecords.formats.compression.streams import check_compression
 from aiorecords.ops.writing.session import Session
 from aiorecords.ops.writing.sinks import FileSink, Layout, ShardSink
 from aiorecords.storage.paths import PathLike, check_path, redact

@@ -17,7 +17,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.formats.elements import decode_items
-from aiorecords.formats.messages import TensorProto
+from aiorecords.formats.example.messages import TensorProto
 from tests.support.tfrecords import header
 
 SPARE_MEMORY_BYTES = 768 << 20

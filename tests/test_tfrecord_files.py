@@ -11,7 +11,7 @@ import zlib
 import pytest
 
 import aiorecords as ar
-from aiorecords.formats.compression import Deflater
+from aiorecords.formats.compression.streams import Deflater
 from tests.support.tfrecords import COMPRESSORS, flipped, framed, header
 
 KINDS = ["gzip", "zlib", "zstd"]

@@ -25,7 +25,7 @@ VARINT_CODE: str
 
 @final
 class Parser:
-    """Examples to columns. formats/columns.py describes the requests and the results."""
+    """Examples to columns. formats/example/columns.py describes the requests and the results."""
 
     def __new__(cls, requests: tuple[tuple[Any, ...], ...], /) -> Parser: ...
     def parse(

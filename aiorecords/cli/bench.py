@@ -22,8 +22,8 @@ from aiorecords.cli.scanning import Piece, pieces
 from aiorecords.dataset import Dataset
 from aiorecords.engine.stats import Stats
 from aiorecords.errors import ParseError, StorageError
+from aiorecords.formats.example.schema import Schema
 from aiorecords.formats.records import LENGTH, Records
-from aiorecords.formats.schema import Schema
 from aiorecords.values.composite import Ragged
 
 T = TypeVar("T")

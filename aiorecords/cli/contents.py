@@ -24,7 +24,7 @@ def contents_of(record: bytes) -> Contents | bytes:
     """The features of an Example or a SequenceExample, by name. Any other record is given back as it is."""
     from google.protobuf.message import DecodeError
 
-    from aiorecords.formats.messages import SequenceExample
+    from aiorecords.formats.example.messages import SequenceExample
 
     try:
         message = SequenceExample.FromString(record)  # An Example is one without lists.

@@ -9,7 +9,7 @@ from typing import Any, Self
 from aiorecords.cli.options import storage_options
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine.scope import Scope
-from aiorecords.formats.index import index_names
+from aiorecords.formats.tfrecord.index import index_names
 from aiorecords.ops.reading.files import Access, Listing
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.readers import read_tfrecord

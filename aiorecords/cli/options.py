@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from aiorecords.errors import ArgumentError
-from aiorecords.formats.compression import COMPRESSIONS
-from aiorecords.formats.tfrecord import MAX_RECORD_BYTES
+from aiorecords.formats.compression.streams import COMPRESSIONS
+from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES
 
 
 def add_input_arguments(parser: argparse.ArgumentParser, *, compression_flag: str | None = "--compression") -> None:

@@ -7,7 +7,7 @@ import re
 
 from aiorecords.cli.inputs import Inputs
 from aiorecords.errors import AlreadyExistsError, ArgumentError, NotFoundError
-from aiorecords.formats.index import index_names
+from aiorecords.formats.tfrecord.index import index_names
 from aiorecords.storage.background import run
 from aiorecords.storage.client import Storage
 from aiorecords.storage.paths import check_path, family_of, redact, scheme_of, split_url

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from aiorecords.cli.inputs import Inputs
 from aiorecords.dataset import Dataset
 from aiorecords.errors import DataError
-from aiorecords.formats.compression import detect_compression
+from aiorecords.formats.compression.streams import detect_compression
 from aiorecords.formats.protocols import OnSkip, Place, Splitter
 from aiorecords.formats.records import LENGTH, OFFSET, Records
-from aiorecords.formats.tfrecord import FRAME_BYTES, TFRecordFormat
+from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
 from aiorecords.readers import read_tfrecord
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Objects, Outcome

@@ -10,9 +10,9 @@ import argparse
 from aiorecords.cli import console, options
 from aiorecords.cli.contents import contents_of
 from aiorecords.cli.inputs import Inputs
-from aiorecords.formats.features import FeatureSpec
+from aiorecords.formats.example.features import FeatureSpec
+from aiorecords.formats.example.schema import FeatureSummary, Schema
 from aiorecords.formats.records import Records
-from aiorecords.formats.schema import FeatureSummary, Schema
 
 _BATCH_SIZE = 64
 

@@ -16,7 +16,7 @@ from aiorecords.cli import console, options
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.scanning import Piece, pieces, until_file_end
 from aiorecords.errors import AccessError, Error, NotFoundError
-from aiorecords.formats.index import index_names, parse_index
+from aiorecords.formats.tfrecord.index import index_names, parse_index
 from aiorecords.storage.background import Background
 from aiorecords.storage.client import Storage
 from aiorecords.storage.paths import redact

@@ -20,7 +20,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from aiorecords.errors import EncodeError
 from aiorecords.formats import records
 from aiorecords.formats.records import Records
-from aiorecords.formats.text import Lines
+from aiorecords.formats.text.lines import Lines
 from aiorecords.values import nested
 from aiorecords.values.composite import Array
 from aiorecords.values.items import Batches, Columns, Items, Objects

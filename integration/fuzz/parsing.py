@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import aiorecords as ar
-from aiorecords.formats import partitions
+from aiorecords.formats.example import partitions
 from aiorecords.values.items import Batches
 from integration.fuzz.harness import guarded_records, portable
 from tests.support import examples as wire

@@ -6,7 +6,7 @@ import sys
 from integration.fuzz import build
 from integration.servers.install import scratch
 
-VECTOR_TESTS = ["tests/formats/test_tfrecord.py", "tests/formats/test_example_wire.py"]
+VECTOR_TESTS = ["tests/formats/tfrecord/test_framing.py", "tests/formats/example/test_wire.py"]
 """These cover the kernels that have two paths."""
 
 WITHOUT_C = ["compression", "features", "messages", "tensors"]

@@ -1,4 +1,4 @@
-/* Encoding Examples. A column is (kind, values, splits or None, rows), as formats/stored.py makes it. */
+/* Encoding Examples. A column is (kind, values, splits or None, rows), as formats/example/stored.py makes it. */
 #include <float.h>
 #include <math.h>
 

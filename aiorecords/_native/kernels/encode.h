@@ -7,7 +7,7 @@
 
 #include "kernels/records.h"
 
-/* The field numbers in a Feature. formats/stored.py names the same values. */
+/* The field numbers in a Feature. formats/example/stored.py names the same values. */
 typedef enum { AR_STORE_NOTHING, AR_STORE_BYTES, AR_STORE_FLOAT, AR_STORE_INT64 } ar_stored_kind;
 
 /* One feature of `rows` records, or one feature list of `rows` steps. */

@@ -6,7 +6,7 @@
 
 #define AR_INDEX_LINE_BYTES 42 /* at most */
 
-/* formats/index.py names the same values. */
+/* formats/tfrecord/index.py names the same values. */
 typedef enum { AR_INDEX_OK, AR_INDEX_NOT_NUMBERS, AR_INDEX_NOT_ADJACENT, AR_INDEX_TOO_SHORT } ar_index_status;
 
 /* Writes where each record ends, up to the first faulty line or `room` of them. Blank lines are passed over. */

@@ -62,7 +62,7 @@ size_t ar_count_breaks(const uint8_t *data, size_t size);
 /* Passes up to `*count` lines and takes them off `*count`. Stops short of a CR that an LF may still follow. */
 const uint8_t *ar_pass_lines(const uint8_t *at, const uint8_t *end, bool is_final, size_t *count);
 
-/* formats/text.py names the same values. */
+/* formats/text/lines.py names the same values. */
 typedef enum { AR_LINES_OK, AR_LINE_TOO_LONG, AR_LINE_NOT_UTF8 } ar_lines_status;
 
 typedef struct {

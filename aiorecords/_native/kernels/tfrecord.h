@@ -9,7 +9,7 @@
 #define AR_HEADER_BYTES 12
 #define AR_FRAME_BYTES 16
 
-/* Why splitting stopped. formats/tfrecord.py names the same values. */
+/* Why splitting stopped. formats/tfrecord/framing.py names the same values. */
 typedef enum { AR_NEEDS_MORE, AR_TABLE_FULL, AR_BAD_LENGTH, AR_BAD_PAYLOAD, AR_TOO_LONG } ar_stop;
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
 /* Writes a row for each leading intact record. `first` gives the buffer, origin, number and offset of the first. */
 ar_split ar_tfrecord_split(ar_span data, uint64_t max_length, ar_row first, ar_row *rows, size_t room);
 
-/* formats/index.py names the same values. */
+/* formats/tfrecord/index.py names the same values. */
 typedef enum { AR_INTACT, AR_DAMAGED_HEADER, AR_DAMAGED_PAYLOAD, AR_OTHER_LENGTH, AR_NO_RECORD } ar_verdict;
 
 /* Whether `frame` is exactly one record. It is a damaged one only if something in it confirms its extent. */

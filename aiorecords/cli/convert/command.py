@@ -14,7 +14,7 @@ from aiorecords.cli.count import counts
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.outputs import check_output
 from aiorecords.errors import ArgumentError
-from aiorecords.formats.compression import COMPRESSIONS
+from aiorecords.formats.compression.streams import COMPRESSIONS
 from aiorecords.ops.writing.sinks import FileSink, Layout, ShardSink, Sink
 from aiorecords.storage.paths import check_path, redact
 

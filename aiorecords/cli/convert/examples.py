@@ -14,7 +14,7 @@ import numpy as np
 from aiorecords.cli import console
 from aiorecords.cli.json_form import Loose, shortest, utf8
 from aiorecords.errors import EncodeError, ParseError
-from aiorecords.formats.encode import encode_example, encode_sequence_example
+from aiorecords.formats.example.encode import encode_example, encode_sequence_example
 
 BLANK = object()
 """An empty CSV field: empty text in a column of text, and a missing value in any other."""

@@ -13,7 +13,7 @@ from aiorecords.cli.contents import Contents, Values, contents_of
 from aiorecords.cli.convert.examples import PlacedRecords
 from aiorecords.cli.json_form import shortest, to_line
 from aiorecords.errors import EncodeError
-from aiorecords.formats.compression import Deflater
+from aiorecords.formats.compression.streams import Deflater
 
 Lines = Iterator[tuple[str, int]]
 """Pieces of text, each with the number of records in it."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiorecords.cli import console
 from aiorecords.errors import SourceChangedError
-from aiorecords.formats.tfrecord import Framed
+from aiorecords.formats.tfrecord.framing import Framed
 from aiorecords.ops.writing.session import Session
 from aiorecords.ops.writing.sinks import Layout, ShardSink, Sink
 

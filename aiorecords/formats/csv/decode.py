@@ -9,7 +9,7 @@ from aiorecords.errors import ArgumentError, ArgumentTypeError, ParseError
 from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.parser import ColumnParser, Layout, explain
-from aiorecords.formats.encodings import UTF8
+from aiorecords.formats.text.encodings import UTF8
 
 
 def decode_csv(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from aiorecords._native import core
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.encodings import checked_encoding
 from aiorecords.formats.options import check_count
+from aiorecords.formats.text.encodings import checked_encoding
 
 MAX_ROW_BYTES = 16 << 20
 

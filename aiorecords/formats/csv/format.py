@@ -12,9 +12,9 @@ from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.header import find_table
 from aiorecords.formats.csv.inference import check_text, inferred
 from aiorecords.formats.csv.parser import MALFORMED, SURVEY, ColumnParser, Fault, Layout, Look, Status, explain
-from aiorecords.formats.encodings import UTF8, Utf8Stream, is_text
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
-from aiorecords.formats.window import WindowSplitter
+from aiorecords.formats.text.encodings import UTF8, Utf8Stream, is_text
+from aiorecords.formats.text.window import WindowSplitter
 from aiorecords.values.composite import Array
 from aiorecords.values.items import Columns, Objects, Outcome
 

@@ -11,7 +11,7 @@ from aiorecords.formats.csv.columns import TEXT_TYPES, Column, Schema
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.head import Head, HeadError, Row, best_head, decimal_mark, heads_of, is_number
 from aiorecords.formats.csv.parser import Layout, malformed_problem, shown
-from aiorecords.formats.encodings import encoding_problem
+from aiorecords.formats.text.encodings import encoding_problem
 
 _NO_NAMES = ("nan", "inf", "infinity", "na", "n/a", "n.a.", "null", "none", "nil")
 

@@ -9,7 +9,7 @@ import numpy as np
 from aiorecords._native import core
 from aiorecords.formats.csv.columns import TEXT_TYPES, Column
 from aiorecords.formats.csv.dialect import Dialect
-from aiorecords.formats.encodings import encoding_problem
+from aiorecords.formats.text.encodings import encoding_problem
 from aiorecords.values.composite import Array, Indices
 
 # These follow kernels/csv.h.

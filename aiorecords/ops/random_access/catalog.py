@@ -7,10 +7,10 @@ import numpy as np
 
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError, CorruptRecordError, NotFoundError, StorageError
-from aiorecords.formats.compression import HEAD_BYTES, detect_compression
-from aiorecords.formats.index import index_names
+from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
 from aiorecords.formats.records import located
-from aiorecords.formats.tfrecord import FRAME_BYTES, TFRecordFormat
+from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
+from aiorecords.formats.tfrecord.index import index_names
 from aiorecords.ops.reading.files import CONCURRENT_LOOKUPS, Access, read_whole
 from aiorecords.ops.reading.indexes import IndexFinder
 from aiorecords.storage.local import LocalSource

@@ -13,9 +13,9 @@ from aiorecords.engine.plan import Length, Part, Plan, call, operator
 from aiorecords.engine.run import Resized
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import CheckpointError
-from aiorecords.formats.index import verified
 from aiorecords.formats.protocols import OnSkip
 from aiorecords.formats.records import LENGTH, Records
+from aiorecords.formats.tfrecord.index import verified
 from aiorecords.ops.passing import SkipCounter
 from aiorecords.ops.random_access import resizing
 from aiorecords.ops.random_access.catalog import Catalog, kept_catalog

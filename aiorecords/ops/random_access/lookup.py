@@ -17,9 +17,9 @@ from aiorecords.engine.driver import Driver
 from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import StorageError
-from aiorecords.formats.index import verified
 from aiorecords.formats.records import Records, origin_id
-from aiorecords.formats.tfrecord import FRAME_BYTES, HEADER_BYTES
+from aiorecords.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES
+from aiorecords.formats.tfrecord.index import verified
 from aiorecords.ops.random_access.catalog import Catalog
 from aiorecords.ops.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
 from aiorecords.ops.random_access.ranges import Request

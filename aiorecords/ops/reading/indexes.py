@@ -2,7 +2,7 @@
 
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import AccessError, NotFoundError
-from aiorecords.formats.index import index_names, parse_index
+from aiorecords.formats.tfrecord.index import index_names, parse_index
 from aiorecords.ops.reading.files import Access, read_whole
 from aiorecords.storage.cache.source import NotCachedError
 from aiorecords.storage.paths import redact

@@ -10,7 +10,7 @@ from aiorecords.engine.driver import run_blocking
 from aiorecords.engine.plan import Length, Marked, Part, Plan, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.protocols import Format
-from aiorecords.formats.tfrecord import TFRecordFormat
+from aiorecords.formats.tfrecord.framing import TFRecordFormat
 from aiorecords.ops.passing import SkipCounter
 from aiorecords.ops.reading.files import Access, Listing
 from aiorecords.ops.reading.shards import Shard

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from aiorecords.engine.plan import Part
 from aiorecords.engine.scope import Scope
-from aiorecords.formats.compression import HEAD_BYTES, detect_compression
+from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
 from aiorecords.formats.protocols import Place
-from aiorecords.formats.tfrecord import TFRecordFormat
+from aiorecords.formats.tfrecord.framing import TFRecordFormat
 from aiorecords.ops.reading.counts import counts_path, load_counts, save_counts
 from aiorecords.ops.reading.files import CONCURRENT_LOOKUPS, Access, read_whole
 from aiorecords.ops.reading.indexes import IndexFinder

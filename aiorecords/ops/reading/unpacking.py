@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Mark, Stage
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.compression import HEAD_BYTES, Inflater, detect_compression
+from aiorecords.formats.compression.streams import HEAD_BYTES, Inflater, detect_compression
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
 from aiorecords.formats.records import located
 from aiorecords.ops.reading.files import changed_since_checkpoint, version_digest

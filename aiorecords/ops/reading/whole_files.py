@@ -9,8 +9,8 @@ from aiorecords.engine.draws import Draws
 from aiorecords.engine.plan import Length, Part, Plan, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.compression import HEAD_BYTES
-from aiorecords.formats.wrappers import compression_by_magic
+from aiorecords.formats.compression.streams import HEAD_BYTES
+from aiorecords.formats.compression.wrappers import compression_by_magic
 from aiorecords.ops.mapping import paced_stage
 from aiorecords.ops.pacing import Done, Runner
 from aiorecords.ops.passing import SkipCounter

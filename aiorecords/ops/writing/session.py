@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from aiorecords.errors import ArgumentTypeError, StorageError
-from aiorecords.formats.encode import PIECE_BYTES, encode_example, frame_columns
+from aiorecords.formats.example.encode import PIECE_BYTES, encode_example, frame_columns
 from aiorecords.formats.records import Records
-from aiorecords.formats.tfrecord import Framed, frame
+from aiorecords.formats.tfrecord.framing import Framed, frame
 from aiorecords.ops.writing.sinks import Sink
 from aiorecords.runtime.threads import STUCK_SECONDS, ThreadPool
 from aiorecords.storage.background import Background

@@ -13,9 +13,9 @@ from typing import Protocol
 import numpy as np
 
 from aiorecords.errors import Error, NotFoundError
-from aiorecords.formats.compression import Deflater
-from aiorecords.formats.index import format_index, index_names
-from aiorecords.formats.tfrecord import Framed
+from aiorecords.formats.compression.streams import Deflater
+from aiorecords.formats.tfrecord.framing import Framed
+from aiorecords.formats.tfrecord.index import format_index, index_names
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.client import Storage
 from aiorecords.storage.paths import redact

@@ -5,15 +5,21 @@
 
 import importlib
 
-_EXAMPLES = ("formats.example", "formats.columns", "formats.assembly", "formats.partitions", "formats.survey")
+_EXAMPLES = (
+    "formats.example.decode",
+    "formats.example.columns",
+    "formats.example.assembly",
+    "formats.example.partitions",
+    "formats.example.survey",
+)
 
 GUIDES = {
-    "framing": ("formats.tfrecord",),
+    "framing": ("formats.tfrecord.framing",),
     "example": _EXAMPLES,
     "sequence_example": _EXAMPLES,
-    "tensor": ("formats.tensors",),
-    "csv": ("formats.csv", "formats.text", "formats.window", "formats.encodings"),
-    "index": ("formats.index",),
+    "tensor": ("formats.arrays.tensors",),
+    "csv": ("formats.csv", "formats.text.lines", "formats.text.window", "formats.text.encodings"),
+    "index": ("formats.tfrecord.index",),
     "segment": ("formats.elements", "ops.caching.segments", "storage.cache.spans"),
     "checkpoint": ("engine.state", "engine.cursor", "engine.gathering", "engine.plan", "ops"),
 }

@@ -9,7 +9,7 @@ import aiorecords as ar
 from aiorecords.formats.csv.columns import schema_of
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.format import CsvFormat
-from aiorecords.formats.text import TextFormat
+from aiorecords.formats.text.lines import TextFormat
 from integration.fuzz.harness import SEPARATOR, GuardedFile, controls, pick, split_alike
 from tests.support.splitting import split
 

@@ -3,7 +3,7 @@
 import random
 
 import aiorecords as ar
-from aiorecords.formats.example import ExampleDecoder
+from aiorecords.formats.example.decode import ExampleDecoder
 from integration.fuzz.harness import SEPARATOR, controls
 from integration.fuzz.parsing import (
     DTYPES,

@@ -6,7 +6,7 @@ No fuzzer guesses a checksum, so an input is a list of steps that each add a sou
 import random
 from unittest import mock
 
-from aiorecords.formats import tfrecord
+from aiorecords.formats.tfrecord import framing
 from integration.fuzz.harness import SEPARATOR, controls, pick, split_alike
 from tests.support.tfrecords import flipped, framed, header, masked_crc
 
@@ -21,12 +21,12 @@ def seeds():
 def check(data):
     limit, window, division, body = controls(data, 3)
     limit, file = pick([1 << 16, 1 << 16, 30], limit), _file(body)
-    format = tfrecord.TFRecordFormat(limit)
+    format = framing.TFRecordFormat(limit)
     records, is_sound = leading_records(file, limit)
     strict = split_alike(format, file, division)
     assert (strict.elements, strict.error is None) == (records, is_sound)
     # A window of the real size would never slide over files this small.
-    with mock.patch.object(tfrecord, "SEARCH_BYTES", pick([64, 500, 1 << 16], window)):
+    with mock.patch.object(framing, "SEARCH_BYTES", pick([64, 500, 1 << 16], window)):
         skipping = split_alike(format, file, division, skip=True)
     assert skipping.error is None and bool(skipping.skips) != is_sound
     assert skipping.elements[: len(records)] == records

@@ -7,7 +7,7 @@ import numpy as np
 
 import aiorecords as ar
 from aiorecords._native import core
-from aiorecords.formats.index import IndexMismatchError, format_index, parse_index, verified
+from aiorecords.formats.tfrecord.index import IndexMismatchError, format_index, parse_index, verified
 from integration.fuzz.harness import SEPARATOR, controls, expect_ours, guarded, guarded_records
 from tests.support.tfrecords import flipped, framed
 

@@ -19,7 +19,7 @@ from aiorecords._native import core
 from aiorecords.engine.chunk import Chunk
 from aiorecords.formats import elements
 from aiorecords.formats.records import Records, origin_id
-from aiorecords.formats.text import Lines
+from aiorecords.formats.text.lines import Lines
 from aiorecords.ops.caching import segments
 from aiorecords.storage.cache import spans
 from aiorecords.values.items import Batches, Columns, Objects

@@ -3,8 +3,8 @@
 import random
 
 import aiorecords as ar
-from aiorecords.formats import survey
-from aiorecords.formats.example import SequenceExampleDecoder
+from aiorecords.formats.example import survey
+from aiorecords.formats.example.decode import SequenceExampleDecoder
 from integration.fuzz.harness import SEPARATOR, controls, guarded_records
 from integration.fuzz.parsing import (
     DTYPES,

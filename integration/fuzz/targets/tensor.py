@@ -5,8 +5,8 @@ from unittest import mock
 import numpy as np
 
 import aiorecords as ar
-from aiorecords.formats import tensors
-from aiorecords.formats.messages import TensorProto
+from aiorecords.formats.arrays import tensors
+from aiorecords.formats.example.messages import TensorProto
 from integration.fuzz.harness import SEPARATOR, controls, pick
 from integration.fuzz.parsing import exact
 

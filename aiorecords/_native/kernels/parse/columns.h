@@ -8,7 +8,7 @@
 #include "kernels/parse/feature.h"
 #include "kernels/parse/keys.h"
 
-/* formats/columns.py has the same numbers, and says what each layout's arrays hold. */
+/* formats/example/columns.py has the same numbers, and says what each layout's arrays hold. */
 typedef enum { AR_FIXED, AR_RAW, AR_PADDED, AR_RAGGED32, AR_RAGGED64, AR_SPARSE, AR_LAYOUT_COUNT } ar_layout;
 typedef enum { AR_FINE, AR_MALFORMED, AR_MISSING, AR_WRONG_KIND, AR_WRONG_COUNT, AR_WRONG_SIZE } ar_problem;
 

@@ -5,7 +5,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.example import ExampleDecoder, SequenceExampleDecoder
+from aiorecords.formats.example.decode import ExampleDecoder, SequenceExampleDecoder
 
 R = ar.RaggedFeature
 SPECS = [

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiorecords._native import core
-from aiorecords.formats.columns import KINDS, MALFORMED, Fault
-from aiorecords.formats.features import NUMPY_TYPES
+from aiorecords.formats.example.columns import KINDS, MALFORMED, Fault
+from aiorecords.formats.example.features import NUMPY_TYPES
 from aiorecords.formats.records import Records
 from aiorecords.values.collate import object_array
 from aiorecords.values.composite import Array, Indices, Ragged

@@ -6,10 +6,10 @@ from itertools import groupby
 import numpy as np
 
 from aiorecords.errors import ParseError
-from aiorecords.formats.example import parse_error
-from aiorecords.formats.features import FeatureSpec, FixedLenFeature, FixedLenSequenceFeature, RaggedFeature
+from aiorecords.formats.example.decode import parse_error
+from aiorecords.formats.example.features import FeatureSpec, FixedLenFeature, FixedLenSequenceFeature, RaggedFeature
+from aiorecords.formats.example.survey import Group, find_groups
 from aiorecords.formats.records import Records
-from aiorecords.formats.survey import Group, find_groups
 
 
 @dataclass

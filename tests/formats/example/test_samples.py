@@ -8,8 +8,8 @@ import zlib
 import numpy as np
 
 import aiorecords as ar
+from aiorecords.formats.example.schema import Schema
 from aiorecords.formats.records import Records
-from aiorecords.formats.schema import Schema
 from tests.support.tfrecords import unframed
 
 DTYPES = {"bytes": "bytes", "float": "float32", "int64": "int64"}

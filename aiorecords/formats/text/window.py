@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from aiorecords._native import core
 from aiorecords.errors import DataError
-from aiorecords.formats.encodings import UTF8, Utf8Stream
 from aiorecords.formats.protocols import OnSkip, Place, Splitter
+from aiorecords.formats.text.encodings import UTF8, Utf8Stream
 from aiorecords.values.items import Objects, Outcome
 
 E = TypeVar("E", bound=DataError)

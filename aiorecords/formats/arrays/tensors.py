@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError, EncodeError, ParseError
-from aiorecords.formats.features import MAX_VALUES, number_type
+from aiorecords.formats.example.features import MAX_VALUES, number_type
 from aiorecords.values.collate import object_array, stack_leaves
 from aiorecords.values.composite import Array
 
@@ -71,7 +71,7 @@ def serialize_tensor(tensor: Any) -> bytes:
 
     As there, Python's floats are stored as float32, its integers as int32 if they fit, and str as UTF-8.
     """
-    from aiorecords.formats.messages import TensorProto
+    from aiorecords.formats.example.messages import TensorProto
 
     array = _as_tensor(tensor)
     name = "bytes" if array.dtype == object else array.dtype.name
@@ -169,7 +169,7 @@ def _result_type(name: str) -> np.dtype[Any]:
 def _parse_one(serialized: bytes, wanted: str | None) -> Array:
     from google.protobuf.message import DecodeError
 
-    from aiorecords.formats.messages import TensorProto
+    from aiorecords.formats.example.messages import TensorProto
 
     try:
         message = TensorProto.FromString(serialized)

@@ -13,10 +13,16 @@ from typing import Any
 import numpy as np
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError, ParseError
-from aiorecords.formats import survey
-from aiorecords.formats.assembly import Field
-from aiorecords.formats.columns import Column, ColumnParser, Fault, Parsed
-from aiorecords.formats.features import Features, FeatureSpec, FixedLenSequenceFeature, ListSpec, checked_features
+from aiorecords.formats.example import survey
+from aiorecords.formats.example.assembly import Field
+from aiorecords.formats.example.columns import Column, ColumnParser, Fault, Parsed
+from aiorecords.formats.example.features import (
+    Features,
+    FeatureSpec,
+    FixedLenSequenceFeature,
+    ListSpec,
+    checked_features,
+)
 from aiorecords.formats.protocols import Decoder
 from aiorecords.formats.records import ORIGIN, UNKNOWN, Records
 from aiorecords.values.composite import Indices

@@ -2,8 +2,8 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.errors import ParseError
+from aiorecords.formats.example.schema import FeatureSummary, Schema
 from aiorecords.formats.records import Records
-from aiorecords.formats.schema import FeatureSummary, Schema
 from tests.support.examples import example, floats, ints, sequence_example, strings
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from aiorecords._native import arrays, core
 from aiorecords.errors import CorruptRecordError
+from aiorecords.formats.compression.wrappers import compression_by_magic
 from aiorecords.formats.options import check_count
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, located, origin_id
-from aiorecords.formats.wrappers import compression_by_magic
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
 

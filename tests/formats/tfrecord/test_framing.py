@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from aiorecords._native import core
 from aiorecords.errors import ArgumentError, ArgumentTypeError, CorruptRecordError
-from aiorecords.formats import tfrecord
 from aiorecords.formats.protocols import Place
 from aiorecords.formats.records import NUMBER, OFFSET, Records
-from aiorecords.formats.tfrecord import TFRecordFormat
+from aiorecords.formats.tfrecord import framing
+from aiorecords.formats.tfrecord.framing import TFRecordFormat
 from tests.support.tfrecords import COMPRESSORS, flipped, framed, header, overwritten
 
 RECORDS = [b"record %03d " % i * 3 for i in range(20)]
@@ -55,8 +55,8 @@ def test_portable_crc_matches_googles():
     code = (
         "import random; from aiorecords._native import core; data = random.Random(0).randbytes(300);"
         "print(core.CRC32C_PATH, *(core.crc32c(data[:n]) for n in range(300)));"
-        "from aiorecords.formats import records, tfrecord; "
-        "print(tfrecord.frame(records.Records.of([b'abc'])).data.hex())"
+        "from aiorecords.formats import records; from aiorecords.formats.tfrecord import framing; "
+        "print(framing.frame(records.Records.of([b'abc'])).data.hex())"
     )
     env = {**os.environ, "AIORECORDS_PORTABLE": "1"}
     path, *crcs, record = subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
@@ -69,7 +69,7 @@ def test_portable_crc_matches_googles():
 @given(st.lists(st.binary(max_size=300), max_size=40), st.integers(1, 2000))
 def test_records_and_their_places_do_not_depend_on_the_blocks(records, step):
     data = framed(records)
-    assert tfrecord.frame(Records.of(records)).data == data
+    assert framing.frame(Records.of(records)).data == data
     rows, _, error, _ = split(data, step)
     assert error is None
     assert rows == [(record, i, len(framed(records[:i]))) for i, record in enumerate(records)]
@@ -132,7 +132,7 @@ def test_records_stored_inside_a_damaged_record_do_not_come_out(outer, patch, af
 @pytest.mark.parametrize("window", [150, 1 << 20])
 @pytest.mark.parametrize("seed", range(25))
 def test_skipping_is_the_same_for_any_blocks_and_from_any_place(seed, window, monkeypatch):
-    monkeypatch.setattr(tfrecord, "SEARCH_BYTES", window)
+    monkeypatch.setattr(framing, "SEARCH_BYTES", window)
     rng = random.Random(seed)
     records = [rng.randbytes(rng.choice([0, 5, 40, 400])) for _ in range(30)]
     data = framed(records)

@@ -7,8 +7,8 @@ import numpy as np
 
 from aiorecords._native import core
 from aiorecords.errors import ArgumentTypeError, EncodeError
-from aiorecords.formats.stored import Column, many_rows, one_row
-from aiorecords.formats.tfrecord import FRAME_BYTES, Framed
+from aiorecords.formats.example.stored import Column, many_rows, one_row
+from aiorecords.formats.tfrecord.framing import FRAME_BYTES, Framed
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 PIECE_BYTES = 2 << 20

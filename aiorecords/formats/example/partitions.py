@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aiorecords.formats import features
-from aiorecords.formats.features import KeyedPartition, SparseFeature
+from aiorecords.formats.example import features
+from aiorecords.formats.example.features import KeyedPartition, SparseFeature
 from aiorecords.values.composite import Array, Indices, Ragged, Sparse
 
 MAX_EMPTY_ROWS = 1 << 24

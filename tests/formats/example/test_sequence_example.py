@@ -5,7 +5,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.errors import ParseError
-from aiorecords.formats.example import SequenceExampleDecoder
+from aiorecords.formats.example.decode import SequenceExampleDecoder
 from aiorecords.formats.records import Records
 from aiorecords.values.items import Batches
 from tests.support.examples import floats, ints, plain, sequence_example, strings

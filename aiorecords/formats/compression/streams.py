@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError, CorruptRecordError
-from aiorecords.formats import wrappers
-from aiorecords.formats.wrappers import compression_by_magic
+from aiorecords.formats.compression import wrappers
+from aiorecords.formats.compression.wrappers import compression_by_magic
 
 COMPRESSIONS = ("auto", "none", "gzip", "zlib", "zstd")
 HEAD_BYTES = 1024

@@ -3,7 +3,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.errors import ParseError
-from aiorecords.formats.example import ExampleDecoder
+from aiorecords.formats.example.decode import ExampleDecoder
 from aiorecords.formats.records import Records
 from tests.support.examples import example, floats, ints, plain, sequence_example
 

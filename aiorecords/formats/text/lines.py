@@ -8,11 +8,11 @@ import numpy as np
 
 from aiorecords._native import arrays, core
 from aiorecords.errors import CorruptRecordError, DataError, ParseError
-from aiorecords.formats.encodings import Utf8Stream, checked_encoding, encoding_problem, is_text
 from aiorecords.formats.options import check_count
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
 from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
-from aiorecords.formats.window import WindowSplitter
+from aiorecords.formats.text.encodings import Utf8Stream, checked_encoding, encoding_problem, is_text
+from aiorecords.formats.text.window import WindowSplitter
 from aiorecords.values.items import Outcome
 
 MAX_LINE_BYTES = 64 << 20

@@ -3,7 +3,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.errors import ArgumentError, ArgumentTypeError, EncodeError, ParseError
-from aiorecords.formats.messages import TensorProto
+from aiorecords.formats.example.messages import TensorProto
 from tests.support.examples import plain
 
 NUMBERS = ["bool", "float16", "float32", "float64", "complex64", "complex128"]

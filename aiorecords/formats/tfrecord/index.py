@@ -12,7 +12,7 @@ from aiorecords._native import core
 from aiorecords.errors import CorruptRecordError, IndexMismatchError
 from aiorecords.formats.protocols import OnSkip
 from aiorecords.formats.records import LENGTH, START, Records
-from aiorecords.formats.tfrecord import FRAME_BYTES, HEADER_BYTES, LENGTH_PROBLEM, PAYLOAD_PROBLEM
+from aiorecords.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES, LENGTH_PROBLEM, PAYLOAD_PROBLEM
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
 

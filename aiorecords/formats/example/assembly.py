@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.formats import partitions
-from aiorecords.formats.columns import Column, Fault, Layout, Parsed
-from aiorecords.formats.features import (
+from aiorecords.formats.example import partitions
+from aiorecords.formats.example.columns import Column, Fault, Layout, Parsed
+from aiorecords.formats.example.features import (
     MAX_VALUES,
     FeatureSpec,
     FixedLenFeature,
@@ -18,7 +18,7 @@ from aiorecords.formats.features import (
     SparseFeature,
     VarLenFeature,
 )
-from aiorecords.formats.partitions import CellError
+from aiorecords.formats.example.partitions import CellError
 from aiorecords.values.composite import Ragged
 
 

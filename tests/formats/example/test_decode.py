@@ -7,7 +7,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.errors import ArgumentTypeError, ParseError
-from aiorecords.formats.example import ExampleDecoder
+from aiorecords.formats.example.decode import ExampleDecoder
 from aiorecords.formats.records import NUMBER, OFFSET, ORIGIN, Records, origin_id
 from aiorecords.values.items import Batches, Columns, Objects
 from tests.support.examples import arrays_in, entry, example, floats, ints, plain, random_values, sized, strings

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aiorecords.errors import CorruptRecordError, IndexMismatchError
-from aiorecords.formats.index import format_index, index_names, parse_index, verified
 from aiorecords.formats.records import Records, origin_id
+from aiorecords.formats.tfrecord.index import format_index, index_names, parse_index, verified
 from tests.support.tfrecords import flipped, framed
 
 RECORDS = [b"x" * size for size in (3, 0, 50, 7, 20)]

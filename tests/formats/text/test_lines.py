@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aiorecords.errors import CorruptRecordError, Error, ParseError
-from aiorecords.formats.text import TextFormat
+from aiorecords.formats.text.lines import TextFormat
 from tests.support.splitting import split, split_every_way
 
 TEXTS = st.text("ab é語😀\0\x0b\x85\u2028\r\n\n", max_size=30)

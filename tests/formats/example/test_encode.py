@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import aiorecords as ar
 from aiorecords.errors import ArgumentTypeError, EncodeError
-from aiorecords.formats import encode
+from aiorecords.formats.example import encode
 from aiorecords.values.composite import Ragged, Sparse
 from tests.support.tfrecords import unframed
 

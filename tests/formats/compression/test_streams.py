@@ -8,9 +8,9 @@ import pytest
 import zstandard
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError, CorruptRecordError
-from aiorecords.formats import wrappers
-from aiorecords.formats.compression import HEAD_BYTES, Deflater, Inflater, check_compression, detect_compression
-from aiorecords.formats.tfrecord import TFRecordFormat
+from aiorecords.formats.compression import wrappers
+from aiorecords.formats.compression.streams import HEAD_BYTES, Deflater, Inflater, check_compression, detect_compression
+from aiorecords.formats.tfrecord.framing import TFRecordFormat
 from tests.support.tfrecords import COMPRESSORS, flipped, framed
 
 KINDS = ["gzip", "zlib", "zstd"]

@@ -1,0 +1,1 @@
+"""Arrays that are stored in one value: tensors and images."""

@@ -1,0 +1,1 @@
+"""Examples and SequenceExamples: their specs, parsing and encoding."""

@@ -1,0 +1,1 @@
+"""Lines of text, and the handling of encodings that CSV shares."""
