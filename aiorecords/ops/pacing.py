@@ -39,7 +39,7 @@ class Runner(ABC):
     is_sized_by_user = True
     """The user chose the width, so that many pieces run whatever the budget says."""
     is_paced = True
-    """Otherwise the work is known to be quick, and takes chunks as they come."""
+    """Otherwise the work is known to be quick, and takes chunks as they come unless their results are very large."""
     piece_seconds = PIECE_SECONDS
     guessed_bytes = 0
     """What an element's result may weigh, until one has been seen."""
@@ -77,7 +77,7 @@ class Paced:
         self._runner = runner
         self._drops = drops
         self._depth = 2 * runner.width if runner.is_paced else runner.width
-        self._piece_bytes = min(CHUNK_BYTES, scope.run.budget.queues.limit // self._depth)
+        self._piece_bytes = min(CHUNK_BYTES if runner.is_paced else 4 * CHUNK_BYTES, scope.run.budget.queues.limit // self._depth)
         self._size = 1 if runner.is_paced else MAX_CHUNK_ELEMENTS
         self._result_bytes = runner.guessed_bytes
         self._turn = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)
@@ -159,7 +159,7 @@ class Paced:
 
     async def _run(self, items: Items, ordinal: int) -> Done:
         done = await self._runner.run(self._scope, items, ordinal)
-        if self._runner.is_paced and done.consumed:
+        if done.consumed:
             by_time = int(self._runner.piece_seconds * done.consumed / max(done.seconds, 1e-6))
             # By the weight of a result, not of an input: a filter that drops all of one piece may keep all of the next.
             if len(done.items):

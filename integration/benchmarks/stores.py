@@ -23,6 +23,7 @@ class Stores(contextlib.ExitStack):
     def source(self, store, data, copies):
         """What any side needs to know to read `copies` copies of `data` from `store`."""
         files = data.files(copies)
+        _warm(data.files(1))
         source = {
             "store": store,
             "schema": data.schema,
@@ -55,3 +56,12 @@ class Stores(contextlib.ExitStack):
                 slow = self.enter_context(DelayProxy(folder, server.port, **CLOUD))
             self._servers[store] = server, slow.port
         return self._servers[store]
+
+
+def _warm(files):
+    """Idle pages leave the page cache, and whichever side ran first would pay to fetch them from the disk."""
+    buffer = bytearray(1 << 20)
+    for path in files:
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass

@@ -22,7 +22,7 @@ MIN_BLOCK_BYTES = 64 << 10
 FIRST_BLOCK_BYTES = 512 << 10
 """For a file of unknown size, and for the block that the consumer first waits for while others share the link."""
 LOCAL_AHEAD_BYTES = 2 * CHUNK_BYTES
-"""More than this would only leave the CPU's cache before it is parsed."""
+"""Also the largest local block. More than this would only leave the CPU's cache before it is parsed."""
 MIN_CHARGE_BYTES = 128 << 10
 """What a block counts for at least, which also bounds how many small files are open."""
 REQUESTS_PER_CORE = 128
@@ -202,7 +202,7 @@ class ReadAhead:
         source, offset = download.source, download.next_offset
         limit = self._share.fair_bytes // (4 * self._lanes + 4)
         if source.is_local:
-            size = min(CHUNK_BYTES, max(256 << 10, 4 * CHUNK_BYTES // self._lanes), limit)
+            size = min(LOCAL_AHEAD_BYTES, max(256 << 10, 2 * LOCAL_AHEAD_BYTES // self._lanes), limit)
         else:
             size = min(source.block_bytes, limit)
             is_probe = source.info.size is None and source.is_ranged
