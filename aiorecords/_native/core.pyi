@@ -15,6 +15,11 @@ class Block:
 
     def __new__(cls, size: int, /) -> Block: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
+    def is_fresh(self) -> bool:
+        """Whether the memory is new from the system, so that its first use will take page faults."""
+
+    def populate(self) -> None:
+        """Take those faults now, without the GIL. It changes no byte, so another thread may be writing."""
 
 def release_idle_blocks() -> None:
     """Give the pool's memory back to the system."""

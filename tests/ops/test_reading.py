@@ -1,6 +1,7 @@
 import gzip
 import random
 import threading
+import time
 
 import pytest
 
@@ -62,6 +63,23 @@ def test_ranges_of_one_shard_are_fetched_together(tmp_path):
         server.before_reply = lambda name, start: barrier.wait() and None if start else None
         assert list(ar.read_tfrecord(server.urls(paths))) == records
         assert server.bytes_sent == paths[0].stat().st_size
+
+
+def test_shard_that_answers_first_does_not_take_the_budget_from_an_earlier_one(tmp_path):
+    paths, _ = write_shards(tmp_path, [80] * 3, padding=100_000)
+    others_answered = threading.Semaphore(0)
+
+    def first_shard_last(name, start):
+        if not start and name == paths[0].name:
+            assert others_answered.acquire(timeout=30) and others_answered.acquire(timeout=30)
+            time.sleep(0.05)
+        elif not start:
+            others_answered.release()
+
+    with serve_folder(tmp_path) as server:
+        server.before_reply = first_shard_last
+        next(ar.read_tfrecord(server.urls(paths)).iterator(memory_bytes=16 << 20))
+        assert [start for _, start, _ in server.ranges[:3]] == [0, 0, 0]
 
 
 @pytest.mark.parametrize("cycle_length", [1, 4])

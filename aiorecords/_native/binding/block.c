@@ -6,6 +6,7 @@ typedef struct {
     PyObject_HEAD
     void *data;
     size_t size;
+    bool is_fresh;
 } block;
 
 static PyTypeObject *block_type;
@@ -14,7 +15,7 @@ PyObject *ar_new_block(size_t size, void **data) {
     block *self = (block *)PyType_GenericAlloc(block_type, 0);
     if (!self) return NULL;
     self->size = size;
-    self->data = *data = ar_pool_take(size);
+    self->data = *data = ar_pool_take(size, &self->is_fresh);
     if (self->data) return (PyObject *)self;
     Py_DECREF((PyObject *)self);
     return PyErr_NoMemory();
@@ -36,12 +37,31 @@ static int block_get_buffer(block *self, Py_buffer *view, int flags) {
     return PyBuffer_FillInfo(view, (PyObject *)self, self->data, (Py_ssize_t)self->size, 0, flags);
 }
 
+static PyObject *block_is_fresh(block *self, PyObject *Py_UNUSED(args)) { return PyBool_FromLong(self->is_fresh); }
+
+static PyObject *block_populate(block *self, PyObject *Py_UNUSED(args)) {
+    if (self->is_fresh) {
+        self->is_fresh = false;
+        Py_BEGIN_ALLOW_THREADS
+        ar_pool_populate(self->data, self->size);
+        Py_END_ALLOW_THREADS
+    }
+    Py_RETURN_NONE;
+}
+
 static PyObject *release_idle_blocks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
     ar_pool_release_idle();
     Py_RETURN_NONE;
 }
 
+static PyMethodDef methods[] = {
+    {"is_fresh", (PyCFunction)block_is_fresh, METH_NOARGS, NULL},
+    {"populate", (PyCFunction)block_populate, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
 static PyType_Slot slots[] = {
+    {Py_tp_methods, methods},
     {Py_tp_new, block_new},
     {Py_tp_dealloc, block_dealloc},
     {Py_bf_getbuffer, block_get_buffer},

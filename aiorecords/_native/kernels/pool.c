@@ -47,7 +47,8 @@ static void release_oldest(void) {
     munmap(remove_idle(0), capacity);
 }
 
-void *ar_pool_take(size_t size) {
+void *ar_pool_take(size_t size, bool *is_fresh) {
+    *is_fresh = false;
     if (size > SIZE_MAX / 16) return NULL;
     if (size <= SMALL_BYTES) return malloc(size ? size : 1);
     size_t capacity = capacity_for(size);
@@ -59,7 +60,16 @@ void *ar_pool_take(size_t size) {
 #ifdef MADV_HUGEPAGE
     if (capacity >= HUGE_PAGE_BYTES) madvise(memory, capacity, MADV_HUGEPAGE);
 #endif
+    *is_fresh = true;
     return memory;
+}
+
+void ar_pool_populate(void *memory, size_t size) {
+#ifdef MADV_POPULATE_WRITE
+    madvise(memory, size, MADV_POPULATE_WRITE);
+#else
+    (void)memory, (void)size;
+#endif
 }
 
 void ar_pool_give(void *memory, size_t size) {

@@ -26,6 +26,7 @@ LOCAL_AHEAD_BYTES = 2 * CHUNK_BYTES
 MIN_CHARGE_BYTES = 128 << 10
 """What a block counts for at least, which also bounds how many small files are open."""
 REQUESTS_PER_CORE = 128
+POPULATE_DELAY_SECONDS = 0.02
 
 _END = memoryview(b"")
 
@@ -182,6 +183,10 @@ class ReadAhead:
                 finished.append(download)
             elif download.requests and download.source.info.size is None and download.source.is_ranged:
                 probes += 1  # Its first reply will tell whether there is more, and it may well be a small file.
+            elif lanes + probes >= self._lanes:
+                # The files before it may be large too, and would find the budget spent on this one.
+                lanes = self._lanes
+                break
             else:
                 lanes += 1
                 can_ask = download.source.is_ranged or not download.requests
@@ -215,7 +220,10 @@ class ReadAhead:
         return size if source.info.size is None else min(size, source.info.size - offset)
 
     async def _fetch(self, download: Download, block: _Block, size: int) -> memoryview:
-        buffer = memoryview(core.Block(size))
+        memory = core.Block(size)
+        if memory.is_fresh() and not block.is_local and size > FIRST_BLOCK_BYTES:
+            self._scope.spawn(self._populate(memory))
+        buffer = memoryview(memory)
         count = await download.source.read_into(block.offset, buffer)
         if count < size:
             download.is_over = True
@@ -223,6 +231,12 @@ class ReadAhead:
                 self.recharge(download, block, max(count, MIN_CHARGE_BYTES))
                 return memoryview(bytes(buffer[:count]))
         return buffer[:count]
+
+    async def _populate(self, memory: core.Block) -> None:
+        """Take a block's page faults during the wait for its first byte, and not on the loop once bytes are coming."""
+        # Not at once: it locks the address space, which the requests that go out with this one need.
+        await asyncio.sleep(POPULATE_DELAY_SECONDS)
+        self._scope.root.keep("pages", lambda root: root.thread_pool(1, "pages")).submit(memory.populate)
 
     def _finished(self, download: Download, task: asyncio.Task[memoryview]) -> None:
         download.requests -= 1
