@@ -16,7 +16,7 @@ from aiorecords.storage.tasks import cancel_all
 
 T = TypeVar("T")
 
-SMALL_WORK_BYTES = 64 << 10
+SMALL_WORK_BYTES = 384 << 10
 """Work on less than this is done sooner than a thread could be woken."""
 
 log = logging.getLogger("aiorecords")

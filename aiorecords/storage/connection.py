@@ -26,6 +26,7 @@ FIRST_CONTACT_SECONDS = 8.0
 
 _CONNECT_SECONDS = 10.0
 _BUFFER_BYTES = 1 << 20
+_HEADER_READ_BYTES = 4 << 10
 _MAX_DOCUMENT_BYTES = 1 << 30
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
@@ -121,6 +122,21 @@ class Response:
         self._raw.close()
 
 
+class _HeadersFirst(aiohttp.ClientResponse):
+    """Takes little of the body along with the headers, which leaves the rest to be received in place."""
+
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        transport: Any = connection.transport
+        usual = getattr(transport, "max_size", None)  # Only asyncio's plain sockets have one.
+        if usual is None:
+            return await super().start(connection)
+        transport.max_size = _HEADER_READ_BYTES
+        try:
+            return await super().start(connection)
+        finally:
+            transport.max_size = usual
+
+
 class _Payload(aiohttp.Payload):
     """Reports progress, and starts again from the first byte when aiohttp resends a PUT on its own."""
 
@@ -168,6 +184,7 @@ class Connections:
             connector=aiohttp.TCPConnector(limit=0, resolver=_Resolver(pool)),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             auto_decompress=False,
+            response_class=_HeadersFirst,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept-Encoding": "identity", "User-Agent": "aiorecords"},
             read_bufsize=_BUFFER_BYTES,

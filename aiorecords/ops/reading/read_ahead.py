@@ -26,6 +26,8 @@ LOCAL_AHEAD_BYTES = 2 * CHUNK_BYTES
 MIN_CHARGE_BYTES = 128 << 10
 """What a block counts for at least, which also bounds how many small files are open."""
 REQUESTS_PER_CORE = 128
+REQUESTS_PER_TURN = 8
+"""Requests that begin in one turn of the loop advance in step, so none of them is sent until all have connected."""
 POPULATE_DELAY_SECONDS = 0.02
 
 _END = memoryview(b"")
@@ -108,8 +110,10 @@ class ReadAhead:
         self._unclaimed: deque[Download] = deque()
         self._wanting: dict[Download, None] = {}
         self._open: set[Download] = set()
+        self._fresh: list[core.Block] = []
         self._held_bytes = self._local_bytes = self._requests = 0
         self._is_first_request = True
+        self._is_pump_due = False
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._max_requests = min(
             REQUESTS_PER_CORE * min(4, usable_cores()), descriptors // 3 if descriptors > 0 else 512
@@ -134,7 +138,9 @@ class ReadAhead:
 
     def pump(self) -> None:
         """Request blocks for as long as there is room."""
-        while self._requests < self._max_requests and not self._scope.is_closing and (download := self._neediest()):
+        for _ in range(REQUESTS_PER_TURN):
+            if self._requests >= self._max_requests or self._scope.is_closing or not (download := self._neediest()):
+                return
             size = self._size_for(download)
             if download.source.is_local and self._local_bytes >= max(LOCAL_AHEAD_BYTES, self._lanes * size):
                 return
@@ -143,6 +149,13 @@ class ReadAhead:
             if self._held_bytes + size > limit or self._share.used + size > self._share.limit:
                 return
             self.request(download)
+        if not self._is_pump_due:
+            self._is_pump_due = True
+            asyncio.get_running_loop().call_soon(self._pump_again)
+
+    def _pump_again(self) -> None:
+        self._is_pump_due = False
+        self.pump()
 
     def request(self, download: Download) -> None:
         size = self._size_for(download)
@@ -197,7 +210,7 @@ class ReadAhead:
         for download in finished:
             del self._wanting[download]
         # Probes that turn out to be large files stay held until their turn, so they may take only part of the share.
-        may_probe = probes * FIRST_BLOCK_BYTES < self._share.fair_bytes // 3
+        may_probe = probes * FIRST_BLOCK_BYTES < self._share.fair_bytes * 3 // 8
         while lanes < self._lanes and may_probe and (best is None or best.held_bytes) and len(self._unclaimed) < 4096:
             if (fresh := self._begin_next()) is None or fresh.wants_more:
                 return fresh or best
@@ -221,8 +234,10 @@ class ReadAhead:
 
     async def _fetch(self, download: Download, block: _Block, size: int) -> memoryview:
         memory = core.Block(size)
-        if memory.is_fresh() and not block.is_local and size > FIRST_BLOCK_BYTES:
-            self._scope.spawn(self._populate(memory))
+        if memory.is_fresh() and not block.is_local:
+            self._fresh.append(memory)
+            if len(self._fresh) == 1:
+                self._scope.spawn(self._populate())
         buffer = memoryview(memory)
         count = await download.source.read_into(block.offset, buffer)
         if count < size:
@@ -232,11 +247,13 @@ class ReadAhead:
                 return memoryview(bytes(buffer[:count]))
         return buffer[:count]
 
-    async def _populate(self, memory: core.Block) -> None:
-        """Take a block's page faults during the wait for its first byte, and not on the loop once bytes are coming."""
-        # Not at once: it locks the address space, which the requests that go out with this one need.
+    async def _populate(self) -> None:
+        """Take blocks' page faults during the wait for their first byte, and not on the loop once bytes are coming."""
+        # Not at once: it locks the address space, which the requests that go out with these need.
         await asyncio.sleep(POPULATE_DELAY_SECONDS)
-        self._scope.root.keep("pages", lambda root: root.thread_pool(1, "pages")).submit(memory.populate)
+        blocks, self._fresh = self._fresh, []
+        thread = self._scope.root.keep("pages", lambda root: root.thread_pool(1, "pages"))
+        await thread.call(lambda: [block.populate() for block in blocks])
 
     def _finished(self, download: Download, task: asyncio.Task[memoryview]) -> None:
         download.requests -= 1
@@ -248,6 +265,7 @@ class ReadAhead:
 
     async def _close(self) -> None:
         self._share.users -= 1
+        self._fresh.clear()
         for download in list(self._open):
             await download.aclose()
 
