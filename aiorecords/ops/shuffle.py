@@ -62,6 +62,8 @@ class Shuffle(Unary, Marked):
         buffer = _Buffer(scope, source, self.size, key, base)
         while count := await source.replay(resume_at):
             await buffer.store(count)
+        if not buffer.is_filled_since(ordinal):
+            raise misfit(self.name)
         while True:
             count = await source.fill()
             if count and buffer.room:
@@ -100,6 +102,11 @@ class _Buffer:
     @property
     def room(self) -> int:
         return max(0, self._base + self._size - self._source.ordinal)
+
+    def is_filled_since(self, ordinal: int) -> bool:
+        """Whether every slot in use got its element from input `ordinal` or a later one."""
+        used = self._size - self.room
+        return len(self._ordinals) >= used and bool((self._ordinals[:used] >= ordinal).all())
 
     async def store(self, count: int) -> None:
         await self._put(self.slots.store, count)

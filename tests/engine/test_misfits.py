@@ -43,6 +43,7 @@ def test_a_field_of_the_wrong_form_is_refused_at_once(changes):
         (NUMBERS.batch(2), [[None, "a"], 0]),
         (NUMBERS.shuffle(3, seed=1), [START, 2**40, 0, 0]),
         (NUMBERS.window(2), [START, 5, 2]),
+        (NUMBERS.shuffle(3, seed=1), [[None, 4], 4, 5, 0]),
         (NUMBERS.repeat(2), [-(2**40), START]),
         (NUMBERS.scan(0, lambda state, x: (state, x)), [START, []]),
         (NUMBERS.interleave(ar.range, 2), [[START, 0], 0, 2, 0, [], []]),
