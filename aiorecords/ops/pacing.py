@@ -77,7 +77,9 @@ class Paced:
         self._runner = runner
         self._drops = drops
         self._depth = 2 * runner.width if runner.is_paced else runner.width
-        self._piece_bytes = min(CHUNK_BYTES if runner.is_paced else 4 * CHUNK_BYTES, scope.run.budget.queues.limit // self._depth)
+        self._piece_bytes = min(
+            CHUNK_BYTES if runner.is_paced else 4 * CHUNK_BYTES, scope.run.budget.queues.limit // self._depth
+        )
         self._size = 1 if runner.is_paced else MAX_CHUNK_ELEMENTS
         self._result_bytes = runner.guessed_bytes
         self._turn = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)

@@ -3,6 +3,7 @@
 import collections
 import functools
 import importlib
+import itertools
 import tempfile
 
 import numpy as np
@@ -84,6 +85,32 @@ def cached_batches(*, source):
 
 def cached_shards(*, source):
     return _second_epoch(_parsed(source, cache_dir=tempfile.mkdtemp()))
+
+
+def cached_shards_repeated(*, source):
+    batches = iter(_parsed(source, cache_dir=tempfile.mkdtemp()).repeat(2))
+    collections.deque(itertools.islice(batches, -(-source["records"] // schemas.BATCH_SIZES["tabular"])), maxlen=0)
+    return over_batches(lambda: batches)
+
+
+def with_states(*, source):
+    def batches():
+        with _parsed(source).iterator() as iterator:
+            for batch in iterator:
+                iterator.state_dict()
+                yield batch
+
+    _import_for("disk")
+    return over_batches(batches)
+
+
+def without_meters(*, source):
+    """The pipeline with the clocks behind `stats()` taken out, which no user can do."""
+    from aiorecords.engine import meters, scope
+
+    meters.Stopwatch.__enter__ = meters.Stopwatch.__exit__ = lambda *_: None
+    scope.Scope._timed = lambda _, fn, args: fn(*args)
+    return parse(source=source)
 
 
 def compute(*, count, loops):

@@ -173,7 +173,15 @@ def _other_rows():
 
     ours = _ours("cached_shards", Files(data.TABULAR, 16, "http"))
     peer = Side("local files", "ours.parse", Files(data.TABULAR, 16))
-    yield Row("cache-shards", "second epoch from cache_dir", ours, [peer], _speed(0.9))
+    yield Row("cache-shards", "second epoch from cache_dir, as a new pass", ours, [peer], _speed(0.9))
+    ours = _ours("cached_shards_repeated", ours.work)
+    yield Row("cache-shards-repeat", "second epoch from cache_dir, within repeat()", ours, [peer], _speed(0.9))
+
+    work = Files(data.TABULAR, 16)
+    peer = Side("no states", "ours.parse", work)
+    yield Row("states", "state_dict() at every step", _ours("with_states", work), [peer], _speed(0.95))
+    peer = Side("no meters", "ours.without_meters", work)
+    yield Row("meters", "the counters behind stats()", _ours("parse", work), [peer], _speed(0.98))
 
     work = Elements(524_288, lambda count: schemas.tabular_columns(np.random.default_rng(7), count))
     peer = Side("tf.train.Example", "tfdata.write", work._replace(records=131_072))

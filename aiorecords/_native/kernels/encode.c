@@ -82,11 +82,53 @@ static inline uint8_t *open_entry(uint8_t *out, ar_span key, size_t value_bytes)
     return put_bytes(open_field(out, 1, entry_bytes(key, value_bytes)), key);
 }
 
+/* Most features are one number under a short key. Every length in such an entry takes one byte. */
+#define SHORT_KEY_BYTES 100
+#define LONE_ENTRY_BYTES 10 /* besides the key and the number */
+
+static inline bool is_lone_number(const ar_source_column *column) {
+    return column->kind >= AR_STORE_FLOAT && !column->splits && column->width == 1 && column->key.size <= SHORT_KEY_BYTES;
+}
+
+static inline size_t lone_number_bytes(const ar_source_column *column, size_t row) {
+    return column->kind == AR_STORE_FLOAT ? 4 : varint_bytes(((const uint64_t *)column->values)[row]);
+}
+
+/* A varint of `size` bytes, at most eight, without a branch that the value decides. It stores all eight. */
+static inline void put_short_varint(uint8_t *out, uint64_t value, size_t size) {
+    value = (value & 0x000000000FFFFFFF) | (value & 0x00FFFFFFF0000000) << 4;
+    value = (value & 0x00003FFF00003FFF) | (value & 0x0FFFC0000FFFC000) << 2;
+    value = (value & 0x007F007F007F007F) | (value & 0x3F803F803F803F80) << 1;
+    ar_store64(out, value | (UINT64_C(0x0080808080808080) >> (64 - 8 * size)));
+}
+
+static inline uint8_t *put_lone_number(uint8_t *out, const uint8_t *end, const ar_source_column *column, size_t row) {
+    const size_t key_size = column->key.size, size = lone_number_bytes(column, row);
+    ar_store32(out, (uint32_t)(0x0A | (LONE_ENTRY_BYTES - 2 + key_size + size) << 8 | 0x0A << 16 | key_size << 24));
+    if (key_size) memcpy(out + 4, column->key.data, key_size);
+    out += 4 + key_size;
+    ar_store32(out, (uint32_t)(0x12 | (size + 4) << 8 | (size_t)(column->kind << 3 | 2) << 16 | (size + 2) << 24));
+    out[4] = 0x0A;
+    out[5] = (uint8_t)size;
+    out += 6;
+    if (column->kind == AR_STORE_FLOAT) {
+        uint32_t bits;
+        memcpy(&bits, (const float *)column->values + row, 4);
+        ar_store32(out, bits);
+    } else if (size <= 8 && end - out >= 8) {
+        put_short_varint(out, ((const uint64_t *)column->values)[row], size);
+    } else {
+        put_varint(out, ((const uint64_t *)column->values)[row]);
+    }
+    return out + size;
+}
+
 ar_encoded_size ar_encode_measure(const ar_source *source, size_t row) {
     ar_encoded_size size = {0};
     for (size_t i = 0; i < source->feature_count; i++) {
         const ar_source_column *column = &source->features[i];
-        size.features += field_bytes(entry_bytes(column->key, cell_of(column, row).feature_bytes));
+        if (is_lone_number(column)) size.features += LONE_ENTRY_BYTES + column->key.size + lone_number_bytes(column, row);
+        else size.features += field_bytes(entry_bytes(column->key, cell_of(column, row).feature_bytes));
     }
     for (size_t i = 0; i < source->list_count; i++)
         size.lists += field_bytes(entry_bytes(source->lists[i].key, steps_bytes(&source->lists[i])));
@@ -95,8 +137,13 @@ ar_encoded_size ar_encode_measure(const ar_source *source, size_t row) {
 }
 
 void ar_encode_write(const ar_source *source, size_t row, ar_encoded_size size, uint8_t *out) {
+    const uint8_t *end = out + size.total;
     out = open_field(out, 1, size.features);
     for (size_t i = 0; i < source->feature_count; i++) {
+        if (is_lone_number(&source->features[i])) {
+            out = put_lone_number(out, end, &source->features[i], row);
+            continue;
+        }
         cell c = cell_of(&source->features[i], row);
         out = put_feature(open_entry(out, source->features[i].key, c.feature_bytes), 2, c);
     }
