@@ -1,7 +1,7 @@
 """Elements kept on disk: a folder for each key, with segments that are named for the elements they hold.
 
 A segment is written as a draft and renamed when it is whole. Every writer makes the same stream, so writers need no
-lock between them: one whose draft has been overtaken just drops it.
+lock between them: one whose draft has been overtaken keeps only the frames that are still new.
 """
 
 import contextlib
@@ -13,7 +13,10 @@ import os
 import re
 import secrets
 import time
+from bisect import bisect_right
 from collections.abc import Generator, Iterator
+from itertools import pairwise
+from operator import itemgetter
 from typing import BinaryIO, NamedTuple
 
 from aiorecords.engine.chunk import Chunk
@@ -23,7 +26,7 @@ from aiorecords.ops.caching.entry import Entry, Filler
 from aiorecords.ops.caching.segments import SegmentReader
 from aiorecords.storage.cache.locks import try_lock
 from aiorecords.storage.cache.space import spare_bytes
-from aiorecords.storage.cache.spans import Damaged
+from aiorecords.storage.cache.spans import Damaged, write_all
 from aiorecords.storage.paths import printable
 
 SUBFOLDER = f"elements-v{segments.VERSION}"
@@ -135,6 +138,8 @@ class _DiskFiller(Filler):
         self._draft_path = ""
         self._start = self._stop = -1
         """The elements in the draft, or with none in it, the first one that the entry lacks."""
+        self._frames: list[tuple[int, int]] = []
+        """The first element of each frame in the draft, and its offset."""
         self._draft_bytes = self._entry_bytes = self._unchecked_bytes = 0
         self._seconds = FIRST_SEGMENT_SECONDS
         self._due = 0.0
@@ -197,19 +202,21 @@ class _DiskFiller(Filler):
             self._unchecked_bytes = 0
             if spare_bytes(entry.folder) < size:
                 raise OSError(errno.ENOSPC, "The disk is nearly full")
+        self._append(b"".join(pieces), len(chunk.items))
+
+    def _append(self, frame: bytes, count: int) -> None:
         if self._draft is None:
-            self._draft_path = os.path.join(entry.folder, f"{secrets.token_hex(8)}.draft")
+            self._draft_path = os.path.join(self._entry.folder, f"{secrets.token_hex(8)}.draft")
+            # Unbuffered, so that a fork has nothing to flush into it.
             self._draft = open(self._draft_path, "xb", buffering=0)  # noqa: SIM115 - it stays open from call to call
             while not try_lock(self._draft.fileno()):
                 time.sleep(0.001)  # Another pass is looking at whether it is an orphan.
             self._due = time.monotonic() + self._seconds
             self._seconds = min(SEGMENT_SECONDS, 2 * self._seconds)
-        # Unbuffered, so that a fork has nothing to flush into it.
-        data = memoryview(b"".join(pieces))
-        while data:
-            data = data[self._draft.write(data) :]
-        self._draft_bytes += size
-        self._stop += len(chunk.items)
+        write_all(self._draft.fileno(), frame, self._draft_bytes)
+        self._frames.append((self._stop, self._draft_bytes))
+        self._draft_bytes += len(frame)
+        self._stop += count
 
     def _commit(self, *, is_last: bool = False) -> None:
         if self._draft is None:
@@ -219,14 +226,29 @@ class _DiskFiller(Filler):
         if new > 0 and (is_last or 2 * new >= segment.stop - segment.start):
             os.replace(self._draft_path, os.path.join(folder, segment.name))
             self._entry_bytes += self._draft_bytes
+        elif new > 0:
+            # Dropping it all would leave a gap, and the rest of this pass unkept if the other writer has stopped.
+            return self._keep_from(segment.stop - new)
         self._drop()
         self._start = self._stop = Contents(folder).reach(segment.start)
+
+    def _keep_from(self, ordinal: int) -> None:
+        """Move the frame that holds `ordinal`, and those after it, to a new draft."""
+        first = bisect_right(self._frames, ordinal, key=itemgetter(0)) - 1
+        if first > 0:
+            edges = [*self._frames[first:], (self._stop, self._draft_bytes)]
+            with open(self._draft_path, "rb") as old:
+                old.seek(edges[0][1])
+                self._drop()
+                self._start = self._stop = edges[0][0]
+                for (start, offset), (stop, end) in pairwise(edges):
+                    self._append(old.read(end - offset), stop - start)
 
     def _drop(self) -> None:
         if self._draft is not None:
             with contextlib.suppress(OSError), self._draft:
                 os.unlink(self._draft_path)
-        self._draft, self._draft_bytes = None, 0
+        self._draft, self._draft_bytes, self._frames = None, 0, []
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -15,6 +15,7 @@ import sys
 import sysconfig
 import threading
 import types
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -138,7 +139,8 @@ class Fingerprint:
             self.names.add(fn.__name__)
             yield from (code.co_qualname, _release(fn.__globals__.get("__name__", "")))
             yield _installed_digest(code.co_filename)
-            if "<locals>" in code.co_qualname:  # A wrapper, perhaps of a function of the user's.
+            if "<" in code.co_qualname:  # Many lambdas and inner functions share one name, and some wrap the user's.
+                yield from (self.of(code), self._named("its defaults", (fn.__defaults__, fn.__kwdefaults__)))
                 yield from (self._named(name, value) for name, value in _closure(fn))
             return
         codes = list(_nested_codes(code))
@@ -196,6 +198,8 @@ class Fingerprint:
             return ["no value"]
         if isinstance(value, types.MethodType):
             return ["method", self.of(value.__func__), self.of(value.__self__)]
+        if isinstance(value, weakref.ref):
+            return ["weak", self.of(value())]
         if isinstance(value, property):
             return ["property", self.of(value.fget)]
         if isinstance(value, functools.cached_property | functools.partialmethod):

@@ -1,12 +1,14 @@
 """The version of all the data that feeds a plan: its arrays and items, and the names and versions of its files."""
 
+import hashlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from aiorecords.engine.chunk import START
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import Error
+from aiorecords.errors import ArgumentError, Error
 from aiorecords.ops.caching.fingerprint import Fingerprint
 from aiorecords.ops.generators import FromGenerator
 from aiorecords.ops.interleave import Interleave
@@ -22,24 +24,29 @@ READERS = frozenset({"read_tfrecord", "read_text", "read_csv", "read_fixed", "re
 
 async def data_version(scope: Scope, plan: Plan, changes: dict[str, Any], *, is_strict: bool) -> str:
     """`changes` are the settings under which `plan` will run."""
-    data = await _Survey(scope, changes).data_of(plan)
-    return (await scope.work(Fingerprint(is_strict=is_strict).of_data, data)).hex()
+    return await _Survey(scope, changes, is_strict, {}).digest(plan)
 
 
 class _Survey:
-    def __init__(self, scope: Scope, changes: dict[str, Any]) -> None:
+    def __init__(self, scope: Scope, changes: dict[str, Any], is_strict: bool, visited: dict[Plan, int]) -> None:
         self._scope = scope
         self._changes = changes
-        self._visited: set[Plan] = set()
+        self._is_strict = is_strict
+        self._visited = visited
 
-    async def data_of(self, plan: Plan) -> list[object]:
+    async def digest(self, plan: Plan) -> str:
         data: list[object] = []
         for operator in plan.walk():
-            if operator not in self._visited:
-                self._visited.add(operator)
-                data += [part for part in [await operator.data(self._scope)] if part is not None]
-                data += await self._hidden_in(operator)
-        return data
+            if operator in self._visited:
+                data.append(self._visited[operator])  # Which one comes again matters: (a, b, a) is not (a, b, b).
+                continue
+            self._visited[operator] = len(self._visited)
+            data += [[await operator.data(self._scope)], await self._hidden_in(operator)]
+        walk = Fingerprint(is_strict=self._is_strict)
+        digest = await self._scope.work(walk.of_data, data)
+        # Items may be datasets, and a fingerprint covers only their operators.
+        inner = await map_ordered(partial(self._apart, is_strict=self._is_strict), walk.plans)
+        return hashlib.sha256(digest + "".join(inner).encode()).hexdigest()
 
     async def _hidden_in(self, operator: Plan) -> Sequence[object]:
         """The data that the operator comes upon only while it runs."""
@@ -47,23 +54,30 @@ class _Survey:
             paths = await self._first_elements(operator.source)
             files = [file_at(path) for path in paths if isinstance(path, str | bytes) or hasattr(path, "__fspath__")]
             return sorted(await operator.access.versions(self._scope, files))
-        if not isinstance(operator, Interleave | FromGenerator):
+        if isinstance(operator, Interleave):
+            # Any function before it may have made the inner datasets.
+            functions = [fn for plan in operator.walk() for fn in plan.functions()]
+        elif self._is_strict or isinstance(operator, FromGenerator):
+            functions = list(operator.functions())
+        else:
             return []
         walk = Fingerprint(is_strict=False, sees_data=False)
-        maker = operator.source if isinstance(operator, Interleave) else operator
-        await self._scope.work(walk.of, maker.functions())
-        data: list[object] = [await self.data_of(plan) for plan in walk.plans]
+        if functions:
+            await self._scope.work(walk.of, functions)
+        data = [await self.digest(plan) for plan in walk.plans]
         if isinstance(operator, Interleave) and walk.names & READERS:
             # Sorted, because the input's order may depend on timing or on a drawn seed.
-            data += sorted(await map_ordered(self._files_of, await self._first_elements(operator.source)))
+            data += sorted(await map_ordered(self._apart, await self._first_elements(operator.source)))
         return data
 
-    async def _files_of(self, plan: Plan) -> str:
+    async def _apart(self, plan: Plan, *, is_strict: bool = False) -> str:
+        """In a survey of its own, so that it does not matter which of several ends first."""
         try:
-            data = await self.data_of(plan)
-        except Error:
+            return await _Survey(self._scope, self._changes, is_strict, dict(self._visited)).digest(plan)
+        except Error as error:
+            if is_strict and isinstance(error, ArgumentError):
+                raise
             return "unreadable"  # The pass itself reports it, after the elements before it.
-        return (await self._scope.work(Fingerprint(is_strict=False).of_data, data)).hex()
 
     async def _first_elements(self, plan: Plan) -> list[Any]:
         if any(isinstance(operator, FromGenerator | FromQueue) for operator in plan.walk()):

@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
+from aiorecords.engine.chunk import Chunk
 from aiorecords.ops.caching import disk
 from aiorecords.ops.caching.upkeep import clear, list_entries
+from aiorecords.values.items import Objects
 from tests.support.pipelines import chunks_of, plain, until_error
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "caches"
@@ -205,3 +207,41 @@ def test_version_1_stays_readable(tmp_path):
     shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
     elements = [element for chunk in stored_entry(tmp_path).read(0) for element in chunk.items.tolist()]
     assert plain(elements) == plain([*STORED, b"one", b"two", "line", np.array([1, 2]), np.array([3])])
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda a, b, last: a.concatenate(b).concatenate(last),
+        lambda a, b, last: ar.from_items([last]).flat_map(lambda inner: inner),
+        lambda a, b, last: ar.range(1).map(lambda _: last).flat_map(lambda inner: inner),
+        lambda a, b, last: ar.range(1).map(lambda _: next(iter(last))),
+    ],
+)
+def test_pipelines_that_differ_only_in_an_inner_dataset_have_their_own_entries(tmp_path, build):
+    a, b = ar.from_items(["a"]), ar.from_items(["b"])
+    assert [list(build(a, b, last).cache(tmp_path))[-1] for last in (a, b, a)] == ["a", "b", "a"]
+    assert len(list_entries(tmp_path)) == 2
+
+
+def test_files_are_checked_whichever_function_opens_them(tmp_path):
+    file = tmp_path / "lines"
+    for text in ("old", "newer"):
+        file.write_text(text)
+        lines = ar.from_items([str(file)]).map(ar.read_text).flat_map(lambda inner: inner)
+        assert list(lines.cache(tmp_path / "cache")) == [text]
+
+
+def test_a_pass_that_was_overtaken_by_one_that_stopped_still_fills_the_entry(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "FIRST_SEGMENT_SECONDS", 1000)
+    entry = disk.DiskEntry(str(tmp_path), "key", [], None, is_whole_only=False)
+    whole, peek = entry.filler(), entry.filler()
+    for start in range(0, 100, 10):
+        for filler in [whole, peek][: 1 + (start < 50)]:
+            filler.add(start, Chunk(Objects(list(range(start, start + 10))), None, start))
+        if start == 50:
+            peek.close()
+            monkeypatch.setattr(disk, "SEGMENT_BYTES", 0)
+    whole.finish(100)
+    assert [number for chunk in entry.read(0) for number in chunk.items.tolist()] == list(range(100))
+    assert sum(stop - start for start, stop in disk.Contents(entry.folder).segments) == 100

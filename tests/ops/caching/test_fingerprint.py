@@ -1,4 +1,5 @@
 import sys
+import sysconfig
 import types
 
 import pytest
@@ -65,3 +66,10 @@ def test_a_module_imported_in_the_body_counts_by_its_file(line, tmp_path, monkey
         (tmp_path / "helpers" / "text.py").write_text(f"clean = {number}")
         digests.append(digest(f"def f(x):\n {line}", monkeypatch))
     assert digests[0] == digests[1] != digests[2] and "helpers" not in sys.modules
+
+
+def test_an_installed_package_s_functions_of_one_name_are_told_apart():
+    source = "fs = [lambda x: x + 1, lambda x: x * 2, *(lambda x, n=n: n for n in range(2))]"
+    names = {"__name__": "installed"}
+    exec(compile(source, f"{sysconfig.get_path('purelib')}/installed.py", "exec"), names)
+    assert len({Fingerprint(is_strict=True).of(fn) for fn in names["fs"]}) == 4
