@@ -325,3 +325,51 @@ def test_a_script_that_forgets_its_producers_exits_quietly():
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stdout, result.stderr) == (0, "0\n", "")
+
+
+@pytest.mark.parametrize("ending", [StopIteration, StopAsyncIteration, GeneratorExit, asyncio.CancelledError])
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_a_producer_that_is_cut_short_does_not_pass_for_the_end(ending, is_fed):
+    def produce():
+        queue.put(1)
+        raise ending
+
+    queue = ar.Queue(4)
+    if is_fed:
+        queue.feed(produce)
+    else:
+        with pytest.raises(ending), queue:
+            produce()
+    assert next(queue) == 1
+    with pytest.raises(ar.WorkerError, match="before its data"):
+        next(queue)
+
+
+def test_a_get_that_already_blocks_the_producers_loop_is_told():
+    async def elements():
+        yield 1
+
+    def slow_start():
+        threading.Event().wait(0.05)
+        return elements()
+
+    async def main():
+        queue = ar.Queue(4)
+        async with queue.afeed(slow_start):
+            with pytest.raises(ar.WorkerError, match="wait for ever"):
+                queue.get()
+
+    asyncio.run(main())
+
+
+def test_an_error_in_a_producers_clean_up_is_logged(caplog):
+    def produce():
+        try:
+            yield from itertools.count()
+        finally:
+            raise OSError("could not flush")
+
+    queue = ar.Queue(4)
+    with queue.feed(produce):
+        queue.get()
+    assert "could not flush" in caplog.text

@@ -18,6 +18,9 @@ from aiorecords.ops.queues.orders import Order
 
 _LATER: Any = object()
 
+_ENDINGS = (StopIteration, StopAsyncIteration, GeneratorExit, asyncio.CancelledError)
+"""Raised in a consumer, these would end its loop or its task as if nothing were wrong."""
+
 Waker = Callable[[], object]
 
 
@@ -91,6 +94,10 @@ class Exchange:
 
     def close(self, error: BaseException | None = None) -> None:
         """Only the first call counts."""
+        if isinstance(error, _ENDINGS):
+            cause = error
+            error = WorkerError(f"A producer was stopped by {type(cause).__name__} before its data ended.")
+            error.__cause__ = cause
         with self._lock:
             if self.is_closed:
                 return
@@ -106,6 +113,11 @@ class Exchange:
             if self.is_closed:
                 raise QueueClosedError("The queue is closed, so it cannot be fed. Make a new one.")
             self._producers += count
+
+    def add_feeding_loop(self, loop: asyncio.AbstractEventLoop) -> None:
+        with self._lock:
+            self.feeding_loops.append(loop)
+            _wake(self._takers)  # One may be blocking that loop already.
 
     def remove_producer(self) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import logging
 import threading
 import time
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,13 +11,13 @@ from concurrent.futures import Future, wait
 from typing import Any, Self
 
 from aiorecords.arguments import function_name
-from aiorecords.engine.iterator import DatasetIterator
+from aiorecords.engine.iterator import LOOP_HOLD_SECONDS, DatasetIterator
 from aiorecords.errors import ArgumentTypeError, QueueClosedError, WorkerError
 from aiorecords.ops.queues.exchange import Exchange, Put
 from aiorecords.runtime.threads import STUCK_SECONDS
 from aiorecords.workers.steps import add_note
 
-LOOP_HOLD_SECONDS = 0.002
+log = logging.getLogger("aiorecords")
 
 
 class QueueRunner:
@@ -109,7 +110,7 @@ class _Producer:
                 self._drain(iter(source))
             elif _is_stream(source) or inspect.isawaitable(source):
                 if self._loop:
-                    self._exchange.feeding_loops.append(self._loop)
+                    self._exchange.add_feeding_loop(self._loop)
                     self._loop.call_soon_threadsafe(self._start_task, source)
                     return
                 asyncio.run(self._drain_async(source))
@@ -163,11 +164,15 @@ class _Producer:
             await source.aclose()
 
     def _fail(self, error: BaseException) -> None:
+        exchange = self._exchange
+        if exchange.is_closed and isinstance(error, QueueClosedError | asyncio.CancelledError):
+            return
         if isinstance(error, asyncio.CancelledError):
             error = WorkerError("A producer was cancelled, or its event loop has ended, before its data did.")
-        if not (self._exchange.is_closed and isinstance(error, QueueClosedError)):
-            add_note(error, f"Raised in {self._name} of a Queue.")
-            self._exchange.close(error)
+        add_note(error, f"Raised in {self._name} of a Queue.")
+        if exchange.is_closed and error is not exchange.error:
+            log.warning("After its Queue had closed, %s raised %s: %s", self._name, type(error).__name__, error)
+        exchange.close(error)
 
     def _end(self, error: BaseException | None) -> None:
         if error is not None:
