@@ -14,7 +14,7 @@ from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES
 from aiorecords.ops.random_access.catalog import Catalog, load_catalog
 from aiorecords.ops.random_access.lookup import Lookup
 from aiorecords.readers import access_of
-from aiorecords.storage.paths import Paths, check_paths, redact
+from aiorecords.storage.paths import Paths, check_paths, describe_paths
 
 ITERATION_RECORDS = 256
 
@@ -127,8 +127,7 @@ class TFRecordSource:
 
     def __repr__(self) -> str:
         # grain compares this text to tell whether a checkpoint belongs to a source.
-        more = f" and {len(self._paths) - 1} more" if len(self._paths) > 1 else ""
-        return f"TFRecordSource({redact(self._paths[0])!r}{more})"
+        return f"TFRecordSource({describe_paths(self._paths)})"
 
     def _process(self) -> _Process:
         pid = os.getpid()

@@ -172,6 +172,10 @@ def redact(url: str) -> str:
     return printable(url)
 
 
+def describe_paths(paths: tuple[str, ...]) -> str:
+    return repr(redact(paths[0])) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+
+
 def printable(text: str) -> str:
     """`text` with control characters spelt out, so that it cannot steer a terminal or forge a log line."""
     return text if text.isprintable() else _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -25,7 +25,7 @@ from aiorecords.ops.random_access.resizing import Anchor
 from aiorecords.ops.random_access.windows import Windows
 from aiorecords.ops.reading.files import Access
 from aiorecords.ops.splitting import SHARED_SEED
-from aiorecords.storage.paths import redact
+from aiorecords.storage.paths import describe_paths
 from aiorecords.values.items import Outcome
 
 
@@ -58,8 +58,7 @@ class GlobalShuffle(Plan):
         return ".".join([self._call(), *map(str, self.parts)])
 
     def describe(self) -> str:
-        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
-        return self._call().replace("(", f"({redact(self.paths[0])!r}{more}, ", 1)
+        return self._call().replace("(", f"({describe_paths(self.paths)}, ", 1)
 
     def _call(self) -> str:
         return call(self.name, global_shuffle=True, seed=self.draws.seed, on_error=self.skips_damage and "skip")
@@ -114,7 +113,7 @@ class GlobalShuffle(Plan):
         )
         place = (mark[1] if mark else 0) + skip
         chunk_bytes = min(CHUNK_BYTES, scope.run.budget.delivery_bytes)
-        windows = Windows(scope, catalog, fetcher, hand, place)
+        windows = Windows(scope, catalog, fetcher, hand, place, is_cached=self.access.cache_dir is not None)
         while frames := await windows.next():
             while frames:
                 count, (records, error) = await scope.work(_cut, frames, chunk_bytes, on_skip)

@@ -2,6 +2,9 @@
 
 Within a window the records are read in file order. The larger its share of the data, the closer they lie and the more
 reads merge. Where even the largest is too sparse for that, small windows flow better.
+
+A large window gives nothing until all of it has come. So while a cache is cold, and keeps what small windows fetch,
+they double from the first, until their requests have cost a good part of what the large one will.
 """
 
 import asyncio
@@ -35,7 +38,9 @@ class _Window(NamedTuple):
 class Windows:
     """The frames of `hand` from `start` on. A quarter of this reader's budget is the fetcher's."""
 
-    def __init__(self, scope: Scope, catalog: Catalog, fetcher: Fetcher, hand: Hand, start: int) -> None:
+    def __init__(
+        self, scope: Scope, catalog: Catalog, fetcher: Fetcher, hand: Hand, start: int, *, is_cached: bool
+    ) -> None:
         self._scope = scope
         self._catalog = catalog
         self._fetcher = fetcher
@@ -43,6 +48,7 @@ class Windows:
         self._first = self._next = start
         self._windows: deque[_Window] = deque()
         self._held_bytes = self._given_bytes = 0
+        self._is_ramping = is_cached and not catalog.is_local and catalog.nbytes > SMALL_WINDOW_BYTES
         self._share = scope.run.budget.downloads
         self._share.users += 1
         scope.on_close(self._release)
@@ -51,18 +57,27 @@ class Windows:
         """The next window. The caller has let go of the one before."""
         self._charge(-self._given_bytes)
         self._given_bytes = 0
-        while self._next < self._hand.length and len(self._windows) < MAX_WINDOWS:
+        meters = self._scope.run.meters
+        missed_bytes = meters.cache_miss_bytes
+        await self._start_windows()
+        if not self._windows:
+            return None
+        task, self._given_bytes = self._windows.popleft()
+        frames = await task
+        if self._is_ramping:
+            self._is_ramping = self._next - self._first > FIRST_WINDOW_RECORDS or meters.cache_miss_bytes > missed_bytes
+            await self._start_windows()
+        return frames
+
+    async def _start_windows(self) -> None:
+        while self._next < self._hand.length and len(self._windows) < (1 if self._is_ramping else MAX_WINDOWS):
             count, nbytes = self._size()
-            if self._windows and self._held_bytes + nbytes > self._share.fair_bytes * 3 // 4:
+            if self._held_bytes and self._held_bytes + nbytes > self._share.fair_bytes * 3 // 4:
                 break
             numbers, nbytes = await self._scope.work(self._choose, count, nbytes, nbytes=count * 16)
             self._next += len(numbers)
             self._charge(nbytes)
             self._windows.append(_Window(self._scope.spawn(self._fetcher.frames(numbers)), nbytes))
-        if not self._windows:
-            return None
-        task, self._given_bytes = self._windows.popleft()
-        return await task
 
     def _size(self) -> tuple[int, int]:
         """The most records, and the most bytes, for the next window."""
@@ -74,8 +89,11 @@ class Windows:
         if mean_gap_bytes > 2 * merging.max_gap_bytes or len(catalog) > 16 * merging.max_waste * count:
             count = max(1, min(count, SMALL_WINDOW_BYTES // weight, 4 * merging.reads_per_job))
         # The first records should not wait for a large download.
-        if self._next == self._first and catalog.nbytes > SMALL_WINDOW_BYTES:
-            count = min(count, FIRST_WINDOW_RECORDS)
+        begun = self._next - self._first
+        download_bytes = min(catalog.nbytes, count * weight * (merging.max_waste + 1))
+        self._is_ramping &= 4 * begun * merging.max_gap_bytes < download_bytes
+        if self._is_ramping or (not begun and catalog.nbytes > SMALL_WINDOW_BYTES):
+            count = min(count, begun + FIRST_WINDOW_RECORDS)
         return count, min(nbytes, 2 * count * weight)
 
     def _choose(self, count: int, nbytes: int) -> tuple[Indices, int]:

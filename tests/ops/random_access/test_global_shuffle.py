@@ -5,6 +5,7 @@ import threading
 import pytest
 
 import aiorecords as ar
+from aiorecords.ops.random_access import windows
 from tests.support.pipelines import check_pipeline, until_error
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import flipped
@@ -156,3 +157,17 @@ def test_a_warm_cache_serves_a_new_order(tmp_path):
         with ar.TFRecordSource(server.urls(paths), **options) as source:
             assert source[::-7] == records[::-7]
         assert sum(stop - start for name, start, stop in server.ranges if "index" not in name) < 100
+
+
+def test_a_cold_cache_gives_records_while_it_fills(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "FIRST_WINDOW_RECORDS", 4)
+    paths, _ = shards(tmp_path, [1500] * 4, padding=3000)
+    half_bytes, has_given = sum(path.stat().st_size for path in paths) // 2, threading.Event()
+    with serve_folder(tmp_path) as server:
+        stalls = []
+        server.before_reply = lambda *_: stalls.append(server.bytes_sent > half_bytes and not has_given.wait(5))
+        with shuffled(server.urls(paths), cache_dir=tmp_path / "cache").iterator() as records:
+            first = list(itertools.islice(records, 100))
+            has_given.set()
+            assert [*first, *records] == list(shuffled(paths))
+        assert not any(stalls)
