@@ -89,5 +89,5 @@ class QueueTimeoutError(Error, TimeoutError):
     """A queue had no room, or too few elements, in the time allowed. Nothing was put or taken."""
 
 
-class MissingExtraError(Error, ImportError):
+class MissingExtraError(Error, ModuleNotFoundError):
     """A package of an optional extra is not installed."""

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
+from aiorecords.errors import MissingExtraError
+
 
 @contextlib.contextmanager
 def needing(framework: str, method: str, requirement: str) -> Iterator[None]:
@@ -12,4 +14,4 @@ def needing(framework: str, method: str, requirement: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != framework:
             raise
-        raise ModuleNotFoundError(f"{method}() needs {framework}: pip install {requirement}", name=framework) from None
+        raise MissingExtraError(f"{method}() needs {framework}: pip install {requirement}", name=framework) from None

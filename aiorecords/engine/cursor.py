@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import Chunk, Position, Stage
@@ -32,9 +32,9 @@ class Cursor:
         scope.on_close(stage.aclose)
         scope.on_close(self._release)
 
-    def read_ahead(self, depth: int = 1) -> "Cursor":
-        """Start the stage now, and keep it `depth` chunks ahead."""
-        self._source = Ahead(self.scope, self._stage, lambda chunk: chunk.items.nbytes, depth=depth)
+    def read_ahead(self, depth: int = 1, count: Callable[[Chunk], int] = lambda _: 1) -> "Cursor":
+        """Start the stage now, and keep it `depth` chunks ahead, where each counts for `count(chunk)`."""
+        self._source = Ahead(self.scope, self._stage, lambda chunk: chunk.items.nbytes, depth=depth, count=count)
         return self
 
     @property

@@ -28,7 +28,8 @@ def translate(error: OSError, name: str) -> StorageError:
         kind = AccessError
     elif isinstance(error, FileExistsError):
         kind = AlreadyExistsError
-    translated = kind(f"{name}: {error.strerror or type(error).__name__}.")
+    advice = " Raise `ulimit -n`, or lower cycle_length." if error.errno == errno.EMFILE else ""
+    translated = kind(f"{name}: {error.strerror or type(error).__name__}.{advice}")
     translated.errno = error.errno
     return translated
 

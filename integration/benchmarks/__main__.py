@@ -18,6 +18,7 @@ from pathlib import Path
 
 from integration.servers.install import scratch
 
+from . import chart
 from .rows import all_rows
 from .runner import Runner, TrialError
 from .stores import Stores
@@ -113,6 +114,9 @@ def main():
             print("\n".join(f"{row.name:<26}{line}" for line in lines), flush=True)
             report["rows"][row.name] = {"title": row.title, **result}
             options.json.write_text(json.dumps(report, indent=1))
+    if svg := chart.draw(report):
+        options.json.with_suffix(".svg").write_text(svg, encoding="utf-8")
+        print(f"The chart is in {options.json.with_suffix('.svg')}.")
     print(f"Every run's figures are in {options.json}.")
     return int(any("error" in result for result in report["rows"].values()))
 

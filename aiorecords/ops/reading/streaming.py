@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from aiorecords.engine.ahead import Ahead
-from aiorecords.engine.chunk import CHUNK_BYTES, Position
+from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Position
 from aiorecords.engine.cursor import Cursor, skipping
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.protocols import Format
@@ -18,6 +18,8 @@ from aiorecords.ops.round_robin import Child, Reopening
 from aiorecords.storage.source import FileInfo, Source
 
 MAX_SHARDS_AHEAD = 16
+INFLATED_CHUNKS_AHEAD = 3
+"""One file is inflated by one thread. Where files are read one at a time, a head start on the next uses another."""
 
 _UNPACKING = "unpack", "Raise cycle_length so that several files are unpacked at once, or store them as zstd or plain."
 
@@ -49,12 +51,17 @@ def open_shards(
             own, download = scope.child(meter), ahead.claim()
             stage = reader.chunks(own, ahead, download, partial(_reopen, scope, access, download.source))
             own.on_close(stage.aclose)
-            yield Child(number, Cursor(own, skipping(stage, position[1]), position).read_ahead(), anchor)
+            cursor = Cursor(own, skipping(stage, position[1]), position)
+            yield Child(number, cursor.read_ahead(INFLATED_CHUNKS_AHEAD if lanes == 1 else 1, _count), anchor)
 
     sizes = (access.known_size(scope, shard.info) for shard in shards[:MAX_SHARDS_AHEAD])
     typical_bytes = max((size or chunk_bytes // 8 for size in sizes), default=1)
     depth = min(MAX_SHARDS_AHEAD, max(1, chunk_bytes // typical_bytes))
     return Ahead(scope, children(), lambda _: 0, depth=depth, floor=depth)
+
+
+def _count(chunk: Chunk) -> int:
+    return INFLATED_CHUNKS_AHEAD if chunk.mark.compression == "none" else 1
 
 
 def _reopen(scope: Scope, access: Access, source: Source) -> Source:
