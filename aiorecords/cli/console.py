@@ -11,6 +11,7 @@ _ESCAPED = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066
 # The library's advice names its keyword arguments. Here it must name flags.
 _ADVICE = [
     (r", or pass on_error='skip' to read around the damage\.", ". `aiorecords verify` lists all the damage."),
+    (r"which read_text or read_csv reads", "and `aiorecords convert` makes records of CSV and JSON Lines"),
     (r"Give it as (\w+).* in columns, as in \{(.+): \w+, \.\.\.: None\}", r"Pass --type \2=\1"),
     (r"[Gg]ive the column as str in columns", "pass --type COLUMN=str"),
     (r"Give (the column another type|its type in columns)", "Pass --type COLUMN=TYPE"),

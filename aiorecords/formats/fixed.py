@@ -6,7 +6,7 @@ import numpy as np
 
 from aiorecords._native import arrays
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.options import check_count
+from aiorecords.formats.options import settle_count
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
 from aiorecords.formats.records import (
     BUFFER,
@@ -31,11 +31,11 @@ class FixedFormat(Format):
     hop_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        check_count(self, "record_bytes", least=1)
-        check_count(self, "header_bytes", least=0)
-        check_count(self, "footer_bytes", least=0)
+        settle_count(self, "record_bytes", least=1)
+        settle_count(self, "header_bytes", least=0)
+        settle_count(self, "footer_bytes", least=0)
         if self.hop_bytes is not None:
-            check_count(self, "hop_bytes", least=0)
+            settle_count(self, "hop_bytes", least=0)
 
     @property
     def step_bytes(self) -> int:

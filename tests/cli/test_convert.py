@@ -287,3 +287,15 @@ def test_options_that_cannot_work_are_refused(refusal, words, expected):
     Path("a").write_bytes(framed(RECORDS))
     Path("a.csv").write_text("x\n1\n")
     assert expected in refusal("convert", *words, status=2)
+
+
+def test_a_column_is_one_feature_however_each_file_spells_it(cli, tmp_path):
+    (tmp_path / "1.csv").write_text("user_id,b\n1,2\n")
+    (tmp_path / "2.csv").write_text("B,User ID\n3,4\n")
+    cli("convert", "1.csv", "2.csv", "out.jsonl")
+    assert (tmp_path / "out.jsonl").read_text() == '{"user_id": 1, "b": 2}\n{"user_id": 4, "b": 3}\n'
+
+
+def test_text_given_for_records_points_to_convert(refusal, tmp_path):
+    (tmp_path / "a.csv").write_text("id,name\n1,cat\n2,dog\n")
+    assert "`aiorecords convert` makes records" in refusal("head", "a.csv")

@@ -15,6 +15,7 @@ from aiorecords.cli.convert.examples import BLANK
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.json_form import Loose
 from aiorecords.errors import ArgumentError, ParseError, SourceChangedError
+from aiorecords.formats.csv.header import loose_name
 from aiorecords.readers import read_csv
 
 TYPES = {"int": int, "float": float, "str": str}
@@ -74,8 +75,17 @@ def rows(inputs: Inputs, arguments: argparse.Namespace) -> Iterator[tuple[str, L
     if columns:
         columns |= dict.fromkeys(given, "")
     # File by file, or a column that the first file lacks would be left out.
+    known: list[str] = []
     for info in inputs.files:
-        yield from _File(inputs.only([info]), spelling, given).rows(columns)
+        yield from _File(inputs.only([info]), spelling, given).rows(columns, known)
+
+
+def _as_first_spelt(names: list[str], known: list[str]) -> list[str]:
+    """`names`, spelt as in earlier files where only case, spaces or underscores differ. New ones join `known`."""
+    absent = {loose_name(name): name for name in known if name not in names}
+    spelt = [name if name in known else absent.pop(loose_name(name), name) for name in names]
+    known.extend([name for name in spelt if name not in known])
+    return spelt
 
 
 class _File:
@@ -87,11 +97,12 @@ class _File:
         thousands = spelling.get("thousands", "")
         self._plain = str.maketrans("\u2212", "-", thousands + "\xa0\u202f" * (thousands == " "))
 
-    def rows(self, columns: dict[Any, Any] | None) -> Iterator[tuple[str, Loose]]:
+    def rows(self, columns: dict[Any, Any] | None, known: list[str]) -> Iterator[tuple[str, Loose]]:
         first = list(self._inputs.read(read_csv, columns=columns, **self._spelling).take(1))
         if not first:
             return
         types = {name: self._given.get(name, type(value)) for name, value in first[0].items()}
+        names = _as_first_spelt(list(types), known)
         # Booleans are read with both defaults: where the two differ, the value is missing.
         defaults = [{int: math.nan, float: math.nan, bool: truth, str: ""} for truth in (False, True)]
         # With the rest taken, a value in a column that has no name is an error.
@@ -110,7 +121,7 @@ class _File:
                 cells = [self._cells(name, kind, texts, typed, count) for name, kind in types.items()]
                 for row in zip(*cells, strict=True):
                     count += 1
-                    yield f"{self._name}: row {count}", (dict(zip(types, row, strict=True)), None)
+                    yield f"{self._name}: row {count}", (dict(zip(names, row, strict=True)), None)
         finally:
             for stream in streams:
                 stream.close()

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from aiorecords._native import arrays, core
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError, MissingExtraError, ParseError
-from aiorecords.formats.options import check_count
+from aiorecords.formats.options import settle_count
 from aiorecords.runtime.cores import usable_cores
 
 Pixels: TypeAlias = NDArray[np.uint8]
@@ -65,10 +65,10 @@ class _Decoder:
     threads: int | None
 
     def __post_init__(self) -> None:
-        check_count(self, "max_pixels", least=1)
-        check_count(self, "channels", least=0)
+        settle_count(self, "max_pixels", least=1)
+        settle_count(self, "channels", least=0)
         if self.threads is not None:
-            check_count(self, "threads", least=1)
+            settle_count(self, "threads", least=1)
         if self.channels not in (0, 1, 3, 4):
             raise ArgumentError(f"channels must be 1, 3, 4, or 0 for those of the image, not {self.channels}.")
         if self.size is not None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from aiorecords.arguments import check_flag
 from aiorecords.errors import ArgumentError, ArgumentTypeError, EncodeError, ParseError
 from aiorecords.formats.example.features import MAX_VALUES, number_type
 from aiorecords.values.collate import object_array, stack_leaves
@@ -45,7 +46,7 @@ def decode_raw(input_bytes: Any, out_type: Any, little_endian: bool = True, fixe
     many bytes.
     """
     dtype = number_type(out_type)
-    stored = dtype if little_endian else dtype.newbyteorder(">")
+    stored = dtype if check_flag("little_endian", little_endian) else dtype.newbyteorder(">")
     values, shape = _byte_strings("decode_raw", input_bytes)
     if fixed_length is not None:
         if not isinstance(fixed_length, int | np.integer) or fixed_length <= 0 or fixed_length % dtype.itemsize:
@@ -124,12 +125,20 @@ def _byte_strings(function: str, given: Any) -> tuple[list[bytes], tuple[int, ..
 
 def _as_tensor(value: Any) -> Array:
     is_typed = hasattr(value, "__array__")
-    array = np.asarray(value) if is_typed else np.array(value, object)
+    if isinstance(value, np.ndarray) and np.ma.getmask(value).any():
+        raise EncodeError("A tensor cannot hold masked values. Fill them first.")
+    try:
+        array = np.asarray(value) if is_typed else np.array(value, object)
+    except ValueError:
+        raise EncodeError("A tensor needs rows of equal length.") from None
     if array.dtype.kind not in "OSU":
         return array
     items = array.reshape(-1).tolist()
     if all(isinstance(item, (str, *_BYTES)) for item in items) and (items or is_typed):
-        encoded = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
+        try:
+            encoded = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
+        except UnicodeEncodeError:
+            raise EncodeError("A str with a lone surrogate has no UTF-8 form. Give bytes instead.") from None
         return object_array(encoded).reshape(array.shape)
     if is_typed or not all(isinstance(item, int | float | complex | np.number | np.bool_) for item in items):
         raise EncodeError("A tensor must be all numbers or all bytes and str, in rows of equal length.")
@@ -141,6 +150,8 @@ def _as_tensor(value: Any) -> Array:
                 return np.array(value, dtype)
         raise EncodeError("A tensor cannot hold integers that need more than 64 bits.")
     array = np.array(value)
+    if array.dtype == object:
+        raise EncodeError("A tensor cannot hold integers that need more than 64 bits.")
     try:
         with np.errstate(over="raise"):
             return array.astype(np.float32) if array.dtype == np.float64 else array

@@ -21,6 +21,7 @@ ZSTD_WINDOW_BYTES = 128 << 20
 
 _GZIP_MAGIC = re.compile(rb"\x1f\x8b\x08[\x00-\x1f]")
 _GZIP_HEADER_CRC, _GZIP_EXTRA, _GZIP_NAME, _GZIP_COMMENT = 2, 4, 8, 16
+_UNSUPPORTED_MAGIC = {rb"BZh[1-9]1AY": "bzip2", rb"\xfd7zXZ\0": "xz", rb"PK\x03\x04": "zip or xlsx"}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _ZSTD_REPEATED_BYTE = 1
@@ -77,6 +78,14 @@ class Stream:
         while (end := bytes(piece := (yield from self.some(4096))).find(0)) < 0:
             pass
         self.put_back(piece[end + 1 :])
+
+
+def packing_problem(head: bytes) -> str | None:
+    """What to say of a file that could not be read, if it starts like one in a wrapper that is not supported."""
+    for magic, kind in _UNSUPPORTED_MAGIC.items():
+        if re.match(magic, head):
+            return f"the file is packed as {kind}, which is not supported. Unpack it, or use gzip or zstd."
+    return None
 
 
 def compression_by_magic(head: bytes) -> str | None:

@@ -1,5 +1,6 @@
 """The `columns` argument: which fields are wanted, as what types, and what stands in for a missing one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +17,11 @@ _TYPES = (
     *TEXT_TYPES,
 )
 _TYPE_ALIASES = {"int": "int64", "float": "float64", "double": "float64", "string": "str"}
+# Other libraries' names of types. Taken as default values, they would quietly make a column text.
+_FOREIGN_TYPE = re.compile(
+    r"(u?int|float|bfloat|complex)\d*|(datetime|timedelta)(64.*)?|integer|bool(ean)?|category|object|[<>]?[iuf][248]",
+    re.IGNORECASE,
+)
 _NUMPY_TEXT_TYPES = {"U": "str", "S": "bytes", "O": "bytes"}
 
 
@@ -111,6 +117,11 @@ def _column(name: str | None, spec: Any, label: str) -> Column:
         return Column(name, None)
     if isinstance(spec, str) and _type_named(spec):
         return Column(name, _type_named(spec))
+    if isinstance(spec, str) and _FOREIGN_TYPE.fullmatch(spec):
+        raise ArgumentError(
+            f"{label} is {spec!r}, which is no type of a column. Use one of {', '.join(_TYPES)}. "
+            f"If it is the default value of a text column, write [{spec!r}]."
+        )
     if hasattr(spec, "as_numpy_dtype"):  # A TensorFlow type.
         spec = np.dtype(spec.as_numpy_dtype)
     is_type = isinstance(spec, type | np.dtype)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aiorecords._native import core
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.options import check_count
+from aiorecords.formats.options import settle_count
 from aiorecords.formats.text.encodings import checked_encoding
 
 MAX_ROW_BYTES = 16 << 20
@@ -48,9 +48,9 @@ class CsvOptions:
     def __post_init__(self) -> None:
         object.__setattr__(self, "encoding", checked_encoding(self.encoding))
         object.__setattr__(self, "na_values", _checked_words(self.na_values))
-        check_count(self, "max_row_bytes", least=1)
+        settle_count(self, "max_row_bytes", least=1)
         if self.skip_lines is not None:
-            check_count(self, "skip_lines", least=0)
+            settle_count(self, "skip_lines", least=0)
         for name in ("header", "trim_spaces", "quoting", "skip_blank_rows"):
             # Strictly, because header=0 and quoting=0 mean the opposite of False to pandas and to Python's csv.
             value = getattr(self, name)

@@ -88,6 +88,9 @@ class _RowSplitter(WindowSplitter):
                 continue
             window.advance(table.start)
             self._layout = table.layout._replace(is_transcoded=window.stream.codec != UTF8)
+            if table.lost_row_count > 1:
+                advice = "Pass skip_lines to say where the header is."
+                _log.warning("%s: passed over %d rows above the header. %s", self._name, table.lost_row_count, advice)
             if table.other_names and format.schema.has_all:
                 _log.warning("%s: left out %r, which the first file lacks.", self._name, table.other_names)
             return True

@@ -23,12 +23,17 @@ _NAME_FORMS: tuple[Callable[[str], str], ...] = (
 )
 
 
+loose_name = _NAME_FORMS[-1]
+
+
 class Table(NamedTuple):
     layout: Layout
     start: int
     """The byte of the head at which the rows begin."""
     other_names: list[str]
     """The names in the header that no column asked for."""
+    lost_row_count: int
+    """How many rows of several values lie above a header that only its looks point to."""
 
 
 def find_table(text: bytes, is_final: bool, schema: Schema, options: CsvOptions, codec: str) -> Table | None:
@@ -52,9 +57,9 @@ def find_table(text: bytes, is_final: bool, schema: Schema, options: CsvOptions,
         layout, other_names = _named_layout(head, header, rows, schema, codec)
     else:
         layout, other_names = _numbered_layout(head, rows, schema), []
-    return Table(
-        _with_spelling(layout, head, header, rows, options), header.stop if header else head.start, other_names
-    )
+    layout = _with_spelling(layout, head, header, rows, options)
+    lost = [] if header is None or (is_by_name and schema.columns) else _filled(head.rows[:index])
+    return Table(layout, header.stop if header else head.start, other_names, len(lost))
 
 
 def _head_for(heads: list[Head], schema: Schema) -> Head:
@@ -66,10 +71,17 @@ def _head_for(heads: list[Head], schema: Schema) -> Head:
 def _has_header(head: Head, schema: Schema) -> bool:
     """For columns by position. One word where a number belongs could be a bad row, but not several."""
     words = head.rows[0].words
-    typed = zip(schema.positions or range(len(words)), schema.columns, strict=False)
+    typed = list(zip(schema.positions or range(len(words)), schema.columns, strict=False))
+    if all(
+        column.name and at < len(words) and loose_name(words[at]) == loose_name(column.name) for at, column in typed
+    ):
+        return True
     numeric = [words[at] for at, column in typed if at < len(words) and column.type not in (*TEXT_TYPES, "bool", None)]
-    names = [word for word in numeric if word[:1].isalpha() and word.lower() not in _NO_NAMES]
-    return len(set(names)) == len(numeric) > 1
+    return len(set(filter(_is_name, numeric))) == len(numeric) > 1
+
+
+def _is_name(word: str) -> bool:
+    return word[:1].isalpha() and word.lower() not in _NO_NAMES
 
 
 def _matches(name: str, forms: Sequence[Sequence[str]]) -> list[int]:
@@ -85,12 +97,11 @@ def _names_in(row: Row) -> list[str]:
 
 def _header_with(heads: list[Head], schema: Schema, options: CsvOptions, codec: str) -> tuple[Head, int]:
     """The first row that has every wanted name."""
-    loosen = _NAME_FORMS[-1]
-    wanted = {loosen(str(column.name)): column.name for column in schema.columns}
+    wanted = {loose_name(str(column.name)): column.name for column in schema.columns}
     closest: tuple[list[str | None], Row] | None = None
     for index in range(max(len(head.rows) for head in heads) if options.skip_lines is None else 1):
         for head in (head for head in heads if index < len(head.rows)):
-            found = set(map(loosen, _names_in(head.rows[index])))
+            found = set(map(loose_name, _names_in(head.rows[index])))
             missing = [name for key, name in wanted.items() if key not in found]
             if not missing:
                 return head, index
@@ -119,7 +130,11 @@ def _first_header(head: Head, options: CsvOptions) -> int:
         raise HeadError(problem, header.start)
     # With just two columns, a lone value could also be the header of one column whose values hold the delimiter.
     are_titles = all(sum(map(bool, row.words)) == 1 and (head.width > 2 or len(row.fields) > 1) for row in rows[:index])
-    if not _is_set_off(rows, index) and (is_like_data or not (are_titles or over_numbers)):
+    # And a single word is as likely a name as a title.
+    are_titles = are_titles and (index != 1 or len("".join(rows[0].words).split()) > 1)
+    is_unsure = not _is_set_off(rows, index) and (is_like_data or not (are_titles or over_numbers))
+    has_data_above = any(is_number(row.words[0]) for row in _filled(rows[:index]))
+    if is_unsure or has_data_above or (options.skip_lines is None and _is_over_header(rows[index:])):
         problem = "this row could be the header or a title. Pass skip_lines, the number of lines above the header."
         raise HeadError(problem, rows[0].start)
     return index
@@ -138,6 +153,19 @@ def _likely_header(head: Head) -> int:
             is_data = any(map(is_number, row.words)) and sum(map(bool, rows[0].words)) > 1
             return 0 if is_data and not _is_set_off(rows, index) else index
     return 0
+
+
+def _filled(rows: list[Row]) -> list[Row]:
+    """Those that have several values, and are no comments."""
+    return [row for row in rows if sum(map(bool, row.words)) > 1 and not row.fields[0].startswith(b"#")]
+
+
+def _is_over_header(rows: list[Row]) -> bool:
+    """Whether the first row is set off from a row of names over numbers, as a title with a delimiter in it would be."""
+    if len(rows) < 3 or not _is_set_off(rows, 1) or rows[2].follows_blank or not all(map(_is_name, rows[1].words)):
+        return False
+    below = [row.words for row in rows[2:] if len(row.fields) == len(rows[1].fields)]
+    return any(_are_numbers(list(words)) for words in zip(*below, strict=True))
 
 
 def _is_set_off(rows: list[Row], index: int) -> bool:

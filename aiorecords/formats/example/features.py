@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeAlias, get_args
 
 import numpy as np
 
+from aiorecords.arguments import check_flag
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.values.composite import Array
 
@@ -89,7 +90,7 @@ class FixedLenSequenceFeature(_Spec):
 
     def __post_init__(self) -> None:
         self._settle(shape=_shape(self.shape), dtype=_stored_type(self.dtype))
-        self._settle(allow_missing=_flag("allow_missing", self.allow_missing))
+        self._settle(allow_missing=check_flag("allow_missing", self.allow_missing))
         self._settle(default_value=_default(self.default_value, (), self.dtype))
 
 
@@ -137,7 +138,7 @@ class SparseFeature(_Spec):
         if len(size) != len(index_key) or not size:
             raise ArgumentError(f"size needs one number for each index key, but got {size} for {index_key}.")
         self._settle(index_key=index_key, value_key=_key("value_key", self.value_key), size=size)
-        self._settle(dtype=_stored_type(self.dtype), already_sorted=_flag("already_sorted", self.already_sorted))
+        self._settle(dtype=_stored_type(self.dtype), already_sorted=check_flag("already_sorted", self.already_sorted))
 
 
 class _Partition(_Spec):
@@ -217,7 +218,7 @@ class RaggedFeature(_Spec):
             raise ArgumentError(f"row_splits_dtype must be 'int32' or 'int64', but got {self.row_splits_dtype!r}.")
         self._settle(partitions=tuple(_adopt("A partition", part, Partition) for part in self.partitions))
         self._settle(dtype=_stored_type(self.dtype), row_splits_dtype=splits_type)
-        self._settle(validate=_flag("validate", self.validate))
+        self._settle(validate=check_flag("validate", self.validate))
 
 
 FeatureSpec: TypeAlias = (
@@ -305,12 +306,6 @@ def _key(argument: str, key: object) -> str:
     if not isinstance(key, str) or not key:
         raise ArgumentError(f"{argument} must be the name of a feature, but got {key!r}.")
     return key
-
-
-def _flag(argument: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ArgumentTypeError(f"{argument} must be True or False, but got {value!r}.")
-    return bool(value)
 
 
 def _default(value: Any, shape: Sequence[int], dtype: str) -> Any:

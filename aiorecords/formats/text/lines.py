@@ -8,7 +8,7 @@ import numpy as np
 
 from aiorecords._native import arrays, core
 from aiorecords.errors import CorruptRecordError, DataError, ParseError
-from aiorecords.formats.options import check_count
+from aiorecords.formats.options import settle_count
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
 from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
 from aiorecords.formats.text.encodings import Utf8Stream, checked_encoding, encoding_problem, is_text
@@ -38,8 +38,8 @@ class TextFormat(Format):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "encoding", checked_encoding(self.encoding))
-        check_count(self, "skip_lines", least=0)
-        check_count(self, "max_line_bytes", least=1)
+        settle_count(self, "skip_lines", least=0)
+        settle_count(self, "max_line_bytes", least=1)
 
     def describe(self) -> str:
         options = f"encoding={self.encoding!r}, skip_lines={self.skip_lines}, max_line_bytes={self.max_line_bytes}"

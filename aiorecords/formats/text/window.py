@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from aiorecords._native import core
 from aiorecords.errors import DataError
+from aiorecords.formats.compression.wrappers import packing_problem
 from aiorecords.formats.protocols import OnSkip, Place, Splitter
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream
 from aiorecords.values.items import Objects, Outcome
@@ -140,6 +141,8 @@ class WindowSplitter(Splitter):
     def _error(self, kind: type[E], problem: str, column: str = "") -> E:
         """An error about the element at the start of the window."""
         window = self._window
+        if window.offset == 0 and (packing := packing_problem(bytes(window.text[:8]))):
+            problem, column = packing, ""
         offset = window.offset if window.stream.codec == UTF8 else None
         if window.line is not None:
             where, number = f"line {window.line + 1}", self._number

@@ -5,6 +5,7 @@ that the other eleven imply. After worse damage it searches a window of fixed si
 depend on how the bytes arrived.
 """
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from aiorecords._native import arrays, core
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.compression.wrappers import compression_by_magic
-from aiorecords.formats.options import check_count
+from aiorecords.formats.compression.wrappers import compression_by_magic, packing_problem
+from aiorecords.formats.options import settle_count
 from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, located, origin_id
 from aiorecords.values.composite import Indices
@@ -31,6 +32,7 @@ LENGTH_PROBLEM = "the length does not match its checksum"
 PAYLOAD_PROBLEM = "the data does not match its checksum"
 
 _ADVICE = "Replace the file, or pass on_error='skip' to read around the damage."
+_TEXT_START = re.compile(rb"(\xef\xbb\xbf)?[ -~\t\r\n]{8}")
 _NOTHING = memoryview(b"")
 _NO_ROWS = np.empty((0, TABLE_WIDTH), np.int64)
 
@@ -42,7 +44,7 @@ class TFRecordFormat(Format):
     max_record_bytes: int = MAX_RECORD_BYTES
 
     def __post_init__(self) -> None:
-        check_count(self, "max_record_bytes", least=1)
+        settle_count(self, "max_record_bytes", least=1)
 
     def describe(self) -> str:
         if self.max_record_bytes == MAX_RECORD_BYTES:
@@ -255,9 +257,14 @@ class _TFRecordSplitter(Splitter):
         head = bytes(header[:HEADER_BYTES])
         if self._offset == 0 and head and not TFRecordFormat().is_plain(head):
             kind = compression_by_magic(head)
-            advice = (
-                f"It starts like {kind} data: pass compression={kind!r}, unless it is damaged or compressed twice."
-                if kind
-                else f"Check that this is a TFRecord file. {advice}"
-            )
+            if kind:
+                advice = (
+                    f"It starts like {kind} data: pass compression={kind!r}, unless it is damaged or compressed twice."
+                )
+            elif packing := packing_problem(head):
+                advice = f"It seems that {packing}"
+            elif _TEXT_START.match(head):
+                advice = "Check that this is a TFRecord file. It starts like text, which read_text or read_csv reads."
+            else:
+                advice = f"Check that this is a TFRecord file. {advice}"
         return located(CorruptRecordError, self._name, self._number, self._offset, f"{problem}. {advice}".rstrip())

@@ -115,3 +115,16 @@ def test_decode_raw_adds_a_dimension():
 def test_decode_raw_refuses_what_does_not_fit(arguments, kind, message):
     with pytest.raises(kind, match=message):
         ar.decode_raw(*arguments)
+
+
+@pytest.mark.parametrize(
+    "value", [np.ma.array([1, 2], mask=[0, 1]), [2**70, 0.5], "\ud800", [np.zeros((2, 2)), np.zeros((2, 3))]]
+)
+def test_what_a_tensor_cannot_hold_is_an_encode_error(value):
+    with pytest.raises(ar.EncodeError):
+        ar.serialize_tensor(value)
+
+
+def test_a_byte_order_is_not_taken_for_true():
+    with pytest.raises(ar.ArgumentTypeError, match="little_endian"):
+        ar.decode_raw(b"\0\1", "uint16", "big")

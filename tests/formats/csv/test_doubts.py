@@ -1,0 +1,54 @@
+"""What could be taken in two ways is an error or a warning, never a quiet guess."""
+
+import bz2
+import lzma
+
+import pytest
+
+import aiorecords as ar
+from tests.support.csv_files import rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1,2\n3,4\n\nx,y,z\n1,2,3\n4,5,6\n7,8,9\n",
+        "genres\nA|B|C\nD|E|F\nG|H|I\n",
+        ",,v\nx,y,z\nu,v,w\n",
+        "# made here, today\na,b\n1,2\n",
+        "Report,Q1\n\na,b\n1,2\n",
+    ],
+)
+def test_a_doubtful_header_names_the_option_that_settles_it(text):
+    with pytest.raises(ar.ParseError, match=r"line 1: .*skip_lines"):
+        rows(text)
+
+
+def test_skip_lines_settles_a_doubtful_header():
+    assert rows("# made here, today\na,b\n1,2\n", skip_lines=1) == [{"a": 1, "b": 2}]
+    assert rows("#a,b\nx,y\n1,2\n", skip_lines=0)[0] == {"#a": "x", "b": "y"}
+
+
+def test_a_table_above_the_header_is_not_passed_over_quietly(caplog):
+    assert len(rows("by,Ann\nyear,2024\n\nx,y,z\n1,2,3\n4,5,6\n")) == 2
+    assert "passed over 2 rows above the header" in caplog.text
+
+
+def test_a_row_with_the_names_of_the_selected_columns_is_the_header():
+    assert rows("id,Name\n1,x\n", {"name": str}, select_cols=[1]) == [{"name": "x"}]
+    assert rows("1,y\n1,x\n", {"name": str}, select_cols=[1]) == [{"name": "y"}, {"name": "x"}]
+
+
+@pytest.mark.parametrize("word", ["float16", "Int64", "integer", "category", "datetime64[ns]", "f4"])
+def test_a_type_of_another_library_is_not_taken_for_a_default(word):
+    with pytest.raises(ar.ArgumentError, match="no type of a column"):
+        ar.read_csv("f.csv", {"a": word})
+    assert ar.decode_csv("", [[word]]) == (word,)
+
+
+@pytest.mark.parametrize("reader", [ar.read_csv, ar.read_text, ar.read_tfrecord])
+@pytest.mark.parametrize(("pack", "kind"), [(bz2.compress, "bzip2"), (lzma.compress, "xz")])
+def test_an_unsupported_wrapper_is_named(tmp_path, reader, pack, kind):
+    (tmp_path / "f").write_bytes(pack(b"a,b\n1,2\n"))
+    with pytest.raises(ar.DataError, match=f"packed as {kind}"):
+        list(reader(tmp_path / "f"))
