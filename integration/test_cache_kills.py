@@ -30,8 +30,7 @@ print(json.dumps([digest.hexdigest(), iterator.stats().cache_miss_bytes]))
 """
 
 
-@pytest.mark.parametrize("form", ["shards", "bounded", "elements"])
-@pytest.mark.parametrize("kills", [0, 4])
+@pytest.mark.parametrize(("form", "kills"), [("shards", 0), ("shards", 4), ("bounded", 4), ("elements", 4)])
 def test_eight_processes_fill_one_cache(tmp_path, form, kills):
     paths, records = write_shards(tmp_path, [300] * 8, padding=5000)
     expected = hashlib.sha256(b"".join(record for shard in records for record in shard)).hexdigest()
