@@ -11,6 +11,7 @@ unbroken run, and the held ones come with it.
 from collections import deque
 
 from aiorecords.engine.chunk import Position
+from aiorecords.engine.misfits import misfit
 from aiorecords.engine.plan import Unary
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import CheckpointError, SourceChangedError, StorageError, WorkerError
@@ -32,6 +33,8 @@ class Gathering:
         """As `Cursor.fill`. Fewer than `count` means that it is time to give out everything and call `cross`."""
         if self._breaks:
             before_break = self._breaks[0] - self.ordinal
+            if before_break < 0:
+                raise misfit(self._scope.meter.name)
             available = min(before_break, await self.cursor.fill(min(count, before_break)))
             if available >= count or available == before_break:
                 return available

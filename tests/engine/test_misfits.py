@@ -56,6 +56,12 @@ def test_a_mark_that_no_stage_made_is_a_checkpoint_error(dataset, mark):
         next(dataset.iterator(made_up(dataset, mark=mark)))
 
 
+def test_a_break_that_the_replay_passes_over_is_a_checkpoint_error_and_no_hang():
+    dataset = NUMBERS.shuffle(3, seed=1)
+    with pytest.raises(ar.CheckpointError, match="cannot start from"):
+        next(dataset.iterator(made_up(dataset, mark=[START, 0, 5, 0], breaks={"/shuffle": [4]})))
+
+
 def test_a_function_that_fails_just_after_a_resume_keeps_its_own_error():
     with NUMBERS.map(abs).batch(2).iterator() as batches:
         next(batches)
