@@ -206,7 +206,8 @@ def _reader(options: ReaderOptions) -> dict[str, Any]:
     """The checked options, as fields of `Reader`."""
     if unknown := sorted(options.keys() - ReaderOptions.__annotations__.keys()):
         raise ArgumentTypeError(
-            f"There is no option {unknown[0]!r}. All readers take {', '.join(ReaderOptions.__annotations__)}."
+            f"There is no option {unknown[0]!r}. help() on this reader shows its own options, and all readers also "
+            f"take {', '.join(ReaderOptions.__annotations__)}."
         )
     check_choice("on_error", options.get("on_error", "raise"), "raise", "skip")
     seed = check_optional_int("seed", options.get("seed"))

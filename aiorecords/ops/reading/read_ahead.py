@@ -253,7 +253,7 @@ class ReadAhead:
         await asyncio.sleep(POPULATE_DELAY_SECONDS)
         blocks, self._fresh = self._fresh, []
         thread = self._scope.root.keep("pages", lambda root: root.thread_pool(1, "pages"))
-        await thread.call(lambda: [block.populate() for block in blocks])
+        await thread.call(list, map(core.Block.populate, blocks))
 
     def _finished(self, download: Download, task: asyncio.Task[memoryview]) -> None:
         download.requests -= 1

@@ -19,7 +19,7 @@ from aiorecords.ops.reading.streaming import open_shards, prepared_format
 from aiorecords.ops.reading.unpacking import Unpacking
 from aiorecords.ops.round_robin import Reopening, RoundRobin, first_come
 from aiorecords.ops.splitting import SHARED_SEED
-from aiorecords.storage.paths import redact
+from aiorecords.storage.paths import describe_paths
 
 MIN_UNORDERED_FILES = 8
 
@@ -70,8 +70,7 @@ class Reader(Marked):
         return None if any(part.even for part in self.parts) else replace(self, skips_damage=False).identity()
 
     def describe(self) -> str:
-        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
-        return self._call(f"{redact(self.paths[0])!r}{more}", "" if self.ordered else "ordered=False")
+        return self._call(describe_paths(self.paths), "" if self.ordered else "ordered=False")
 
     def _call(self, first: str = "", last: str = "") -> str:
         options = call(

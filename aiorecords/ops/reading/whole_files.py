@@ -16,7 +16,7 @@ from aiorecords.ops.pacing import Done, Runner
 from aiorecords.ops.passing import SkipCounter
 from aiorecords.ops.reading.files import Access, read_whole
 from aiorecords.ops.reading.unpacking import inflate_head
-from aiorecords.storage.paths import check_path, redact
+from aiorecords.storage.paths import check_path, describe_paths, redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.items import Items, Objects
 
@@ -45,8 +45,7 @@ class ListFiles(Plan):
         return call(self.name, shuffle=bool(self.draws), seed=self.draws.seed if self.draws else None)
 
     def describe(self) -> str:
-        more = f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else ""
-        return self.identity().replace("(", f"({redact(self.paths[0])!r}{more}, ", 1).replace(", )", ")")
+        return self.identity().replace("(", f"({describe_paths(self.paths)}, ", 1).replace(", )", ")")
 
     async def data(self, scope: Scope) -> object:
         return await self.access.versions(scope, (await self.access.listing(scope, self.paths)).files)
