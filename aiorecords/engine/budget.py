@@ -24,12 +24,12 @@ class Share:
 class Budget:
     """Downloads and queues have separate shares, or eager downloads would leave the parsers no room to overlap.
 
-    The last eighth is for the chunks that stages have in hand.
+    The last sixteenth is for the chunks that stages have in hand.
     """
 
     def __init__(self, total_bytes: int) -> None:
         self.total_bytes = total_bytes
-        self.downloads = Share(total_bytes * 11 // 16)
+        self.downloads = Share(total_bytes * 12 // 16)
         self.queues = Share(total_bytes * 2 // 16)
         self.delivery_bytes = total_bytes // 16
         self.peak_bytes = 0

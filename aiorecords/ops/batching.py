@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from aiorecords._native import arrays
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage
 from aiorecords.engine.gathering import Gathering
 from aiorecords.engine.plan import Length, Marked, Part, Unary, call, operator
@@ -14,7 +16,7 @@ from aiorecords.engine.scope import Scope
 from aiorecords.errors import BatchError
 from aiorecords.formats.records import Records
 from aiorecords.values import nested
-from aiorecords.values.collate import batch_size, collate, uncollate
+from aiorecords.values.collate import batch_size, collate, stack_leaves, uncollate
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome
 from aiorecords.values.padding import Padding
@@ -74,7 +76,7 @@ class Batch(Unary, Marked):
                 return
 
     def _stack(self, scope: Scope, items: Items, splits: Indices) -> Outcome:
-        stack: Callable[[Sequence[Any]], Any] = self.padding.collate if self.padding else collate
+        stack: Callable[[Sequence[Any]], Any] = self.padding.collate if self.padding else _collate_on_pool
         elements, batches = items.tolist(), []
         try:
             for start, stop in pairwise(splits.tolist()):
@@ -109,6 +111,10 @@ class Unbatch(Unary, Marked):
                     yield Chunk(items, (chunk.mark, chunk.skip + index))
             if error is not None:
                 raise error
+
+
+def _collate_on_pool(elements: Sequence[Any]) -> Any:
+    return collate(elements, partial(stack_leaves, allocate=arrays.empty))
 
 
 def _take_apart(batches: Items) -> tuple[list[tuple[int, Items]], BatchError | None]:

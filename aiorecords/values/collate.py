@@ -30,7 +30,7 @@ def collate(elements: Sequence[Any], stack: StackLeaves | None = None, keys: tup
     return nested.builder(first)([collate([row[key] for row in rows], stack, (*keys, key)) for key in shape])
 
 
-def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...]) -> Any:
+def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...], allocate: Callable[..., Array] = np.empty) -> Any:
     kinds = set(map(type, values))
     if kinds == {int}:
         return _integers(values)
@@ -50,7 +50,8 @@ def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...]) -> Any:
         if array.shape != arrays[0].shape:
             advice = "Use padded_batch to pad them to one shape."
             raise _mismatch(keys, "shapes", arrays[0].shape, array.shape, advice)
-    return np.stack(arrays)
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    return np.stack(arrays, out=None if dtype.hasobject else allocate((len(arrays), *arrays[0].shape), dtype))
 
 
 def as_arrays(values: Sequence[Any], keys: tuple[Any, ...]) -> list[Array]:

@@ -28,6 +28,9 @@ class Files(NamedTuple):
     def sample(self):
         return self._replace(copies=1)
 
+    def part(self):
+        return self._replace(copies=max(1, self.copies // 4))
+
     def summary(self, kind):
         return self.data.summary(kind)
 
@@ -43,6 +46,9 @@ class Elements(NamedTuple):
 
     def sample(self):
         return self._replace(records=100)
+
+    def part(self):
+        return self._replace(records=self.records // 2)
 
     def summary(self, kind):
         return getattr(values, kind)([self.expected(self.records)])

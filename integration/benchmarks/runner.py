@@ -1,5 +1,6 @@
 """Runs the sides of a row in turn, each in a fresh process, and refuses the figures of one that gave wrong values."""
 
+import dataclasses
 import json
 import os
 import statistics
@@ -33,19 +34,24 @@ class Runner:
         # A profile should show the timed pass alone.
         summary = None if self._wrapper else row.summary
         ours = [self._trial(row.ours, summary)]
-        tried = [] if self._ours_only else [(side, self._trial(side, summary)) for side in row.peers]
-        peer, first = max(tried, key=lambda pair: pair[1]["records_per_second"], default=(None, None))
-        theirs = [first] if peer else []
+        peers = [] if self._ours_only else row.peers
+        tried = {side.label: self._audition(side) for side in peers} if len(peers) > 1 else {}
+        peer = max(peers, key=lambda side: tried.get(side.label, 0), default=None)
+        theirs = [self._trial(peer, summary)] if peer else []
         for _ in range(self._runs - 1):
             ours.append(self._trial(row.ours))
             if peer:
                 theirs.append(self._trial(peer))
         return {
             "peer": peer and peer.label,
-            "peers_tried": {side.label: run["records_per_second"] for side, run in tried},
+            "peers_tried": tried,
             "measures": [_score(measure, ours, theirs, needs_peer=bool(row.peers)) for measure in row.measures],
             "runs": {"ours": ours, "peer": theirs},
         }
+
+    def _audition(self, side):
+        """The speed of one of a peer's settings, on part of the work, since the worse one can take minutes."""
+        return self._trial(dataclasses.replace(side, work=side.work.part()))["records_per_second"]
 
     def _trial(self, side, summary=None):
         arguments = side.work.arguments(self._stores) | side.options

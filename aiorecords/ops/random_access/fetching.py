@@ -13,6 +13,7 @@ from aiorecords.formats.records import Records
 from aiorecords.ops.random_access.catalog import Catalog
 from aiorecords.ops.random_access.ranges import Job, Request
 from aiorecords.ops.reading.files import Access
+from aiorecords.ops.reading.read_ahead import max_requests
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.local import LocalSource
 from aiorecords.storage.source import Source
@@ -21,7 +22,6 @@ from aiorecords.storage.tasks import map_ordered
 from aiorecords.values.composite import Indices
 
 MAX_OPEN_FILES = 64
-MAX_REQUESTS = 64
 LOCAL_JOBS = 4
 REMOTE_JOBS = 16
 MAX_JOB_BYTES = 4 << 20
@@ -67,11 +67,12 @@ class _StoredFiles:
         self._catalog = catalog
         self._sources: dict[int, Source] = {}
         self._readers: Counter[int] = Counter()
-        self._requests = asyncio.Semaphore(MAX_REQUESTS)
+        self._limit = max_requests()
+        self._requests = asyncio.Semaphore(self._limit)
 
     async def read(self, job: Job) -> Records:
         buffer = memoryview(core.Block(job.nbytes))
-        await map_ordered(lambda read: self._fill(buffer, *read), job.reads.tolist(), limit=MAX_REQUESTS)
+        await map_ordered(lambda read: self._fill(buffer, *read), job.reads.tolist(), limit=self._limit)
         return await self._scope.work(job.frames, buffer, nbytes=len(buffer))
 
     async def _fill(self, buffer: memoryview, file: int, offset: int, start: int, stop: int) -> None:
@@ -80,7 +81,7 @@ class _StoredFiles:
             self._sources[file] = source = self._sources.pop(file, None) or self._access.open(self._scope, info)
             self._readers[file] += 1
             try:
-                if len(self._sources) > MAX_OPEN_FILES:
+                if len(self._sources) > max(MAX_OPEN_FILES, self._limit):
                     idle = next(other for other in self._sources if not self._readers[other])
                     await self._sources.pop(idle).aclose()
                 if await source.read_into(offset, buffer[start:stop]) < stop - start:

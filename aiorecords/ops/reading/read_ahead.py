@@ -33,6 +33,12 @@ POPULATE_DELAY_SECONDS = 0.02
 _END = memoryview(b"")
 
 
+def max_requests() -> int:
+    """How many reads one reader may have under way, by the cores and the descriptors that this process may use."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return min(REQUESTS_PER_CORE * min(4, usable_cores()), descriptors // 3 if descriptors > 0 else 512)
+
+
 class Extent(NamedTuple):
     """The bytes of `source` that are worth fetching ahead. Any others can still be read."""
 
@@ -114,10 +120,7 @@ class ReadAhead:
         self._held_bytes = self._local_bytes = self._requests = 0
         self._is_first_request = True
         self._is_pump_due = False
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._max_requests = min(
-            REQUESTS_PER_CORE * min(4, usable_cores()), descriptors // 3 if descriptors > 0 else 512
-        )
+        self._max_requests = max_requests()
         self._share.users += 1
         scope.on_close(self._close)
 
@@ -210,7 +213,7 @@ class ReadAhead:
         for download in finished:
             del self._wanting[download]
         # Probes that turn out to be large files stay held until their turn, so they may take only part of the share.
-        may_probe = probes * FIRST_BLOCK_BYTES < self._share.fair_bytes * 3 // 8
+        may_probe = probes * FIRST_BLOCK_BYTES < self._share.fair_bytes // 3
         while lanes < self._lanes and may_probe and (best is None or best.held_bytes) and len(self._unclaimed) < 4096:
             if (fresh := self._begin_next()) is None or fresh.wants_more:
                 return fresh or best
