@@ -5,7 +5,7 @@
 typedef struct {
     PyObject_HEAD
     void *data;
-    size_t size;
+    size_t size, capacity;
     bool is_fresh;
 } block;
 
@@ -15,7 +15,7 @@ PyObject *ar_new_block(size_t size, void **data) {
     block *self = (block *)PyType_GenericAlloc(block_type, 0);
     if (!self) return NULL;
     self->size = size;
-    self->data = *data = ar_pool_take(size, &self->is_fresh);
+    self->data = *data = ar_pool_take(size, &self->capacity, &self->is_fresh);
     if (self->data) return (PyObject *)self;
     Py_DECREF((PyObject *)self);
     return PyErr_NoMemory();
@@ -28,7 +28,7 @@ static PyObject *block_new(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObje
 }
 
 static void block_dealloc(block *self) {
-    if (self->data) ar_pool_give(self->data, self->size);
+    if (self->data) ar_pool_give(self->data, self->capacity);
     PyObject_Free(self);
     Py_DECREF((PyObject *)block_type);
 }

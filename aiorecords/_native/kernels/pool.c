@@ -17,7 +17,7 @@
 #define SMALL_BYTES ((size_t)16 << 10)
 #endif
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
-#define MAX_IDLE_BYTES ((size_t)48 << 20)
+#define MAX_IDLE_BYTES ((size_t)64 << 20)
 #define MAX_IDLE_COUNT 512
 
 typedef struct {
@@ -47,18 +47,32 @@ static void release_oldest(void) {
     munmap(remove_idle(0), capacity);
 }
 
-void *ar_pool_take(size_t size, bool *is_fresh) {
+/* The closest fit that is at most half as large again, and of those the newest, which may be in the CPU's cache. */
+static size_t find_idle(size_t capacity) {
+    size_t best = idle_count, limit = capacity + capacity / 2;
+    for (size_t i = idle_count; i-- > 0 && limit >= capacity;) {
+        if (idle[i].capacity < capacity || idle[i].capacity > limit) continue;
+        best = i;
+        limit = idle[i].capacity - 1;
+    }
+    return best;
+}
+
+void *ar_pool_take(size_t size, size_t *capacity, bool *is_fresh) {
+    *capacity = size;
     *is_fresh = false;
     if (size > SIZE_MAX / 16) return NULL;
     if (size <= SMALL_BYTES) return malloc(size ? size : 1);
-    size_t capacity = capacity_for(size);
-    /* Newest first: it may still be in the CPU's cache. */
-    for (size_t i = idle_count; i-- > 0;)
-        if (idle[i].capacity == capacity) return remove_idle(i);
-    void *memory = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *capacity = capacity_for(size);
+    size_t index = find_idle(*capacity);
+    if (index < idle_count) {
+        *capacity = idle[index].capacity;
+        return remove_idle(index);
+    }
+    void *memory = mmap(NULL, *capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return NULL;
 #ifdef MADV_HUGEPAGE
-    if (capacity >= HUGE_PAGE_BYTES) madvise(memory, capacity, MADV_HUGEPAGE);
+    if (*capacity >= HUGE_PAGE_BYTES) madvise(memory, *capacity, MADV_HUGEPAGE);
 #endif
     *is_fresh = true;
     return memory;
@@ -72,12 +86,11 @@ void ar_pool_populate(void *memory, size_t size) {
 #endif
 }
 
-void ar_pool_give(void *memory, size_t size) {
-    if (size <= SMALL_BYTES) {
+void ar_pool_give(void *memory, size_t capacity) {
+    if (capacity <= SMALL_BYTES) {
         free(memory);
         return;
     }
-    size_t capacity = capacity_for(size);
     if (capacity > MAX_IDLE_BYTES) {
         munmap(memory, capacity);
         return;
