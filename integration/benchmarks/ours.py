@@ -5,6 +5,7 @@ import functools
 import importlib
 import itertools
 import tempfile
+import time
 
 import numpy as np
 
@@ -94,14 +95,18 @@ def cached_shards_repeated(*, source):
 
 
 def with_states(*, source):
-    def batches():
-        with _parsed(source).iterator() as iterator:
-            for batch in iterator:
-                iterator.state_dict()
-                yield batch
+    def run():
+        records, inside, started = 0, 0.0, time.perf_counter()
+        with _parsed(source).iterator() as batches:
+            for batch in batches:
+                records += len(next(iter(batch.values())))
+                before = time.perf_counter()
+                batches.state_dict()
+                inside += time.perf_counter() - before
+        return {"records": records, "state_percent": 100 * inside / (time.perf_counter() - started)}
 
     _import_for("disk")
-    return over_batches(batches)
+    return Trial(run, lambda: _parsed(source))
 
 
 def without_meters(*, source):

@@ -186,6 +186,8 @@ def _other_rows():
     work = Files(data.TABULAR, 16)
     peer = Side("no states", "ours.parse", work)
     yield Row("states", "state_dict() at every step", _ours("with_states", work), [peer], _speed(0.95))
+    measures = [Measure("state_percent", "% of the time", at_most=5)]
+    yield Row("states-share", "time inside state_dict()", _ours("with_states", work), [], measures)
     peer = Side("no meters", "ours.without_meters", work)
     yield Row("meters", "the counters behind stats()", _ours("parse", work), [peer], _speed(0.98))
 
