@@ -1,6 +1,7 @@
 """Settings shared by the unit and the integration tests."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,9 @@ os.environ.update(
     GCSFS_NO_TELEMETRY="1",
     DO_NOT_TRACK="1",
 )
+
+# A shell's background job ignores Ctrl-C, and the scripts that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

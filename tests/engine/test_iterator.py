@@ -190,7 +190,8 @@ def test_exit_in_mid_pass_is_quiet(tmp_path):
 
 def test_ctrl_c_in_a_wait_ends_the_pass_though_its_traceback_is_kept():
     script = """if True:
-        import threading, aiorecords as ar
+        import signal, threading, aiorecords as ar
+        signal.alarm(60)  # Its pipeline never ends by itself.
         def announce(x):
             x == 20_000 and print("waiting", flush=True)
         try:
