@@ -89,7 +89,8 @@ def test_fetching_ahead_stays_inside_the_budget(tmp_path, cycle_length):
         dataset = ar.read_tfrecord(server.urls(paths), cycle_length=cycle_length)
         with dataset.iterator(memory_bytes=4 << 20) as records:
             ahead = [server.bytes_sent - 10_000 * number for number, _ in enumerate(records)]
-    assert 1 << 20 < max(ahead) < 4 << 20
+    assert max(ahead) < 4 << 20
+    assert records.stats().peak_memory_bytes > 1 << 20
 
 
 def test_resume_reads_again_only_what_the_buffers_held(tmp_path):

@@ -225,7 +225,8 @@ class ReadAhead:
         if source.is_local:
             size = min(LOCAL_AHEAD_BYTES, max(256 << 10, 2 * LOCAL_AHEAD_BYTES // self._lanes), limit)
         else:
-            size = min(source.block_bytes, limit)
+            # Downloads fill their whole share, so the few blocks that later stages hold must fit beside it.
+            size = min(source.block_bytes, limit, self._share.fair_bytes // 32)
             is_probe = source.info.size is None and source.is_ranged
             if is_probe or self._is_first_request or not download.wants_more:
                 size = min(size, FIRST_BLOCK_BYTES)
