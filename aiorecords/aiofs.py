@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aiorecords.storage.async_files import AsyncFile
 from aiorecords.storage.background import arun
-from aiorecords.storage.files import Opener
-from aiorecords.storage.paths import PathLike
+from aiorecords.storage.files.awaitable import AsyncFile
+from aiorecords.storage.files.blocking import Opener
+from aiorecords.storage.names.paths import PathLike
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.upload import Buffer
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from aiorecords.storage.background import Background, run
-from aiorecords.storage.files import Opener
-from aiorecords.storage.paths import PathLike
+from aiorecords.storage.files.blocking import Opener
+from aiorecords.storage.names.paths import PathLike
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.upload import Buffer
 

@@ -12,7 +12,7 @@ from aiorecords.formats.protocols import Decoder
 from aiorecords.formats.records import Records
 from aiorecords.ops.mapping import Decode
 from aiorecords.readers import ReaderOptions, read_tfrecord
-from aiorecords.storage.paths import Paths
+from aiorecords.storage.names.paths import Paths
 from aiorecords.values.items import Batches, Items, Objects, Outcome
 
 # Several files, because shards are often sorted by something. The seed makes the answer the same every time.

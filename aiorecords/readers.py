@@ -20,8 +20,8 @@ from aiorecords.ops.random_access.global_shuffle import GlobalShuffle
 from aiorecords.ops.reading.files import Access
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.ops.reading.whole_files import ListFiles, ReadFiles
+from aiorecords.storage.names.paths import Paths, check_paths
 from aiorecords.storage.options import check_options
-from aiorecords.storage.paths import Paths, check_paths
 
 DEFAULT_MAX_SKIPS = 1000
 

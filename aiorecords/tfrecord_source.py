@@ -14,7 +14,7 @@ from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES
 from aiorecords.ops.random_access.catalog import Catalog, load_catalog
 from aiorecords.ops.random_access.lookup import Lookup
 from aiorecords.readers import access_of
-from aiorecords.storage.paths import Paths, check_paths, describe_paths
+from aiorecords.storage.names.paths import Paths, check_paths, describe_paths
 
 ITERATION_RECORDS = 256
 

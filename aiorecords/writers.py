@@ -11,7 +11,7 @@ from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.compression.streams import check_compression
 from aiorecords.ops.writing.session import Session
 from aiorecords.ops.writing.sinks import FileSink, Layout, ShardSink
-from aiorecords.storage.paths import PathLike, check_path, redact
+from aiorecords.storage.names.paths import PathLike, check_path, redact
 
 SHARD_BYTES = 100_000_000
 

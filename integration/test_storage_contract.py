@@ -10,8 +10,8 @@ import pytest
 
 from aiorecords import aiofs, fs
 from aiorecords.errors import AccessError, AlreadyExistsError, NotFoundError, SourceChangedError, StorageError
-from aiorecords.storage import gcs, s3
 from aiorecords.storage.client import Storage
+from aiorecords.storage.stores import gcs, s3
 from integration.servers.proxy import FaultProxy
 
 writable = pytest.mark.parametrize("store", ["disk", "s3", "gs", "hdfs"], indirect=True)

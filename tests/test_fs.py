@@ -376,7 +376,7 @@ def test_a_cancelled_copy_of_a_folder_aborts_every_upload(server, tmp_path, monk
         copying.cancel()
         await asyncio.wait([copying])
 
-    monkeypatch.setattr("aiorecords.storage.s3.PART_BYTES", 10)
+    monkeypatch.setattr("aiorecords.storage.stores.s3.PART_BYTES", 10)
     for name in "01":
         (tmp_path / name).write_bytes(bytes(100))
     server.rule, refusals = rule, [True]

@@ -13,7 +13,7 @@ import aiorecords as ar
 from aiorecords.errors import ArgumentError, ArgumentTypeError, EncodeError, StorageError
 from aiorecords.ops.writing import session
 from aiorecords.storage.client import Storage
-from aiorecords.storage.local import LocalUpload
+from aiorecords.storage.stores.local import LocalUpload
 from tests.support.tfrecords import framed, unframed
 
 RECORDS = [b"%04d" % i * (i % 7) for i in range(200)]

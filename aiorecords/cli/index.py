@@ -20,7 +20,7 @@ from aiorecords.cli.scanning import Piece, pieces, until_file_end
 from aiorecords.errors import ArgumentError, DataError
 from aiorecords.formats.tfrecord.index import format_index, index_names
 from aiorecords.storage.background import Background
-from aiorecords.storage.paths import family_of
+from aiorecords.storage.names.paths import family_of
 from aiorecords.storage.source import FileInfo
 
 

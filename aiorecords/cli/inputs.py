@@ -14,8 +14,8 @@ from aiorecords.ops.reading.files import Access, Listing
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.readers import read_tfrecord
 from aiorecords.storage.background import run
+from aiorecords.storage.names.paths import check_paths
 from aiorecords.storage.options import StorageOptions, check_options
-from aiorecords.storage.paths import check_paths
 from aiorecords.storage.source import FileInfo
 
 

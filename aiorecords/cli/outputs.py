@@ -10,7 +10,7 @@ from aiorecords.errors import AlreadyExistsError, ArgumentError, NotFoundError
 from aiorecords.formats.tfrecord.index import index_names
 from aiorecords.storage.background import run
 from aiorecords.storage.client import Storage
-from aiorecords.storage.paths import check_path, family_of, redact, scheme_of, split_url
+from aiorecords.storage.names.paths import check_path, family_of, redact, scheme_of, split_url
 from aiorecords.storage.source import FileInfo
 
 

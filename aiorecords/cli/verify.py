@@ -19,7 +19,7 @@ from aiorecords.errors import AccessError, Error, NotFoundError
 from aiorecords.formats.tfrecord.index import index_names, parse_index
 from aiorecords.storage.background import Background
 from aiorecords.storage.client import Storage
-from aiorecords.storage.paths import redact
+from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.tasks import map_ordered
 from aiorecords.values.composite import Indices

@@ -13,22 +13,22 @@ from aiorecords.errors import (
     StorageError,
 )
 from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.blocks import read_all
 from aiorecords.storage.counters import StorageCounters
-from aiorecords.storage.foreign import ForeignStore
-from aiorecords.storage.gcs import GcsStore
-from aiorecords.storage.hdfs import HdfsStore
-from aiorecords.storage.http import HttpStore
-from aiorecords.storage.listing import Lister
-from aiorecords.storage.local import LocalStore
+from aiorecords.storage.files.blocks import read_all
+from aiorecords.storage.names.listing import Lister
+from aiorecords.storage.names.paths import PathLike, as_folder, check_path, family_of, key_of, redact
+from aiorecords.storage.network.retry import Policy
+from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.options import check_options, options_for, token_owners
-from aiorecords.storage.paths import PathLike, as_folder, check_path, family_of, key_of, redact
-from aiorecords.storage.retry import Policy
-from aiorecords.storage.s3 import S3Store
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.store import Store, is_a_folder
+from aiorecords.storage.stores.foreign import ForeignStore
+from aiorecords.storage.stores.gcs import GcsStore
+from aiorecords.storage.stores.hdfs import HdfsStore
+from aiorecords.storage.stores.http import HttpStore
+from aiorecords.storage.stores.local import LocalStore
+from aiorecords.storage.stores.s3 import S3Store
 from aiorecords.storage.tasks import map_ordered
-from aiorecords.storage.transport import Transport
 from aiorecords.storage.upload import Buffer, Upload, is_temporary
 
 _COPY_BYTES = 8 << 20

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.storage.paths import FAMILIES, is_fsspec_protocol
+from aiorecords.storage.names.paths import FAMILIES, is_fsspec_protocol
 
 GCS_TOKEN_METHODS = ("anon", "google_default", "cache", "cloud")
 S3_UPLOAD_HEADERS = {

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from aiorecords.errors import NotFoundError, SourceChangedError, StorageError
-from aiorecords.storage.paths import redact
+from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.upload import Upload
 

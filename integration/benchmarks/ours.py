@@ -17,9 +17,9 @@ from .trial import Trial, over_batches, over_elements
 # What aiorecords imports on first use. Imports are off the clock for both sides.
 LAZY_IMPORTS = {
     "disk": ["aiofiles.threadpool"],
-    "http": ["aiorecords.storage.connection"],
-    "s3": ["aiorecords.storage.connection", "aiorecords.storage.s3", "botocore.session"],
-    "gs": ["aiorecords.storage.connection", "aiorecords.storage.gcs"],
+    "http": ["aiorecords.storage.network.connection"],
+    "s3": ["aiorecords.storage.network.connection", "aiorecords.storage.stores.s3", "botocore.session"],
+    "gs": ["aiorecords.storage.network.connection", "aiorecords.storage.stores.gcs"],
     "gzip": ["isal.isal_zlib"],
     "images": ["simplejpeg", "PIL.Image"],
     "workers": ["aiorecords.workers.pool", "aiorecords.workers.pickling", "aiorecords.workers.failures"],

@@ -2,7 +2,8 @@ import socket
 
 import pytest
 
-from aiorecords.storage import connection, s3_api
+from aiorecords.storage.network import connection
+from aiorecords.storage.stores import s3_api
 
 
 @pytest.fixture(autouse=True)

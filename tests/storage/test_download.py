@@ -10,9 +10,9 @@ import pytest
 import trustme
 
 from aiorecords.errors import AccessError, NotFoundError, SourceChangedError, StorageError
-from aiorecords.storage import connection, retry
 from aiorecords.storage.counters import StorageCounters
-from aiorecords.storage.receiver import Receiver
+from aiorecords.storage.network import connection, retry
+from aiorecords.storage.network.receiver import Receiver
 from tests.support.scripted import Answer, ScriptedServer, broken, ranged
 from tests.support.scripted_stores import ScriptedGcs, ScriptedHdfs, ScriptedS3
 from tests.support.storage import all_said_by, fetch, noise, open_url, read, with_storage

@@ -8,8 +8,8 @@ import trustme
 from google.auth.credentials import Credentials
 
 from aiorecords.errors import AccessError, ArgumentError, StorageError
-from aiorecords.storage import gcs
-from aiorecords.storage.blocks import read_all
+from aiorecords.storage.files.blocks import read_all
+from aiorecords.storage.stores import gcs
 from tests.support.scripted import Answer, ScriptedServer, broken
 from tests.support.scripted_stores import ScriptedGcs, gcs_error, json_answer
 from tests.support.storage import all_said_by, expand, fetch, noise, open_url, store, with_storage

@@ -1,7 +1,7 @@
 import pytest
 
 from aiorecords.errors import AccessError, ArgumentError, StorageError
-from aiorecords.storage.hadoop_config import find_namenodes, load_settings
+from aiorecords.storage.stores.hadoop_config import find_namenodes, load_settings
 from tests.support.scripted import Answer, broken
 from tests.support.scripted_stores import ScriptedHdfs, hdfs_error
 from tests.support.storage import all_said_by, expand, fetch, noise, store, with_storage

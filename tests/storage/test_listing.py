@@ -3,7 +3,7 @@ import os
 import pytest
 
 from aiorecords.errors import ArgumentError, NotFoundError, StorageError
-from aiorecords.storage.patterns import spell_out
+from aiorecords.storage.names.patterns import spell_out
 from tests.support.scripted_stores import ScriptedGcs, ScriptedS3
 from tests.support.storage import expand, with_storage
 

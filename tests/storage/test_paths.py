@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError
+from aiorecords.storage.names.paths import check_paths, redact
 from aiorecords.storage.options import check_options, options_for
-from aiorecords.storage.paths import check_paths, redact
 
 
 def test_paths_become_absolute_and_keep_their_order(tmp_path, monkeypatch):

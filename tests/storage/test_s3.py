@@ -12,9 +12,9 @@ from botocore.credentials import Credentials, RefreshableCredentials
 from botocore.session import Session
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
-from aiorecords.storage import s3
-from aiorecords.storage.s3_api import Call
-from aiorecords.storage.s3_auth import EMPTY_SHA256, Keys, sign
+from aiorecords.storage.stores import s3
+from aiorecords.storage.stores.s3_api import Call
+from aiorecords.storage.stores.s3_auth import EMPTY_SHA256, Keys, sign
 from tests.support.scripted import Answer, broken
 from tests.support.scripted_stores import ScriptedS3, s3_error
 from tests.support.storage import all_said_by, expand, fetch, noise, store, with_storage

@@ -16,7 +16,7 @@ from aiorecords.cli.outputs import check_output
 from aiorecords.errors import ArgumentError
 from aiorecords.formats.compression.streams import COMPRESSIONS
 from aiorecords.ops.writing.sinks import FileSink, Layout, ShardSink, Sink
-from aiorecords.storage.paths import check_path, redact
+from aiorecords.storage.names.paths import check_path, redact
 
 FORMATS = ("tfrecord", "csv", "jsonl")
 MAX_SHARDS = 99_999

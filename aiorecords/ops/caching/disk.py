@@ -27,7 +27,7 @@ from aiorecords.ops.caching.segments import SegmentReader
 from aiorecords.storage.cache.locks import try_lock
 from aiorecords.storage.cache.space import spare_bytes
 from aiorecords.storage.cache.spans import Damaged, write_all
-from aiorecords.storage.paths import printable
+from aiorecords.storage.names.paths import printable
 
 SUBFOLDER = f"elements-v{segments.VERSION}"
 ABOUT = "about.json"

@@ -12,8 +12,8 @@ from aiorecords.storage.cache import folder as shards
 from aiorecords.storage.cache.source import LISTING
 from aiorecords.storage.cache.space import Stored, remove_spans, stored_spans
 from aiorecords.storage.cache.spans import Damaged, SpanFile, page_count
-from aiorecords.storage.local import translating
-from aiorecords.storage.paths import printable
+from aiorecords.storage.names.paths import printable
+from aiorecords.storage.stores.local import translating
 
 UNREADABLE = "(unreadable)"
 

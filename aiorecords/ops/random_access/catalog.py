@@ -13,9 +13,9 @@ from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
 from aiorecords.formats.tfrecord.index import index_names
 from aiorecords.ops.reading.files import CONCURRENT_LOOKUPS, Access, read_whole
 from aiorecords.ops.reading.indexes import IndexFinder
-from aiorecords.storage.local import LocalSource
-from aiorecords.storage.paths import redact
+from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
+from aiorecords.storage.stores.local import LocalSource
 from aiorecords.storage.tasks import map_ordered
 from aiorecords.values.composite import Indices
 

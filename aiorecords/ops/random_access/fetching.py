@@ -15,9 +15,9 @@ from aiorecords.ops.random_access.ranges import Job, Request
 from aiorecords.ops.reading.files import Access
 from aiorecords.ops.reading.read_ahead import max_requests
 from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.local import LocalSource
 from aiorecords.storage.source import Source
 from aiorecords.storage.store import changed
+from aiorecords.storage.stores.local import LocalSource
 from aiorecords.storage.tasks import map_ordered
 from aiorecords.values.composite import Indices
 

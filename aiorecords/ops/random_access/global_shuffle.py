@@ -25,7 +25,7 @@ from aiorecords.ops.random_access.resizing import Anchor
 from aiorecords.ops.random_access.windows import Windows
 from aiorecords.ops.reading.files import Access
 from aiorecords.ops.splitting import SHARED_SEED
-from aiorecords.storage.paths import describe_paths
+from aiorecords.storage.names.paths import describe_paths
 from aiorecords.values.items import Outcome
 
 

@@ -12,8 +12,8 @@ from aiorecords.engine.scope import Scope
 from aiorecords.errors import CheckpointError, NotFoundError, SourceChangedError
 from aiorecords.storage.cache.source import ShardCache, group_of, is_remote
 from aiorecords.storage.client import Storage
+from aiorecords.storage.names.paths import split_url
 from aiorecords.storage.options import StorageOptions
-from aiorecords.storage.paths import split_url
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.tasks import map_ordered
 

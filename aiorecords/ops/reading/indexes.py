@@ -5,7 +5,7 @@ from aiorecords.errors import AccessError, NotFoundError
 from aiorecords.formats.tfrecord.index import index_names, parse_index
 from aiorecords.ops.reading.files import Access, read_whole
 from aiorecords.storage.cache.source import NotCachedError
-from aiorecords.storage.paths import redact
+from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.composite import Indices
 

@@ -19,7 +19,7 @@ from aiorecords.ops.reading.streaming import open_shards, prepared_format
 from aiorecords.ops.reading.unpacking import Unpacking
 from aiorecords.ops.round_robin import Reopening, RoundRobin, first_come
 from aiorecords.ops.splitting import SHARED_SEED
-from aiorecords.storage.paths import describe_paths
+from aiorecords.storage.names.paths import describe_paths
 
 MIN_UNORDERED_FILES = 8
 

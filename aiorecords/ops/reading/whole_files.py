@@ -16,7 +16,7 @@ from aiorecords.ops.pacing import Done, Runner
 from aiorecords.ops.passing import SkipCounter
 from aiorecords.ops.reading.files import Access, read_whole
 from aiorecords.ops.reading.unpacking import inflate_head
-from aiorecords.storage.paths import check_path, describe_paths, redact
+from aiorecords.storage.names.paths import check_path, describe_paths, redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.items import Items, Objects
 

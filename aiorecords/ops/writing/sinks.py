@@ -18,7 +18,7 @@ from aiorecords.formats.tfrecord.framing import Framed
 from aiorecords.formats.tfrecord.index import format_index, index_names
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.client import Storage
-from aiorecords.storage.paths import redact
+from aiorecords.storage.names.paths import redact
 from aiorecords.storage.tasks import in_thread, map_ordered
 from aiorecords.storage.upload import ABORT_SECONDS, Upload, temporary_name
 

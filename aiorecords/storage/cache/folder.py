@@ -16,7 +16,7 @@ from aiorecords.storage.cache import spans
 from aiorecords.storage.cache.locks import Claim
 from aiorecords.storage.cache.space import Space, spare_bytes
 from aiorecords.storage.cache.spans import PAGE_BYTES, SPAN_BYTES, Damaged, Header, SpanFile
-from aiorecords.storage.paths import printable
+from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo
 
 SUBFOLDER = f"shards-v{spans.VERSION}"

@@ -19,7 +19,7 @@ from aiorecords.storage.cache.folder import Pages, ShardFolder
 from aiorecords.storage.cache.locks import Claim
 from aiorecords.storage.cache.spans import PAGE_BYTES, name_digest, page_count
 from aiorecords.storage.client import Storage
-from aiorecords.storage.paths import family_of, printable, redact
+from aiorecords.storage.names.paths import family_of, printable, redact
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.tasks import cancel_all, in_thread, map_ordered
 

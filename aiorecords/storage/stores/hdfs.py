@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from aiorecords.errors import NotFoundError, StorageError
-from aiorecords.storage.download import PastTheEnd, RemoteSource, RemoteStore, Reply
-from aiorecords.storage.hdfs_api import HdfsApi, UnknownOperation
-from aiorecords.storage.local import translating
-from aiorecords.storage.paths import redact, split_url
-from aiorecords.storage.retry import Watch
+from aiorecords.storage.names.paths import redact, split_url
+from aiorecords.storage.network.download import PastTheEnd, RemoteSource, RemoteStore, Reply
+from aiorecords.storage.network.retry import Watch
+from aiorecords.storage.network.transport import Body, Transport
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.store import folder_info, is_a_folder
+from aiorecords.storage.stores.hdfs_api import HdfsApi, UnknownOperation
+from aiorecords.storage.stores.local import translating
 from aiorecords.storage.tasks import in_thread
-from aiorecords.storage.transport import Body, Transport
 from aiorecords.storage.upload import Upload, temporary_name
 
 

@@ -9,14 +9,14 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from aiorecords.errors import Error, NotFoundError, StorageError
-from aiorecords.storage.credentials import scrub
-from aiorecords.storage.local import translate
-from aiorecords.storage.paths import printable, redact, split_url
-from aiorecords.storage.retry import Fault, Watch
+from aiorecords.storage.names.paths import printable, redact, split_url
+from aiorecords.storage.network.retry import Fault, Watch
+from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.store import Store, changed, folder_info, is_a_folder
+from aiorecords.storage.stores.credentials import scrub
+from aiorecords.storage.stores.local import translate
 from aiorecords.storage.tasks import in_thread
-from aiorecords.storage.transport import Transport
 from aiorecords.storage.upload import Upload, temporary_name
 
 T = TypeVar("T")

@@ -9,16 +9,16 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
-from aiorecords.storage.credentials import scrub
+from aiorecords.storage.names.paths import printable, split_url
+from aiorecords.storage.network.retry import Fault, Watch
+from aiorecords.storage.network.transport import Body, Request, Transport, encode_query, failure
 from aiorecords.storage.options import is_region
-from aiorecords.storage.paths import printable, split_url
-from aiorecords.storage.retry import Fault, Watch
-from aiorecords.storage.s3_auth import EMPTY_SHA256, S3Access, S3Credentials, sign
+from aiorecords.storage.stores.credentials import scrub
+from aiorecords.storage.stores.s3_auth import EMPTY_SHA256, S3Access, S3Credentials, sign
 from aiorecords.storage.tasks import in_thread
-from aiorecords.storage.transport import Body, Request, Transport, encode_query, failure
 
 if TYPE_CHECKING:
-    from aiorecords.storage.connection import Response
+    from aiorecords.storage.network.connection import Response
 
 _WRONG_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
 _BAD_KEYS = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from aiorecords.errors import AccessError, AlreadyExistsError, NotFoundError, StorageError
-from aiorecords.storage.credentials import scrub
-from aiorecords.storage.download import PastTheEnd
-from aiorecords.storage.hadoop_config import PORTS_ADVICE, find_namenodes, load_settings
-from aiorecords.storage.paths import printable, redact, split_url
-from aiorecords.storage.retry import Fault, Watch
+from aiorecords.storage.names.paths import printable, redact, split_url
+from aiorecords.storage.network.download import PastTheEnd
+from aiorecords.storage.network.retry import Fault, Watch
+from aiorecords.storage.network.transport import REDIRECTS, Body, Request, Transport, encode_query, failure, parse_json
+from aiorecords.storage.stores.credentials import scrub
+from aiorecords.storage.stores.hadoop_config import PORTS_ADVICE, find_namenodes, load_settings
 from aiorecords.storage.tasks import SharedCall
-from aiorecords.storage.transport import REDIRECTS, Body, Request, Transport, encode_query, failure, parse_json
 
 if TYPE_CHECKING:
-    from aiorecords.storage.connection import Response
+    from aiorecords.storage.network.connection import Response
 
 # Nearly all of these come as 403, so the status says little.
 _REFUSED = ("AccessControlException", "SecurityException", "AuthorizationException", "InvalidToken")

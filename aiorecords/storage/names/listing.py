@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError
 from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.local import stat_path
-from aiorecords.storage.paths import as_folder, check_path, family_of, has_extension, key_of, redact
-from aiorecords.storage.patterns import Segment, has_wildcard, matches, parse_glob, spell_out
+from aiorecords.storage.names.paths import as_folder, check_path, family_of, has_extension, key_of, redact
+from aiorecords.storage.names.patterns import Segment, has_wildcard, matches, parse_glob, spell_out
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import Store, folder_info
+from aiorecords.storage.stores.local import stat_path
 from aiorecords.storage.tasks import in_thread, map_ordered
 
 _MAX_PROBES = 8

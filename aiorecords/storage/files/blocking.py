@@ -14,9 +14,9 @@ from typing import IO, Any, Self, cast
 
 from aiorecords.errors import ArgumentError, StorageError
 from aiorecords.storage.background import Background
-from aiorecords.storage.blocks import BlockReader
 from aiorecords.storage.client import Storage
-from aiorecords.storage.paths import PathLike, check_path, redact
+from aiorecords.storage.files.blocks import BlockReader
+from aiorecords.storage.names.paths import PathLike, check_path, redact
 
 _MODES = ("r", "rt", "rb", "w", "wt", "wb")
 _BUFFER_BYTES = 1 << 20

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError, StorageError
-from aiorecords.storage.credentials import scrub
-from aiorecords.storage.download import PastTheEnd, Reply, range_header
-from aiorecords.storage.gcs_auth import GcsCredentials
-from aiorecords.storage.objects import PAGE_NAMES, ObjectStore, Page, bucket_root, parse_iso_date
+from aiorecords.storage.names.paths import printable, redact, split_url
+from aiorecords.storage.network.download import PastTheEnd, Reply, range_header
+from aiorecords.storage.network.retry import Fault, Watch
+from aiorecords.storage.network.transport import Body, Request, Transport, encode_query, failure, parse_json
 from aiorecords.storage.options import check_endpoint
-from aiorecords.storage.paths import printable, redact, split_url
-from aiorecords.storage.retry import Fault, Watch
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import changed
+from aiorecords.storage.stores.credentials import scrub
+from aiorecords.storage.stores.gcs_auth import GcsCredentials
+from aiorecords.storage.stores.objects import PAGE_NAMES, ObjectStore, Page, bucket_root, parse_iso_date
 from aiorecords.storage.tasks import in_thread
-from aiorecords.storage.transport import Body, Request, Transport, encode_query, failure, parse_json
 from aiorecords.storage.upload import PartedUpload, Upload
 
 if TYPE_CHECKING:
-    from aiorecords.storage.connection import Response
+    from aiorecords.storage.network.connection import Response
 
 PART_BYTES = 16 << 20  # A multiple of 256 KiB, as GCS demands.
 

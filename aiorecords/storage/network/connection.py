@@ -15,11 +15,11 @@ from yarl import URL
 
 from aiorecords.errors import AccessError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.paths import printable
-from aiorecords.storage.receiver import Receiver
-from aiorecords.storage.retry import Fault, Watch
+from aiorecords.storage.names.paths import printable
+from aiorecords.storage.network.receiver import Receiver
+from aiorecords.storage.network.retry import Fault, Watch
+from aiorecords.storage.network.transport import Body, Request
 from aiorecords.storage.tasks import SharedCall
-from aiorecords.storage.transport import Body, Request
 
 UNKNOWN_HOST_SECONDS = 2.0
 FIRST_CONTACT_SECONDS = 8.0

@@ -8,15 +8,15 @@ from typing import Any
 from urllib.parse import quote, unquote_plus
 
 from aiorecords.errors import NotFoundError, StorageError
-from aiorecords.storage.download import PastTheEnd, Reply, entity_tag, range_header
-from aiorecords.storage.objects import PAGE_NAMES, ObjectStore, Page, bucket_root, parse_iso_date
+from aiorecords.storage.names.paths import printable, redact, split_url
+from aiorecords.storage.network.download import PastTheEnd, Reply, entity_tag, range_header
+from aiorecords.storage.network.retry import Watch
+from aiorecords.storage.network.transport import Transport, parse_http_date
 from aiorecords.storage.options import S3_UPLOAD_HEADERS
-from aiorecords.storage.paths import printable, redact, split_url
-from aiorecords.storage.retry import Watch
-from aiorecords.storage.s3_api import Call, S3Api, text_of
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import changed
-from aiorecords.storage.transport import Transport, parse_http_date
+from aiorecords.storage.stores.objects import PAGE_NAMES, ObjectStore, Page, bucket_root, parse_iso_date
+from aiorecords.storage.stores.s3_api import Call, S3Api, text_of
 from aiorecords.storage.upload import PartedUpload, Upload
 
 PART_BYTES = 8 << 20

@@ -13,10 +13,10 @@ from typing import Any
 
 from aiorecords.errors import AccessError, ArgumentError, Error
 from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.credentials import Credentials
+from aiorecords.storage.names.paths import printable
+from aiorecords.storage.network.retry import Fault
 from aiorecords.storage.options import check_endpoint, is_region
-from aiorecords.storage.paths import printable
-from aiorecords.storage.retry import Fault
+from aiorecords.storage.stores.credentials import Credentials
 
 EMPTY_SHA256 = hashlib.sha256().hexdigest()
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from aiorecords.errors import ArgumentError
-from aiorecords.storage.paths import family_of, redact
+from aiorecords.storage.names.paths import family_of, redact
 
 MAX_NAMES = 10_000_000
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from aiorecords.errors import AccessError, Error
 from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.credentials import Credentials
+from aiorecords.storage.names.paths import printable
+from aiorecords.storage.network.retry import Fault
 from aiorecords.storage.options import GCS_TOKEN_METHODS
-from aiorecords.storage.paths import printable
-from aiorecords.storage.retry import Fault
+from aiorecords.storage.stores.credentials import Credentials
 
 _REFRESH_TIMEOUT_SECONDS = 10
 

@@ -12,7 +12,7 @@ from pathlib import PurePath
 
 from aiorecords.errors import AccessError, AlreadyExistsError, ArgumentError, Error, NotFoundError, StorageError
 from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.paths import printable
+from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.store import Store, changed, folder_info, is_a_folder
 from aiorecords.storage.tasks import in_thread

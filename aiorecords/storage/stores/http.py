@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from aiorecords.errors import StorageError
-from aiorecords.storage.download import PastTheEnd, RemoteStore, Reply, entity_tag, range_header
-from aiorecords.storage.paths import redact
-from aiorecords.storage.retry import Watch
+from aiorecords.storage.names.paths import redact
+from aiorecords.storage.network.download import PastTheEnd, RemoteStore, Reply, entity_tag, range_header
+from aiorecords.storage.network.retry import Watch
+from aiorecords.storage.network.transport import REDIRECTS, Request, Transport, failure, parse_http_date
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.transport import REDIRECTS, Request, Transport, failure, parse_http_date
 
 if TYPE_CHECKING:
-    from aiorecords.storage.connection import Response
+    from aiorecords.storage.network.connection import Response
 
 _MAX_REDIRECTS = 10
 _ADVICE = "A signed URL may have expired. Headers such as Authorization go in storage_options={'headers': {...}}."

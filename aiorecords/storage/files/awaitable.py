@@ -10,8 +10,8 @@ from typing import IO, Any, Self
 from aiorecords.errors import StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.background import Background
-from aiorecords.storage.files import Opener
-from aiorecords.storage.paths import redact
+from aiorecords.storage.files.blocking import Opener
+from aiorecords.storage.names.paths import redact
 
 
 class AsyncFile:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
-from aiorecords.storage.download import RemoteStore
-from aiorecords.storage.paths import as_folder, redact, split_url
+from aiorecords.storage.names.paths import as_folder, redact, split_url
+from aiorecords.storage.network.download import RemoteStore
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import folder_info
 from aiorecords.storage.tasks import map_ordered

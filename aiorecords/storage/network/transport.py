@@ -14,12 +14,12 @@ from urllib.parse import quote
 from aiorecords.errors import AccessError, NotFoundError, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.counters import StorageCounters
-from aiorecords.storage.paths import printable
-from aiorecords.storage.retry import Fault, Policy, Retrier, Watch
+from aiorecords.storage.names.paths import printable
+from aiorecords.storage.network.retry import Fault, Policy, Retrier, Watch
 from aiorecords.storage.tasks import SharedCall
 
 if TYPE_CHECKING:
-    from aiorecords.storage.connection import Connections, Response
+    from aiorecords.storage.network.connection import Connections, Response
 
 REDIRECTS = (301, 302, 303, 307, 308)
 
@@ -60,7 +60,7 @@ class Transport:
         self.counters = counters
         self.pool = pool
         self.retrier = Retrier(policy, counters)
-        self._import = SharedCall(pool, lambda: importlib.import_module("aiorecords.storage.connection"))
+        self._import = SharedCall(pool, lambda: importlib.import_module("aiorecords.storage.network.connection"))
         self._connections: Connections | None = None
         self._is_closed = False
 

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from aiorecords.errors import NotFoundError, StorageError
-from aiorecords.storage.retry import Fault, Watch
+from aiorecords.storage.network.retry import Fault, Watch
+from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.store import Store, changed
-from aiorecords.storage.transport import Transport
 
 if TYPE_CHECKING:
-    from aiorecords.storage.connection import Response
+    from aiorecords.storage.network.connection import Response
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+|\*)")
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 from aiorecords.errors import ArgumentError, StorageError
+from aiorecords.storage.names.paths import printable
 from aiorecords.storage.options import check_endpoint
-from aiorecords.storage.paths import printable
 
 PORTS_ADVICE = (
     "HDFS is reached over WebHDFS, on the NameNode's HTTP port (9870 by default, 9871 with TLS), while the port in "

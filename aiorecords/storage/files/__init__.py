@@ -1,0 +1,1 @@
+"""File objects over any store, for `ar.fs` and `ar.aiofs`."""

@@ -1,0 +1,1 @@
+"""A `Store` for each kind of URL: how to address and authorise its requests, and how to read its errors."""
