@@ -9,6 +9,7 @@
 #define CACHE_LINE_BYTES 64
 #define ROWS_AHEAD 3
 #define PREFETCHED_BYTES 1024
+#define MAX_PREFETCHED_ROW_BYTES 2048 /* memcpy writes longer rows without reading their memory first */
 
 /* How a column takes a short entry. */
 enum { ONE_INT64, ONE_FLOAT, ONE_BYTES, ANY_COUNT, CHECKED };
@@ -17,7 +18,7 @@ typedef struct {
     const ar_plan *plan;
     ar_column *columns;
     ar_column *latest; /* of the last short entry */
-    size_t row;
+    size_t row, row_count;
     size_t settled_count;
     bool doubtful; /* an entry was faulty or had no kind, so `settled_count` proves nothing */
 } scanner;
@@ -65,6 +66,14 @@ static inline void settle(scanner *scan, ar_column *column) {
     column->settled = scan->row + 1;
 }
 
+/* Where the record's values go in a fixed column. A later row is fetched too, or each copy would wait for memory. */
+static inline uint8_t *fixed_row(const scanner *scan, const ar_column *column, size_t size) {
+    uint8_t *row = column->values + scan->row * size;
+    if (size <= MAX_PREFETCHED_ROW_BYTES && scan->row + ROWS_AHEAD < scan->row_count)
+        for (size_t i = 0; i < size; i += CACHE_LINE_BYTES) __builtin_prefetch(row + ROWS_AHEAD * size + i, 1);
+    return row;
+}
+
 static void take_values(scanner *scan, ar_column *column, const ar_values *values) {
     const ar_request *request = column->request;
     size_t width = request->width;
@@ -80,7 +89,7 @@ static void take_values(scanner *scan, ar_column *column, const ar_values *value
         return;
     }
     if (request->layout == AR_FIXED) {
-        ar_copy_values(values, column->values + scan->row * width * ar_item_bytes(request->kind));
+        ar_copy_values(values, fixed_row(scan, column, width * ar_item_bytes(request->kind)));
     } else if (request->layout == AR_RAW) {
         ar_span raw;
         ar_copy_values(values, &raw);
@@ -88,7 +97,7 @@ static void take_values(scanner *scan, ar_column *column, const ar_values *value
             refuse(scan, column, AR_WRONG_SIZE, raw.size, -1);
             return;
         }
-        memcpy(column->values + scan->row * width, raw.data, width);
+        memcpy(fixed_row(scan, column, width), raw.data, width);
     } else {
         column->cells[scan->row] = *values;
     }
@@ -218,7 +227,7 @@ static inline __attribute__((always_inline)) void prefetch_outputs(const scanner
 }
 
 ar_fault ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records, size_t count) {
-    scanner scan = {.plan = plan, .columns = columns};
+    scanner scan = {.plan = plan, .columns = columns, .row_count = count};
     /* Stands before the first entry of each record, and is what is guessed until more is known. It matches no key. */
     ar_column origin = {.head = 1, .successor = &origin};
     for (size_t i = 0; i < plan->count; i++) {
