@@ -1,24 +1,43 @@
 """How many cores this process may really use."""
 
+import contextlib
+import functools
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-_CGROUP = Path("/sys/fs/cgroup")
+_MOUNT = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
-def usable_cores(cgroup: Path = _CGROUP) -> int:
-    """The least of the machine's cores, the affinity mask and the container's CPU quota."""
+def usable_cores() -> int:
+    """The least of the machine's cores, the affinity mask and the CPU quota of the container, job or service."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _quota(cgroup)
-    return cores if quota is None else max(1, min(cores, math.ceil(quota)))
+    return min([cores, *_quotas(_MOUNT, _MEMBERSHIP)])
 
 
-def _quota(cgroup: Path) -> float | None:
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
-            return None if quota == "max" or int(quota) <= 0 else int(quota) / int(period)
-        except (OSError, ValueError, ZeroDivisionError):
-            continue
-    return None
+@functools.cache  # Some callers ask for every batch.
+def _quotas(mount: Path, membership: Path) -> list[int]:
+    """In cores, for each control group that has one. A group above the process's own limits it too."""
+    quotas = []
+    for top, controller, names in (
+        (mount, "", ["cpu.max"]),  # version 2
+        (mount / "cpu", "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]),
+    ):
+        for group in _groups(membership, controller):
+            with contextlib.suppress(OSError, ValueError):  # "max" is no limit
+                quota, period = map(int, " ".join((top / group / name).read_text() for name in names).split())
+                if quota > 0 and period > 0:
+                    quotas.append(math.ceil(quota / period))
+    return quotas
+
+
+def _groups(membership: Path, controller: str) -> Iterator[Path]:
+    yield Path()  # In a container, the mount is its own group, whatever the host calls it.
+    with contextlib.suppress(OSError, ValueError):
+        for line in membership.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from [own, *own.parents][:-1]
