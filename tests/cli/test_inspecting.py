@@ -190,3 +190,15 @@ def test_cache_lists_and_clears_only_its_own_files(cli, refusal):
     assert cli("cache", "list", "kept").out == "0 entries, 0 B\n"
     assert Path("kept/notes.txt").read_text() == "mine"
     assert "no such folder" in refusal("cache", "clear", "elsewhere")
+
+
+def test_cache_clears_the_counts_of_an_even_split(cli):
+    Path("a").write_bytes(framed(RECORDS))
+    assert len(list(ar.read_tfrecord("a", cache_dir="kept").partition(0, 2, even=True))) == 5
+    foreign = Path("kept/counts", "0" * 32 + ".json")
+    foreign.write_text("{}")
+    _, entry, total = cli("cache", "list", "kept").out.splitlines()
+    assert entry.startswith("counts")
+    assert entry.endswith("10 records")
+    assert cli("cache", "clear", "kept").out == f"Removed {total}\n"
+    assert list(foreign.parent.iterdir()) == [foreign]

@@ -1,13 +1,15 @@
-"""Listing and clearing what both kinds of cache keep in a folder. Only files with a cache's own names are touched."""
+"""Listing and clearing what the caches keep in a folder. Only files with a cache's own names are touched."""
 
 import contextlib
 import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from aiorecords.ops.caching import disk
+from aiorecords.ops.reading import counts
 from aiorecords.storage.cache import folder as shards
 from aiorecords.storage.cache.source import LISTING
 from aiorecords.storage.cache.space import Stored, remove_spans, stored_spans
@@ -16,11 +18,12 @@ from aiorecords.storage.names.paths import printable
 from aiorecords.storage.stores.local import translating
 
 UNREADABLE = "(unreadable)"
+_IN_SPANS = ("shard", "listing")
 
 
 @dataclass(frozen=True)
 class CacheEntry:
-    kind: Literal["shard", "listing", "elements"]
+    kind: Literal["shard", "listing", "elements", "counts"]
     name: str
     """A shard's URL or an entry's pipeline. It holds no secret, and is safe to print."""
     bytes: int
@@ -34,7 +37,8 @@ def list_entries(folder: str | os.PathLike[str]) -> list[CacheEntry]:
     """What `cache_dir=folder` and `cache(folder)` have kept, the least recently used first. Data is not verified."""
     path = os.path.abspath(os.path.expanduser(folder))
     with translating(path):
-        return sorted([*_shard_entries(path), *_element_entries(path)], key=lambda entry: entry.used)
+        entries = [*_shard_entries(path), *_element_entries(path), *_count_entries(path)]
+    return sorted(entries, key=lambda entry: entry.used)
 
 
 def clear(folder: str | os.PathLike[str], entries: Iterable[CacheEntry] | None = None) -> list[CacheEntry]:
@@ -42,10 +46,10 @@ def clear(folder: str | os.PathLike[str], entries: Iterable[CacheEntry] | None =
     path = os.path.abspath(os.path.expanduser(folder))
     chosen = list_entries(path) if entries is None else list(entries)
     with translating(path):
-        if spans := [file for entry in chosen if entry.kind != "elements" for file in entry.paths]:
+        if spans := [file for entry in chosen if entry.kind in _IN_SPANS for file in entry.paths]:
             remove_spans(os.path.join(path, shards.SUBFOLDER), spans)
         for entry in chosen:
-            if entry.kind == "elements":
+            if entry.kind not in _IN_SPANS:
                 for file in entry.paths:
                     with contextlib.suppress(FileNotFoundError):
                         os.unlink(file)
@@ -91,3 +95,12 @@ def _element_entries(path: str) -> Iterator[CacheEntry]:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError), open(about, "rb") as text:
             pipeline = printable(".".join(json.load(text)["pipeline"]))
         yield CacheEntry("elements", pipeline, nbytes, used, contents.reach() in contents.ends, tuple(paths))
+
+
+def _count_entries(path: str) -> Iterator[CacheEntry]:
+    for file in Path(path, counts.SUBFOLDER).glob("[0-9a-f]" * 32 + ".json"):
+        # Others may well have a folder of this name, so only the content tells that a file is ours.
+        if (records := counts.load_counts(file)) is not None:
+            with contextlib.suppress(FileNotFoundError):
+                name, status = f"{sum(records):,} records", file.stat()
+                yield CacheEntry("counts", name, status.st_size, status.st_mtime, True, (str(file),))

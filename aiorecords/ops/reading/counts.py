@@ -15,6 +15,7 @@ from pathlib import Path
 from aiorecords.storage.source import FileInfo
 
 VERSION = 1
+SUBFOLDER = "counts"
 
 
 def counts_path(cache_dir: str | None, reading: str, files: list[FileInfo]) -> Path | None:
@@ -23,7 +24,7 @@ def counts_path(cache_dir: str | None, reading: str, files: list[FileInfo]) -> P
         return None
     key = json.dumps([reading, [(info.name, info.size, info.version) for info in files]])
     folder = cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "aiorecords")
-    return Path(folder, "counts", f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json")
+    return Path(folder, SUBFOLDER, f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json")
 
 
 def load_counts(path: Path) -> list[int] | None:
