@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import aiorecords as ar
-from integration.frameworks.support import ID, fashion, run, upload_fashion, write_ids
+from integration.frameworks.support import ID, ROOT, fashion, run, upload_fashion, write_ids
 from integration.servers.process import free_port
 
 pytestmark = [
@@ -106,6 +106,34 @@ def test_a_fresh_spawned_worker_gets_the_next_epoch(ids):
     assert flat(dataset) == expected[0]
     assert flat(DataLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context="spawn")) == expected[1]
     assert flat(copy.deepcopy(dataset)) == flat(dataset) == expected[2]
+
+
+def test_a_spawned_worker_sends_back_the_classes_of_the_script(tmp_path):
+    script = """
+import collections
+import aiorecords as ar
+from torch.utils.data import DataLoader
+
+Pair = collections.namedtuple("Pair", "x y")
+
+if __name__ == "__main__":
+    class Rejected(Exception):
+        pass
+
+    def pair(n):
+        if n:
+            raise Rejected
+        return Pair(n, n)
+
+    dataset = ar.range(2).map(pair).to_torch()
+    try:
+        for element in DataLoader(dataset, None, num_workers=1, multiprocessing_context="spawn", timeout=120):
+            print(type(element) is Pair)
+    except Rejected:
+        print("rejected")
+"""
+    (tmp_path / "train.py").write_text(script)
+    assert run(sys.executable, tmp_path / "train.py", PYTHONPATH=str(ROOT)).split() == ["True", "rejected"]
 
 
 def test_converting_again_for_each_epoch_still_reshuffles(ids):

@@ -11,7 +11,6 @@ from aiorecords.engine.driver import Delivery, Driver
 from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope
 from aiorecords.workers import failures
-from aiorecords.workers.channel import Message
 from aiorecords.workers.pickling import Codec
 
 
@@ -53,7 +52,7 @@ class ShareReader:
     async def open(self, request: Request) -> None:
         await self.close()
         # Not in __init__, where a missing module would look like a lost actor.
-        self._loaded = self._loaded or self._codec.load(Message(0, memoryview(self._setup), []), is_setup=True)
+        self._loaded = self._loaded or self._codec.load_setup(self._setup)
         source, seeds = self._loaded
         plan = worker_share(source, request.number, request.num_workers)
         self._ignored, self._skips_told = [], 0
@@ -75,9 +74,9 @@ class ShareReader:
         await driver.channel.wait_until(driver.channel.is_ready)
         deliveries = driver.channel.take_all()
         error = None if deliveries else driver.channel.error
-        stream, buffers = await asyncio.to_thread(self._codec.dump, deliveries)
         skips = driver.run.meters.skips - self._skips_told
         self._skips_told += skips
+        stream, buffers = await asyncio.to_thread(self._codec.dump, deliveries)
         return Reply(
             b"".join(stream),
             buffers,

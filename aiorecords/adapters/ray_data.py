@@ -51,7 +51,7 @@ class AiorecordsDatasource(Datasource):  # type: ignore[misc]
 
 
 def _read(setup: bytes, is_batched: bool, num_tasks: int, number: int) -> Iterator[Any]:
-    plan, start = Codec().load_bytes(setup)
+    plan, start = Codec().load(setup)
     with open_pass(worker_share(plan, number, num_tasks), start) as elements:
         for batch in elements if is_batched else _batches(elements):
             batch_size(batch)  # Raises unless all its arrays have a row for each element.

@@ -26,7 +26,6 @@ from aiorecords.errors import ArgumentError, WorkerError
 from aiorecords.ops.round_robin import Child, Reopening, RoundRobin
 from aiorecords.values.items import Objects
 from aiorecords.workers import failures
-from aiorecords.workers.channel import Message
 from aiorecords.workers.pickling import Codec
 
 CHUNKS_AHEAD = 4
@@ -124,7 +123,7 @@ class _Actors:
     def _new_actor(self) -> Any:
         if self._start is None:
             try:
-                setup = b"".join(self.codec.dump_setup((self._plan.source, self._seeds)))
+                setup = self.codec.dump_setup((self._plan.source, self._seeds))
             except Exception as error:
                 raise WorkerError(
                     f"The pipeline before distribute() cannot be sent to actors: {failures.summary(error)}. "
@@ -188,8 +187,8 @@ class _Share(Plan):
             raise carry(failures.unpack(reply.error, actors.codec, WorkerError))
 
     async def _open(self, scope: Scope, actor: Any, position: Position) -> None:
-        run, setting = scope.run, scope.setting
-        breaks = {path.removeprefix(scope.path): at for path, at in run.breaks.items() if _is_under(path, scope.path)}
+        run, setting, under = scope.run, scope.setting, scope.path + "/"
+        breaks = {path.removeprefix(scope.path): at for path, at in run.breaks.items() if path.startswith(under)}
         request = Request(
             self.number,
             self.whole.num_workers,
@@ -222,8 +221,7 @@ class _Share(Plan):
 
     def _load(self, reply: Reply) -> list[Delivery]:
         # Copied, because Ray's arrays are read-only and hold a place in its object store.
-        buffers: list[Any] = list(map(np.array, reply.buffers))
-        deliveries: list[Delivery] = self.actors.codec.load(Message(0, memoryview(reply.stream), buffers))
+        deliveries: list[Delivery] = self.actors.codec.load(reply.stream, list(map(np.array, reply.buffers)))
         return deliveries
 
     def _report_loss(self, error: Exception, losses: int) -> None:
@@ -234,7 +232,3 @@ class _Share(Plan):
                 "node's memory."
             ) from error
         log.warning("Lost actor %d (%s). Another goes on from its place.", self.number, type(error).__name__)
-
-
-def _is_under(path: str, parent: str) -> bool:
-    return path.startswith(parent + "/")

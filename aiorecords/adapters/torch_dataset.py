@@ -1,9 +1,12 @@
 """A plan as a PyTorch IterableDataset: divided among ranks and then among loader workers, at one epoch for all."""
 
 import os
+import pkgutil
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -19,6 +22,7 @@ from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.stats import Stats
 from aiorecords.errors import ArgumentError, CheckpointError, WorkerError
+from aiorecords.workers.pickling import Codec
 
 _counters: weakref.WeakKeyDictionary[Plan, EpochCounter] = weakref.WeakKeyDictionary()
 """By plan, so that a loop which calls to_torch() again for every epoch still gets new ones."""
@@ -55,7 +59,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._loaded: tuple[int, states.Start] | None = None
         """A state that waits for the next pass, and the process that it was loaded in."""
         self._pass: _Pass | None = None
-        self._rank_plan(stacklevel=4)
+        self._rank_plan()  # So that its errors and its warning come now.
 
     def __iter__(self) -> Iterator[Any]:
         plan, worker = self._own_plan(), self._arrive()
@@ -86,18 +90,15 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest pass stands in this process, or before any pass, where the next one starts."""
-        plan = None
         if self._loaded:
-            start = self._loaded[1]
-        else:
-            with self._account() as account:
-                if account["is_in_workers"] and not get_worker_info():
-                    raise CheckpointError(_IN_WORKERS + "state_dict().")
-            if self._pass:
-                return self._pass.state_dict()
-            plan = self._own_plan()
-            start = _start(plan, account["next_epoch"], account)
-        return open_pass(plan or self._own_plan(), start).state_dict()
+            return open_pass(self._own_plan(), self._loaded[1]).state_dict()
+        with self._account() as account:
+            if account["is_in_workers"] and not get_worker_info():
+                raise CheckpointError(_IN_WORKERS + "state_dict().")
+        if self._pass:
+            return self._pass.state_dict()
+        plan = self._own_plan()
+        return open_pass(plan, _start(plan, account["next_epoch"], account)).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the one that `state` was taken from. Later passes follow on from it."""
@@ -113,17 +114,13 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return self._pass.elements.stats()
 
     def __getstate__(self) -> dict[str, Any]:
-        from aiorecords.workers.pickling import Codec
-
         # Together, because the seeds of a loaded state are keyed by parts of the plan.
         pickled = Codec().dump_bytes((self._plan, self._loaded))
         return vars(self) | {"_plan": pickled, "_loaded": None, "_pass": None, "_inherited_rank": self._rank()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from aiorecords.workers.pickling import Codec
-
         self.__dict__.update(state)
-        self._plan, self._loaded = Codec().load_bytes(state["_plan"])
+        self._plan, self._loaded = Codec().load(state["_plan"])
 
     def _rank(self) -> tuple[int, int]:
         """Asked anew for each pass, since the process group may be made after the dataset."""
@@ -136,7 +133,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             return int(rank), int(world_size)
         return 0, 1
 
-    def _rank_plan(self, stacklevel: int) -> Plan:
+    def _rank_plan(self) -> Plan:
         rank, world_size = self._rank()
         plan = ranks.rank_share(self._plan, rank, world_size, self._partition, self._even or False)
         may_warn = world_size > 1 and self._even is not False and not self._has_warned
@@ -147,21 +144,23 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "backward pass would then hang. Pass even=True or even='pad' to to_torch(), or to your own "
                 "partition() with no filter after it. If the loop copes, as under model.join(), pass even=False to "
                 "to_torch().",
-                stacklevel=stacklevel,
+                stacklevel=4,
             )
         return plan
 
     def _own_plan(self) -> Plan:
-        plan, info = self._rank_plan(stacklevel=4), get_worker_info()
+        plan, info = self._rank_plan(), get_worker_info()
         return worker_share(plan, info.id, info.num_workers) if info else plan
 
-    def _account(self) -> Any:
+    def _account(self) -> AbstractContextManager[Account]:
         return self._counter.account(str((self._rank(), self._partition)))
 
     def _arrive(self) -> Worker | None:
         if not (info := get_worker_info()):
             return None
         self._passes_here += 1
+        if self._inherited_rank:  # The dataset came here as a pickle, and not by a fork.
+            ForkingPickler.reducer_override = _script_class_by_name  # type: ignore[method-assign]
         return Worker(info.id, [info.seed - info.id, info.num_workers, self._passes_here])
 
 
@@ -196,6 +195,16 @@ class _Pass:
             if failure:
                 raise failure
             self._state_before_lookahead = None
+
+
+def _script_class_by_name(_pickler: object, value: object) -> Any:
+    """How a spawned worker sends back the script's classes, which reached it by value.
+
+    Plain pickle refuses such a copy, on a thread that only prints the error, and the loader then waits for ever.
+    """
+    if isinstance(value, type) and value.__module__ == "__main__" and "<" not in value.__qualname__:
+        return pkgutil.resolve_name, (f"__main__:{value.__qualname__}",)
+    return NotImplemented
 
 
 def _start(plan: Plan, epoch: int, account: Account) -> states.Start:

@@ -11,6 +11,9 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+NO_SLOT = 255
+"""For a message that is not about a chunk. Its body always follows on the socket."""
+
 _HEADER = struct.Struct("=B?I")  # slot, whether the body is in it, number of sizes that follow
 _SMALL_BYTES = 32 * 1024
 _KEPT_BYTES = 256 * 1024 * 1024

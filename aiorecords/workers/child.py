@@ -13,7 +13,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from .channel import Channel, Message
+from .channel import NO_SLOT, Channel, Message
 from .imports import adopt_imports
 from .steps import Step, add_note, apply_steps
 
@@ -60,12 +60,27 @@ def main() -> None:
     parent_pid, socket_fd, progress_fd, *slot_fds = map(int, sys.argv[2:])
     _die_with(parent_pid)
     _keep_from_children([fd for fd in (socket_fd, progress_fd, *slot_fds) if fd >= 0])
-    with contextlib.suppress(EOFError, ConnectionError):
-        _serve(Channel(socket_fd, slot_fds), Progress(progress_fd) if progress_fd >= 0 else None)
+    status = 0
+    try:
+        with contextlib.suppress(EOFError, ConnectionError):
+            _serve(Channel(socket_fd, slot_fds), Progress(progress_fd) if progress_fd >= 0 else None)
+    except BaseException as error:
+        status = _exit_status(error)
     # Tearing down an interpreter can take longer than the work did, and would wait for the user's threads.
     atexit._run_exitfuncs()
     _flush_output()
-    os._exit(0)
+    os._exit(status)
+
+
+def _exit_status(error: BaseException) -> int:
+    """As the interpreter would give it, printing what it would print."""
+    if not isinstance(error, SystemExit):
+        sys.excepthook(type(error), error, error.__traceback__)
+    elif error.code is None or isinstance(error.code, int):
+        return (error.code or 0) & 0xFF
+    else:
+        print(error.code, file=sys.stderr)
+    return 1
 
 
 def _serve(channel: Channel, progress: Progress | None) -> None:
@@ -75,16 +90,16 @@ def _serve(channel: Channel, progress: Progress | None) -> None:
     from .pickling import Codec
 
     codec = Codec(in_worker=True)
-    setup = channel.receive()
+    setup = channel.receive().stream
     try:
         steps = _set_up(codec, setup)
     except Exception as error:
         _flush_output()
-        channel.send(0, *codec.dump((NOT_READY, pack(error, codec))))
+        channel.send(NO_SLOT, *codec.dump((NOT_READY, pack(error, codec))))
         return
     del setup
     _flush_output()
-    channel.send(0, *codec.dump((READY,)))
+    channel.send(NO_SLOT, *codec.dump((READY,)))
     while True:
         request = channel.receive()
         reply = _answer(request, steps, codec, progress)
@@ -93,9 +108,9 @@ def _serve(channel: Channel, progress: Progress | None) -> None:
         del request, reply
 
 
-def _set_up(codec: "Codec", setup: Message) -> list[Step]:
+def _set_up(codec: "Codec", setup: memoryview) -> list[Step]:
     try:
-        fields, initializer = codec.load(setup, is_setup=True)
+        fields, initializer = codec.load_setup(setup)
     except Exception as error:
         add_note(error, "Raised while a worker loaded the function. A worker imports the function's modules anew.")
         raise
@@ -116,7 +131,7 @@ def _answer(request: Message, steps: list[Step], codec: "Codec", progress: Progr
     from .failures import pack, summary
 
     try:
-        elements, tracked = codec.load(request)
+        elements, tracked = codec.load(request.stream, request.buffers)
     except Exception as error:
         return codec.dump((BAD_ELEMENT, summary(error)))
     progress = progress if tracked else None

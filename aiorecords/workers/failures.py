@@ -35,7 +35,7 @@ def pack(error: BaseException, codec: Codec) -> Packed:
 
     def value_or_repr(value: object) -> object:
         try:
-            codec.load_bytes(codec.dump_bytes(value))
+            codec.load(codec.dump_bytes(value))
         except Exception:
             return repr(value)
         return value
@@ -55,7 +55,7 @@ def unpack(packed: Packed, codec: Codec, fallback: type[Exception]) -> BaseExcep
     error: BaseException = fallback(f"A worker raised an exception that cannot be pickled. It was {line}")
     for data in pickles:
         with contextlib.suppress(Exception):
-            if isinstance(loaded := codec.load_bytes(data), BaseException):
+            if isinstance(loaded := codec.load(data), BaseException):
                 error = loaded
                 break
     for note in notes:

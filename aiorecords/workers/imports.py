@@ -6,6 +6,7 @@ test), and one found in a working directory that has since changed. For those th
 
 import marshal
 import sys
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -13,11 +14,9 @@ from types import ModuleType
 def describe_imports() -> bytes:
     """Call in the parent."""
     files: dict[str, str | None] = {}
-    for name, module in sys.modules.copy().items():
-        # Not getattr, which would make a lazy module load.
-        spec = object.__getattribute__(module, "__dict__").get("__spec__") if _is_module(module) else None
-        if isinstance(spec, ModuleSpec) and spec.name == name and spec.origin and spec.origin.endswith(".py"):
-            files[str(name)] = str(spec.origin)
+    for spec in _specs():
+        if spec.origin and spec.origin.endswith(".py"):
+            files[name := str(spec.name)] = str(spec.origin)
             while (name := name.rpartition(".")[0]) and name not in files:
                 files[name] = None  # a package with no file, unless its own turn shows one
     path = [str(entry) for entry in sys.path if isinstance(entry, str)]
@@ -30,8 +29,18 @@ def adopt_imports(description: memoryview) -> None:
     sys.meta_path.append(_LastResort(files))
 
 
-def _is_module(value: object) -> bool:
-    return issubclass(type(value), ModuleType)
+def unfinished_imports() -> list[str]:
+    """The modules whose top-level code is running now."""
+    return [spec.name for spec in _specs() if getattr(spec, "_initializing", False)]
+
+
+def _specs() -> Iterator[ModuleSpec]:
+    for name, module in sys.modules.copy().items():
+        if issubclass(type(module), ModuleType):
+            # Not getattr, which would make a lazy module load.
+            spec = object.__getattribute__(module, "__dict__").get("__spec__")
+            if isinstance(spec, ModuleSpec) and spec.name == name:
+                yield spec
 
 
 class _LastResort:

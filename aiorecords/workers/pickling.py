@@ -15,12 +15,10 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
-
-from .channel import Message
 
 _LARGE_ARRAY_BYTES = 16 * 1024
 _CACHED_FUNCTION = type(functools.cache(abs))
@@ -36,13 +34,17 @@ class Pickled(NamedTuple):
 
 
 class Codec:
-    """Pickles for one side of a pool, and remembers the classes that both sides have."""
+    """Pickles for one side of a pool, and remembers the classes that both sides have.
 
-    def __init__(self, *, in_worker: bool = False) -> None:
+    It refuses what the other side would have to import from the packages or modules named in `unfinished`.
+    """
+
+    def __init__(self, *, in_worker: bool = False, unfinished: Collection[str] = ()) -> None:
         self._in_worker = in_worker
+        self._unfinished = unfinished
         self._classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
         self._tokens: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
-        self._setup: object = None
+        self._setup: tuple[Any, ...] = ()
 
     def dump(self, value: object) -> Pickled:
         """Pickle `value`. The result points into its arrays, so send it before they change."""
@@ -51,27 +53,29 @@ class Codec:
     def dump_bytes(self, value: object) -> bytes:
         return b"".join(self._dump(value, split=False)[0].stream)
 
-    def dump_setup(self, value: object) -> list[Any]:
+    def dump_setup(self, value: object) -> bytes:
         """Pickle what every worker loads first. Later pickles refer to its classes by token."""
         pickled, classes = self._dump(value, split=False)
         self._agree_on(classes)
-        return pickled.stream
+        return b"".join(pickled.stream)
 
-    def load(self, message: Message, *, is_setup: bool = False) -> Any:
-        value, classes = _Unpickler(message, self._classes).load()
+    def load(self, stream: bytes | memoryview, buffers: Sequence[Any] = ()) -> Any:
+        return self._load(stream, buffers)[0]
+
+    def load_setup(self, stream: bytes | memoryview) -> Any:
+        # Keeps the classes that tokens stand for, and the globals in which an initializer leaves its state.
+        self._setup = self._load(stream, ())
+        return self._setup[0]
+
+    def _load(self, stream: bytes | memoryview, buffers: Sequence[Any]) -> tuple[Any, dict[int, type]]:
+        value, classes = _Unpickler(stream, buffers, self._classes).load()
         if self._in_worker:
             self._agree_on(classes)
-        if is_setup:
-            # Keeps the classes that tokens stand for, and the globals in which an initializer leaves its state.
-            self._setup = value, classes
-        return value
-
-    def load_bytes(self, data: bytes) -> Any:
-        return self.load(Message(0, memoryview(data), []))
+        return value, classes
 
     def _dump(self, value: object, *, split: bool) -> tuple[Pickled, dict[int, type]]:
         pickled = Pickled([], [])
-        pickler = _Pickler(pickled, self._tokens, split)
+        pickler = _Pickler(pickled, self._tokens, self._unfinished, split)
         # The table fills while the value is pickled, and is complete when its own turn comes.
         pickler.dump((value, pickler.by_value))
         if not self._in_worker:
@@ -85,7 +89,9 @@ class Codec:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, out: Pickled, tokens: weakref.WeakKeyDictionary[type, int], split: bool) -> None:
+    def __init__(
+        self, out: Pickled, tokens: weakref.WeakKeyDictionary[type, int], unfinished: Collection[str], split: bool
+    ) -> None:
         # Stands in the pickle for each large array, whose own buffer would be marked read-only if it is so here.
         stand_in = self._stand_in = bytearray(1)
 
@@ -98,6 +104,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(types.SimpleNamespace(write=write), protocol=5, buffer_callback=stays_in_stream)
         self.by_value: dict[int, type] = {}
         self._tokens = tokens
+        self._unfinished = unfinished
         self._buffers = out.buffers if split else None
         self._ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
 
@@ -115,12 +122,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             module = sys.modules.get(place[0])
             if value is getattr(module, place[1], None):
                 return getattr, (module, place[1])
-        return super().reducer_override(value)
+        return self._reduce_plainly(value)
+
+    def _reduce_plainly(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if self._unfinished and reduced is NotImplemented:
+            _refuse_unfinished(value, self._unfinished)
+        return reduced
 
     def _reduce_class(self, cls: type) -> Any:
         if (token := self._tokens.get(cls)) is not None:
             return _class_of, (token,)
-        reduced = super().reducer_override(cls)
+        reduced = self._reduce_plainly(cls)
         if reduced is not NotImplemented:
             self.by_value[id(cls)] = cls
         return reduced
@@ -139,8 +152,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, message: Message, classes: weakref.WeakValueDictionary[int, type]) -> None:
-        super().__init__(_Reader(message.stream), buffers=message.buffers)
+    def __init__(
+        self, stream: bytes | memoryview, buffers: Sequence[Any], classes: weakref.WeakValueDictionary[int, type]
+    ) -> None:
+        super().__init__(_Reader(memoryview(stream)), buffers=buffers)
         self._classes = classes
 
     def find_class(self, module: str, name: str) -> Any:
@@ -169,6 +184,22 @@ class _Reader:
 
 def _class_of(token: int) -> type:
     raise pickle.UnpicklingError(f"only a Codec can look up class {token}")
+
+
+def _refuse_unfinished(value: object, unfinished: Collection[str]) -> None:
+    """Pickling it by name would wait for ever for an import that waits for us. A worker would start workers in turn."""
+    if isinstance(value, types.ModuleType):
+        name = value.__name__
+    elif isinstance(value, type | types.FunctionType | _CACHED_FUNCTION):
+        name = value.__module__
+    else:
+        return
+    for module in unfinished:
+        if f"{name}.".startswith(f"{module}."):
+            raise pickle.PicklingError(
+                f"a worker would have to import {module}, which runs this loop as it is imported; move the loop into a "
+                "function that is called afterwards"
+            )
 
 
 def _is_local(fn: Any) -> bool:

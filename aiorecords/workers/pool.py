@@ -15,10 +15,12 @@ import os
 import signal
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from aiorecords.errors import ArgumentTypeError, WorkerError
-from aiorecords.runtime.threads import STUCK_SECONDS
+from aiorecords.runtime.threads import STUCK_SECONDS, post
+from aiorecords.workers.pickling import Codec
 from aiorecords.workers.steps import Applied, Step
 from aiorecords.workers.worker import SLOTS, Answered, Ended, Program, Untransferable, Worker
 
@@ -36,10 +38,17 @@ class _Job(NamedTuple):
     outcome: asyncio.Future[_Outcome]
 
 
+class _Span(NamedTuple):
+    """Elements that are still to do, and the deaths that they have caused. With `error`, the first is given up."""
+
+    start: int
+    stop: int
+    deaths: int = 0
+    error: WorkerError | None = None
+
+
 def check_sendable(fn: object) -> None:
     """Raise `ArgumentTypeError` unless `fn`, with all that it refers to, can be pickled for a worker."""
-    from aiorecords.workers.pickling import Codec
-
     try:
         Codec().dump(fn)
     except Exception as error:
@@ -80,39 +89,44 @@ class ProcessPool:
         """
         results: list[Any] = []
         seconds = 0.0
-        # Still to do, next one last: a range of elements and the deaths that it has caused, or what ends the chunk.
-        plan: list[tuple[int, int, int] | tuple[int, WorkerError]] = [(0, len(elements), 0)]
+        spans = [_Span(0, len(elements))]  # the next one last
         tracked = self._timeout_seconds is not None
-        while plan:
-            part = plan.pop()
-            if len(part) == 2:
-                return Applied(results, *part, seconds)
-            start, stop, deaths = part
-            if start == stop:
+        while spans:
+            span = spans.pop()
+            if span.error is not None:
+                return Applied(results, span.start, span.error, seconds)
+            if span.start == span.stop:
                 continue
-            outcome = await self._attempt(elements[start:stop], tracked)
+            outcome = await self._attempt(elements[span.start : span.stop], tracked)
             if isinstance(outcome, Applied):
                 results += outcome.results
                 seconds += outcome.seconds
                 if outcome.error is not None:
-                    return Applied(results, start + outcome.consumed, outcome.error, seconds)
-                continue
-
-            index = outcome.running_index if isinstance(outcome, Ended) else None
-            if isinstance(outcome, Ended):
-                deaths += 1
-                tracked = True
-            retry = isinstance(outcome, Ended) and not outcome.timed_out and deaths < _MAX_DEATHS
-            if stop - start == 1 or (index is not None and index < stop - start):
-                at = start + (index or 0) if stop - start > 1 else start
-                suspect = (at, at + 1, deaths) if retry else (at, self._blame(first_ordinal + at, outcome))
-                plan += [(at + 1, stop, 0), suspect, (start, at, 0)]
-            elif deaths == 1:
-                plan.append((start, stop, deaths))
+                    return Applied(results, span.start + outcome.consumed, outcome.error, seconds)
             else:
-                middle = (start + stop) // 2
-                plan += [(middle, stop, 0), (start, middle, 0)]
+                tracked |= isinstance(outcome, Ended)
+                spans += reversed(self._narrowed(span, outcome, first_ordinal))
         return Applied(results, len(elements), None, seconds)
+
+    def _narrowed(self, span: _Span, outcome: Untransferable | Ended, first_ordinal: int) -> list[_Span]:
+        """What to do in place of a span that failed as a whole."""
+        start, stop, deaths, _ = span
+        index, may_retry = None, False
+        if isinstance(outcome, Ended):
+            deaths += 1
+            index, may_retry = outcome.running_index, not outcome.timed_out and deaths < _MAX_DEATHS
+        if stop - start == 1:
+            index = 0
+        if index is not None and index < stop - start:
+            at = start + index
+            error = None if may_retry else self._blame(first_ordinal + at, outcome)
+            return [_Span(start, at), _Span(at, at + 1, deaths, error), _Span(at + 1, stop)]
+        if (
+            isinstance(outcome, Ended) and deaths == 1
+        ):  # It may have been chance, and if not, the worker will now track its elements.
+            return [_Span(start, stop, deaths)]
+        middle = (start + stop) // 2
+        return [_Span(start, middle), _Span(middle, stop)]
 
     async def aclose(self) -> None:
         """End every worker and wait for it. Calls that are still waiting raise `WorkerError`."""
@@ -166,9 +180,7 @@ class ProcessPool:
 
     def _report(self, worker: Worker, event: Answered | Ended) -> None:
         """Called on a worker's threads."""
-        try:
-            self._loop.call_soon_threadsafe(self._handle, worker, event)
-        except RuntimeError:  # the loop was closed before the pool
+        if not post(self._loop, partial(self._handle, worker, event)):  # the loop was closed before the pool
             worker.kill()
 
     def _handle(self, worker: Worker, event: Answered | Ended) -> None:

@@ -17,9 +17,11 @@ from typing import Any, NamedTuple
 
 from aiorecords.errors import WorkerError
 from aiorecords.workers import child
-from aiorecords.workers.channel import Channel, Message
-from aiorecords.workers.imports import describe_imports
+from aiorecords.workers.channel import NO_SLOT, Channel, Message
+from aiorecords.workers.failures import summary, unpack
+from aiorecords.workers.imports import describe_imports, unfinished_imports
 from aiorecords.workers.launch import Launched, launch
+from aiorecords.workers.pickling import Codec
 from aiorecords.workers.recycler import Recycler
 from aiorecords.workers.steps import Applied, Step
 
@@ -56,21 +58,19 @@ class Program:
         self._value = [(step.fn, step.is_filter, step.label) for step in steps], initializer
         self._lock = threading.Lock()
         self._imports = b""
-        self._stream: list[Any] = []
+        self._pickled = b""
 
     def imports(self) -> bytes:
         with self._lock:
             self._imports = self._imports or describe_imports()
         return self._imports
 
-    def pickled(self) -> list[Any]:
-        from aiorecords.workers.pickling import Codec
-
+    def pickled(self) -> bytes:
         with self._lock:
-            if not self._stream:
-                self.codec = Codec()
-                self._stream = self.codec.dump_setup(self._value)
-        return self._stream
+            if not self._pickled:
+                self.codec = Codec(unfinished=unfinished_imports())
+                self._pickled = self.codec.dump_setup(self._value)
+        return self._pickled
 
 
 class Worker:
@@ -157,11 +157,9 @@ class Worker:
         return Ended(status, self._ready, child.running_index(progress), self._timed_out)
 
     def _deliver(self, message: Message) -> None:
-        from aiorecords.workers.failures import summary, unpack
-
         codec = self._program.codec
         try:
-            kind, *fields = codec.load(message)
+            kind, *fields = codec.load(message.stream, message.buffers)
         except Exception as error:
             kind, fields = child.BAD_RESULT, [summary(error)]
         if kind == child.READY:
@@ -194,8 +192,8 @@ class Worker:
         # In a program that has restored this signal's default action, writing to a dead worker would be fatal.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         try:
-            channel.send(SLOTS, [self._program.imports()])
-            channel.send(SLOTS, self._program.pickled())
+            channel.send(NO_SLOT, [self._program.imports()])
+            channel.send(NO_SLOT, [self._program.pickled()])
             while not self._killed and (job := self._outbox.get()):
                 self._send_chunk(channel, *job)
                 del job
@@ -209,8 +207,6 @@ class Worker:
                 self.kill()
 
     def _send_chunk(self, channel: Channel, slot: int, elements: list[Any], tracked: bool) -> None:
-        from aiorecords.workers.failures import summary
-
         try:
             pickled = self._program.codec.dump((elements, tracked))
         except Exception as error:

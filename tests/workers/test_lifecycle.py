@@ -230,6 +230,29 @@ def test_workers_start_in_a_daemonic_process(start):
     assert output_of(start(script)) == "0 1 4 9 16\n"
 
 
+@pytest.mark.parametrize("fn", ["double", "lambda x: double(x)", "Doubler()", "lambda x: prepare.double(x)"])
+def test_a_module_that_needs_itself_in_workers_as_it_is_imported_is_an_error(start, tmp_path, fn):
+    module = f"""
+        import aiorecords as ar, os, prepare
+        assert not os.environ.get("WAS_IMPORTED")
+        os.environ["WAS_IMPORTED"] = "1"
+        def double(x):
+            return 2 * x
+        class Doubler:
+            def __call__(self, x):
+                return 2 * x
+        print(*ar.range(3).map(lambda x: -x, workers=1))
+        try:
+            list(ar.range(3).map({fn}, workers=1))
+        except ar.WorkerError as error:
+            print(error)
+    """
+    (tmp_path / "prepare.py").write_text(textwrap.dedent(module))
+    unaffected, error = output_of(start("import prepare")).splitlines()
+    assert unaffected == "0 -1 -2"
+    assert "import prepare, which runs this loop as it is imported" in error
+
+
 def test_processes_that_a_function_starts_end_with_its_worker(start):
     script = """
         def start_helper():

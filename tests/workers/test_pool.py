@@ -279,6 +279,7 @@ def test_killed_workers_are_replaced_and_nothing_is_lost_or_repeated(tmp_path):
     [
         (lambda: os._exit(7), "exit status 7"),
         (lambda: sys.exit(0), "exit status 0"),
+        (lambda: threading.Timer(600, int).start() or sys.exit(3), "exit status 3"),
         (lambda: os.kill(os.getpid(), signal.SIGTERM), "SIGTERM"),
     ],
 )
