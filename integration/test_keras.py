@@ -82,6 +82,12 @@ def test_each_pass_over_to_tf_is_the_next_epoch_from_the_first():
     assert [[int(n) for n in converted] for _ in range(2)] == [list(plain) for _ in range(2)]
 
 
+def test_looking_at_the_types_in_a_queue_loses_none_of_its_elements():
+    with ar.Queue(100) as queue:
+        queue.put_many(range(100))
+    assert [int(n) for n in queue.dataset().to_tf()] == list(range(100))
+
+
 @dataclasses.dataclass
 class Pair:
     number: float

@@ -1,8 +1,9 @@
 """A plan as a tf.data.Dataset, which needs the types and shapes of its elements before it runs."""
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from aiorecords.engine import state as states
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError
 from aiorecords.ops.batching import Batch
+from aiorecords.ops.queues.draining import FromQueue
 from aiorecords.values import nested
 from aiorecords.values.collate import as_array, collate, describe_field
 from aiorecords.values.composite import Ragged, Sparse
@@ -21,13 +23,25 @@ SAMPLE_ELEMENTS = 8
 
 
 def to_tf(plan: Plan, element_spec: Any, new_pass: Callable[[], Iterator[Any]] | None = None) -> tf.data.Dataset:
-    spec = _inferred_spec(plan) if element_spec is None else element_spec
-    specs = tf.nest.flatten(spec)
-    if not all(isinstance(leaf, tf.TypeSpec) for leaf in specs):
+    new_pass = new_pass or functools.partial(next_epoch, plan)
+    begun: list[Iterator[Any]] = []
+    if element_spec is not None:
+        spec = element_spec
+    elif any(isinstance(operator, FromQueue) for operator in plan.walk()):
+        # What a pass takes from a queue is gone, so the one that is looked at goes on as the first.
+        rest = new_pass()
+        sample = list(islice(rest, SAMPLE_ELEMENTS))
+        spec = _inferred_spec(plan, sample)
+        begun.append(chain(sample, rest))
+    else:
+        # Not through begin(): looking must not use up an epoch.
+        with open_pass(plan, states.Start(0, states.drawn_seeds(plan))) as elements:
+            spec = _inferred_spec(plan, islice(elements, SAMPLE_ELEMENTS))
+    if not all(isinstance(leaf, tf.TypeSpec) for leaf in tf.nest.flatten(spec)):
         raise ArgumentTypeError("element_spec must be shaped like an element, with a tf.TensorSpec for each array.")
 
     def generate() -> Iterator[Any]:
-        for element in map(_converted, new_pass() if new_pass else next_epoch(plan)):
+        for element in map(_converted, begun.pop() if begun else new_pass()):
             if element_spec is None:
                 _check_shapes(element, spec)
             yield element
@@ -40,10 +54,8 @@ def to_tf(plan: Plan, element_spec: Any, new_pass: Callable[[], Iterator[Any]] |
     return dataset
 
 
-def _inferred_spec(plan: Plan) -> Any:
-    # Not through begin(): looking must not use up an epoch.
-    with open_pass(plan, states.Start(0, states.drawn_seeds(plan))) as elements:
-        sample = [nested.map_leaves(_spec_of, _converted(element)) for element in islice(elements, SAMPLE_ELEMENTS)]
+def _inferred_spec(plan: Plan, elements: Iterable[Any]) -> Any:
+    sample = [nested.map_leaves(_spec_of, _converted(element)) for element in elements]
     if not sample:
         raise ArgumentError("The dataset is empty, so its types cannot be seen. Pass element_spec= to to_tf().")
     batches = batching(plan)
@@ -54,8 +66,8 @@ def _inferred_spec(plan: Plan) -> Any:
         spec = specs[0].most_specific_common_supertype(specs[1:])
         if spec is None or spec.shape.rank is None:
             raise BatchError(
-                f"The type or rank of {describe_field(keys)} changes from "
-                "element to element, which tf.data does not allow. Make it the same in a map."
+                f"The type or rank of {describe_field(keys)} changes from element to element, which tf.data does not "
+                "allow. Make it the same in a map."
             )
         shape = [None if axis < free_dimensions else size for axis, size in enumerate(spec.shape)]
         if shape and full_size and spec.shape[0] == full_size:
