@@ -65,6 +65,20 @@ def test_records_of_every_form_keep_their_order_and_appear_only_on_close(tmp_pat
         writer.write(b"late")
 
 
+def test_small_batches_among_records_keep_their_order_and_may_reuse_their_array(tmp_path):
+    path, column, expected = tmp_path / "f", np.zeros(3, np.int64), []
+    with ar.TFRecordWriter(path, index=True) as writer:
+        for step in range(60):
+            column[:] = step
+            writer.write_batch({"a": column})
+            expected += [ar.encode_example({"a": step})] * 3
+            for record in RECORDS[: step % 3]:
+                writer.write(record)
+                expected.append(record)
+    assert path.read_bytes() == framed(expected)
+    assert Path(f"{path}.tfindex").read_text() == index_text(expected)
+
+
 def test_an_exception_leaves_the_old_file_and_nothing_else(tmp_path):
     (tmp_path / "f").write_bytes(b"old")
     with pytest.raises(KeyError), ar.TFRecordWriter(tmp_path / "f", index=True) as writer:

@@ -1,6 +1,7 @@
 /* Encoding Examples. A column is (kind, values, splits or None, rows), as formats/example/stored.py makes it. */
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "binding/binding.h"
 #include "kernels/encode.h"
@@ -110,6 +111,14 @@ static bool open_splits(PyObject *splits, size_t value_count, holder *held, ar_s
     return ok || refuse("a column's splits do not fit its values");
 }
 
+/* The integers decide how much room a record needs, and another thread could change the caller's array meanwhile. */
+static bool keep_integers(holder *held, ar_source_column *column) {
+    column->values = held->memory = PyMem_Malloc((size_t)held->values.len);
+    if (!held->memory) return PyErr_NoMemory() != NULL;
+    if (held->values.len) memcpy(held->memory, held->values.buf, (size_t)held->values.len);
+    return true;
+}
+
 static bool open_column(holder *held, ar_source_column *column) {
     int kind;
     PyObject *values, *splits;
@@ -126,6 +135,7 @@ static bool open_column(holder *held, ar_source_column *column) {
     } else {
         if (!ar_open_array(values, kind == AR_STORE_FLOAT ? 4 : 8, false, &held->values, &count)) return false;
         column->values = held->values.buf;
+        if (kind == AR_STORE_INT64 && !keep_integers(held, column)) return false;
     }
     if (splits != Py_None) return open_splits(splits, count, held, column);
     column->width = rows ? count / column->rows : 0;
@@ -173,6 +183,7 @@ static bool open_columns(PyObject *dict, PyObject *convert, Py_ssize_t rows, col
         if (!open_column(held, column)) return false;
         if (rows >= 0 && column->rows != (size_t)rows) return refuse("a column has the wrong number of rows");
     }
+    for (size_t i = 0; i < set->count; i++) ar_prepare_column(&set->columns[i]);
     return true;
 }
 
@@ -182,12 +193,13 @@ static PyObject *encode_example(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OO|O", &feature_dict, &convert, &list_dict)) return NULL;
     if (open_columns(feature_dict, convert, 1, &features) && (!list_dict || open_columns(list_dict, NULL, -1, &lists))) {
         ar_source source = {features.columns, lists.columns, features.count, lists.count, list_dict != NULL};
-        ar_encoded_size size = ar_encode_measure(&source, 0);
+        ar_encoded_size size;
+        ar_encode_measure(&source, 1, &size);
         result = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size.total);
         if (result) {
             uint8_t *out = (uint8_t *)PyBytes_AsString(result);
             PyThreadState *thread = ar_release_gil_for(size.total);
-            ar_encode_write(&source, 0, size, out);
+            ar_encode_write(&source, 0, size, out, out + size.total);
             ar_restore_gil(thread);
         }
     }
@@ -201,8 +213,8 @@ static PyObject *frame_rows(const ar_source *source, size_t rows, int64_t *ends)
     if (!sizes) return PyErr_NoMemory();
     size_t total = 0;
     PyThreadState *thread = ar_release_gil_for(rows * source->feature_count * AR_FRAME_BYTES);
+    ar_encode_measure(source, rows, sizes);
     for (size_t row = 0; row < rows; row++) {
-        sizes[row] = ar_encode_measure(source, row);
         total += AR_FRAME_BYTES + sizes[row].total;
         ends[row] = (int64_t)total;
     }
@@ -213,7 +225,7 @@ static PyObject *frame_rows(const ar_source *source, size_t rows, int64_t *ends)
         uint8_t *out = memory;
         thread = ar_release_gil_for(total);
         for (size_t row = 0; row < rows; out += AR_FRAME_BYTES + sizes[row++].total) {
-            ar_encode_write(source, row, sizes[row], out + AR_HEADER_BYTES);
+            ar_encode_write(source, row, sizes[row], out + AR_HEADER_BYTES, (uint8_t *)memory + total);
             ar_tfrecord_frame(out, sizes[row].total);
         }
         ar_restore_gil(thread);

@@ -23,6 +23,12 @@ static inline uint8_t *put_varint(uint8_t *out, uint64_t value) {
     return out;
 }
 
+static inline void put_float(uint8_t *out, const float *value) {
+    uint32_t bits;
+    memcpy(&bits, value, 4);
+    ar_store32(out, bits);
+}
+
 static inline uint8_t *open_field(uint8_t *out, unsigned number, size_t size) {
     *out++ = (uint8_t)(number << 3 | 2);
     return put_varint(out, size);
@@ -55,11 +61,7 @@ static inline uint8_t *put_feature(uint8_t *out, unsigned number, cell c) {
     out = open_field(out, c.kind, c.list_bytes);
     if (c.value_bytes) out = open_field(out, 1, c.value_bytes);
     if (c.kind == AR_STORE_FLOAT) {
-        for (size_t i = c.start; i < c.stop; i++, out += 4) {
-            uint32_t bits;
-            memcpy(&bits, (const float *)c.values + i, 4);
-            ar_store32(out, bits);
-        }
+        for (size_t i = c.start; i < c.stop; i++, out += 4) put_float(out, (const float *)c.values + i);
     } else if (c.kind == AR_STORE_INT64) {
         for (size_t i = c.start; i < c.stop; i++) out = put_varint(out, ((const uint64_t *)c.values)[i]);
     } else {
@@ -82,16 +84,21 @@ static inline uint8_t *open_entry(uint8_t *out, ar_span key, size_t value_bytes)
     return put_bytes(open_field(out, 1, entry_bytes(key, value_bytes)), key);
 }
 
-/* Most features are one number under a short key. Every length in such an entry takes one byte. */
-#define SHORT_KEY_BYTES 100
+/* Most features are one number under a short key. Every length in such an entry takes one byte:
+ *
+ *     0a size 0a key_size <key> 12 n+4 <kind's tag> n+2 0a n <n bytes of the number>
+ */
 #define LONE_ENTRY_BYTES 10 /* besides the key and the number */
+#define LONE_ROOM_BYTES (AR_OPENING_BYTES + 8 + 10) /* the most that writing one touches */
 
-static inline bool is_lone_number(const ar_source_column *column) {
-    return column->kind >= AR_STORE_FLOAT && !column->splits && column->width == 1 && column->key.size <= SHORT_KEY_BYTES;
-}
-
-static inline size_t lone_number_bytes(const ar_source_column *column, size_t row) {
-    return column->kind == AR_STORE_FLOAT ? 4 : varint_bytes(((const uint64_t *)column->values)[row]);
+void ar_prepare_column(ar_source_column *column) {
+    const size_t key_size = column->key.size;
+    column->is_lone_number =
+        column->kind >= AR_STORE_FLOAT && !column->splits && column->width == 1 && 4 + key_size <= AR_OPENING_BYTES;
+    if (!column->is_lone_number) return;
+    ar_store32(column->opening, (uint32_t)(0x0A | (LONE_ENTRY_BYTES - 2 + key_size) << 8 | 0x0A << 16 | key_size << 24));
+    if (key_size) memcpy(column->opening + 4, column->key.data, key_size);
+    column->header = UINT64_C(0x000A02000412) | (uint64_t)(column->kind << 3 | 2) << 16;
 }
 
 /* A varint of `size` bytes, at most eight, without a branch that the value decides. It stores all eight. */
@@ -102,50 +109,52 @@ static inline void put_short_varint(uint8_t *out, uint64_t value, size_t size) {
     ar_store64(out, value | (UINT64_C(0x0080808080808080) >> (64 - 8 * size)));
 }
 
-static inline uint8_t *put_lone_number(uint8_t *out, const uint8_t *end, const ar_source_column *column, size_t row) {
-    const size_t key_size = column->key.size, size = lone_number_bytes(column, row);
-    ar_store32(out, (uint32_t)(0x0A | (LONE_ENTRY_BYTES - 2 + key_size + size) << 8 | 0x0A << 16 | key_size << 24));
-    if (key_size) memcpy(out + 4, column->key.data, key_size);
-    out += 4 + key_size;
-    ar_store32(out, (uint32_t)(0x12 | (size + 4) << 8 | (size_t)(column->kind << 3 | 2) << 16 | (size + 2) << 24));
-    out[4] = 0x0A;
-    out[5] = (uint8_t)size;
-    out += 6;
-    if (column->kind == AR_STORE_FLOAT) {
-        uint32_t bits;
-        memcpy(&bits, (const float *)column->values + row, 4);
-        ar_store32(out, bits);
-    } else if (size <= 8 && end - out >= 8) {
-        put_short_varint(out, ((const uint64_t *)column->values)[row], size);
-    } else {
-        put_varint(out, ((const uint64_t *)column->values)[row]);
-    }
-    return out + size;
+/* Stores of a fixed size, each of which overwrites what the one before wrote in excess. */
+static inline uint8_t *put_lone_number(uint8_t *restrict out, const ar_source_column *restrict column, size_t row) {
+    uint8_t *number = out + LONE_ENTRY_BYTES + column->key.size;
+    const uint64_t integer = column->kind == AR_STORE_INT64 ? ((const uint64_t *)column->values)[row] : 0;
+    const size_t size = column->kind == AR_STORE_INT64 ? varint_bytes(integer) : 4;
+    memcpy(out, column->opening, AR_OPENING_BYTES);
+    out[1] = (uint8_t)(column->opening[1] + size);
+    ar_store64(number - 6, column->header + size * UINT64_C(0x010001000100));
+    if (column->kind == AR_STORE_FLOAT) put_float(number, (const float *)column->values + row);
+    else if (size <= 8) put_short_varint(number, integer, size);
+    else put_varint(number, integer);
+    return number + size;
 }
 
-ar_encoded_size ar_encode_measure(const ar_source *source, size_t row) {
-    ar_encoded_size size = {0};
-    for (size_t i = 0; i < source->feature_count; i++) {
-        const ar_source_column *column = &source->features[i];
-        if (is_lone_number(column)) size.features += LONE_ENTRY_BYTES + column->key.size + lone_number_bytes(column, row);
-        else size.features += field_bytes(entry_bytes(column->key, cell_of(column, row).feature_bytes));
-    }
+static void measure_column(const ar_source_column *column, size_t rows, ar_encoded_size *sizes) {
+    const size_t fixed_bytes = LONE_ENTRY_BYTES + column->key.size;
+    const uint64_t *integers = column->values;
+    if (!column->is_lone_number)
+        for (size_t row = 0; row < rows; row++)
+            sizes[row].features += field_bytes(entry_bytes(column->key, cell_of(column, row).feature_bytes));
+    else if (column->kind == AR_STORE_FLOAT)
+        for (size_t row = 0; row < rows; row++) sizes[row].features += fixed_bytes + 4;
+    else
+        for (size_t row = 0; row < rows; row++) sizes[row].features += fixed_bytes + varint_bytes(integers[row]);
+}
+
+void ar_encode_measure(const ar_source *source, size_t rows, ar_encoded_size *sizes) {
+    size_t lists = 0;
     for (size_t i = 0; i < source->list_count; i++)
-        size.lists += field_bytes(entry_bytes(source->lists[i].key, steps_bytes(&source->lists[i])));
-    size.total = field_bytes(size.features) + (source->is_sequence ? field_bytes(size.lists) : 0);
-    return size;
+        lists += field_bytes(entry_bytes(source->lists[i].key, steps_bytes(&source->lists[i])));
+    for (size_t row = 0; row < rows; row++) sizes[row] = (ar_encoded_size){.lists = lists};
+    for (size_t i = 0; i < source->feature_count; i++) measure_column(&source->features[i], rows, sizes);
+    for (size_t row = 0; row < rows; row++)
+        sizes[row].total = field_bytes(sizes[row].features) + (source->is_sequence ? field_bytes(lists) : 0);
 }
 
-void ar_encode_write(const ar_source *source, size_t row, ar_encoded_size size, uint8_t *out) {
-    const uint8_t *end = out + size.total;
+static __attribute__((noinline)) uint8_t *put_entry(uint8_t *out, const ar_source_column *column, size_t row) {
+    cell c = cell_of(column, row);
+    return put_feature(open_entry(out, column->key, c.feature_bytes), 2, c);
+}
+
+void ar_encode_write(const ar_source *source, size_t row, ar_encoded_size size, uint8_t *out, const uint8_t *end) {
     out = open_field(out, 1, size.features);
-    for (size_t i = 0; i < source->feature_count; i++) {
-        if (is_lone_number(&source->features[i])) {
-            out = put_lone_number(out, end, &source->features[i], row);
-            continue;
-        }
-        cell c = cell_of(&source->features[i], row);
-        out = put_feature(open_entry(out, source->features[i].key, c.feature_bytes), 2, c);
+    for (const ar_source_column *column = source->features, *stop = column + source->feature_count; column < stop; column++) {
+        bool is_quick = column->is_lone_number && end - out >= LONE_ROOM_BYTES;
+        out = is_quick ? put_lone_number(out, column, row) : put_entry(out, column, row);
     }
     if (!source->is_sequence) return;
     out = open_field(out, 2, size.lists);

@@ -10,6 +10,8 @@
 /* The field numbers in a Feature. formats/example/stored.py names the same values. */
 typedef enum { AR_STORE_NOTHING, AR_STORE_BYTES, AR_STORE_FLOAT, AR_STORE_INT64 } ar_stored_kind;
 
+#define AR_OPENING_BYTES 48
+
 /* One feature of `rows` records, or one feature list of `rows` steps. */
 typedef struct {
     ar_span key;
@@ -17,6 +19,11 @@ typedef struct {
     const void *values;    /* ar_span, float or int64_t */
     const int64_t *splits; /* where each row starts in `values`, and the last ends; or NULL if all have `width` */
     size_t rows, width;
+
+    /* Set by ar_prepare_column. A lone number's entry is written from these parts, which lack only its size. */
+    bool is_lone_number;
+    uint64_t header;
+    uint8_t opening[AR_OPENING_BYTES];
 } ar_source_column;
 
 typedef struct {
@@ -29,7 +36,12 @@ typedef struct {
     size_t features, lists, total;
 } ar_encoded_size;
 
-ar_encoded_size ar_encode_measure(const ar_source *source, size_t row);
-void ar_encode_write(const ar_source *source, size_t row, ar_encoded_size size, uint8_t *out);
+void ar_prepare_column(ar_source_column *column);
+
+/* Sets the sizes of the first `rows` records. */
+void ar_encode_measure(const ar_source *source, size_t rows, ar_encoded_size *sizes);
+
+/* It may also scribble on the bytes between the record's end and `end`. */
+void ar_encode_write(const ar_source *source, size_t row, ar_encoded_size size, uint8_t *out, const uint8_t *end);
 
 #endif

@@ -52,12 +52,14 @@ def frame_columns(batch: Mapping[str, Any]) -> Iterator[Framed]:
             raise EncodeError(f"feature {name!r} has {column.rows} rows, but feature {first!r} has {rows}.")
     size = sum(column.nbytes + rows * (len(name) + 10) for name, column in columns.items())
     step = max(1, rows * PIECE_BYTES // max(size, 1))
-    return (_frame_rows(columns, start, min(start + step, rows)) for start in range(0, rows, step))
+    return (_frame_rows(columns, start, min(start + step, rows), rows) for start in range(0, rows, step))
 
 
-def _frame_rows(columns: dict[str, Column], start: int, stop: int) -> Framed:
+def _frame_rows(columns: dict[str, Column], start: int, stop: int, rows: int) -> Framed:
+    if stop - start < rows:
+        columns = {name: column.slice(start, stop) for name, column in columns.items()}
     ends = np.empty(stop - start, np.int64)
-    data = memoryview(core.frame_examples({name: column.slice(start, stop) for name, column in columns.items()}, ends))
+    data = memoryview(core.frame_examples(columns, ends))
     if len(data) > MAX_MESSAGE_BYTES:
         _check_size(int(np.diff(ends, prepend=0).max()) - FRAME_BYTES)
     return Framed(data, ends)

@@ -25,7 +25,7 @@ _TYPES = "Use ints, floats, bytes or str, or lists or arrays of them"
 
 
 class Column(NamedTuple):
-    """One feature's values for some rows. Its integers and splits are copies, which the kernel can rely on."""
+    """One feature's values for some rows. Its splits are a copy, which the kernel can rely on."""
 
     kind: int
     values: Any
@@ -63,6 +63,13 @@ def many_rows(name: str, value: Any) -> Column:
     """`value` as the feature `name` of as many records, or steps, as it has rows."""
     try:
         _check_name(name)
+        if (
+            type(value) is np.ndarray
+            and value.ndim
+            and (kind := _STORED_AS_IS.get(value.dtype))
+            and value.flags.aligned
+        ):
+            return Column(kind, value.ravel(), None, len(value))
         if isinstance(value, Sparse):
             value = _sparse_rows(value, 2)
         return _ragged_column(value) if isinstance(value, Ragged) else _column(value)

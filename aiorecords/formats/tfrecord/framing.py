@@ -6,7 +6,9 @@ depend on how the bytes arrived.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +76,16 @@ class Framed(NamedTuple):
 def frame(records: Records) -> Framed:
     data = memoryview(core.frame_tfrecords(records.buffers, records.table))
     return Framed(data, np.cumsum(records.table[:, LENGTH] + FRAME_BYTES))
+
+
+def joined(pieces: Sequence[Framed]) -> Framed:
+    if len(pieces) == 1:
+        return pieces[0]
+    *starts, size = accumulate((len(piece.data) for piece in pieces), initial=0)
+    data = memoryview(core.Block(size))
+    for start, piece in zip(starts, pieces, strict=True):
+        data[start : start + len(piece.data)] = piece.data
+    return Framed(data, np.concatenate([piece.ends + start for start, piece in zip(starts, pieces, strict=True)]))
 
 
 class _Held:

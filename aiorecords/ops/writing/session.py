@@ -17,7 +17,7 @@ import numpy as np
 from aiorecords.errors import ArgumentTypeError, StorageError
 from aiorecords.formats.example.encode import PIECE_BYTES, encode_example, frame_columns
 from aiorecords.formats.records import Records
-from aiorecords.formats.tfrecord.framing import Framed, frame
+from aiorecords.formats.tfrecord.framing import Framed, frame, joined
 from aiorecords.ops.writing.sinks import Sink
 from aiorecords.runtime.threads import STUCK_SECONDS, ThreadPool
 from aiorecords.storage.background import Background
@@ -27,6 +27,7 @@ from aiorecords.storage.tasks import retrieve
 T = TypeVar("T")
 
 _OVERHEAD_BYTES = 100  # of a record that waits in a list
+_PIECE_OVERHEAD_BYTES = 500
 _SMALL_VALUES = 20_000  # Encoding this many takes less than a millisecond, so it may happen on the caller's loop.
 _RECORDS_PER_TURN = 32
 
@@ -39,7 +40,8 @@ class Session:
         self._helper = ThreadPool(1, "write")
         self._finalizer = weakref.finalize(self, _drop_unclosed, name, self._background, self._helper)
         self._lock = threading.Lock()
-        self._waiting: list[bytes] = []
+        self._framed: list[Framed] = []
+        self._waiting: list[bytes] = []  # They come after those that are framed.
         self._waiting_bytes = 0
         self._calls: set[asyncio.Future[Any]] = set()
         self._direct_count = 0
@@ -57,7 +59,14 @@ class Session:
     def write_batch(self, columns: Mapping[str, Any]) -> None:
         pieces = frame_columns(columns)
         with self._lock:
-            self._send(pieces)
+            self._check_open()
+            with self._failing_for_good():
+                self._frame_waiting()
+                for piece in pieces:
+                    self._framed.append(piece)
+                    self._waiting_bytes += len(piece.data) + _PIECE_OVERHEAD_BYTES
+                    if self._waiting_bytes >= PIECE_BYTES:
+                        self._send()
 
     def write_all(self, items: Iterable[Any], batched: bool) -> None:
         write: Callable[[Any], None] = self.write_batch if batched else self.write
@@ -108,20 +117,21 @@ class Session:
         self._waiting_bytes += len(payload) + _OVERHEAD_BYTES
         return self._waiting_bytes >= PIECE_BYTES
 
-    def _send(self, pieces: Iterable[Framed] = ()) -> None:
-        """Send the records that wait, and then `pieces`."""
+    def _frame_waiting(self) -> None:
+        if self._waiting:
+            self._framed.append(frame(Records.of(self._waiting)))
+            self._waiting = []
+
+    def _send(self) -> None:
+        """Hand all that waits to the sink as one piece: a hand-over costs as much as writing a megabyte."""
         self._check_open()
         with self._failing_for_good():
-            if self._waiting:
-                records, self._waiting, self._waiting_bytes = Records.of(self._waiting), [], 0
-                self._send_piece(frame(records))
-            for piece in pieces:
-                self._send_piece(piece)
-
-    def _send_piece(self, piece: Framed) -> None:
-        sink = self._sink
-        self._last.result()
-        self._last = self._background.submit(lambda _: sink.write(piece))
+            self._frame_waiting()
+            if self._framed:
+                sink, piece = self._sink, joined(self._framed)
+                self._framed, self._waiting_bytes = [], 0
+                self._last.result()
+                self._last = self._background.submit(lambda _: sink.write(piece))
 
     @contextlib.contextmanager
     def _failing_for_good(self) -> Iterator[None]:

@@ -18,6 +18,8 @@ from aiorecords.storage.store import Store, changed, folder_info, is_a_folder
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
 
+WRITE_BEHIND_BYTES = 4 << 20
+
 
 def translate(error: OSError, name: str) -> StorageError:
     """The error of ours that stands for a built-in one."""
@@ -265,6 +267,7 @@ class LocalUpload(Upload):
         self._path = path
         self._pool = pool
         self._file: io.BufferedWriter | None = None
+        self._sent_bytes = 0
 
     async def start(self) -> None:
         with translating(self._path):
@@ -288,7 +291,18 @@ class LocalUpload(Upload):
     async def _write(self, view: memoryview) -> None:
         assert self._file is not None
         with translating(self._path):
-            await in_thread(self._pool, self._file.write, view)
+            await in_thread(self._pool, self._append, view)
+
+    def _append(self, view: memoryview) -> None:
+        """Send bytes on to the disk as they come, so that the last `fsync` is brief and the page cache is spared."""
+        assert self._file is not None
+        self._file.write(view)
+        size = self.size + len(view)
+        if size - self._sent_bytes >= WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
+            # This starts writing the dirty pages, and frees for reuse those that have been written since last time.
+            start, self._sent_bytes = max(0, self._sent_bytes - 3 * WRITE_BEHIND_BYTES), size
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self._file.fileno(), start, size - start, os.POSIX_FADV_DONTNEED)
 
     async def _commit(self) -> None:
         with translating(self._path):

@@ -47,6 +47,15 @@ def test_an_example_has_the_bytes_that_protobuf_gives(name, values):
         assert ar.encode_example({name: value}) == expected([value])
 
 
+def test_columns_of_single_numbers_have_the_bytes_that_protobuf_gives_for_names_of_any_length():
+    integers = np.array([-1, *(2**bits - 1 for bits in range(64))])
+    for name in ("n" * size for size in range(130)):
+        for column in (integers, integers.astype(np.float32), np.repeat(integers, 2)[::2]):
+            data = b"".join(piece.data for piece in encode.frame_columns({name: column}))
+            messages = [ar.Example(features={"feature": {name: feature([value])}}) for value in column.tolist()]
+            assert unframed(data) == [message.SerializeToString() for message in messages]
+
+
 @given(st.dictionaries(st.text(max_size=3), ROWS, max_size=3))
 def test_protobuf_reads_the_steps_of_a_sequence_example(lists):
     message = ar.SequenceExample.FromString(ar.encode_sequence_example({"id": 7}, lists))
