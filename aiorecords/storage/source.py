@@ -22,8 +22,8 @@ class FileInfo:
 
     @property
     def tells_changes(self) -> bool:
-        """A server that gives neither a tag nor a time leaves a version that is only the size."""
-        return self.version not in (None, f"{self.size}-0")
+        """Whether `version` shows a change that keeps the size. It cannot if the store gives no tag and no time."""
+        return self.version not in (None, f"{self.size}-0", f"{self.size}-")
 
     def __repr__(self) -> str:
         return f"FileInfo({self.name!r}, size={self.size}, version={self.version!r}, is_dir={self.is_dir})"

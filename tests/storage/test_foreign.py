@@ -5,7 +5,7 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from aiorecords import fs
+from aiorecords import fs, read_text
 from aiorecords.errors import NotFoundError, SourceChangedError, StorageError
 from tests.support.storage import all_said_by, expand, open_url, read, with_storage
 
@@ -73,3 +73,12 @@ def test_a_write_takes_names_literally_and_does_not_vanish_into_a_folder(base):
     with pytest.raises(StorageError, match="is a folder"):
         fs.write_bytes(f"{base}/a[1]", b"lost")
     assert (fs.listdir(f"{base}/a[1]"), fs.read_bytes(f"{base}/a[1]/f")) == (["f"], b"data")
+
+
+def test_a_protocol_that_gives_no_tag_and_no_time_is_never_cached(base, tmp_path, monkeypatch, caplog):
+    info = MemoryFileSystem.info
+    monkeypatch.setattr(MemoryFileSystem, "info", lambda *args, **kwargs: info(*args, **kwargs) | {"created": None})
+    for text in ("old", "new"):
+        fs.write_bytes(f"{base}/f.txt", text.encode())
+        assert list(read_text(f"{base}/f.txt", cache_dir=tmp_path)) == [text]
+    assert "does not tell when it changes" in caplog.text

@@ -5,6 +5,7 @@ whichever pass fills the entry, and a mark needs only the position upstream for 
 """
 
 import asyncio
+import logging
 import math
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -24,11 +25,14 @@ from aiorecords.ops.caching.memory import Shelf
 from aiorecords.ops.caching.versions import data_version
 from aiorecords.ops.extent import Repeat
 from aiorecords.ops.interleave import Interleave
+from aiorecords.ops.reading.files import unversioned
 from aiorecords.ops.shuffle import Shuffle
 from aiorecords.ops.splitting import SHARED_SEED
 from aiorecords.values.items import Objects, concat
 
 T = TypeVar("T")
+
+log = logging.getLogger("aiorecords.cache")
 
 
 @operator
@@ -104,7 +108,14 @@ class Cache(Unary):
 
     async def _open(self, scope: Scope, owner: Scope, changes: dict[str, Any]) -> tuple[Entry, int]:
         own = owner.child(scope.meter, on_skip=scope.setting.on_skip)
-        data = await data_version(own, self.source, changes, is_strict=self.path is not None and self.key is None)
+        is_strict = self.path is not None and self.key is None
+        data = await data_version(own, self.source, changes, is_strict=is_strict)
+        if is_strict and (names := unversioned(own)):
+            log.warning(
+                "cache(path) may serve old elements of %s: its store does not tell when it changes. Pass key='v1' or "
+                "the like, and change it whenever the files or the functions change.",
+                min(names),
+            )
         plans = list(self.source.walk())
         is_whole_only = not all(plan.is_ordered for plan in plans)
         # In the key even in memory: `with_inputs` gives the same shelf to a copy for another rank or worker.
@@ -120,7 +131,7 @@ class Cache(Unary):
         else:
             # Taken once: functions that count their calls or remember results change as they run.
             if outline not in self.shelf.recipes:
-                walk = Fingerprint(is_strict=self.key is None, sees_functions=self.key is None)
+                walk = Fingerprint(is_strict=is_strict, sees_functions=is_strict)
                 self.shelf.recipes[outline] = (await own.work(walk.of_plan, self.source)).hex()
             key += [self.shelf.recipes[outline], self.key, is_whole_only]
             entry = DiskEntry(self.path, key, steps, self.max_bytes, is_whole_only=is_whole_only)

@@ -106,7 +106,9 @@ class Fingerprint:
             return ["dict", self.of(list(value)), self.of(list(value.values()))]
         if isinstance(value, set | frozenset):
             return ["set", *sorted(map(self.of, value))]
-        if isinstance(value, np.ndarray | np.generic) and not isinstance(value, np.ma.MaskedArray):
+        if isinstance(value, np.ma.MaskedArray):
+            return ["masked", self.of([np.asarray(value), np.ma.getmaskarray(value), np.ma.filled(value)])]
+        if isinstance(value, np.ndarray | np.generic):
             return self._array(np.asarray(value))
         if plan := plan_in(value):
             self.plans.append(plan)

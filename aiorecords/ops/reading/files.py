@@ -9,7 +9,7 @@ from typing import Any
 from aiorecords import hashing
 from aiorecords._native import core
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import CheckpointError, NotFoundError, SourceChangedError
+from aiorecords.errors import AccessError, CheckpointError, NotFoundError, SourceChangedError
 from aiorecords.storage.cache.source import ShardCache, group_of, is_remote
 from aiorecords.storage.client import Storage
 from aiorecords.storage.names.paths import split_url
@@ -96,14 +96,21 @@ class Access:
         return await map_ordered(detailed, files, limit=CONCURRENT_LOOKUPS)
 
     async def versions(self, scope: Scope, files: list[FileInfo]) -> list[str]:
-        """The name, size and version of each file. A missing one is left for its turn to report."""
+        """The name, size and version of each file. A missing or refused one is left for its turn to report."""
 
         async def version(info: FileInfo) -> str:
-            with contextlib.suppress(NotFoundError):
+            with contextlib.suppress(NotFoundError, AccessError):
                 info = info if info.size is not None else await self.stat(scope, info)
+                if not info.tells_changes:
+                    unversioned(scope).add(info.name)
             return f"{info.name} {info.size} {info.version}"
 
         return await map_ordered(version, files, limit=CONCURRENT_LOOKUPS)
+
+
+def unversioned(scope: Scope) -> set[str]:
+    """The files that `Access.versions` has met in this scope whose stores do not tell when they change."""
+    return scope.keep(unversioned, lambda _: set())
 
 
 class Listing:

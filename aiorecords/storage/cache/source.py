@@ -165,7 +165,7 @@ class CachedSource(Source):
 
     @property
     def _is_settled(self) -> bool:
-        return self.info.size is not None and self.info.tells_changes
+        return self.info.size is not None and (self.info.tells_changes or self._cache.offline)
 
     async def read_into(self, offset: int, buffer: memoryview) -> int:
         start, stop = offset - offset % PAGE_BYTES, page_count(offset + len(buffer)) * PAGE_BYTES
@@ -266,7 +266,7 @@ class CachedSource(Source):
         info = self.info
         if not info.tells_changes:
             cache.has_unversioned = True
-            self._folder.warn("version", f"{info.name} is not cached: its server does not tell when it changes.")
+            self._folder.warn("version", f"{info.name} is not cached: its store does not tell when it changes.")
         # A store that inflates a file on the way has two sizes for it, and such a file is only streamed.
         elif self._is_settled and before.size in (None, info.size) and self._folder.can_write:
             if self.is_ranged:

@@ -12,6 +12,7 @@ import pytest
 import aiorecords as ar
 from aiorecords.ops.caching.upkeep import clear
 from tests.support.pipelines import check_pipeline, chunks_of, plain, until_error
+from tests.support.scripted import Answer, ScriptedServer
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import framed
 
@@ -162,6 +163,16 @@ def test_a_rewritten_source_is_read_again(path, tmp_path, reader, is_remote):
             file.write_bytes(framed([record]))
             assert list(cached) == list(cached) == [record]
     assert counted.calls == 2
+
+
+@pytest.mark.parametrize(("status", "error"), [(403, PermissionError), (404, FileNotFoundError)])
+def test_a_file_that_cannot_be_read_fails_in_its_turn(path, status, error):
+    with ScriptedServer({"a": b"first", "b": b"second"}) as server:
+        server.rule = lambda asked, usual: Answer(status) if asked.path == "/b" else None
+        cached = ar.read_text([server.url("a"), server.url("b")]).cache(path)
+        assert until_error(cached, error)[0] == ["first"]
+        server.rule = None
+        assert list(cached) == ["first", "second"]
 
 
 def test_an_array_changed_in_place_is_read_again(path):

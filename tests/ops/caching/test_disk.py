@@ -17,6 +17,7 @@ from aiorecords.ops.caching import disk
 from aiorecords.ops.caching.upkeep import clear, list_entries
 from aiorecords.values.items import Objects
 from tests.support.pipelines import chunks_of, plain, until_error
+from tests.support.scripted import Answer, ScriptedServer
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "caches"
 
@@ -230,6 +231,18 @@ def test_files_are_checked_whichever_function_opens_them(tmp_path):
         file.write_text(text)
         lines = ar.from_items([str(file)]).map(ar.read_text).flat_map(lambda inner: inner)
         assert list(lines.cache(tmp_path / "cache")) == [text]
+
+
+@pytest.mark.parametrize(
+    "read", [ar.read_text, lambda url: ar.from_items([url]).flat_map(ar.read_text)], ids=["reader", "inner"]
+)
+@pytest.mark.parametrize(("headers", "key", "warnings"), [({}, None, 1), ({}, "v1", 0), ({"ETag": "a"}, None, 0)])
+def test_a_file_without_a_version_is_warned_of_unless_a_key_stands_in(tmp_path, caplog, read, headers, key, warnings):
+    with ScriptedServer() as server:
+        server.rule = Answer(200, b"line", headers)
+        assert list(read(server.url("f.txt?Signature=hush")).cache(tmp_path, key=key).repeat(2)) == ["line"] * 2
+    assert caplog.text.count("f.txt: its store does not tell when it changes") == warnings
+    assert "hush" not in caplog.text
 
 
 def test_a_pass_that_was_overtaken_by_one_that_stopped_still_fills_the_entry(tmp_path, monkeypatch):

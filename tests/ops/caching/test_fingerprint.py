@@ -21,6 +21,8 @@ PROGRAMS = [
     "@functools.singledispatch\ndef f(x): return N",
     "f = np.vectorize(lambda x: N)",
     "A = np.full((3, 4), N)[:, ::2]\nf = lambda x: A",
+    "A = np.ma.masked_equal([1, 2], N)\nA.fill_value = 0\nf = lambda x: A",
+    "A = np.ma.array([1, 2], mask=[0, 1], fill_value=N)\nf = lambda x: A",
     "R = np.random.default_rng(N)\nf = lambda x: R.random()",
     "R = re.compile('aN')\nf = R.match",
     "f = {'a': N}.get",
