@@ -110,6 +110,13 @@ def test_an_empty_file_is_empty_and_a_missing_one_fails_at_once(server):
     assert len(server.asked) == 1
 
 
+@pytest.mark.parametrize("server", [ScriptedGcs, ScriptedHdfs], indirect=True)
+def test_another_kind_of_server_is_not_taken_for_the_store(server):
+    server.rule = Answer(body=b'{"status": "ok"}')
+    with pytest.raises(StorageError, match="does not (answer like GCS|speak WebHDFS)"):
+        with_storage(lambda storage: storage.stat(server.url("f.bin")), server)
+
+
 def test_refused_access_fails_at_once(server):
     server.rule = Answer(403)
     with pytest.raises(AccessError, match=r"f\.bin"):

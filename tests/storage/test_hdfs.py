@@ -3,7 +3,7 @@ import pytest
 from aiorecords.errors import AccessError, ArgumentError, StorageError
 from aiorecords.storage.stores.hadoop_config import find_namenodes, load_settings
 from tests.support.scripted import Answer, broken
-from tests.support.scripted_stores import ScriptedHdfs, hdfs_error
+from tests.support.scripted_stores import ScriptedHdfs, hdfs_error, json_answer
 from tests.support.storage import all_said_by, expand, fetch, noise, store, with_storage
 
 DATA = noise(10_000)
@@ -150,6 +150,19 @@ def test_a_gateway_that_will_not_replace_a_file_still_gets_it_written(server):
     server.honours_rename_options = False
     store(server, b"new")
     assert server.files == {"f.bin": b"new"}
+
+
+@pytest.mark.parametrize("refusal", [json_answer({"boolean": False}), hdfs_error(403, "AccessControlException")])
+def test_a_rename_that_such_a_gateway_refuses_keeps_both_files(server, refusal):
+    server.honours_rename_options, server.files["new"] = False, b"new"
+    server.rule = lambda asked, usual: (
+        refusal
+        if asked.query["op"] == "RENAME" and asked.path.endswith("/new") and "f.bin" not in server.files
+        else None
+    )
+    with pytest.raises(StorageError, match="new"):
+        with_storage(lambda storage: storage.rename(server.url("new"), server.url("f.bin")))
+    assert server.files == {"f.bin": DATA, "new": b"new"}
 
 
 def test_a_refused_write_names_the_file_that_was_meant(server):

@@ -43,6 +43,10 @@ def _info(url: str, item: Mapping[str, Any]) -> FileInfo:
     return FileInfo(url, printable(url), size, version, parse_iso_date(item.get("updated")))
 
 
+def _not_gcs(name: str) -> StorageError:
+    return StorageError(f"{name}: the server does not answer like GCS. Check the endpoint.")
+
+
 class GcsStore(ObjectStore):
     def __init__(self, transport: Transport, options: Mapping[str, Any]) -> None:
         super().__init__(transport)
@@ -107,7 +111,7 @@ class GcsStore(ObjectStore):
             body = await (await self.send(request, watch)).read()
             document = {} if request.method == "DELETE" else parse_json(body)
             if document is None and not body.lstrip().startswith(b"{") and body:
-                raise StorageError(f"{request.name}: the server does not answer like GCS. Check the endpoint.")
+                raise _not_gcs(request.name)
             if document is None:
                 raise Fault("HTTP 200 (broken JSON)")
             return document
@@ -137,7 +141,10 @@ class GcsStore(ObjectStore):
         return reply
 
     async def _describe(self, url: str) -> FileInfo:
-        return _info(url, await self.document(self.build(redact(url), "GET", f"/storage/v1/{_object_path(url)}")))
+        item = await self.document(self.build(redact(url), "GET", f"/storage/v1/{_object_path(url)}"))
+        if "name" not in item:
+            raise _not_gcs(redact(url))
+        return _info(url, item)
 
     async def _page(self, prefix: str, token: str | None, *, deep: bool, limit: int = PAGE_NAMES) -> Page:
         root, (_, bucket, key) = bucket_root(prefix), split_url(prefix)

@@ -5,6 +5,7 @@ import io
 import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from aiorecords.errors import NotFoundError, StorageError
@@ -54,7 +55,7 @@ class HdfsStore(RemoteStore):
         return Reply(response, start, stop, None, None, is_range=True)
 
     async def stat(self, url: str) -> FileInfo:
-        return _info(url, (await self.api.call("GET", url, "GETFILESTATUS"))["FileStatus"])
+        return _info(url, await self.api.ask(url, "GETFILESTATUS", "FileStatus"))
 
     async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
         try:
@@ -72,7 +73,7 @@ class HdfsStore(RemoteStore):
         while self._has_batches:
             after = {"startAfter": statuses[-1]["pathSuffix"]} if statuses else {}
             try:
-                listing = (await self.api.call("GET", folder, "LISTSTATUS_BATCH", None, **after))["DirectoryListing"]
+                listing = await self.api.ask(folder, "LISTSTATUS_BATCH", "DirectoryListing", **after)
             except UnknownOperation:
                 self._has_batches = False
                 break
@@ -80,7 +81,7 @@ class HdfsStore(RemoteStore):
             statuses += batch
             if not listing["remainingEntries"] or not batch:
                 return statuses
-        return list((await self.api.call("GET", folder, "LISTSTATUS"))["FileStatuses"]["FileStatus"])
+        return list((await self.api.ask(folder, "LISTSTATUS", "FileStatuses"))["FileStatus"])
 
     async def create(self, url: str) -> Upload:
         existing = await self.find(url)
@@ -106,14 +107,21 @@ class HdfsStore(RemoteStore):
             return False
         if _parent(source.url) != _parent(target):
             await self.makedirs(_parent(target))
-        if not await self._rename(source, target):
-            # A gateway may drop renameoptions, and then refuses to replace a file.
-            existing = await self.find(target)
-            if existing is not None and not existing.is_dir and await self.find(source.url):
-                await self.remove_file(target)
-            if not await self._rename(source, target):
-                raise StorageError(f"{source.name} could not be renamed to {redact(target)}.")
+        if not await self._rename(source, target) and not await self._replace(source, target):
+            raise StorageError(f"{source.name} could not be renamed to {redact(target)}.")
         return True
+
+    async def _replace(self, source: FileInfo, target: str) -> bool:
+        """For a gateway that drops renameoptions. The old file goes only once the new one has its name."""
+        old, aside = await self.find(target), _parent(target) + temporary_name()
+        if old is None or old.is_dir or not await self._rename(old, aside):
+            return await self._rename(source, target)
+        is_renamed = False
+        try:
+            is_renamed = await self._rename(source, target)
+        finally:
+            await (self.remove_file(aside) if is_renamed else self._rename(replace(old, url=aside), target))
+        return is_renamed
 
     async def _rename(self, source: FileInfo, target: str) -> bool:
         query = {"destination": "/" + split_url(target)[2], "renameoptions": "OVERWRITE"}

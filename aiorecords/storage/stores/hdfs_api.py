@@ -53,6 +53,10 @@ class _Cluster:
     active: int = 0
 
 
+def _not_webhdfs(name: str) -> StorageError:
+    return StorageError(f"{name}: the server does not speak WebHDFS. {PORTS_ADVICE}.")
+
+
 def _login_name() -> str | None:
     import getpass
 
@@ -156,7 +160,7 @@ class HdfsApi:
         remote = (parse_json(body) or {}).get("RemoteException")
         if not isinstance(remote, dict):
             if response.status == 404:
-                return StorageError(f"{name}: the server does not speak WebHDFS. {PORTS_ADVICE}.")
+                return _not_webhdfs(name)
             return failure(name, response, access_advice=_ADVICE)
         kind, message = str(remote.get("exception")), str(remote.get("message", "")).partition("\n")[0]
         token = self._options.get("token", "")
@@ -182,9 +186,16 @@ class HdfsApi:
             _, text = await self.send(method, url, {"op": op, **query}, watch, body)
             document = parse_json(text) if text or method == "GET" else {}
             if document is None and text.lstrip().startswith(b"<"):
-                raise StorageError(f"{redact(url)}: the server does not speak WebHDFS. {PORTS_ADVICE}.")
+                raise _not_webhdfs(redact(url))
             if document is None:
                 raise Fault("HTTP 200 (broken JSON)")
             return document
 
         return await self.transport.retrier.run(redact(url), attempt)
+
+    async def ask(self, url: str, op: str, key: str, **query: str) -> Any:
+        """What the answer to a GET holds under `key`."""
+        document = await self.call("GET", url, op, None, **query)
+        if key not in document:
+            raise _not_webhdfs(redact(url))
+        return document[key]
