@@ -189,7 +189,12 @@ def test_a_failed_write_that_was_caught_cannot_be_published(server):
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"mode": "a"}, {"mode": "r+b"}, {"mode": "wb", "encoding": "ascii"}, {"mode": "w", "encoding": "typo"}],
+    [
+        {"mode": "a"},
+        {"mode": "r+b"},
+        {"mode": "wb", "encoding": "ascii"},
+        *({"mode": "w", "encoding": name} for name in ("typo", "hex")),
+    ],
 )
 def test_bad_arguments_are_refused_before_anything_is_written(tmp_path, arguments):
     for module in (ar.fs, ar.aiofs):

@@ -4,7 +4,6 @@ A written file is published by `close` alone. An exception in its `with` block, 
 dropped unclosed all leave the store as it was.
 """
 
-import codecs
 import io
 import operator
 import sys
@@ -213,15 +212,15 @@ class Opener:
             raise ArgumentError("encoding, errors and newline are for text mode only.")
         if newline not in (None, "", "\n", "\r", "\r\n"):
             raise ArgumentError(f"newline must be None, '', '\\n', '\\r' or '\\r\\n', not {newline!r}.")
+        self._text = (encoding or "utf-8", errors, newline)
         try:
-            codecs.lookup(encoding or "utf-8")
+            io.TextIOWrapper(io.BytesIO(), *self._text)  # What it refuses must fail before an upload has begun.
         except LookupError:
-            raise ArgumentError(f"There is no encoding {encoding!r}.") from None
+            raise ArgumentError(f"There is no text encoding {encoding!r}.") from None
         self.options = options
         self.url = check_path(url)
         self.is_writing = "w" in mode
         self._mode = mode
-        self._text = (encoding or "utf-8", errors, newline)
 
     def open(self, background: Background) -> IO[Any]:
         """The file, which from now on owns `background`."""
