@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +12,7 @@ from aiorecords.errors import AccessError, AlreadyExistsError, NotFoundError, So
 from aiorecords.storage.client import Storage
 from aiorecords.storage.stores import gcs, s3
 from integration.servers.proxy import FaultProxy
+from tests.support.storage import noise, read
 
 writable = pytest.mark.parametrize("store", ["disk", "s3", "gs", "hdfs"], indirect=True)
 ODD_NAMES = ["a b", "a+b", "100%", "%2F", "a#b", "a?b", "k=v&w;x", "é日本", "a'b\"<c>"]
@@ -27,21 +27,12 @@ class UploadProxy(FaultProxy):
         return await super()._receive(request, upstream, client)
 
 
-def noise(size, seed=0):
-    return random.Random(seed).randbytes(size)
-
-
 def run(store, work, **options):
     async def main():
         async with Storage({**store.storage_options, **options}) as storage:
             return await work(storage)
 
     return asyncio.run(main())
-
-
-async def read(source, offset, count):
-    buffer = bytearray(count)
-    return bytes(buffer[: await source.read_into(offset, memoryview(buffer))])
 
 
 async def read_in_ranges(storage, info, size, step):

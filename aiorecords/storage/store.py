@@ -22,6 +22,11 @@ class Store(ABC):
         except NotFoundError:
             return None
 
+    async def refuse_folder(self, url: str) -> None:
+        """For a store whose rename would put a new file inside a folder of that name."""
+        if (existing := await self.find(url)) is not None and existing.is_dir:
+            raise is_a_folder(existing.name)
+
     async def stat_again(self, info: FileInfo) -> FileInfo:
         """Describe a file that is being read."""
         now = await (self.stat(info.url) if info.version is None else self.find(info.url))
@@ -35,7 +40,7 @@ class Store(ABC):
     def open(self, info: FileInfo) -> Source: ...
 
     async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
-        """The files and folders in `folder` whose names start with `prefix`, in any order. None if it is missing.
+        """The files and folders in `folder` whose names start with `prefix`, in any order. Empty if it is missing.
 
         Each URL is `folder` and a name, with no final slash.
         """

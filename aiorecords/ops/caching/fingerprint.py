@@ -10,22 +10,27 @@ import hashlib
 import importlib.util
 import inspect
 import logging
-import site
 import sys
-import sysconfig
 import threading
 import types
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError
-
-PACKAGE = __name__.partition(".")[0]
+from aiorecords.ops.caching.origins import (
+    PACKAGE,
+    hash_parts,
+    installed_digest,
+    is_library_file,
+    is_ours,
+    is_users,
+    release,
+    source_digest,
+)
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _WITHOUT_VALUE = (type(threading.Lock()), type(threading.RLock()), logging.Logger)
@@ -69,7 +74,7 @@ class Fingerprint:
             functions = [self._named(operator.describe(), fn) for fn in operator.functions()]
             if operator.identity() or operator.part:
                 steps.append((operator.identity(), str(operator.part), len(operator.inputs), functions))
-        return _hash(repr(steps))
+        return hash_parts(repr(steps))
 
     def of_data(self, data: object) -> bytes:
         return self._named("the data of a source", data)
@@ -77,16 +82,16 @@ class Fingerprint:
     def of(self, value: Any) -> bytes:
         kind = type(value)
         if kind in _PLAIN:
-            return _hash(kind.__name__, hex(value) if kind is int else ascii(value))
+            return hash_parts(kind.__name__, hex(value) if kind is int else ascii(value))
         if kind is bytes or kind is bytearray:
-            return _hash(kind.__name__, value)
+            return hash_parts(kind.__name__, value)
         if id(value) not in self._seen:
             # The value is held, or a later one could take its id. Meanwhile this stands for it in its own parts.
-            self._seen[id(value)] = value, _hash("cycle", str(len(self._trail)))
+            self._seen[id(value)] = value, hash_parts("cycle", str(len(self._trail)))
             try:
-                digest = _hash(*self._parts(value))
+                digest = hash_parts(*self._parts(value))
             except RecursionError:
-                digest = _hash(self._opaque(value))
+                digest = hash_parts(self._opaque(value))
             self._seen[id(value)] = value, digest
         return self._seen[id(value)][1]
 
@@ -113,14 +118,14 @@ class Fingerprint:
         if plan := plan_in(value):
             self.plans.append(plan)
             return ["dataset", self.of_plan(plan)]
-        if not self._sees_functions and callable(value) and not _is_ours(value):
+        if not self._sees_functions and callable(value) and not is_ours(value):
             return ["function"]
         if isinstance(value, types.FunctionType):
             return list(self._function(value))
         if isinstance(value, types.CodeType):
             return self._code(value)
         if isinstance(value, types.ModuleType):
-            return ["module", _source_digest(value.__name__) if _is_users(value) else _release(value.__name__)]
+            return ["module", source_digest(value.__name__) if is_users(value) else release(value.__name__)]
         if isinstance(value, type):
             return list(self._class(value))
         return self._object(value)
@@ -137,10 +142,10 @@ class Fingerprint:
 
     def _function(self, fn: types.FunctionType) -> Iterator[bytes | str]:
         code = fn.__code__
-        if _is_library_file(code.co_filename):
+        if is_library_file(code.co_filename):
             self.names.add(fn.__name__)
-            yield from (code.co_qualname, _release(fn.__globals__.get("__name__", "")))
-            yield _installed_digest(code.co_filename)
+            yield from (code.co_qualname, release(fn.__globals__.get("__name__", "")))
+            yield installed_digest(code.co_filename)
             if "<" in code.co_qualname:  # Many lambdas and inner functions share one name, and some wrap the user's.
                 yield from (self.of(code), self._named("its defaults", (fn.__defaults__, fn.__kwdefaults__)))
                 yield from (self._named(name, value) for name, value in _closure(fn))
@@ -156,13 +161,13 @@ class Fingerprint:
             yield name
             yield from self._reached(name, value, attributes, ())
         for name in _imports(instructions, fn.__globals__.get("__package__")):
-            yield _source_digest(name)
+            yield source_digest(name)
 
     def _reached(
         self, name: str, value: Any, attributes: list[str], above: tuple[object, ...]
     ) -> Iterator[bytes | str]:
         """Of a module of the user's, only what the function may take from it counts."""
-        if not isinstance(value, types.ModuleType) or not _is_users(value):
+        if not isinstance(value, types.ModuleType) or not is_users(value):
             yield self._named(name, value)
         elif value not in above:
             for attribute in filter(vars(value).__contains__, attributes):
@@ -187,8 +192,8 @@ class Fingerprint:
         is_native = (
             isinstance(vars(kind).get("__call__"), types.WrapperDescriptorType) or not kind.__flags__ & _HEAP_TYPE
         )
-        if is_native or (module and not _is_users(module)):
-            yield from (_release(str(kind.__module__)), _installed_digest(getattr(module, "__file__", None) or ""))
+        if is_native or (module and not is_users(module)):
+            yield from (release(str(kind.__module__)), installed_digest(getattr(module, "__file__", None) or ""))
             return
         yield self.of(kind.__bases__)
         for name, member in sorted(vars(kind).items()):
@@ -211,7 +216,7 @@ class Fingerprint:
         if isinstance(value, memoryview):
             return ["memoryview", value.tobytes()]
         if isinstance(value, np.ufunc):
-            return ["ufunc", value.__name__, _release("numpy")] if "(" not in value.__name__ else [self._opaque(value)]
+            return ["ufunc", value.__name__, release("numpy")] if "(" not in value.__name__ else [self._opaque(value)]
         if not self._sees_data and hasattr(type(value), "__dlpack__"):
             return ["tensor"]
         try:
@@ -240,17 +245,8 @@ def _state(value: Any) -> object:
         return value.pattern, value.flags
     reduced = value.__reduce_ex__(4)
     if isinstance(reduced, str):
-        return reduced, _release(getattr(value, "__module__", None) or ""), getattr(value, "__wrapped__", None)
+        return reduced, release(getattr(value, "__module__", None) or ""), getattr(value, "__wrapped__", None)
     return [*reduced[:3], *(list(part or ()) for part in reduced[3:5])]
-
-
-def _hash(*parts: bytes | bytearray | str) -> bytes:
-    digest = hashlib.sha256()
-    for part in parts:
-        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
-        digest.update(len(data).to_bytes(8, "little"))
-        digest.update(data)
-    return digest.digest()
 
 
 def _closure(fn: types.FunctionType) -> Iterator[tuple[str, object]]:
@@ -275,58 +271,3 @@ def _imports(instructions: list[dis.Instruction], package: str | None) -> Iterat
         if step.opname == "IMPORT_NAME" and (package or not steps[index - 2].argval):
             name = importlib.util.resolve_name("." * steps[index - 2].argval + step.argval, package)
             yield from (name, *(f"{name}.{member}" for member in steps[index - 1].argval or ()))
-
-
-def _source_digest(name: str) -> bytes:
-    """Of the file of a module of the user's. Nothing is imported, so the answer is the same before and after a run."""
-    top, *rest = name.split(".")
-    try:
-        spec = importlib.util.find_spec(top)
-        if spec is None or _is_library_file(spec.origin or ""):
-            return b""
-        folders = [Path(folder, *rest) for folder in spec.submodule_search_locations or ()]
-        files = [file for at in folders for file in (at.with_suffix(".py"), at / "__init__.py")]
-        return _hash(*(file.read_bytes() for file in files or [Path(spec.origin or "")] if file.is_file()))
-    except (ImportError, ValueError, OSError):
-        return b""
-
-
-@functools.cache
-def _installed_digest(file: str) -> bytes:
-    """The user's own package may be installed too, and change without a new version."""
-    try:
-        return _hash(Path(file).read_bytes()) if file.endswith(".py") else b""
-    except OSError:
-        return b""
-
-
-def _release(module: str) -> str:
-    top = module.partition(".")[0]
-    return f"{module} {getattr(sys.modules.get(top), '__dict__', {}).get('__version__', '')}"
-
-
-def _is_ours(fn: object) -> bool:
-    return isinstance(fn, types.FunctionType) and fn.__globals__.get("__name__", "").startswith(f"{PACKAGE}.")
-
-
-def _is_users(module: types.ModuleType) -> bool:
-    if module.__name__ == "__main__":
-        return True
-    file = vars(module).get("__file__") or next(iter(vars(module).get("__path__") or ()), None)
-    return not _is_library_file(file) if file else module.__name__ not in sys.stdlib_module_names
-
-
-@functools.cache
-def _is_library_file(file: str) -> bool:
-    if file.startswith("<") or not file:
-        return file.startswith("<frozen")
-    path = Path(file).resolve()
-    return file in ("built-in", "frozen") or any(path.is_relative_to(folder) for folder in _library_folders())
-
-
-@functools.cache
-def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[2])]
-    folders += [folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))]
-    return [Path(folder).resolve() for folder in folders]

@@ -13,7 +13,7 @@ from aiorecords.ops.reading import counts
 from aiorecords.storage.cache import folder as shards
 from aiorecords.storage.cache.source import LISTING
 from aiorecords.storage.cache.space import Stored, remove_spans, stored_spans
-from aiorecords.storage.cache.spans import Damaged, SpanFile, page_count
+from aiorecords.storage.cache.spans import Damaged, SpanFile, digest_in, page_count
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.stores.local import translating
 
@@ -62,7 +62,7 @@ def _shard_entries(path: str) -> Iterator[CacheEntry]:
     files: dict[str, list[Stored]] = {}
     with contextlib.suppress(FileNotFoundError):
         for stored in stored_spans(os.path.join(path, shards.SUBFOLDER)):
-            files.setdefault(os.path.basename(stored.path)[:32], []).append(stored)
+            files.setdefault(digest_in(stored.path), []).append(stored)
     for parts in files.values():
         name, versions, pages = UNREADABLE, set(), 0
         for stored in parts:

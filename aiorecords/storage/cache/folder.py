@@ -59,7 +59,7 @@ class ShardFolder:
         """The `name_digest` of each file that has a span here."""
         self._prepare()
         try:
-            return {name[:32] for name in os.listdir(self.path)}
+            return set(map(spans.digest_in, os.listdir(self.path)))
         except OSError:
             return set()
 
@@ -85,7 +85,7 @@ class ShardFolder:
             path, missing = self._path_of(info, number), pages.missing[start // PAGE_BYTES : spans.page_count(stop)]
             try:
                 with SpanFile(path) as span:
-                    if span.header[:4] == (info.name, info.size, info.version, number):
+                    if span.header.content == (info.name, info.size, info.version, number):
                         self._touch(path)
                         pages.has_room |= _load_span(span, offset, pages.buffer[start:stop], missing)
             except (FileNotFoundError, NotADirectoryError):
@@ -121,7 +121,7 @@ class ShardFolder:
         for is_first_try in (True, False):
             with contextlib.suppress(FileNotFoundError, Damaged), SpanFile(path, os.O_RDWR) as span:
                 may_grow = is_first_try and span.header.capacity < capacity and not self.space.is_full
-                if span.header[:4] == header[:4] and not may_grow:
+                if span.header.content == header.content and not may_grow:
                     return span.write(offset, data)
             if is_first_try and not self.space.admit(path, header):
                 break

@@ -190,6 +190,7 @@ class CachedSource(Source):
         await self._remote.aclose()
 
     async def _read_pages(self, offset: int, buffer: memoryview, claim: Claim) -> int:
+        """Learn the version if some version is cached, load what is here, and download what no one else is getting."""
         cache, deadline, pause = self._cache, time.monotonic() + PATIENCE_SECONDS, 0.002
         while self.info.size is None and self.is_ranged:
             is_ours = await cache.call(self._claim_unseen, offset, len(buffer), claim)

@@ -78,7 +78,7 @@ class Space:
         """See that `path` is a span of this version, with as much of the capacity as fits. False if none does."""
         with self._lock, locked(self._ledger) as ledger:
             present = spans.read_header(path)
-            held = present.capacity if present and present[:4] == header[:4] else None
+            held = present.capacity if present and present.content == header.content else None
             if held == header.capacity:
                 return True
             total = _read_total(ledger)

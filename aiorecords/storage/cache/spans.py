@@ -38,6 +38,11 @@ def file_name(name: str, span: int) -> str:
     return f"{name_digest(name)}-{span}.span"
 
 
+def digest_in(path: str) -> str:
+    """The `name_digest` in the name of a span's file."""
+    return os.path.basename(path).partition("-")[0]
+
+
 def page_count(nbytes: int) -> int:
     return -(-nbytes // PAGE_BYTES)
 
@@ -58,6 +63,11 @@ class Header(NamedTuple):
     """How many of the span's first bytes the file has room for."""
     group: str
     """Stands for the dataset that brought it in."""
+
+    @property
+    def content(self) -> tuple[str, int, str, int]:
+        """Spans that agree in this hold the same bytes."""
+        return self.name, self.size, self.version, self.span
 
     def pack(self) -> bytes:
         text = json.dumps(self._asdict()).encode()

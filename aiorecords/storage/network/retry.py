@@ -63,8 +63,10 @@ class Watch:
         self.gained = False
         """Set it once there are bytes that the next attempt need not fetch again."""
         self.size = size
+        """The bytes of a range that may be asked for twice, or 0."""
         self.stall_seconds = stall_seconds
         self.seen = 0
+        """`activity` at the last tick."""
         self.idle_seconds = self.age_seconds = 0.0
         self.scope: asyncio.Timeout
         self.on_slow: Callable[[Watch], Awaitable[Any]] | None = None
@@ -97,17 +99,15 @@ class Retrier:
             if watch.gained or not failures:
                 failures, first_failure = 0, now
             failures += 1
-            budget_seconds, advice = (
-                self.policy.retry_seconds,
-                " To wait longer, raise retry_seconds in storage_options.",
-            )
+            budget_seconds = self.policy.retry_seconds
+            advice = "To wait longer, raise retry_seconds in storage_options."
             if patience_seconds is not None and patience_seconds < budget_seconds:
-                budget_seconds, advice = patience_seconds, " It has never answered, so check the address."
+                budget_seconds, advice = patience_seconds, "It has never answered, so check the address."
             spent_seconds = now - first_failure
             if spent_seconds >= budget_seconds:
                 raise StorageError(
                     f"{name}: gave up after {failures} attempt{'s' * (failures > 1)} in {spent_seconds:.1f} s. "
-                    f"The last failure: {cause}.{advice}"
+                    f"The last failure: {cause}. {advice}"
                 )
             self._report(name, cause, spent_seconds)
             ceiling = self.policy.backoff_seconds * min(2 ** min(failures - 1, 7), 100)

@@ -13,7 +13,7 @@ from aiorecords.storage.names.paths import printable, redact, split_url
 from aiorecords.storage.network.retry import Fault, Watch
 from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed, folder_info, is_a_folder
+from aiorecords.storage.store import Store, changed, folder_info
 from aiorecords.storage.stores.credentials import scrub
 from aiorecords.storage.stores.local import translate
 from aiorecords.storage.tasks import in_thread
@@ -50,6 +50,7 @@ class ForeignStore(Store):
         self._shared_turn = asyncio.Semaphore(8)
 
     def _invoke(self, url: str, fn: Callable[[Any, str], T]) -> T:
+        """Call `fn` with the file system of the URL's host. Its errors may quote secrets, so none is chained."""
         import fsspec
 
         home = split_url(url)[1]
@@ -69,7 +70,7 @@ class ForeignStore(Store):
         except (FileNotFoundError, NotADirectoryError, PermissionError, FileExistsError) as error:
             problem: Exception = translate(error, redact(url))
         except Exception as error:
-            password = split_url(url)[1].rpartition("@")[0].partition(":")[2]
+            password = home.rpartition("@")[0].partition(":")[2]
             text = re.sub(r"\?\S+", "", scrub(str(error), [password, *self._options.values()]))
             cause = f"{type(error).__name__}: {printable(text[:300]).rstrip('.')}"
             problem = StorageError(f"{redact(url)}: {cause}.")
@@ -112,8 +113,7 @@ class ForeignStore(Store):
         return [_info(folder + name, entry) for name, entry in named if name.startswith(prefix)]
 
     async def create(self, url: str) -> Upload:
-        if (existing := await self.find(url)) is not None and existing.is_dir:
-            raise is_a_folder(existing.name)
+        await self.refuse_folder(url)
         upload = ForeignUpload(url, self)
         await upload.start()
         return upload

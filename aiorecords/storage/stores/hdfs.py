@@ -14,7 +14,7 @@ from aiorecords.storage.network.download import PastTheEnd, RemoteSource, Remote
 from aiorecords.storage.network.retry import Watch
 from aiorecords.storage.network.transport import Body, Transport
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import folder_info, is_a_folder
+from aiorecords.storage.store import folder_info
 from aiorecords.storage.stores.hdfs_api import HdfsApi, UnknownOperation
 from aiorecords.storage.stores.local import translating
 from aiorecords.storage.tasks import in_thread
@@ -84,9 +84,7 @@ class HdfsStore(RemoteStore):
         return list((await self.api.ask(folder, "LISTSTATUS", "FileStatuses"))["FileStatus"])
 
     async def create(self, url: str) -> Upload:
-        existing = await self.find(url)
-        if existing is not None and existing.is_dir:
-            raise is_a_folder(existing.name)
+        await self.refuse_folder(url)
         return HdfsUpload(url, self)
 
     async def remove_file(self, url: str) -> None:

@@ -62,10 +62,10 @@ class S3Credentials(Credentials[S3Access]):
     def _fetch(self, *, anew: bool) -> tuple[S3Access, float]:
         from botocore import exceptions, session
 
+        # A new session reads files and asks providers again, so keys that were rotated are found.
+        is_new = anew or self._session is None
         try:
-            # A new session reads files and asks providers again, so keys that were rotated are found.
-            current = session.Session(profile=self._options.get("profile")) if anew else self._session
-            current = current or session.Session(profile=self._options.get("profile"))
+            current = session.Session(profile=self._options.get("profile")) if is_new else self._session
             keys, life_seconds = self._keys(current)
             access = self._access(current, keys)
         except Error:
@@ -77,7 +77,7 @@ class S3Credentials(Credentials[S3Access]):
         else:
             self._session = current
             return access, life_seconds
-        if is_network or (self._session and not anew):
+        if is_network or not is_new:
             cause = f"AWS credentials could not be refreshed: {cause}"
             raise Fault(cause, patience_seconds=None if self._session else 5.0)
         raise AccessError(f"AWS credentials could not be loaded: {cause}.")
