@@ -1,0 +1,29 @@
+import os
+import threading
+
+import pytest
+
+import aiorecords as ar
+from aiorecords.ops.reading import read_ahead
+from aiorecords.runtime.cores import usable_cores
+from tests.support.scripted_stores import ScriptedS3
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_connections_follow_the_cores_that_the_process_may_use(monkeypatch, cores):
+    def hold_until_all_are_open(asked, usual):
+        if server.connection_count >= expected:
+            all_open.set()
+        if "list-type" not in asked.query:
+            all_open.wait()
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)), raising=False)
+    monkeypatch.setattr(read_ahead, "REQUESTS_PER_CORE", 5)
+    expected, all_open = 5 * usable_cores(), threading.Event()
+    with ScriptedS3({f"{number:02}": b"line" for number in range(40)}) as server:
+        server.rule = hold_until_all_are_open
+        try:
+            assert list(ar.read_text(server.url("*"), storage_options=server.options)) == ["line"] * 40
+        finally:
+            all_open.set()
+        assert server.connection_count == expected
