@@ -18,12 +18,12 @@ def test_connections_follow_the_cores_that_the_process_may_use(monkeypatch, core
             all_open.wait()
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)), raising=False)
-    monkeypatch.setattr(read_ahead, "REQUESTS_PER_CORE", 5)
-    expected, all_open = 5 * usable_cores(), threading.Event()
-    with ScriptedS3({f"{number:02}": b"line" for number in range(40)}) as server:
+    monkeypatch.setattr(read_ahead, "REQUESTS_PER_CORE", 20)
+    expected, all_open = 20 * usable_cores(), threading.Event()
+    with ScriptedS3({f"{number:02}": b"line" for number in range(100)}) as server:
         server.rule = hold_until_all_are_open
         try:
-            assert list(ar.read_text(server.url("*"), storage_options=server.options)) == ["line"] * 40
+            assert list(ar.read_text(server.url("*"), storage_options=server.options)) == ["line"] * 100
         finally:
             all_open.set()
         assert server.connection_count == expected
