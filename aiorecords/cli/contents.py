@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import Any, NamedTuple
 
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.scanning import pieces, until_file_end
+from aiorecords.cli.scanning import by_file
 
 _DTYPES = {"bytes_list": "bytes", "float_list": "float32", "int64_list": "int64"}
 
@@ -49,8 +49,8 @@ def _values(feature: Any) -> Values:
 
 def placed_records(inputs: Inputs) -> Generator[tuple[str, bytes], None, None]:
     """Each record, after the words that say where it is."""
-    with pieces(inputs).iterator() as stream:
-        for info in inputs.files:
-            records = (record for piece in until_file_end(stream) for record in piece.records.tolist())
+    with by_file(inputs) as files:
+        for info, pieces in files:
+            records = (record for piece in pieces for record in piece.records.tolist())
             for number, record in enumerate(records):
                 yield f"{info.name}: record {number}", record

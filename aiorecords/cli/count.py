@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from aiorecords.cli import console, options
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.scanning import pieces, until_file_end
+from aiorecords.cli.scanning import by_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +31,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def counts(inputs: Inputs) -> Iterator[tuple[str, int]]:
-    with console.progress("Counting", "records") as advance, pieces(inputs).iterator() as stream:
-        for info in inputs.files:
+    with console.progress("Counting", "records") as advance, by_file(inputs) as files:
+        for info, pieces in files:
             count = 0
-            for piece in until_file_end(stream):
+            for piece in pieces:
                 count += len(piece.records)
                 advance(len(piece.records))
             yield info.name, count

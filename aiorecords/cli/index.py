@@ -16,7 +16,7 @@ import numpy as np
 from aiorecords.cli import console, options
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.outputs import refuse_inputs
-from aiorecords.cli.scanning import Piece, pieces, until_file_end
+from aiorecords.cli.scanning import Piece, by_file
 from aiorecords.errors import ArgumentError, DataError
 from aiorecords.formats.tfrecord.index import format_index, index_names
 from aiorecords.storage.background import Background
@@ -35,22 +35,19 @@ def run(arguments: argparse.Namespace) -> int:
             raise ArgumentError(f"{info.name}: an index cannot be written over HTTP. Index the files where they lie.")
     indexes = [index_names(info.url)[0] for info in inputs.files]
     refuse_inputs([FileInfo(url, url) for url in indexes if family_of(url) == "local"], inputs)
-    done = refused = records = 0
+    refused = records = 0
     with (
         contextlib.closing(Background(inputs.storage_options)) as background,
         console.progress("Indexing", "records") as advance,
+        by_file(inputs, plain_only=True) as files,
     ):
-        # An error ends a pass, so another takes up the files after it.
-        while done < len(indexes):
-            with pieces(inputs.only(inputs.files[done:]), plain_only=True).iterator() as stream:
-                try:
-                    for url in indexes[done:]:
-                        done += 1
-                        records += _write_index(background, url, until_file_end(stream), advance)
-                except DataError as error:
-                    refused += 1
-                    console.complain(error)
-    console.show(f"Indexed {console.plural(records, 'record')} in {console.plural(done - refused, 'file')}")
+        for url, (_, pieces) in zip(indexes, files, strict=True):
+            try:
+                records += _write_index(background, url, pieces, advance)
+            except DataError as error:
+                refused += 1
+                console.complain(error)
+    console.show(f"Indexed {console.plural(records, 'record')} in {console.plural(len(indexes) - refused, 'file')}")
     return 1 if refused else 0
 
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -83,7 +84,7 @@ def _value(key: str, text: str) -> Any:
 
 
 def _from_file(path: str) -> dict[str, Any]:
-    if path.lstrip().startswith("{") or "=" in path:
+    if (path.lstrip().startswith("{") or "=" in path) and not os.path.exists(path):
         raise ArgumentError("--storage-options takes the name of a JSON file. For one setting, use -S KEY=VALUE.")
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(options := json.loads(Path(path).read_bytes()), dict):

@@ -3,7 +3,9 @@
 This is one pass of the usual reader, so it fetches ahead across files, and no record becomes a Python object.
 """
 
-from collections.abc import Iterator
+import contextlib
+from collections import deque
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from aiorecords.formats.protocols import OnSkip, Place, Splitter
 from aiorecords.formats.records import LENGTH, OFFSET, Records
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
 from aiorecords.readers import read_tfrecord
+from aiorecords.storage.source import FileInfo
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Objects, Outcome
 
@@ -39,11 +42,31 @@ def pieces(inputs: Inputs, *, past_damage: bool = False, plain_only: bool = Fals
     return Dataset(replace(plan, format=form, compression="none" if plain_only else plan.compression))
 
 
-def until_file_end(stream: Iterator[Piece]) -> Iterator[Piece]:
-    for piece in stream:
-        yield piece
-        if piece.is_last:
-            return
+@contextlib.contextmanager
+def by_file(inputs: Inputs, **options: Any) -> Iterator[Iterator[tuple[FileInfo, Iterator[Piece]]]]:
+    """Each file with its `pieces`. A caller that has caught an error in one file may go on to the next."""
+    is_read = False
+
+    def until_file_end(stream: Iterator[Piece]) -> Iterator[Piece]:
+        nonlocal is_read
+        for piece in stream:
+            is_read = piece.is_last
+            yield piece
+            if is_read:
+                return
+
+    def files() -> Generator[tuple[FileInfo, Iterator[Piece]], None, None]:
+        nonlocal is_read
+        rest = deque(inputs.files)
+        while rest:  # An error ends a pass, so another takes up the files after it.
+            with pieces(inputs.only(list(rest)), **options).iterator() as stream:
+                is_read = True
+                while rest and is_read:
+                    is_read = False
+                    yield rest.popleft(), until_file_end(stream)
+
+    with contextlib.closing(files()) as each:
+        yield each
 
 
 @dataclass(frozen=True)

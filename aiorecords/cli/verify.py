@@ -14,7 +14,7 @@ import numpy as np
 
 from aiorecords.cli import console, options
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.scanning import Piece, pieces, until_file_end
+from aiorecords.cli.scanning import Piece, by_file
 from aiorecords.errors import AccessError, Error, NotFoundError
 from aiorecords.formats.tfrecord.index import index_names, parse_index
 from aiorecords.storage.background import Background
@@ -34,16 +34,12 @@ def run(arguments: argparse.Namespace) -> int:
     with (
         contextlib.closing(Background(inputs.storage_options)) as background,
         console.progress("Verifying", "records") as advance,
+        by_file(inputs, past_damage=True) as each,
     ):
-        check, done = _Check(background, advance), 0
-        # An error ends a pass, so another takes up the files after it.
-        while done < len(inputs.files):
-            with pieces(inputs.only(inputs.files[done:]), past_damage=True).iterator() as stream:
-                for info in inputs.files[done:]:
-                    done += 1
-                    if not check.file(info, until_file_end(stream)):
-                        break
-    files, records = console.plural(done, "file"), console.plural(check.records, "intact record")
+        check = _Check(background, advance)
+        for info, pieces in each:
+            check.file(info, pieces)
+    files, records = console.plural(len(inputs.files), "file"), console.plural(check.records, "intact record")
     if check.problems:
         console.show(
             f"FAILED: {console.plural(check.problems, 'problem')} in {check.bad_files:,} of {files}, {records}"
@@ -59,9 +55,9 @@ class _Check:
         self._background = background
         self._advance = advance
 
-    def file(self, info: FileInfo, stream: Iterator[Piece]) -> bool:
-        """Check one file and its index. False if the file could not be read to its end."""
-        problems_before, is_read = self.problems, False
+    def file(self, info: FileInfo, stream: Iterator[Piece]) -> None:
+        """Check one file and its index."""
+        problems_before = self.problems
         ends: list[Indices] = [np.zeros(1, np.int64)]
         try:
             for piece in stream:
@@ -70,14 +66,12 @@ class _Check:
                 ends.append(piece.ends)
                 for damage in piece.damage:
                     self._report(damage)
-            is_read = True
             # The records of a damaged file say nothing about its index.
             if self.problems == problems_before:
                 self._check_index(info, np.concatenate(ends))
         except Error as error:
             self._report(error)
         self.bad_files += self.problems > problems_before
-        return is_read
 
     def _check_index(self, info: FileInfo, boundaries: Indices) -> None:
         found = self._background.call(lambda storage: _find_index(storage, info))

@@ -67,12 +67,12 @@ def test_a_mistyped_secret_is_not_repeated(refusal, words):
 
 
 def test_storage_options_come_from_flags_over_a_file(cli, monkeypatch):
-    Path("options.json").write_text('{"s3": {"key": "a", "secret": "b"}}')
+    Path("env=test.json").write_text('{"s3": {"key": "a", "secret": "b"}}')
     seen = []
     monkeypatch.setattr("aiorecords.cli.inputs.check_options", lambda options: seen.append(options) or {})
     Path("a").touch()
     flags = ["-S", "s3.secret=123", "-S", "anon=false", "-S", "retry_seconds=2.5"]
-    cli("count", "a", "--storage-options", "options.json", *flags)
+    cli("count", "a", "--storage-options", "env=test.json", *flags)
     assert seen == [{"s3": {"key": "a", "secret": "123"}, "anon": False, "retry_seconds": 2.5}]
 
 

@@ -66,14 +66,12 @@ def rows(inputs: Inputs, arguments: argparse.Namespace) -> Iterator[tuple[str, L
     spelling = {name: value for name in _SPELLING if (value := getattr(arguments, name)) is not None}
     spelling["max_row_bytes"] = min(inputs.max_record_bytes, 256 << 20)
     given: dict[Any, Any] = dict(arguments.type or ())
-    columns = {**dict.fromkeys(given, str), ...: None} if given else None
+    columns = {**dict.fromkeys(given, ""), ...: None} if given else None
     if arguments.names is not None:
         names = [name.strip() for name in arguments.names.split(",")]
         if len(set(names)) < len(names) or not all(names) or not given.keys() <= set(names):
             raise ArgumentError("--names must name every column once, also those in --type.")
-        columns, spelling["header"] = {name: str if name in given else None for name in names}, False
-    if columns:
-        columns |= dict.fromkeys(given, "")
+        columns, spelling["header"] = {name: "" if name in given else None for name in names}, False
     # File by file, or a column that the first file lacks would be left out.
     known: list[str] = []
     for info in inputs.files:
