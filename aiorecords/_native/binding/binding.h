@@ -37,9 +37,8 @@ static inline PyThreadState *ar_release_gil_for(size_t size) { return size > 256
 static inline void ar_restore_gil(PyThreadState *thread) {
     if (thread) PyEval_RestoreThread(thread);
 }
-/* Lets go of the GIL if `size` bytes of text are worth it. ar_reacquire, which needs no GIL, takes the result. */
+/* Lets go of the GIL if `size` bytes of text are worth it. Pass the result to ar_restore_gil. */
 PyThreadState *ar_release_for_text(size_t size);
-void ar_reacquire(PyThreadState *state);
 
 /* A str or bytes of a CSV value. */
 PyObject *ar_new_csv_value(const uint8_t *value, size_t size, bool has_doubled_quotes, bool as_str);

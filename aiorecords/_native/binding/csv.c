@@ -112,7 +112,7 @@ static PyObject *csv_parse(PyObject *Py_UNUSED(module), PyObject *args) {
         PyThreadState *state = ar_release_for_text((size_t)(text.len - start));
         ar_csv_status status = bounds.buf ? parse_records(&parser, bounds.buf, &at)
                                           : ar_csv_parse_rows(&parser, &at, base + text.len, is_final);
-        ar_reacquire(state);
+        ar_restore_gil(state);
         result = Py_BuildValue("innn", (int)status, (Py_ssize_t)parser.row, at - base, (Py_ssize_t)parser.bad_column);
     }
     PyMem_Free((void *)parser.dialect.missing);

@@ -68,12 +68,12 @@ static PyObject *survey_examples(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OOp", &buffers, &table, &with_lists) || !ar_open_records(buffers, table, &records)) return NULL;
     PyThreadState *thread = records.count >= UNLOCKED_ROWS ? PyEval_SaveThread() : NULL;
     ar_survey_records(&survey, records.spans, records.count, with_lists);
-    if (thread) PyEval_RestoreThread(thread);
+    ar_restore_gil(thread);
     PyObject *groups = survey.out_of_memory ? PyErr_NoMemory() : PyList_New(0);
     if (groups && add_groups(&survey, groups)) {
         thread = records.count >= UNLOCKED_ROWS ? PyEval_SaveThread() : NULL;
         ar_survey_copy(&survey);
-        if (thread) PyEval_RestoreThread(thread);
+        ar_restore_gil(thread);
         if (make_strings(&survey, groups)) result = Py_BuildValue("On", groups, (Py_ssize_t)survey.row_count);
     }
     Py_XDECREF(groups);

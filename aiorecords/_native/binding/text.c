@@ -8,10 +8,6 @@
 
 PyThreadState *ar_release_for_text(size_t size) { return size < LONG_TEXT_BYTES ? NULL : PyEval_SaveThread(); }
 
-void ar_reacquire(PyThreadState *state) {
-    if (state) PyEval_RestoreThread(state);
-}
-
 static PyObject *join_text(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer first, second;
     void *data;
@@ -23,7 +19,7 @@ static PyObject *join_text(PyObject *Py_UNUSED(module), PyObject *args) {
         if (first.len) memcpy(data, first.buf, (size_t)first.len);
         if (second.len) memcpy((uint8_t *)data + first.len, second.buf, (size_t)second.len);
         breaks = ar_count_breaks(data, size);
-        ar_reacquire(state);
+        ar_restore_gil(state);
     }
     PyBuffer_Release(&first);
     PyBuffer_Release(&second);
@@ -35,7 +31,7 @@ static PyObject *count_breaks(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y*", &text)) return NULL;
     PyThreadState *state = ar_release_for_text((size_t)text.len);
     size_t breaks = ar_count_breaks(text.buf, (size_t)text.len);
-    ar_reacquire(state);
+    ar_restore_gil(state);
     PyBuffer_Release(&text);
     return PyLong_FromSize_t(breaks);
 }
@@ -72,7 +68,7 @@ static PyObject *split_lines(PyObject *Py_UNUSED(module), PyObject *args) {
         lines.rows = table.buf;
         PyThreadState *state = ar_release_for_text(lines.text.size);
         ar_lines_status status = ar_split_lines(&lines);
-        ar_reacquire(state);
+        ar_restore_gil(state);
         PyBuffer_Release(&table);
         result = Py_BuildValue("inn", (int)status, (Py_ssize_t)lines.count, (Py_ssize_t)lines.used_bytes);
     }

@@ -15,7 +15,7 @@ static inline bool ends_field(const ar_csv_dialect *dialect, const uint8_t *at, 
 }
 
 static inline ar_csv_status quoted_field(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end,
-                                  ar_csv_field *field) {
+                                         ar_csv_field *field) {
     *field = (ar_csv_field){.start = at, .is_quoted = true};
     for (;; at += 2) {
         at = memchr(at, '"', (size_t)(end - at));

@@ -5,21 +5,16 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "kernels/little_endian.h"
 #include "kernels/records.h"
 
 #define AR_EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
 
 /* The eight bytes at `at`, the first in the low bits, with zeros for those from `end` on. */
 static inline uint64_t ar_text_word(const uint8_t *at, const uint8_t *end) {
+    if (__builtin_expect(end - at >= 8, 1)) return ar_load64(at);
     uint64_t word = 0;
-    if (__builtin_expect(end - at < 8, 0)) {
-        while (end > at) word = word << 8 | *--end;
-        return word;
-    }
-    memcpy(&word, at, 8);
-#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
-    word = __builtin_bswap64(word);
-#endif
+    while (end > at) word = word << 8 | *--end;
     return word;
 }
 
