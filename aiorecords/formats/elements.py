@@ -10,6 +10,7 @@ import struct
 import sys
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, chain, pairwise, repeat
 from math import prod
 from typing import Any
@@ -30,6 +31,7 @@ MAX_UNBACKED_VALUES = 1 << 22
 """How many values a run may have beyond `VALUES_PER_BYTE`. None and empty arrays take no bytes, however many."""
 VALUES_PER_BYTE = 16
 
+_UNUSUAL_DEPTH = 6
 _LENGTH = struct.Struct("<Q")
 _NUMBERS: dict[type, str] = {bool: "|b1", int: "<i8", float: "<f8", complex: "<c16"}
 _SEQUENCES: dict[str, Any] = {"list": list, "set": set, "frozenset": frozenset, "tuple": tuple}
@@ -42,7 +44,10 @@ Outline = list[Any]
 def encode_items(items: Items, note: object) -> list[bytes | memoryview]:
     """The pieces of a run's bytes, which may be views of its arrays. `note` is any JSON value."""
     writer = _Writer()
-    text = json.dumps([note, writer.items(items)], separators=(",", ":")).encode()
+    try:
+        text = json.dumps([note, writer.items(items)], separators=(",", ":")).encode()
+    except RecursionError:
+        raise EncodeError("cache(path) cannot store a value that holds itself, or is nested this deeply.") from None
     text += b" " * (-(_LENGTH.size + len(text)) % ALIGNMENT)
     return [_LENGTH.pack(len(text)), text, *writer.pieces]
 
@@ -58,7 +63,7 @@ def storable_count(items: Items) -> int:
     """How many elements come before the first that `encode_items` refuses."""
     for index in range(len(items)):
         try:
-            _Writer().items(items.slice(index, index + 1))
+            encode_items(items.slice(index, index + 1), None)
         except EncodeError:
             return index
     return len(items)
@@ -68,6 +73,7 @@ class _Writer:
     def __init__(self) -> None:
         self.pieces: list[bytes | memoryview] = []
         self._size = 0
+        self._depth = 0
 
     def items(self, items: Items) -> Outline:
         if isinstance(items, Batches):
@@ -98,6 +104,14 @@ class _Writer:
         return self._array(np.fromiter(map(len, values), "<i8", len(values)))
 
     def _column(self, values: Sequence[Any]) -> Outline:
+        self._depth += 1
+        if self._depth == _UNUSUAL_DEPTH:
+            _descend(list(values))
+        outline = self._values(values)
+        self._depth -= 1
+        return outline
+
+    def _values(self, values: Sequence[Any]) -> Outline:
         kinds = set(map(type, values))
         if len(kinds) > 1:
             return self._mixed(values, list(map(type, values)))
@@ -292,7 +306,9 @@ class _Reader:
                 return [_MAPPINGS[kind](pairs[low:high]) for low, high in spans]
             case ["class", module, name, fields, columns]:
                 kind = _find_class(module, name, fields)
-                return [_instance(kind, fields, row) for row in self._rows(columns, count)]
+                is_tuple = issubclass(kind, tuple)
+                make = partial(tuple.__new__, kind) if is_tuple else partial(nested.instance, kind, fields)
+                return list(map(make, self._rows(columns, count)))
         raise ValueError("unknown kind of column")
 
     def _rows(self, columns: Outline, count: int) -> list[Any]:
@@ -308,6 +324,15 @@ class _Reader:
             arrays = [flat[low:high].reshape(shape) for shape, (low, high) in zip(shapes, pairwise(edges), strict=True)]
         # One of many small elements, waiting in a shuffle, must not keep all their bytes alive.
         return [array.copy() for array in arrays] if count > 32 else arrays
+
+
+def _descend(value: Any) -> None:
+    """Raise `RecursionError` if `value` holds itself. Its columns could multiply at each level until memory ran out."""
+    if isinstance(value, np.ndarray):
+        value = list(value.flat) if value.dtype == object else None
+    is_sequence = isinstance(value, (list, tuple, set, frozenset))
+    for part in value if is_sequence else (nested.children(value) or {}).values():
+        _descend(part)
 
 
 def _require(is_sound: object) -> None:
@@ -354,17 +379,10 @@ def _find_class(module: str, name: str, fields: list[str]) -> type:
         found = getattr(found, "__dict__", {}).get(part)
     if isinstance(found, type) and _fields_of(found) == fields:
         return found
-    # One that was defined in a function is known only to its base.
-    for kind in reversed([*object.__subclasses__(), *tuple.__subclasses__()]):
+    # One that was defined in a function is known only to its base. The newest of a name is tried first.
+    kinds: list[type] = [object]
+    for kind in kinds:
         if kind.__qualname__ == name and kind.__module__ == module and _fields_of(kind) == fields:
             return kind
+        kinds += reversed(type.__subclasses__(kind))
     raise LookupError(f"the class {module}.{name} is not defined")
-
-
-def _instance(kind: type, fields: list[str], row: tuple[Any, ...]) -> object:
-    if issubclass(kind, tuple):
-        return tuple.__new__(kind, row)
-    instance: object = object.__new__(kind)
-    for name, part in zip(fields, row, strict=True):
-        object.__setattr__(instance, name, part)
-    return instance

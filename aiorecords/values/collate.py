@@ -31,6 +31,7 @@ def collate(elements: Sequence[Any], stack: StackLeaves | None = None, keys: tup
 
 
 def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...], allocate: Callable[..., Array] = np.empty) -> Any:
+    """The leaves of one field as one array, `Sparse` or `Ragged`. `keys` name the field in errors."""
     kinds = set(map(type, values))
     if kinds == {int}:
         return _integers(values)
@@ -39,7 +40,7 @@ def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...], allocate: Callabl
     if kinds == {Ragged}:
         return stack_ragged(list(values))
     if all(issubclass(kind, _NUMBERS) for kind in kinds):
-        return np.array(values)
+        return _exact_array(values)
     if not any(issubclass(kind, (*_NUMBERS, list)) or hasattr(kind, "__array__") for kind in kinds):
         for value in values if len(kinds) > 1 else ():
             if nested.children(value) is not None:
@@ -50,8 +51,18 @@ def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...], allocate: Callabl
         if array.shape != arrays[0].shape:
             advice = "Use padded_batch to pad them to one shape."
             raise _mismatch(keys, "shapes", arrays[0].shape, array.shape, advice)
-    dtype = np.result_type(*{array.dtype for array in arrays})
-    return np.stack(arrays, out=None if dtype.hasobject else allocate((len(arrays), *arrays[0].shape), dtype))
+    dtype = common_type(arrays)
+    batch = (np.empty if dtype.hasobject else allocate)((len(arrays), *arrays[0].shape), dtype)
+    return np.stack(arrays, out=batch, casting="unsafe")
+
+
+def common_type(arrays: Sequence[Array]) -> np.dtype[Any]:
+    """The type that holds all of `arrays`. Unlike numpy's, it is no float for uint64 beside a signed type."""
+    dtypes = {array.dtype for array in arrays}
+    dtype = np.result_type(*dtypes)
+    if dtype.kind == "f" and all(each.kind in "iub" for each in dtypes):
+        return _integers([int(edge) for array in arrays for edge in (array.min(initial=0), array.max(initial=0))]).dtype
+    return dtype
 
 
 def as_arrays(values: Sequence[Any], keys: tuple[Any, ...]) -> list[Array]:
@@ -77,7 +88,7 @@ def as_array(value: Any) -> Array:
     if isinstance(value, list) and value and isinstance(value[0], bytes | str):
         return object_array(value)
     try:
-        array = np.asarray(value)
+        array = _exact_array(value)
     except ValueError:
         return object_array(value)
     return np.array(value, object) if array.dtype.kind in "SU" else array
@@ -118,8 +129,21 @@ def _rows(leaf: Any) -> Sequence[Any]:
     return leaf.rows() if isinstance(leaf, Ragged) else list(leaf)
 
 
+def _exact_array(value: Any) -> Array:
+    """As `np.asarray`, which would round integers to floats where only some of them need uint64."""
+    array = np.asarray(value)
+    if array.dtype.kind == "f" and array.size and _is_integral(value):
+        return _integers(list(map(int, np.array(value, object).flat))).reshape(array.shape)
+    return array
+
+
+def _is_integral(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return all(map(_is_integral, value))
+    return value.dtype.kind in "iub" if isinstance(value, (np.ndarray, np.generic)) else isinstance(value, int)
+
+
 def _integers(values: Sequence[int]) -> Array:
-    # Left to itself, numpy turns a mix of negative and very large integers into floats.
     try:
         return np.array(values, np.int64)
     except OverflowError:

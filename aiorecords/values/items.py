@@ -211,10 +211,8 @@ def weave(parts: Sequence[Items], order: Indices) -> Items:
     if bool((order[1:] >= order[:-1]).all()):
         return joined
     places = np.empty(len(order), np.int64)
-    # numpy sorts 16-bit keys in linear time.
-    places[np.argsort(order.astype(np.uint16) if len(parts) < 1 << 16 else order, kind="stable")] = np.arange(
-        len(order)
-    )
+    keys = order.astype(np.uint16) if len(parts) < 1 << 16 else order  # numpy sorts 16-bit keys in linear time.
+    places[np.argsort(keys, kind="stable")] = np.arange(len(order))
     return joined.take(places)
 
 

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from aiorecords.values.composite import Ragged, Sparse
 
 _IMMUTABLE = frozenset({int, float, bool, bytes, str, type(None)})
 _COMMON_LEAVES = _IMMUTABLE | {np.ndarray, list, Sparse, Ragged}
+_CYCLE_BYTES = 64 << 10
+"""A guess at the weight of a value that holds itself."""
 
 
 def children(value: Any) -> Mapping[Any, Any] | None:
@@ -38,15 +41,15 @@ def builder(like: Any) -> Callable[[Sequence[Any]], Any]:
     if isinstance(like, Mapping):
         mapping = OrderedDict if kind is OrderedDict else dict
         return lambda parts: mapping(zip(keys, parts, strict=True))
+    return partial(instance, kind, keys)
 
-    def build(parts: Sequence[Any]) -> Any:
-        # Not through __init__: its checks were written for one element, and would run again on a batch.
-        instance = object.__new__(kind)
-        for key, part in zip(keys, parts, strict=True):
-            object.__setattr__(instance, key, part)
-        return instance
 
-    return build
+def instance(kind: type, fields: Sequence[str], parts: Sequence[Any]) -> Any:
+    """A dataclass made without `__init__`, whose checks were written for one new element and not for a batch."""
+    made: object = object.__new__(kind)
+    for field, part in zip(fields, parts, strict=True):
+        object.__setattr__(made, field, part)
+    return made
 
 
 def map_leaves(fn: Callable[[Any], Any], value: Any) -> Any:
@@ -86,34 +89,43 @@ def transpose(value: Any, split: Callable[[Any], Sequence[Any]], count: int) -> 
 
 def own(value: Any) -> Any:
     """`value` with its containers, lists and arrays copied, so that changing one copy leaves the other alone."""
+    if type(value) in _IMMUTABLE:
+        return value
+    try:
+        return _copied(value)
+    except RecursionError:  # It holds itself, as a node does that knows its parent.
+        return copy.deepcopy(value)
+
+
+def _copied(value: Any) -> Any:
     kind = type(value)
     if kind in _IMMUTABLE:
         return value
     if isinstance(value, np.ndarray):
-        return own_entries(value.copy())
+        return own_entries(value.copy(), _copied)
     if kind in (list, tuple):
-        return kind(map(own, value))
+        return kind(map(_copied, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(map(own, value))
+        return value._make(map(_copied, value))
     # Copied whole, so that a subclass keeps its type and a dataclass its other attributes.
     if isinstance(value, dict):
         twin = copy.copy(value)
         for key, part in value.items():
-            twin[key] = own(part)
+            twin[key] = _copied(part)
         return twin
     if dataclasses.is_dataclass(kind):
         twin = copy.copy(value)
         for field in dataclasses.fields(value):
-            object.__setattr__(twin, field.name, own(getattr(value, field.name)))
+            object.__setattr__(twin, field.name, _copied(getattr(value, field.name)))
         return twin
     return copy.copy(value) if isinstance(value, bytearray | set) else value
 
 
-def own_entries(array: Any) -> Any:
+def own_entries(array: Any, copier: Callable[[Any], Any] = own) -> Any:
     """Replace each entry of an object array with its own copy, in place."""
     if array.dtype == object and not _IMMUTABLE.issuperset(map(type, array.flat)):
         for index in np.ndindex(array.shape):
-            array[index] = own(array[index])
+            array[index] = copier(array[index])
     return array
 
 
@@ -124,20 +136,27 @@ def field_name(path: str) -> str:
 
 def weigh(value: Any) -> int:
     """About how many bytes `value` keeps alive. Long lists and object arrays are sampled."""
-    if isinstance(value, np.ndarray):
-        return 100 + (weigh_all(value.reshape(-1)) if value.dtype.hasobject else value.nbytes)
-    if isinstance(value, bytes | bytearray | str):
-        return 40 + len(value)
-    if isinstance(value, list | Sparse | Ragged):
-        return 60 + weigh_all(value)
-    parts = children(value)
-    if parts is not None:
-        return 60 + sum(map(weigh, parts.values()))
-    size = getattr(value, "nbytes", 0)
-    return 32 + (size if isinstance(size, int) else 0)
+    try:
+        return _weight(value)
+    except RecursionError:
+        return _CYCLE_BYTES
 
 
-def weigh_all(values: Any) -> int:
+def weigh_all(values: Any, weigh_one: Callable[[Any], int] = weigh) -> int:
     count = len(values)
     sample = values[:: count // 4 + 1] if count > 4 else values
-    return sum(map(weigh, sample)) * count // len(sample) if count else 0
+    return sum(map(weigh_one, sample)) * count // len(sample) if count else 0
+
+
+def _weight(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return 100 + (weigh_all(value.reshape(-1), _weight) if value.dtype.hasobject else value.nbytes)
+    if isinstance(value, (bytes, bytearray, str)):
+        return 40 + len(value)
+    if isinstance(value, (list, Sparse, Ragged)):
+        return 60 + weigh_all(value, _weight)
+    parts = children(value)
+    if parts is not None:
+        return 60 + sum(map(_weight, parts.values()))
+    size = getattr(value, "nbytes", 0)
+    return 32 + (size if isinstance(size, int) else 0)

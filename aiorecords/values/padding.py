@@ -8,7 +8,7 @@ import numpy as np
 
 from aiorecords.errors import BatchError
 from aiorecords.values import nested
-from aiorecords.values.collate import as_arrays, collate, describe_field, stack_leaves
+from aiorecords.values.collate import as_arrays, collate, common_type, describe_field, stack_leaves
 from aiorecords.values.composite import Array, Ragged, Sparse, filled
 
 
@@ -35,7 +35,7 @@ class Padding:
         shape = self._shape(arrays, keys)
         if not shape:
             return stack_leaves(leaves, keys)
-        dtype = np.result_type(*{array.dtype for array in arrays})
+        dtype = common_type(arrays)
         sample = next((array for array in arrays if array.size), arrays[0]).astype(dtype, copy=False)
         batch = filled((len(arrays), *shape), sample, self._value(dtype, keys))
         for row, array in zip(batch, arrays, strict=True):
@@ -45,10 +45,11 @@ class Padding:
     def _shape(self, arrays: list[Array], keys: tuple[Any, ...]) -> tuple[int, ...]:
         longest = tuple(map(max, zip(*(array.shape for array in arrays), strict=True)))
         wanted = _setting_at(self.shapes, keys)
-        if wanted is None or (not longest and isinstance(wanted, int)):
+        if isinstance(wanted, int | np.integer):
+            wanted = [wanted] if longest else []
+        elif wanted is None:
             wanted = [None] * len(longest)
-        sizes = [wanted] if isinstance(wanted, int) else list(wanted)
-        sizes = [self.open_size if size in (None, -1) else size for size in sizes]
+        sizes = [self.open_size if size in (None, -1) else size for size in wanted]
         if len(sizes) != len(longest) or any(s is not None and s < n for s, n in zip(sizes, longest, strict=True)):
             raise BatchError(
                 f"Cannot pad {describe_field(keys)} to the shape {tuple(sizes)}: this batch needs {longest}. "

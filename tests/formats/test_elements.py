@@ -76,7 +76,11 @@ def test_a_class_from_a_function_is_found_without_calling_it():
     class Local:
         value: int
 
-    values = [Local(1)]
+    @dataclasses.dataclass
+    class Derived(Local):
+        more: int
+
+    values = [Local(1), Derived(2, 3)]
     Local.__init__ = None
     assert round_trip(values) == values
 
