@@ -7,7 +7,7 @@ import numpy as np
 from aiorecords._native import arrays
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.options import settle_count
-from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
+from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter, unless_skipped
 from aiorecords.formats.records import (
     BUFFER,
     LENGTH,
@@ -103,13 +103,7 @@ class _FixedSplitter(Splitter):
 
     def finish(self) -> Outcome:
         error = self._leftover() if self._stop_number is None else None
-        if error is not None and self._on_skip is not None:
-            try:
-                self._on_skip(error)
-            except Exception as refusal:
-                return Outcome(Objects([]), refusal)
-            error = None
-        return Outcome(Objects([]), error)
+        return Outcome(Objects([]), None if error is None else unless_skipped(error, self._on_skip))
 
     def _records(self, stop: int, data: memoryview, data_offset: int) -> Records:
         layout = self._layout

@@ -11,6 +11,17 @@ OnSkip = Callable[[DataError], None]
 """Told of each damaged place that is passed over. If it raises, that error ends the file instead."""
 
 
+def unless_skipped(error: DataError, on_skip: OnSkip | None) -> Exception | None:
+    """The error that ends the file, or None if the damage is to be passed over."""
+    if on_skip is None:
+        return error
+    try:
+        on_skip(error)
+    except Exception as refusal:
+        return refusal
+    return None
+
+
 class Place(NamedTuple):
     """A point in a file's inflated bytes at which splitting can start afresh. It goes into checkpoints."""
 

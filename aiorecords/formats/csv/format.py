@@ -9,10 +9,10 @@ from aiorecords.errors import ArgumentError, CorruptRecordError, DataError, Pars
 from aiorecords.formats.csv import head as heads
 from aiorecords.formats.csv.columns import Column, Schema
 from aiorecords.formats.csv.dialect import CsvOptions
-from aiorecords.formats.csv.header import find_table
 from aiorecords.formats.csv.inference import check_text, inferred
 from aiorecords.formats.csv.parser import MALFORMED, SURVEY, ColumnParser, Fault, Layout, Look, Status, explain
-from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
+from aiorecords.formats.csv.table import find_table
+from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter, unless_skipped
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream, is_text
 from aiorecords.formats.text.window import WindowSplitter
 from aiorecords.values.composite import Array
@@ -117,7 +117,7 @@ class _RowSplitter(WindowSplitter):
             self._number += parser.count - count
             if fault is None:
                 break
-            if (error := self._unless_skipped(self._row_error(layout, fault))) is not None:
+            if (error := unless_skipped(self._row_error(layout, fault), self._on_skip)) is not None:
                 return parser, error
             self._number += 1
             if fault.status in MALFORMED:

@@ -110,6 +110,11 @@ def is_number(word: str) -> bool:
     return bool(_NUMBER.fullmatch(word))
 
 
+def are_numbers(words: list[str]) -> bool:
+    """Whether most of those that are not empty are."""
+    return 2 * sum(map(is_number, words)) > sum(map(bool, words))
+
+
 def decimal_mark(delimiter: str, values: Iterable[str]) -> str | None:
     """The decimal mark that `values` show, or None if each mark in them might set off thousands instead."""
     numbers = list(filter(is_number, values))

@@ -1,16 +1,16 @@
-"""Finding a file's header below any titles, and the wanted columns in it.
+"""Finding a file's header below any titles, and matching the names in it.
 
 No row is passed over as a title or a header on a mere guess: where it could as well be data, that is an error.
 """
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-from aiorecords.formats.csv.columns import TEXT_TYPES, Column, Schema
+from aiorecords.formats.csv.columns import TEXT_TYPES, Schema
 from aiorecords.formats.csv.dialect import CsvOptions
-from aiorecords.formats.csv.head import Head, HeadError, Row, best_head, decimal_mark, heads_of, is_number
-from aiorecords.formats.csv.parser import Layout, malformed_problem, shown
+from aiorecords.formats.csv.head import Head, HeadError, Row, are_numbers, is_number
+from aiorecords.formats.csv.parser import malformed_problem, shown
 from aiorecords.formats.text.encodings import encoding_problem
 
 _NO_NAMES = ("nan", "inf", "infinity", "na", "n/a", "n.a.", "null", "none", "nil")
@@ -21,54 +21,24 @@ _NAME_FORMS: tuple[Callable[[str], str], ...] = (
     lambda name: " ".join(unicodedata.normalize("NFKC", name).casefold().split()),
     lambda name: "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()),
 )
-
-
 loose_name = _NAME_FORMS[-1]
 
 
-class Table(NamedTuple):
-    layout: Layout
-    start: int
-    """The byte of the head at which the rows begin."""
-    other_names: list[str]
-    """The names in the header that no column asked for."""
-    lost_row_count: int
-    """How many rows of several values lie above a header that only its looks point to."""
+class NameIndex:
+    """Where each name of a header lies. A search for each would cost the square of a wide file's columns."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._places: dict[tuple[object, str], list[int]] = defaultdict(list)
+        for form in _NAME_FORMS:
+            for at, name in enumerate(names):
+                self._places[form, form(name)].append(at)
+
+    def matches(self, name: str) -> list[int]:
+        """The fields whose names are most like `name`."""
+        return next(filter(None, (self._places.get((form, form(name))) for form in _NAME_FORMS)), [])
 
 
-def find_table(text: bytes, is_final: bool, schema: Schema, options: CsvOptions, codec: str) -> Table | None:
-    """What the head `text` shows of a file. None if it has only blank rows."""
-    heads = heads_of(text, is_final, options)
-    heads = [head for head in heads if head.rows] if heads[0].rows else []
-    if not heads:
-        return None
-    is_by_name = schema.is_named and schema.positions is None and options.header is not False
-    if is_by_name and schema.columns:
-        head, index = _header_with(heads, schema, options, codec)
-    else:
-        head = _head_for(heads, schema)
-        has_header = is_by_name or (options.header if options.header is not None else _has_header(head, schema))
-        index = _first_header(head, options) if has_header else -1
-    header = head.rows[index] if index >= 0 else None
-    if header and header.status:
-        raise HeadError(malformed_problem(head.dialect, header.status), header.start)
-    rows = head.rows[index + 1 :]
-    if header and is_by_name:
-        layout, other_names = _named_layout(head, header, rows, schema, codec)
-    else:
-        layout, other_names = _numbered_layout(head, rows, schema), []
-    layout = _with_spelling(layout, head, header, rows, options)
-    lost = [] if header is None or (is_by_name and schema.columns) else _filled(head.rows[:index])
-    return Table(layout, header.stop if header else head.start, other_names, len(lost))
-
-
-def _head_for(heads: list[Head], schema: Schema) -> Head:
-    if schema.takes_rest or schema.positions is not None:
-        return best_head(heads)
-    return best_head([head for head in heads if head.width == len(schema.columns)] or heads)
-
-
-def _has_header(head: Head, schema: Schema) -> bool:
+def starts_with_header(head: Head, schema: Schema) -> bool:
     """For columns by position. One word where a number belongs could be a bad row, but not several."""
     words = head.rows[0].words
     typed = list(zip(schema.positions or range(len(words)), schema.columns, strict=False))
@@ -84,24 +54,17 @@ def _is_name(word: str) -> bool:
     return word[:1].isalpha() and word.lower() not in _NO_NAMES
 
 
-def _matches(name: str, forms: Sequence[Sequence[str]]) -> list[int]:
-    for form, words in zip(_NAME_FORMS, forms, strict=True):
-        if (key := form(name)) in words:
-            return [at for at, word in enumerate(words) if word == key] if words.count(key) > 1 else [words.index(key)]
-    return []
-
-
-def _names_in(row: Row) -> list[str]:
+def names_in(row: Row) -> list[str]:
     return [word or f"column_{at + 1}" for at, word in enumerate(row.words)]
 
 
-def _header_with(heads: list[Head], schema: Schema, options: CsvOptions, codec: str) -> tuple[Head, int]:
+def header_with_names(heads: list[Head], schema: Schema, options: CsvOptions, codec: str) -> tuple[Head, int]:
     """The first row that has every wanted name."""
     wanted = {loose_name(str(column.name)): column.name for column in schema.columns}
     closest: tuple[list[str | None], Row] | None = None
     for index in range(max(len(head.rows) for head in heads) if options.skip_lines is None else 1):
         for head in (head for head in heads if index < len(head.rows)):
-            found = set(map(loose_name, _names_in(head.rows[index])))
+            found = set(map(loose_name, names_in(head.rows[index])))
             missing = [name for key, name in wanted.items() if key not in found]
             if not missing:
                 return head, index
@@ -111,19 +74,19 @@ def _header_with(heads: list[Head], schema: Schema, options: CsvOptions, codec: 
     missing, row = closest
     if row.status:
         raise HeadError(malformed_problem(heads[0].dialect, row.status), row.start)
-    _check_encoding(row, codec)
+    check_encoding(row, codec)
     advice = "Check columns." if len(missing) < len(wanted) else "Pass header=False if it has none, or check delimiter."
     names = ", ".join(map(shown, row.words[:50]))
     raise HeadError(f"the file's header lacks {', '.join(map(repr, missing))}. It has {names}. {advice}", row.start)
 
 
-def _first_header(head: Head, options: CsvOptions) -> int:
+def header_by_looks(head: Head, options: CsvOptions) -> int:
     """The header where no name is known."""
     rows = head.rows
     index = _likely_header(head) if options.skip_lines is None and head.fit() else 0
     header = rows[index]
     below = [row.words for row in rows[index + 1 :] if len(row.fields) >= len(header.fields)]
-    over_numbers = [word for at, word in enumerate(header.words) if _are_numbers([words[at] for words in below])]
+    over_numbers = [word for at, word in enumerate(header.words) if are_numbers([words[at] for words in below])]
     is_like_data = any(map(is_number, header.words)) and all(is_number(word) or not word for word in over_numbers)
     if is_like_data and options.header is None and not header.status:
         problem = "this row could be a header or data. Pass header=True if it names the columns, or else header=False."
@@ -133,7 +96,7 @@ def _first_header(head: Head, options: CsvOptions) -> int:
     # And a single word is as likely a name as a title.
     are_titles = are_titles and (index != 1 or len("".join(rows[0].words).split()) > 1)
     is_unsure = not _is_set_off(rows, index) and (is_like_data or not (are_titles or over_numbers))
-    has_data_above = any(is_number(row.words[0]) for row in _filled(rows[:index]))
+    has_data_above = any(is_number(row.words[0]) for row in filled_rows(rows[:index]))
     if is_unsure or has_data_above or (options.skip_lines is None and _is_over_header(rows[index:])):
         problem = "this row could be the header or a title. Pass skip_lines, the number of lines above the header."
         raise HeadError(problem, rows[0].start)
@@ -155,7 +118,7 @@ def _likely_header(head: Head) -> int:
     return 0
 
 
-def _filled(rows: list[Row]) -> list[Row]:
+def filled_rows(rows: list[Row]) -> list[Row]:
     """Those that have several values, and are no comments."""
     return [row for row in rows if sum(map(bool, row.words)) > 1 and not row.fields[0].startswith(b"#")]
 
@@ -165,7 +128,7 @@ def _is_over_header(rows: list[Row]) -> bool:
     if len(rows) < 3 or not _is_set_off(rows, 1) or rows[2].follows_blank or not all(map(_is_name, rows[1].words)):
         return False
     below = [row.words for row in rows[2:] if len(row.fields) == len(rows[1].fields)]
-    return any(_are_numbers(list(words)) for words in zip(*below, strict=True))
+    return any(are_numbers(list(words)) for words in zip(*below, strict=True))
 
 
 def _is_set_off(rows: list[Row], index: int) -> bool:
@@ -173,80 +136,10 @@ def _is_set_off(rows: list[Row], index: int) -> bool:
     return rows[index].follows_blank or all(row.fields[0].startswith(b"#") for row in rows[:index])
 
 
-def _are_numbers(words: list[str]) -> bool:
-    return 2 * sum(map(is_number, words)) > sum(map(bool, words))
-
-
-def _check_encoding(row: Row, codec: str) -> None:
+def check_encoding(row: Row, codec: str) -> None:
     try:
         b",".join(row.fields).decode()
     except UnicodeDecodeError:
         raise HeadError(encoding_problem(codec), row.start) from None
     if any(b"\0" in field for field in row.fields):
         raise HeadError(encoding_problem(codec).replace("cp1252", "utf-16"), row.start)
-
-
-def _named_layout(head: Head, header: Row, rows: list[Row], schema: Schema, codec: str) -> tuple[Layout, list[str]]:
-    words, names = header.words, _names_in(header)
-    columns = list(schema.columns)
-    forms = [list(map(form, names)) for form in _NAME_FORMS]
-    found = [_matches(str(column.name), forms) for column in columns]
-    taken = {at for matches in found for at in matches}
-    is_named = [
-        bool(word) or any(b"".join(row.fields[at : at + 1]).strip() for row in rows) for at, word in enumerate(words)
-    ]
-    others = [at for at in range(len(words)) if at not in taken and is_named[at]]
-    if schema.takes_rest:
-        _check_encoding(header, codec)
-        columns += [Column(names[at], None) for at in others]
-        found += [_matches(names[at], forms) for at in others]
-        in_file_order = sorted(range(len(found)), key=found.__getitem__)
-        found, columns = [found[at] for at in in_file_order], [columns[at] for at in in_file_order]
-        others = []
-    if not columns:
-        raise HeadError("the header is blank. Pass skip_lines, the number of lines above the header.", header.start)
-    positions = tuple(matches[0] for matches in found)
-    for column, matches in zip(columns, found, strict=True):
-        if len(matches) > 1 or positions.count(matches[0]) > 1:
-            problem = f"the name {column.name!r} is not unique. Choose the columns by position, with header=True."
-            raise HeadError(problem, header.start)
-    needed = 1 + max([*positions, *(at for at, named in enumerate(is_named) if named)])
-    width = _padded_width(rows, needed, len(words))
-    unused = [at for at in range(width) if at >= len(words) or (schema.has_all and not is_named[at])]
-    layout = Layout(head.dialect, tuple(columns), positions, width, tuple(at for at in unused if at not in positions))
-    return layout, [names[at] for at in others]
-
-
-def _numbered_layout(head: Head, rows: list[Row], schema: Schema) -> Layout:
-    if schema.positions is not None:
-        return Layout(head.dialect, schema.columns, schema.positions, max(head.width, max(schema.positions) + 1))
-    columns = schema.columns or (Column(None, None),) * (head.width if head.fit() else 1)
-    width = _padded_width(rows, len(columns), len(columns))
-    return Layout(head.dialect, columns, tuple(range(len(columns))), width, tuple(range(len(columns), width)))
-
-
-def _padded_width(rows: list[Row], needed: int, otherwise: int) -> int:
-    """The width of the rows if they all differ from what is `needed` alike, by empty fields at their end."""
-    widths = {len(row.fields) for row in rows}
-    if len(widths) != 1 or min(widths) < needed or any(b"".join(row.fields[otherwise:]).strip() for row in rows):
-        return otherwise
-    return min(widths)
-
-
-def _with_spelling(layout: Layout, head: Head, header: Row | None, rows: list[Row], options: CsvOptions) -> Layout:
-    """The layout with this file's decimal mark, and its spaces after delimiters."""
-    dialect = layout.dialect
-    delimiter = chr(dialect.delimiter)
-    if options.known_decimal is None and delimiter != ",":
-        numeric = [
-            at for at, column in zip(layout.positions, layout.columns, strict=True) if column.type not in TEXT_TYPES
-        ]
-        table = [row.words for row in rows if len(row.fields) == layout.width]
-        columns = ([words[at] for words in table] for at in numeric)
-        mark = decimal_mark(delimiter, (word for words in columns if _are_numbers(words) for word in words))
-        dialect = dialect._replace(decimal=ord(mark or "\0"))
-    first = header or head.rows[0]
-    if options.trim_spaces is None and len(first.fields) > 1 and delimiter != " " and (header or len(first.fields) > 2):
-        line = head.text[first.start : first.stop]
-        dialect = dialect._replace(trims_spaces=line.count(f"{delimiter} ".encode()) == line.count(dialect.delimiter))
-    return layout._replace(dialect=dialect)

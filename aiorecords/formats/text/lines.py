@@ -9,7 +9,7 @@ import numpy as np
 from aiorecords._native import arrays, core
 from aiorecords.errors import CorruptRecordError, DataError, ParseError
 from aiorecords.formats.options import settle_count
-from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
+from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter, unless_skipped
 from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
 from aiorecords.formats.text.encodings import Utf8Stream, checked_encoding, encoding_problem, is_text
 from aiorecords.formats.text.window import WindowSplitter
@@ -101,7 +101,7 @@ class _LineSplitter(WindowSplitter):
             self._number += count
             if status == _OK:
                 break
-            error = self._unless_skipped(self._fault(status))
+            error = unless_skipped(self._fault(status), self._on_skip)
             if error is None:
                 self._number += 1
                 window.lines_to_drop = 1

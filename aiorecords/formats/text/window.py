@@ -7,7 +7,7 @@ from typing import TypeVar
 from aiorecords._native import core
 from aiorecords.errors import DataError
 from aiorecords.formats.compression.wrappers import packing_problem
-from aiorecords.formats.protocols import OnSkip, Place, Splitter
+from aiorecords.formats.protocols import OnSkip, Place, Splitter, unless_skipped
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream
 from aiorecords.values.items import Objects, Outcome
 
@@ -115,7 +115,6 @@ class WindowSplitter(Splitter):
         return self._take(b"", is_final=True)
 
     def flush(self) -> Outcome:
-        """The whole elements that are still held back, for a file whose other bytes are lost."""
         return self._take(b"", is_final=False, is_cut=True)
 
     def _take(self, data: bytes | memoryview, is_final: bool, is_cut: bool = False) -> Outcome:
@@ -125,18 +124,8 @@ class WindowSplitter(Splitter):
             self._has_begun = self._has_begun or self._begin()
         except DataError as error:
             self._has_ended = True
-            return Outcome(Objects([]), self._unless_skipped(error))
+            return Outcome(Objects([]), unless_skipped(error, self._on_skip))
         return self._split() if self._has_begun else Outcome(Objects([]))
-
-    def _unless_skipped(self, error: DataError) -> BaseException | None:
-        """The error that ends the file, or None if the damage is to be passed over."""
-        if self._on_skip is None:
-            return error
-        try:
-            self._on_skip(error)
-        except Exception as refusal:
-            return refusal
-        return None
 
     def _error(self, kind: type[E], problem: str, column: str = "") -> E:
         """An error about the element at the start of the window."""
