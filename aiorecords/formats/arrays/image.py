@@ -23,6 +23,9 @@ from aiorecords.runtime.cores import usable_cores
 Pixels: TypeAlias = NDArray[np.uint8]
 
 MAX_PIXELS = 1 << 26
+MAX_RESIZED_PIXELS = 1 << 30
+MAX_RESIZED_SIDE = 1 << 24
+"""As in kernels/resize.h."""
 
 _ENCODED = (bytes, bytearray, memoryview)
 _BYTES_PER_THREAD = 64 << 10
@@ -50,7 +53,7 @@ def decode_image(
     """
     decoder = _Decoder(size, channels, max_pixels, threads)
     if not isinstance(data, list | tuple | np.ndarray):
-        return decoder.decode(data)
+        return decoder.decode(_checked(data))
     if isinstance(data, np.ndarray):
         batch = decoder.decode_batch(data.ravel().tolist())
         return batch.reshape(data.shape + batch.shape[1:])
@@ -72,23 +75,15 @@ class _Decoder:
         if self.channels not in (0, 1, 3, 4):
             raise ArgumentError(f"channels must be 1, 3, 4, or 0 for those of the image, not {self.channels}.")
         if self.size is not None:
-            size = np.asarray(self.size)
-            if size.shape != (2,) or size.dtype.kind not in "iu" or size.min() < 1:
-                raise ArgumentError(f"size must be (height, width), both at least 1, not {self.size!r}.")
-            object.__setattr__(self, "size", tuple(size.tolist()))
+            object.__setattr__(self, "size", _checked_size(self.size))
         for module in ("simplejpeg", "PIL.Image"):
             try:
                 importlib.import_module(module)
             except ImportError as error:
                 raise MissingExtraError(f"decode_image needs {module}: pip install 'aiorecords[image]'") from error
 
-    def decode(self, data: object, index: int | None = None, out: Pixels | None = None) -> Pixels:
+    def decode(self, data: Any, index: int | None = None, out: Pixels | None = None) -> Pixels:
         """The image, in `out` if that is given and has the right shape."""
-        if not isinstance(data, _ENCODED):
-            raise ArgumentTypeError(
-                f"decode_image takes the bytes of an image, or a list or array of them, not {type(data).__name__}. "
-                "Use read_files to get them from paths."
-            )
         try:
             pixels = self._from_jpeg(data) if bytes(data[:3]) == b"\xff\xd8\xff" else None
             if pixels is None:
@@ -108,6 +103,7 @@ class _Decoder:
         return out
 
     def decode_batch(self, images: Sequence[Any]) -> Pixels:
+        encoded_bytes = sum(map(len, map(_checked, images)))
         # The shape of the first image is that of all. Waiting for it would idle the other cores, so only if need be.
         if (self.size and self.channels) or not images:
             shape = (*(self.size or (0, 0)), self.channels)
@@ -122,7 +118,6 @@ class _Decoder:
                     "Pass size and channels, or decode each image before batching."
                 )
 
-        encoded_bytes = sum(len(image) for image in images if isinstance(image, _ENCODED))
         thread_count = min(self.threads or usable_cores(), len(images), 1 + encoded_bytes // _BYTES_PER_THREAD)
         _for_each(fill, len(images), thread_count)
         return batch
@@ -135,7 +130,7 @@ class _Decoder:
             height, width, space, _ = simplejpeg.decode_jpeg_header(data)
         except (ValueError, KeyError):
             return None
-        self._check_size(height, width)
+        self._check_pixels(height, width)
         if space in ("CMYK", "YCCK"):
             return None
         channels = self.channels or (1 if space == "Gray" else 3)
@@ -158,7 +153,7 @@ class _Decoder:
                 raise ValueError(f"it is no valid JPEG, PNG or WebP. It starts with {bytes(data[:12])!r}.") from None
 
         image = opened()
-        self._check_size(image.height, image.width)
+        self._check_pixels(image.height, image.width)
         if image.format == "PNG":
             opened().verify()  # Decoding alone ignores the checksums of the pixels.
         channels = self.channels or (1 if Image.getmodebase(image.mode) == "L" else 3) + image.has_transparency_data
@@ -170,11 +165,30 @@ class _Decoder:
         pixels = np.asarray(image if image.mode == mode else image.convert(mode))
         return pixels.reshape(image.height, image.width, channels)
 
-    def _check_size(self, height: int, width: int) -> None:
+    def _check_pixels(self, height: int, width: int) -> None:
         if height * width > self.max_pixels:
             raise ValueError(
                 f"it is {width} by {height} pixels, over max_pixels={self.max_pixels}. Raise that to read it."
             )
+
+
+def _checked(data: Any) -> Any:
+    if not isinstance(data, _ENCODED):
+        raise ArgumentTypeError(
+            f"decode_image takes the bytes of an image, or a list or array of them, not {type(data).__name__}. "
+            "Use read_files to get them from paths."
+        )
+    return data
+
+
+def _checked_size(size: Sequence[int]) -> tuple[int, int]:
+    sides = np.asarray(size)
+    if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 1:
+        raise ArgumentError(f"size must be (height, width), both at least 1, not {size!r}.")
+    height, width = sides.tolist()
+    if height * width > MAX_RESIZED_PIXELS or max(height, width) > MAX_RESIZED_SIDE:
+        raise ArgumentError(f"size may have at most 2**30 pixels, and 2**24 on a side, not {size!r}.")
+    return height, width
 
 
 def _for_each(work: Callable[[int], None], count: int, thread_count: int) -> None:

@@ -16,6 +16,7 @@ MAX_REPEATED_BYTES = 64 << 20
 MAX_RANK = 32
 
 _BYTES = (bytes, bytearray, memoryview)
+_TOO_WIDE = "A tensor cannot hold integers that need more than 64 bits."
 
 # TensorFlow's number for each type, and the field that lists its values when they are not stored raw.
 _TYPES = {
@@ -142,16 +143,19 @@ def _as_tensor(value: Any) -> Array:
         return object_array(encoded).reshape(array.shape)
     if is_typed or not all(isinstance(item, int | float | complex | np.number | np.bool_) for item in items):
         raise EncodeError("A tensor must be all numbers or all bytes and str, in rows of equal length.")
-    if _holds_arrays(value):
-        return np.array(value)
+    return np.array(value) if _holds_arrays(value) else _from_python_numbers(value, items)
+
+
+def _from_python_numbers(value: Any, items: list[Any]) -> Array:
+    """`value`, whose scalars are `items`, in the type that TensorFlow would choose."""
     if items and all(type(item) is int for item in items):
         for dtype in (np.int32, np.int64, np.uint64):
             if np.iinfo(dtype).min <= min(items) and max(items) <= np.iinfo(dtype).max:
                 return np.array(value, dtype)
-        raise EncodeError("A tensor cannot hold integers that need more than 64 bits.")
+        raise EncodeError(_TOO_WIDE)
     array = np.array(value)
     if array.dtype == object:
-        raise EncodeError("A tensor cannot hold integers that need more than 64 bits.")
+        raise EncodeError(_TOO_WIDE)
     try:
         with np.errstate(over="raise"):
             return array.astype(np.float32) if array.dtype == np.float64 else array

@@ -130,10 +130,17 @@ def test_a_png_with_a_wrong_checksum_and_other_formats_are_errors():
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"size": 224}, {"size": (0, 1)}, {"channels": 2}, {"threads": 0}, {"data": "cat.jpg"}]
+    "arguments",
+    [
+        *({"size": size} for size in (224, (0, 1), (10**6, 10**6), (1, 2**25))),
+        {"channels": 2},
+        {"threads": 0},
+        {"data": "cat.jpg"},
+        {"data": np.zeros(10**5, np.uint8), "size": (2**15, 2**15)},
+    ],
 )
 def test_bad_arguments_are_refused(arguments):
-    with pytest.raises(Error, match="read_files" if "data" in arguments else next(iter(arguments))):
+    with pytest.raises(Error, match="read_files" if "data" in arguments else f"^{next(iter(arguments))}"):
         ar.decode_image(**{"data": b""} | arguments)
 
 
