@@ -29,15 +29,14 @@ def infer_features(
     SequenceExamples the result is the context, or with `feature_lists` the lists. The rest is as for `read_tfrecord`.
     """
     wants_lists = check_flag("feature_lists", feature_lists)
-    schema = sample_schema(paths, max_records=max_records, **options)
+    sample = read_tfrecord(paths, **_SAMPLING | options).take(check_count("max_records", max_records))
+    schema = _schema_of(sample)
     if not schema.record_count:
         raise ParseError("Cannot infer features: the files hold no records.")
     return schema.list_specs() if wants_lists else schema.feature_specs()
 
 
-def sample_schema(paths: Paths, *, max_records: int, **options: Unpack[ReaderOptions]) -> Schema:
-    """What `max_records` records hold, taken in turn from the starts of several files."""
-    sample = read_tfrecord(paths, **_SAMPLING | options).take(check_count("max_records", max_records))
+def _schema_of(sample: Dataset[bytes]) -> Schema:
     packed: Dataset[Any] = Dataset(Decode(plan_of("infer_features needs", sample.batch(_BATCH_SIZE)), _KeepPacked()))
     schema = Schema()
     with packed.iterator() as batches:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aiorecords.formats.example import partitions
-from aiorecords.formats.example.columns import Column, Fault, Layout, Parsed
+from aiorecords.formats.example.columns import Column, Fault, Layout, Parsed, feature_title
 from aiorecords.formats.example.features import (
     MAX_VALUES,
     FeatureSpec,
@@ -51,7 +51,7 @@ class Field:
                 values.append(self._combine(*stored, is_batch=parsed.splits is not None))
             except CellError as error:
                 start = len(values) if parsed.splits is None else parsed.splits[len(values)]
-                name = f"feature list {self.name!r}" if self.in_lists else f"feature {self.name!r}"
+                name = feature_title(self.name, self.in_lists)
                 return values, Fault(start + error.cell, f"{name} does not fit together: {error.problem}.")
         return values, None
 
@@ -84,8 +84,11 @@ def _columns_for(name: str, spec: FeatureSpec, in_lists: bool) -> Iterator[Colum
     else:
         layout = Layout.RAGGED32 if spec.row_splits_dtype == "int32" else Layout.RAGGED64
         yield Column(spec.value_key or name, in_lists, layout, spec.dtype)
-        keys = [partition.key for partition in spec.partitions if isinstance(partition, KeyedPartition)]
-        yield from (Column(key, in_lists, Layout.RAGGED64, "int64") for key in keys)
+        yield from (Column(key, in_lists, Layout.RAGGED64, "int64") for key in _partition_keys(spec))
+
+
+def _partition_keys(spec: RaggedFeature) -> list[str]:
+    return [partition.key for partition in spec.partitions if isinstance(partition, KeyedPartition)]
 
 
 def _partition(spec: RaggedFeature, cells: Ragged, stored: tuple[Any, ...]) -> Ragged:
@@ -100,8 +103,7 @@ def _partition(spec: RaggedFeature, cells: Ragged, stored: tuple[Any, ...]) -> R
 
 def _partition_steps(spec: RaggedFeature, rows: Ragged, stored: tuple[Ragged, ...]) -> Ragged:
     """As `_partition`, where the cells are the steps of feature lists. A `CellError` is about a whole record."""
-    keys = [partition.key for partition in spec.partitions if isinstance(partition, KeyedPartition)]
-    for key, other in zip(keys, stored, strict=True):
+    for key, other in zip(_partition_keys(spec), stored, strict=True):
         if not np.array_equal(rows.row_splits, other.row_splits):
             wanted, found = np.diff(rows.row_splits), np.diff(other.row_splits)
             row = int((wanted != found).argmax())

@@ -158,16 +158,12 @@ class ColumnParser:
         if number < 0:
             return Fault(row, MALFORMED.format(self._message))
         column = self._columns[number]
-        name = f"feature list {column.key!r}" if column.in_lists else f"feature {column.key!r}"
-        return Fault(row, f"{name if step < 0 else f'step {step} of {name}'} {_explain(column, problem, found)}")
+        where = "" if step < 0 else f"step {step} of "
+        return Fault(row, f"{where}{feature_title(column.key, column.in_lists)} {_explain(column, problem, found)}")
 
 
-def encode_key(key: str) -> bytes:
-    return key.encode(errors="surrogateescape")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def feature_title(name: str, in_lists: bool) -> str:
+    return f"feature list {name!r}" if in_lists else f"feature {name!r}"
 
 
 def _request(column: Column) -> tuple[Any, ...]:
@@ -178,7 +174,8 @@ def _request(column: Column) -> tuple[Any, ...]:
         array = np.array(fill, NUMPY_TYPES[column.dtype])
         fill = tuple(array.flat) if column.dtype == "bytes" else array.tobytes()
     kind = KINDS.index(column.kind)
-    return encode_key(column.key), column.in_lists, kind, column.layout, column.width, column.required, fill
+    key = column.key.encode(errors="surrogateescape")
+    return key, column.in_lists, kind, column.layout, column.width, column.required, fill
 
 
 def _flat(output: Any, dtype: np.dtype[Any]) -> Array:
@@ -201,7 +198,8 @@ def _varying(column: Column, dtype: np.dtype[Any], values: Any, index: Any, exte
 
 
 def _explain(column: Column, problem: int, found: int) -> str:
-    wanted = f"{counted(1 if column.layout == Layout.RAW else column.width, f'{column.kind} value')}"
+    count = 1 if column.layout == Layout.RAW else column.width
+    wanted = f"{count} {column.kind} value{'' if count == 1 else 's'}"
     if problem == _Problem.MALFORMED:
         return f"is malformed: expected {column.kind} values, but found bytes that are not a valid Feature."
     if problem == _Problem.WRONG_KIND:

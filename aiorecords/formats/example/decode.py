@@ -17,6 +17,7 @@ from aiorecords.formats.example import survey
 from aiorecords.formats.example.assembly import Field
 from aiorecords.formats.example.columns import Column, ColumnParser, Fault, Parsed
 from aiorecords.formats.example.features import (
+    MAX_VALUES,
     Features,
     FeatureSpec,
     FixedLenSequenceFeature,
@@ -24,7 +25,7 @@ from aiorecords.formats.example.features import (
     checked_features,
 )
 from aiorecords.formats.protocols import Decoder
-from aiorecords.formats.records import ORIGIN, UNKNOWN, Records
+from aiorecords.formats.records import LENGTH, ORIGIN, UNKNOWN, Records
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome, concat
 
@@ -45,12 +46,15 @@ class _RecordDecoder(Decoder):
             return self._decode_packed(items, None)
         if isinstance(items, Batches) and isinstance(items.inner, Records):
             return self._decode_packed(items.inner, np.ascontiguousarray(items.splits, np.int64))
-        elements, refusal = _unpacked(items.tolist(), self._operator)
+        given = items.tolist()
+        elements, refusal = _unpacked(given, self._operator)
         parts = []
         for records, splits in _packed_runs(elements):
             part, error = self._decode_packed(records, splits)
             parts.append(part)
             if error is not None:
+                if getattr(given[sum(map(len, parts))], "dtype", np.dtype(object)).kind == "S":
+                    error.add_note("numpy's bytes type drops trailing zeros. Keep records in a list or object array.")
                 return Outcome(concat(parts), error)
         return Outcome(concat(parts), refusal)
 
@@ -156,13 +160,16 @@ def parse_sequence_example(
 
 
 def parse_error(records: Records, splits: Indices | None, fault: Fault) -> ParseError:
-    if records.table[fault.row, ORIGIN] != UNKNOWN:
-        return records.error(ParseError, fault.row, fault.problem)
+    row, problem = fault
+    if (size := records.table[row, LENGTH]) > MAX_VALUES:
+        problem = f"it has {size} bytes, and protobuf reads less than 2 GiB."
+    if records.table[row, ORIGIN] != UNKNOWN:
+        return records.error(ParseError, row, problem)
     # The record's place in the chunk would mean nothing to the user.
     if splits is None:
-        return ParseError(f"Cannot parse a record: {fault.problem}")
-    place = fault.row - int(splits[bisect_right(splits.tolist(), fault.row) - 1])
-    return ParseError(f"record {place} of the batch: {fault.problem}", record=place)
+        return ParseError(f"Cannot parse a record: {problem}")
+    place = row - int(splits[bisect_right(splits.tolist(), row) - 1])
+    return ParseError(f"record {place} of the batch: {problem}", record=place)
 
 
 def _frozen(argument: str, features: Features | None) -> _Specs | None:

@@ -1,5 +1,6 @@
 """What a sample of records says about their features, and the specs that would parse them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -46,18 +47,17 @@ class Schema:
 
     def feature_specs(self) -> dict[str, FeatureSpec]:
         """A spec for each feature that has a type: fixed if every record has the same number of values, else ragged."""
-        return {
-            name: RaggedFeature(dtype)
-            if shape is None or summary.record_count < self.record_count
-            else FixedLenFeature(shape, dtype)
-            for name, summary, dtype, shape in _typed(self.features)
-        }
+        specs: dict[str, FeatureSpec] = {}
+        for name, dtype, shape in _typed(self.features):
+            is_everywhere = self.features[name].record_count == self.record_count
+            specs[name] = FixedLenFeature(shape, dtype) if shape is not None and is_everywhere else RaggedFeature(dtype)
+        return specs
 
     def list_specs(self) -> dict[str, FeatureSpec]:
         """A spec for each feature list that has a type: padded if all steps have one length, else ragged."""
         return {
             name: RaggedFeature(dtype) if shape is None else FixedLenSequenceFeature(shape, dtype, allow_missing=True)
-            for name, _, dtype, shape in _typed(self.feature_lists)
+            for name, dtype, shape in _typed(self.feature_lists)
         }
 
 
@@ -74,9 +74,8 @@ def _add_groups(summary: FeatureSummary, groups: list[Group]) -> None:
         summary.value_count += len(group.values)
 
 
-def _typed(summaries: dict[str, FeatureSummary]) -> list[tuple[str, FeatureSummary, str, tuple[int, ...] | None]]:
+def _typed(summaries: dict[str, FeatureSummary]) -> Iterator[tuple[str, str, tuple[int, ...] | None]]:
     """Each feature that has a type, with that type, and its shape if its length never varies."""
-    result: list[tuple[str, FeatureSummary, str, tuple[int, ...] | None]] = []
     for name, summary in sorted(summaries.items()):
         if len(summary.dtypes) > 1:
             found = " and ".join(f"{dtype} in {count}" for dtype, count in sorted(summary.dtypes.items()))
@@ -86,5 +85,4 @@ def _typed(summaries: dict[str, FeatureSummary]) -> list[tuple[str, FeatureSumma
             )
         length = summary.max_length
         shape = None if length == 0 or summary.min_length != length else () if length == 1 else (length,)
-        result += [(name, summary, dtype, shape) for dtype in summary.dtypes]
-    return result
+        yield from ((name, dtype, shape) for dtype in summary.dtypes)

@@ -153,7 +153,9 @@ def _flatten(value: Any) -> tuple[int, Any]:
 
 def _leaves(value: Any, depth: int = 0) -> tuple[list[Any], tuple[int, ...]]:
     """The scalars in `value`, and its shape."""
-    if isinstance(value, Ragged | Sparse) or depth > _MAX_DEPTH:
+    if depth > _MAX_DEPTH:
+        raise EncodeError(f"its lists are nested more than {_MAX_DEPTH} deep, or hold themselves.")
+    if isinstance(value, Ragged | Sparse):
         raise _uneven()
     if not _is_nested(type(value)):
         return [value], ()

@@ -246,3 +246,8 @@ def test_an_element_that_is_no_record_is_refused_after_those_before_it(element):
     assert values.tolist() == [{"id": 1}]
     assert isinstance(error, ArgumentTypeError)
     assert "parse_example needs a serialized record" in str(error)
+
+
+def test_a_record_that_numpy_has_cut_short_is_explained():
+    with pytest.raises(ParseError, match="drops trailing zeros"):
+        ar.parse_example(np.array([example(id=ints(0))]), ID)
