@@ -9,15 +9,21 @@ import struct
 import subprocess
 import sys
 import zlib
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import aiorecords as ar
-from aiorecords.formats.elements import decode_items
+from aiorecords.engine.chunk import Chunk
+from aiorecords.formats.example.decode import ExampleDecoder
 from aiorecords.formats.example.messages import TensorProto
+from aiorecords.formats.records import UNKNOWN, Records
+from aiorecords.ops.caching import segments
+from aiorecords.values.items import Objects
+from tests.support.examples import varint
 from tests.support.tfrecords import header
 
 SPARE_MEMORY_BYTES = 768 << 20
@@ -55,9 +61,34 @@ def nested(depth):
     return reduce(lambda inner, _: [inner], range(depth), 0)
 
 
+@cache
+def oversized_record():
+    """A sound Example with one unknown field of zeros. Its pages are never touched."""
+    record = np.zeros(2**31 + 6, np.uint8)
+    record[:6] = list(b"\x1a" + varint(2**31))
+    return Records((record,), np.array([[0, 0, len(record), UNKNOWN, UNKNOWN, UNKNOWN]]))
+
+
+def parse(records):
+    raise ExampleDecoder().decode(records).error
+
+
 def cached(outline):
-    text = json.dumps([None, outline]).encode()
-    return decode_items(memoryview(struct.pack("<Q", len(text)) + text))
+    """Read a segment whose one frame has right checksums and the given JSON for its run."""
+    text = f"[[null, 0], {outline}]".encode()
+    with mock.patch.object(segments, "encode_items", return_value=[struct.pack("<Q", len(text)), text]):
+        name = file(b"".join(segments.frame(0, 0, Chunk(Objects([0]), None))))
+    with open(name, "rb") as segment:
+        return list(segments.SegmentReader(segment.fileno(), 0, 0, 1).chunks(0))
+
+
+def resized(*world_sizes):
+    """Take one record as the first rank of each world in turn, resuming from the one before."""
+    (name,), state = ar.write_tfrecords([b""] * 9, "ranked", index=True), None
+    for size in world_sizes:
+        with ar.read_tfrecord(name, global_shuffle=True, seed=1).partition(0, size).iterator(state) as records:
+            next(records, None)
+            state = records.state_dict()
 
 
 ROW_IDS = {"x": ar.RaggedFeature(int, partitions=[ar.RaggedFeature.ValueRowIds("ids")])}
@@ -75,6 +106,8 @@ CASES = {
     "inflated file": (lambda: list(ar.read_files(endless(), max_file_bytes=1 << 26)), "Error.*max_file_bytes"),
     "zstd window": (lambda: list(ar.read_text(file(ZSTD_OF_A_HUGE_WINDOW))), "CorruptRecordError.*memory"),
     "pixels": (lambda: ar.decode_image(png(1 << 16)), "ParseError.*pixels"),
+    "resized pixels": (lambda: ar.decode_image([png(1)], (1 << 16, 1 << 16)), "ArgumentError.*pixels"),
+    "large record": (lambda: parse(oversized_record()), "ParseError.*2 GiB"),
     "groups in a record": (lambda: ar.parse_example(b"\x1b" * 10**7), "ParseError.*not a valid Example"),
     "groups in a tensor": (lambda: ar.parse_tensor(b"\x1b" * 10**7), "ParseError.*Expected a serialized tensor"),
     "dimensions": (lambda: ar.parse_tensor(tensor(*[2] * 33)), "ParseError.*at most 32 dimensions"),
@@ -84,12 +117,14 @@ CASES = {
         "ParseError.*16777216 rows",
     ),
     "large tensor": (lambda: ar.serialize_tensor(np.broadcast_to(np.uint8(0), 2**31)), "EncodeError.*2 GiB"),
-    "nested value": (lambda: ar.encode_example({"x": nested(10**5)}), "EncodeError"),
+    "nested value": (lambda: ar.encode_example({"x": nested(10**5)}), "EncodeError.*64 deep"),
     "nested state": (
         lambda: ar.range(3).iterator(ar.range(3).iterator().state_dict() | {"mark": nested(10**5)}),
         "CheckpointError",
     ),
-    "cached values": (lambda: cached(["objects", 2**30, 0, ["none"]]), "take no bytes"),
+    "cached values": (lambda: cached(f'["objects", {2**30}, 0, ["none"]]'), "Damaged.*take no bytes"),
+    "nested frame": (lambda: cached('["batches", ' * 10**6), "Damaged.*recursion"),
+    "ranks": (lambda: resized(2**30, 2, 2), "CheckpointError.*(damaged|1048576)"),
     "names": (lambda: list(ar.read_tfrecord("{0..99999}-{0..99999}")), "ArgumentError"),
 }
 
@@ -116,6 +151,7 @@ def refusal(attempt):
 
 
 if __name__ == "__main__":
+    oversized_record()
     used_bytes = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used_bytes + SPARE_MEMORY_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)

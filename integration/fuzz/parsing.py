@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 import aiorecords as ar
 from aiorecords.formats.example import partitions
 from aiorecords.values.items import Batches
-from integration.fuzz.harness import guarded_records, portable
+from integration.fuzz.harness import SEPARATOR, guarded_records, portable
 from tests.support import examples as wire
 
 # Keys of up to 8 bytes and longer ones are compared by different code.
@@ -28,7 +28,17 @@ PARTITIONED = [
 ] + [{"x": ar.RaggedFeature("float32", "f", [ar.RaggedFeature.RowLengths("i"), ar.RaggedFeature.UniformRowLength(2)])}]
 
 
-def parsed_alike(new_decoder, choice, records, batch_size):
+def parsed_singly(new_decoder, choice, body, batch_size):
+    """The records in `body`, their values and the error. Batches, unless of size 0, must fail if single records do."""
+    records = body.split(SEPARATOR, 7)
+    singles, error = _parsed_alike(new_decoder, choice, records, 0)
+    if batch_size:
+        _, batch_error = _parsed_alike(new_decoder, choice, records, batch_size)
+        assert batch_error or not error
+    return records, singles, error
+
+
+def _parsed_alike(new_decoder, choice, records, batch_size):
     """The elements and the error, once they have proved the same on the portable path. Size 0 is for no batches."""
     items = guarded_records(records)
     if batch_size:

@@ -11,7 +11,7 @@ from integration.fuzz.parsing import (
     RAGGED,
     assert_holds,
     by_protobuf,
-    parsed_alike,
+    parsed_singly,
     random_features,
 )
 
@@ -45,11 +45,8 @@ def seeds():
 
 def check(data):
     choice, batch_size, body = controls(data, 2)
-    choice, records = choice % len(SPECS), body.split(SEPARATOR, 7)
-    singles, error = parsed_alike(_decoder, choice, records, 0)
-    if batch_size % 4:
-        _, batch_error = parsed_alike(_decoder, choice, records, batch_size % 4)
-        assert batch_error or not error
+    choice %= len(SPECS)
+    records, singles, error = parsed_singly(_decoder, choice, body, batch_size % 4)
     for record, values in zip(records, singles, strict=False):
         if choice < len(FLAT) and (message := by_protobuf(ar.Example, record)) is not None:
             features = message.features.feature

@@ -7,7 +7,7 @@ import numpy as np
 
 import aiorecords as ar
 from aiorecords._native import core
-from aiorecords.formats.tfrecord.index import IndexMismatchError, format_index, parse_index, verified
+from aiorecords.formats.tfrecord.index import format_index, parse_index, verified
 from integration.fuzz.harness import SEPARATOR, controls, expect_ours, guarded, guarded_records
 from tests.support.tfrecords import flipped, framed
 
@@ -29,7 +29,7 @@ def check(data):
     core.parse_index(guarded(text), np.zeros(text.count(b"\n") + 1, np.int64))
     try:
         boundaries = parse_index(text, "index", expected[-1] if expected else len(FILE))
-    except IndexMismatchError:
+    except ar.IndexMismatchError:
         assert not expected or not re.fullmatch(rb"(\d{1,18} \d{1,18}\n)*", text)
         return
     assert boundaries.tolist() == expected

@@ -18,7 +18,7 @@ import aiorecords as ar
 from aiorecords._native import core
 from aiorecords.engine.chunk import Chunk
 from aiorecords.formats import elements
-from aiorecords.formats.records import Records, origin_id
+from aiorecords.formats.records import ORIGIN, Records, origin_id
 from aiorecords.formats.text.lines import Lines
 from aiorecords.ops.caching import segments
 from aiorecords.storage.cache import spans
@@ -33,7 +33,7 @@ SEED = 7
 
 def seeds():
     records = Records.of([b"ab", b"", b"cde"])
-    records.table[:, 3] = origin_id("f")
+    records.table[:, ORIGIN] = origin_id("f")
     pairs = [
         (1, 2**70),
         (None, 0.5),

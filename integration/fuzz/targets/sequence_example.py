@@ -13,7 +13,7 @@ from integration.fuzz.parsing import (
     assert_holds,
     by_protobuf,
     exact,
-    parsed_alike,
+    parsed_singly,
     random_features,
     random_parts,
 )
@@ -38,12 +38,9 @@ def seeds():
 
 def check(data):
     choice, batch_size, body = controls(data, 2)
-    choice, records = choice % len(SPECS), body.split(SEPARATOR, 7)
-    singles, error = parsed_alike(_decoder, choice, records, 0)
-    if batch_size % 4:
-        _, batch_error = parsed_alike(_decoder, choice, records, batch_size % 4)
-        assert batch_error or not error
-    else:
+    choice %= len(SPECS)
+    records, singles, _ = parsed_singly(_decoder, choice, body, batch_size % 4)
+    if not batch_size % 4:
         exact(survey.find_groups(guarded_records(records), with_lists=True))
     for record, (context, lists, _) in zip(records, singles, strict=False):
         if choice < len(FLAT) and (message := by_protobuf(ar.SequenceExample, record)) is not None:
