@@ -8,6 +8,7 @@ import asyncio
 import resource
 from collections import deque
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from aiorecords._native import core
@@ -29,6 +30,7 @@ REQUESTS_PER_CORE = 128
 REQUESTS_PER_TURN = 8
 """Requests that begin in one turn of the loop advance in step, so none of them is sent until all have connected."""
 POPULATE_DELAY_SECONDS = 0.02
+MAX_UNCLAIMED = 4096
 
 _END = memoryview(b"")
 
@@ -78,6 +80,15 @@ class Download:
     @property
     def wants_more(self) -> bool:
         return self.has_more and (self.stop is None or self.next_offset < self.stop)
+
+    @property
+    def is_probing(self) -> bool:
+        """Its first reply will tell whether there is more, and it may well be a small file."""
+        return bool(self.requests) and self.source.info.size is None and self.source.is_ranged
+
+    @property
+    def can_ask(self) -> bool:
+        return self.source.is_ranged or not self.requests
 
     async def read(self, meter: Meter) -> tuple[int, memoryview]:
         """The next block and its offset. The block is empty at the end."""
@@ -193,31 +204,37 @@ class ReadAhead:
         return self._unclaimed[-1] if extent else None
 
     def _neediest(self) -> Download | None:
-        best, lanes, probes, finished = None, 0, 0, []
+        """The download to make the next request for: the lane with the least in hand, or else the next file."""
+        lanes, probes, is_full = self._survey()
+        best = min((download for download in lanes if download.can_ask), key=attrgetter("held_bytes"), default=None)
+        # Probes that turn out to be large files stay held until their turn, so they may take only part of the share.
+        may_probe = probes * FIRST_BLOCK_BYTES < self._share.fair_bytes // 3
+        if is_full or not may_probe or (best and not best.held_bytes):
+            return best
+        while len(self._unclaimed) < MAX_UNCLAIMED and (fresh := self._begin_next()):
+            if fresh.wants_more:
+                return fresh
+        return best
+
+    def _survey(self) -> tuple[list[Download], int, bool]:
+        """The downloads that have a lane, how many more are probing, and whether later files must wait."""
+        lanes: list[Download] = []
+        finished, probes, is_full = [], 0, False
         for download in self._wanting:
             if not download.wants_more:
                 finished.append(download)
-            elif download.requests and download.source.info.size is None and download.source.is_ranged:
-                probes += 1  # Its first reply will tell whether there is more, and it may well be a small file.
-            elif lanes + probes >= self._lanes:
-                # The files before it may be large too, and would find the budget spent on this one.
-                lanes = self._lanes
-                break
+            elif download.is_probing:
+                probes += 1
             else:
-                lanes += 1
-                can_ask = download.source.is_ranged or not download.requests
-                if can_ask and (best is None or download.held_bytes < best.held_bytes):
-                    best = download
-                if lanes == self._lanes:
+                # The probes before it may be large files too, and would find the budget spent on this one.
+                has_lane = len(lanes) + probes < self._lanes
+                if has_lane:
+                    lanes.append(download)
+                if is_full := not has_lane or len(lanes) == self._lanes:
                     break
         for download in finished:
             del self._wanting[download]
-        # Probes that turn out to be large files stay held until their turn, so they may take only part of the share.
-        may_probe = probes * FIRST_BLOCK_BYTES < self._share.fair_bytes // 3
-        while lanes < self._lanes and may_probe and (best is None or best.held_bytes) and len(self._unclaimed) < 4096:
-            if (fresh := self._begin_next()) is None or fresh.wants_more:
-                return fresh or best
-        return best
+        return lanes, probes, is_full
 
     def _size_for(self, download: Download) -> int:
         source, offset = download.source, download.next_offset

@@ -42,6 +42,7 @@ def open_shards(
             if position := reopening.position_of(number):
                 yield number, position, ShardReader(unpacking, shards[number], position[0])
 
+    # Read-ahead gets readers of its own. It may be thousands of files ahead, in a callback that could report no error.
     extents = (reader.extent(access.open(scope, shards[number].info)) for number, _, reader in readers())
     ahead = ReadAhead(scope, extents, lanes)
     meter = scope.meter.input("", *_UNPACKING)

@@ -16,6 +16,8 @@ from aiorecords.ops.reading.shards import Shard
 from aiorecords.storage.source import Source
 from aiorecords.values.items import Objects, Outcome
 
+_NO_DATA = memoryview(b"")
+
 
 class ShardMark(NamedTuple):
     version: int
@@ -47,6 +49,8 @@ class ShardReader:
         self._stop = shard.byte_range[1] if shard.byte_range else shard.stop_offset
         self._inflater: Inflater | None = None
         self._inflated_bytes = 0
+        self._offset, self._data = 0, _NO_DATA
+        """The latest block of the stored file, which is empty at its end."""
 
     def extent(self, source: Source) -> Extent:
         """What to fetch for it. A compressed file can only be inflated from its start."""
@@ -59,54 +63,60 @@ class ShardReader:
 
     async def chunks(self, scope: Scope, ahead: ReadAhead, download: Download, reopen: Callable[[], Source]) -> Stage:
         scope.on_close(download.aclose)
-        offset, data = await download.read(scope.meter)
+        await self._read_block(scope, download)
         version = self._check_version(scope, download.source)
-        if self._compression == "auto":
-            self._compression = detect_compression(bytes(data[:HEAD_BYTES]), self._unpacking.format.is_plain)
-        if self._compression != "none":
-            self._inflater = Inflater(self._compression, self._shard.info.name)
-            self._inflater.feed(data)
+        self._settle_compression()
         while not self._has_all:
             mark = ShardMark(version, self._compression, self._ordinal, self._splitter.place)
-            is_last = not data
             try:
-                outcome = await self._step(scope, offset, data)
-            except CorruptRecordError as error:
+                outcome = await self._step(scope)
+            except CorruptRecordError as damage:
                 if self._inflater and self._inflater.dropped_output:
-                    # The fast inflater lost some good output with the bad, so the file is gone through once more.
                     await download.aclose()
-                    download = ahead.begin(Extent(reopen()))
-                    scope.on_close(download.aclose)
-                    self._inflater, self._inflated_bytes = Inflater(self._compression, self._name, careful=True), 0
-                    offset, data = await download.read(scope.meter)
-                    self._inflater.feed(data)
+                    download = await self._inflate_again(scope, ahead.begin(Extent(reopen())))
                     continue
-                held = self._selected(await scope.work(self._splitter.flush))
-                if len(held.items):
-                    yield Chunk(held.items, mark)
-                if self._has_all:
-                    return
-                if held.error:
-                    raise held.error from None
-                self._report_stream_damage(error)
+                items, error = self._selected(await scope.work(self._splitter.flush))
+                if len(items):
+                    yield Chunk(items, mark)
+                self._end_at_damage(damage, error)
                 return
-            if outcome is not None:
-                if len(outcome.items):
-                    yield Chunk(outcome.items, mark)
-                if outcome.error and not self._is_past_own_records:
-                    raise outcome.error
-                if is_last:
-                    return
-            if outcome is None or not self._inflater:
-                del outcome, data
-                wanted = self._splitter.wanted_offset
-                if self._has_all:
-                    return
-                if not self._inflater and wanted is not None and wanted > download.next_offset:
-                    download.seek(wanted, self._stop)
-                offset, data = await download.read(scope.meter)
-                if self._inflater:
-                    self._inflater.feed(data)
+            if outcome is None:
+                await self._read_block(scope, download)
+                continue
+            if len(outcome.items):
+                yield Chunk(outcome.items, mark)
+            if outcome.error and not self._is_past_own_records:
+                raise outcome.error
+            if not self._data:
+                return
+            del outcome
+            if not self._inflater and not self._has_all:
+                await self._read_wanted_block(scope, download)
+
+    async def _read_block(self, scope: Scope, download: Download) -> None:
+        self._data = _NO_DATA  # The last block must not be held during the wait.
+        self._offset, self._data = await download.read(scope.meter)
+        if self._inflater:
+            self._inflater.feed(self._data)
+
+    async def _read_wanted_block(self, scope: Scope, download: Download) -> None:
+        if (wanted := self._splitter.wanted_offset or 0) > download.next_offset:
+            download.seek(wanted, self._stop)
+        await self._read_block(scope, download)
+
+    def _settle_compression(self) -> None:
+        if self._compression == "auto":
+            self._compression = detect_compression(bytes(self._data[:HEAD_BYTES]), self._unpacking.format.is_plain)
+        if self._compression != "none":
+            self._inflater = Inflater(self._compression, self._name)
+            self._inflater.feed(self._data)
+
+    async def _inflate_again(self, scope: Scope, download: Download) -> Download:
+        """The fast inflater lost some good output with the bad, so a careful one goes through the file once more."""
+        scope.on_close(download.aclose)
+        self._inflater, self._inflated_bytes = Inflater(self._compression, self._name, careful=True), 0
+        await self._read_block(scope, download)
+        return download
 
     @property
     def _name(self) -> str:
@@ -135,11 +145,11 @@ class ShardReader:
             raise changed_since_checkpoint(self._name)
         return version
 
-    async def _step(self, scope: Scope, offset: int, data: memoryview) -> Outcome | None:
+    async def _step(self, scope: Scope) -> Outcome | None:
         """The next elements. None if the inflater needs another block."""
         if self._inflater:
-            return await scope.work(self._inflate, self._inflater, not data)
-        return await scope.work(self._split, offset, data, nbytes=len(data))
+            return await scope.work(self._inflate, self._inflater, not self._data)
+        return await scope.work(self._split, self._offset, self._data, nbytes=len(self._data))
 
     def _inflate(self, inflater: Inflater, is_last: bool) -> Outcome | None:
         data = inflater.read(self._unpacking.chunk_bytes)
@@ -163,10 +173,14 @@ class ShardReader:
         self._ordinal += len(items)
         return Outcome(self._shard.select(items, self._ordinal - len(items)), error)
 
-    def _report_stream_damage(self, error: CorruptRecordError) -> None:
+    def _end_at_damage(self, damage: CorruptRecordError, earlier_error: BaseException | None) -> None:
         """Nothing after damage in a compressed stream can be trusted, so skipping it ends the file."""
+        if self._has_all:
+            return
+        if earlier_error:
+            raise earlier_error from None
         offset, number, _ = self._splitter.place
-        error = located(CorruptRecordError, self._name, number, offset, str(error).removeprefix(f"{self._name}: "))
+        error = located(CorruptRecordError, self._name, number, offset, str(damage).removeprefix(f"{self._name}: "))
         if not self._unpacking.on_skip:
             raise error from None
         self._unpacking.on_skip(error)
