@@ -20,7 +20,7 @@ from aiorecords.arguments import (
 )
 from aiorecords.engine import state as states
 from aiorecords.engine.budget import DEFAULT_BYTES
-from aiorecords.engine.draws import Draws
+from aiorecords.engine.draws import SHARED_SEED, Draws
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.plan import Part, Plan, Unary, call
 from aiorecords.errors import ArgumentError, ArgumentTypeError
@@ -39,7 +39,7 @@ from aiorecords.ops.progress import Progress
 from aiorecords.ops.scan import Scan
 from aiorecords.ops.shuffle import Shuffle
 from aiorecords.ops.sources import FromItems
-from aiorecords.ops.splitting import SHARED_SEED, Deal, partitioned
+from aiorecords.ops.splitting import Deal, partitioned
 from aiorecords.values.collate import collate
 from aiorecords.values.padding import Padding
 from aiorecords.workers.steps import Step

@@ -373,3 +373,21 @@ def test_an_error_in_a_producers_clean_up_is_logged(caplog):
     with queue.feed(produce):
         queue.get()
     assert "could not flush" in caplog.text
+
+
+def test_a_blocking_loop_over_the_dataset_of_a_queue_that_its_event_loop_feeds_is_an_error(monkeypatch):
+    monkeypatch.setattr("aiorecords.ops.queues.draining.STARVED_SECONDS", 0.01)
+
+    async def produce():
+        await asyncio.sleep(0.05)
+        yield 1
+        await asyncio.Event().wait()
+
+    async def main():
+        queue = ar.Queue(4)
+        async with queue.afeed(produce), queue.dataset().iterator() as elements:
+            assert await anext(elements) == 1
+            with pytest.raises(ar.WorkerError, match="wait for ever"):
+                next(elements)
+
+    asyncio.run(main())

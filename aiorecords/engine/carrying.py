@@ -11,3 +11,8 @@ class Carried(Exception):
 def carry(error: BaseException) -> Exception:
     """What a stage raises for an error from user code."""
     return error if isinstance(error, Exception) else Carried(error)
+
+
+def unwrap(error: Exception) -> BaseException:
+    """The inverse of `carry`."""
+    return error.error if isinstance(error, Carried) else error

@@ -1,7 +1,10 @@
-"""The only part of a plan that changes: which epoch comes next."""
+"""Seeds, and the only part of a plan that changes: which epoch comes next."""
 
 import secrets
 from dataclasses import dataclass, field
+
+SHARED_SEED = 0
+"""Stands in for a missing seed where processes must agree: ranks that each drew their own would overlap."""
 
 
 @dataclass(eq=False)

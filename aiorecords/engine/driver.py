@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from aiorecords._native import core
 from aiorecords.engine.budget import DEFAULT_BYTES, Budget
-from aiorecords.engine.carrying import Carried
+from aiorecords.engine.carrying import unwrap
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.chunk import Mark
 from aiorecords.engine.plan import Plan
@@ -80,7 +80,7 @@ class Driver:
                 await job(root, self.channel)
                 self.channel.close()
             except Exception as error:
-                self.channel.close(error.error if isinstance(error, Carried) else error)
+                self.channel.close(unwrap(error))
 
         root.spawn(attempt()).add_done_callback(lambda _: stop.set())
         await stop.wait()

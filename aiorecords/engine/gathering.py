@@ -11,7 +11,7 @@ unbroken run, and the held ones come with it.
 from collections import deque
 
 from aiorecords.engine.chunk import Position
-from aiorecords.engine.misfits import misfit
+from aiorecords.engine.misfits import check_counts, input_ended, misfit
 from aiorecords.engine.plan import Unary
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import CheckpointError, SourceChangedError, StorageError, WorkerError
@@ -24,6 +24,7 @@ class Gathering:
     """Opens `plan`'s input at the position of its element `ordinal`, counts on from there, and stops at each break."""
 
     def __init__(self, scope: Scope, plan: Unary, position: Position, ordinal: int) -> None:
+        check_counts(plan.name, ordinal)
         self.cursor = plan.source.open(scope, position, plan.name)
         self.ordinal = ordinal
         self._scope = self.cursor.scope
@@ -53,8 +54,9 @@ class Gathering:
 
     async def replay(self, stop: int) -> int:
         """How many elements before ordinal `stop` are available. They were there when the checkpoint was taken."""
+        check_counts(self._scope.meter.name, stop - self.ordinal)
         if self.ordinal < stop and not await self.cursor.more():
-            raise CheckpointError("The input ends before the place of the checkpoint, so it is not the same data.")
+            raise input_ended()
         return min(self.cursor.available, stop - self.ordinal)
 
     def cross(self) -> bool:

@@ -64,8 +64,7 @@ class DatasetIterator(Generic[T]):
             if (driver := self._ensure_started(None)) is None:
                 raise StopIteration
             if not driver.channel.is_ready():
-                with self._run.meters.consumer_wait:
-                    driver.channel.block_until(driver.channel.is_ready)
+                _block_until_ready(driver)
             if not self._accept(driver):
                 driver.close()
                 self._end(driver)
@@ -186,3 +185,12 @@ class DatasetIterator(Generic[T]):
             self._run.meters.stopped = perf_counter()
             self._run.meters.handed_over = self._run.meters.consumed, self._elements
         return driver
+
+
+def _block_until_ready(driver: Driver) -> None:
+    driver.run.blocked_loop = asyncio._get_running_loop()
+    try:
+        with driver.run.meters.consumer_wait:
+            driver.channel.block_until(driver.channel.is_ready)
+    finally:
+        driver.run.blocked_loop = None

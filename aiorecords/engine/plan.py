@@ -9,6 +9,7 @@ from aiorecords import hashing
 from aiorecords.engine.chunk import Mark, Position, Stage
 from aiorecords.engine.cursor import Cursor, skipping
 from aiorecords.engine.draws import Draws
+from aiorecords.engine.misfits import check_skip
 from aiorecords.engine.run import Resized
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError
@@ -144,6 +145,7 @@ class Plan(ABC):
         A stage that opens several inputs, or one several times, gives each a `label`. Those with the same text
         before a dot share a meter.
         """
+        check_skip(self.name, position[1])
         meter = parent.meter.input(label.partition(".")[0], self.label, self.advice)
         if changes.get("leaves_gaps", parent.setting.leaves_gaps) and not self.can_leave_gaps:
             changes |= {"on_skip": None, "leaves_gaps": False}  # Its errors are raised, rather than shift its elements.
@@ -189,6 +191,7 @@ class Unary(Plan):
     """An operator with one input."""
 
     source: Plan
+    keeps_length: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[Plan, ...]:
@@ -196,6 +199,9 @@ class Unary(Plan):
 
     def with_inputs(self, inputs: tuple[Plan, ...]) -> Plan:
         return replace(self, source=inputs[0])
+
+    def length(self, may_read: bool) -> Length:
+        return self.source.length(may_read) if self.keeps_length else None
 
 
 @operator
@@ -213,6 +219,10 @@ class Nary(Plan):
 
 
 def call(name: str, *arguments: object, **options: object) -> str:
-    """The text of a call, for `identity` and `describe`. Options that are None or False are left out."""
-    given = [f"{key}={value!r}" for key, value in options.items() if value is not None and value is not False]
-    return f"{name}({', '.join([*map(repr, arguments), *given])})"
+    """The text of a call, for `identity` and `describe`."""
+    return f"{name}({', '.join([*map(repr, arguments), *keywords(**options)])})"
+
+
+def keywords(**options: object) -> list[str]:
+    """The text of each option that is neither None nor False."""
+    return [f"{key}={value!r}" for key, value in options.items() if value is not None and value is not False]

@@ -1,5 +1,6 @@
 """What all the stages of one pass share."""
 
+import asyncio
 from dataclasses import dataclass, field
 from typing import TypedDict
 
@@ -30,6 +31,8 @@ class Run:
     """See engine/gathering.py."""
     check_files: bool = True
     resized: Resized | None = None
+    blocked_loop: asyncio.AbstractEventLoop | None = None
+    """The caller's event loop, while a plain `next()` on it waits for this pass."""
     meters: Meters = field(default_factory=Meters)
     user_loop: UserLoop = field(default_factory=UserLoop)
     cpu: ThreadPool = field(default_factory=lambda: ThreadPool(max(2, usable_cores()), "cpu"))

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from aiorecords import hashing
-from aiorecords.engine.draws import Draws
+from aiorecords.engine.draws import SHARED_SEED, Draws
 from aiorecords.engine.meters import Meter
 from aiorecords.engine.run import Run
 from aiorecords.runtime.threads import ThreadPool
@@ -67,9 +67,12 @@ class Scope:
     def is_closing(self) -> bool:
         return self._closing is not None
 
-    def seed(self, draws: Draws) -> int:
+    def seed(self, draws: Draws, world_size: int = 1) -> int:
+        """The user's seed, or what stands in for it. A source that is split gives the number of its ranks."""
         if draws.seed is not None:
             return draws.seed
+        if world_size > 1:
+            return SHARED_SEED
         if self.setting.fixed_seed is None:
             return self.run.seeds[draws]
         return hashing.digest(self.setting.fixed_seed, self.setting.fixed_draws.index(draws))

@@ -10,7 +10,7 @@ from typing import Any
 from aiorecords import hashing
 from aiorecords.engine.chunk import START, Mark, Position
 from aiorecords.engine.draws import Draws
-from aiorecords.engine.misfits import explained
+from aiorecords.engine.misfits import explained, misfit
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Resized
 from aiorecords.errors import CheckpointError
@@ -66,12 +66,8 @@ def resume(plan: Plan, state: object) -> Start:
         is_intact = False
     if not is_intact:
         raise CheckpointError("The state is damaged or was edited. Store it whole, as state_dict() returned it.")
-    position, saved, present = (mark, state["skip"]), state["pipeline"], _pipeline(plan)
-    # Damage is met in mid-run, and going on past it should not cost the epoch.
-    stricter = {_shortened(step.stricter_identity() or ""): _shortened(step.identity() or "") for step in plan.walk()}
-    saved = [
-        was if was == now else stricter.get(was, was) for was, now in zip(saved, chain(present, saved), strict=False)
-    ]
+    position, present = (mark, state["skip"]), _pipeline(plan)
+    saved = _allowing_skips(state["pipeline"], present, plan)
     is_other_source = saved[0] != present[0] and saved[1:] == present[1:]
     try:
         taken = is_other_source and next(plan.walk()).take_over(plan, saved[0], state["epoch"], position, resized)
@@ -79,6 +75,8 @@ def resume(plan: Plan, state: object) -> Start:
         raise explained(error, "another rank")  # noqa: B904 - it sets the cause
     if taken:
         position, resized = taken
+        if resized and not _is_well_formed({**state, "resized": resized}):
+            raise misfit("another rank")
         if breaks:
             raise CheckpointError(
                 "Only the rank that took this state can resume it, because an error cut one of its batches short."
@@ -169,6 +167,12 @@ def _shortened(identity: str) -> str:
     if len(identity) <= MAX_IDENTITY_CHARACTERS:
         return identity
     return f"{identity[: MAX_IDENTITY_CHARACTERS - 20]}... {hashing.digest(identity):016x}"
+
+
+def _allowing_skips(saved: list[str], present: list[str], plan: Plan) -> list[str]:
+    """`saved`, as if the steps that now skip damage always had. Going on past damage should not cost the epoch."""
+    lenient = {_shortened(step.stricter_identity() or ""): _shortened(step.identity() or "") for step in plan.walk()}
+    return [was if was == now else lenient.get(was, was) for was, now in zip_longest(saved, present[: len(saved)])]
 
 
 def _check_pipeline(saved: list[str], present: list[str]) -> None:

@@ -77,7 +77,7 @@ class _FixedSplitter(Splitter):
         self._on_skip = on_skip
         self._stop_number = stop_number
         self._number = place.number
-        self._end = place.offset
+        self._end = min(place.offset, layout.start_of(place.number))  # A made-up place may lie past its record.
         self._held = bytearray()  # From the next record's start to `_end`.
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 from aiorecords import hashing
 from aiorecords.engine.chunk import GAP, MAX_CHUNK_ELEMENTS, START, Chunk, Mark, Stage
 from aiorecords.engine.draws import Draws
+from aiorecords.engine.misfits import check_counts
 from aiorecords.engine.plan import Length, Marked, Nary, Part, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.values import nested
@@ -87,6 +88,8 @@ class Mix(Nary, Marked):
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         ordinal, positions = mark or (0, [(index, START) for index, weight in enumerate(self.weights) if weight])
+        check_counts(self.name, ordinal)
+        check_counts(self.name, *(index for index, _ in positions), below=len(self.sources))
         key = self.random_key(scope, self.draws, scope.setting.epoch)
         live = {index: self.sources[index].open(scope, at, str(index)).read_ahead() for index, at in positions}
         count = 0

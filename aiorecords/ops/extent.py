@@ -4,7 +4,7 @@ import math
 from itertools import count as count_from
 
 from aiorecords.engine.chunk import START, Chunk, Mark, Position, Stage
-from aiorecords.engine.misfits import misfit
+from aiorecords.engine.misfits import check_counts
 from aiorecords.engine.plan import Length, Marked, Nary, Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.ops.numbering import NumberedInput
@@ -91,8 +91,7 @@ class Repeat(Unary, Marked):
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         first, position = mark or (0, START)
-        if first < 0:
-            raise misfit(self.name)
+        check_counts(self.name, first)
         for turn in count_from(first) if self.count is None else range(first, self.count):
             epoch = self.epoch_of(scope.setting.epoch, turn)
             cursor = self.source.open(scope, position, f"epoch.{turn}", epoch=epoch)
@@ -120,6 +119,7 @@ class Concatenate(Nary, Marked):
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         first, position = mark or (0, START)
+        check_counts(self.name, first, below=len(self.sources))
         for index in range(first, len(self.sources)):
             cursor = self.sources[index].open(scope, position, str(index))
             while chunk := await cursor.pull():

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Callable, Iterable
 from time import perf_counter
 from typing import Any
 
-from aiorecords.engine.carrying import Carried, carry
+from aiorecords.engine.carrying import carry, unwrap
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Position, Stage
 from aiorecords.engine.plan import Plan, operator
@@ -56,7 +56,7 @@ class FromGenerator(Plan):
                 thread.shutdown(wait=False)
                 await scope.run.user_loop.call(_drain_async, source, channel, skip)
         except Exception as error:
-            channel.close(error.error if isinstance(error, Carried) else error)
+            channel.close(unwrap(error))
 
 
 def _drain(scope: Scope, make: Callable[[], Any], channel: Channel[Any], skip: int) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage
 from aiorecords.engine.gathering import Gathering, Trail
-from aiorecords.engine.misfits import misfit
+from aiorecords.engine.misfits import check_counts, check_skip
 from aiorecords.engine.plan import Length, Marked, Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Objects
@@ -106,8 +106,8 @@ class Windows(Unary, Marked):
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         position, read, start = mark or (START, 0, 0)
-        if not 0 <= read <= start:
-            raise misfit(self.name)
+        check_counts(self.name, read)
+        check_skip(self.name, start - read)
         cursor, trail = self.source.open(scope, position), Trail()
         held: list[Any] = []  # The elements just before number `read`.
         has_more = True

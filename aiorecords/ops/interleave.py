@@ -6,10 +6,11 @@ from aiorecords import hashing
 from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import START, Mark, Stage
 from aiorecords.engine.draws import Draws
+from aiorecords.engine.misfits import check_counts, input_ended
 from aiorecords.engine.plan import Marked, Plan, Unary, call, operator
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import ArgumentError, CheckpointError
-from aiorecords.ops.round_robin import Child, Reopening, RoundRobin, first_come
+from aiorecords.errors import ArgumentError
+from aiorecords.ops.round_robin import Child, Reopening, interleaved
 
 MIN_CHILDREN_AHEAD = 4
 
@@ -40,16 +41,14 @@ class Interleave(Unary, Marked):
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         depth = max(MIN_CHILDREN_AHEAD, self.cycle_length)
         children = Ahead(scope, self._children(scope, Reopening.of(mark)), lambda _: 0, depth=depth, floor=depth)
-        if self.ordered:
-            stage = RoundRobin(scope, children, self.cycle_length, self.block_length).chunks(mark)
-        else:
-            stage = first_come(scope, children, self.cycle_length)
-        scope.on_close(stage.aclose)
-        async for chunk in stage:
+        async for chunk in interleaved(
+            scope, children, self.cycle_length, self.block_length, mark, ordered=self.ordered
+        ):
             yield chunk
 
     async def _children(self, scope: Scope, reopening: Reopening) -> AsyncGenerator[Child, None]:
         position, number = reopening.anchor or (START, 0)
+        check_counts(self.name, number)
         plans = self.source.open(scope, position)
         while chunk := await plans.pull(1):
             if at := reopening.position_of(number):
@@ -63,4 +62,4 @@ class Interleave(Unary, Marked):
                 yield Child(number, cursor.read_ahead(), (chunk.position, number))
             number += 1
         if number < reopening.next_number:
-            raise CheckpointError("The input ends before the place of the checkpoint, so it is not the same data.")
+            raise input_ended()

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiorecords.engine.chunk import START, Position, Stage
 from aiorecords.engine.cursor import skipping
-from aiorecords.engine.plan import Length, Part, Plan, Unary, call, operator
+from aiorecords.engine.plan import Length, Part, Plan, Unary, keywords, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.protocols import Decoder
 from aiorecords.ops.pacing import Done, Paced, Runner
@@ -67,11 +67,8 @@ class Map(Unary):
 
     def describe(self) -> str:
         run = self.execution
-        options = call(
-            "", workers=run.workers or None, threads=run.threads or None, concurrency=run.concurrency or None
-        )
-        extras = [options[1:-1], "" if run.ordered else "ordered=False"]
-        return ", ".join([self.step.label[:-1], *filter(None, extras)]) + ")"
+        widths = keywords(workers=run.workers or None, threads=run.threads or None, concurrency=run.concurrency or None)
+        return ", ".join([self.step.label[:-1], *widths, *([] if run.ordered else ["ordered=False"])]) + ")"
 
     def functions(self) -> tuple[Callable[..., Any], ...]:
         return tuple(filter(None, (self.step.fn, self.execution.initializer)))
@@ -110,6 +107,7 @@ class Map(Unary):
 @operator
 class Decode(Unary):
     name = "decode"
+    keeps_length = True
     advice = "Batch before you parse, ask only for the features that you use, or cache() after parsing."
     decoder: Decoder
 
@@ -123,9 +121,6 @@ class Decode(Unary):
 
     def identity(self) -> str:
         return self.decoder.describe()
-
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
 
     def commutes_with(self, part: Part) -> bool:
         return True

@@ -2,7 +2,8 @@
 
 from aiorecords.engine.chunk import Chunk, Position, Stage
 from aiorecords.engine.draws import Draws
-from aiorecords.engine.plan import Length, Part, Plan, Unary, call, operator
+from aiorecords.engine.misfits import check_skip
+from aiorecords.engine.plan import Part, Plan, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Objects
 
@@ -14,6 +15,7 @@ class NumberedInput:
         mark, skip = position
         inner, ordinal = mark or (None, 0)
         self.ordinal: int = ordinal + skip
+        check_skip(scope.meter.name, self.ordinal)
         self._cursor = source.open(scope, (inner, skip))
 
     async def pull(self, limit: int | None = None) -> Chunk | None:
@@ -31,13 +33,11 @@ class NumberedInput:
 @operator
 class Enumerate(Unary):
     name = "enumerate"
+    keeps_length = True
     start: int
 
     def identity(self) -> str:
         return call(self.name, self.start)
-
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         cursor = NumberedInput(self.source, scope, position)
@@ -51,6 +51,7 @@ class Seeded(Unary):
     """Gives `(key, ordinal, element)`, from which the map after it makes that element's generator."""
 
     name = "random"
+    keeps_length = True
     draws: Draws
 
     @property
@@ -59,9 +60,6 @@ class Seeded(Unary):
 
     def identity(self) -> str:
         return call(self.name, seed=self.draws.seed)
-
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
 
     def commutes_with(self, part: Part) -> bool:
         return True

@@ -5,7 +5,7 @@ import threading
 from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import Position, Stage
 from aiorecords.engine.gathering import PASSING_ERRORS
-from aiorecords.engine.plan import Length, Part, Unary, call, operator
+from aiorecords.engine.plan import Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import DataError, NotFoundError
 from aiorecords.workers.steps import add_note
@@ -16,6 +16,7 @@ AUTOMATIC_CHUNKS = 16
 @operator
 class Prefetch(Unary):
     name = "prefetch"
+    keeps_length = True
     count: int | None
 
     @property
@@ -27,9 +28,6 @@ class Prefetch(Unary):
 
     def describe(self) -> str:
         return call(self.name, self.count)
-
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
 
     def commutes_with(self, part: Part) -> bool:
         return True
@@ -50,10 +48,9 @@ class Prefetch(Unary):
 class SkipCounter:
     """Counts and logs dropped elements, and raises the error that goes past `limit`. Any thread may call it."""
 
-    def __init__(self, scope: Scope, limit: int | None, option: str) -> None:
+    def __init__(self, scope: Scope, limit: int | None) -> None:
         self._scope = scope
         self._limit = limit
-        self._option = option
         self._count = 0
         self._lock = threading.Lock()
 
@@ -63,7 +60,7 @@ class SkipCounter:
             is_over = self._limit is not None and self._count > self._limit
         if not is_over:
             return self._scope.count_skip(error)
-        text = f"That is more than {self._option}={self._limit}. Mend the data, or raise the limit."
+        text = f"That is more than max_skips={self._limit}. Mend the data, or raise the limit."
         if isinstance(error, DataError):
             raise type(error)(f"{error} {text}", url=error.url, record=error.record, offset=error.offset)
         add_note(error, text)
@@ -84,4 +81,4 @@ class IgnoreErrors(Unary):
         return not part.even
 
     def stage(self, scope: Scope, position: Position) -> Stage:
-        return self.source.open(scope, position, on_skip=SkipCounter(scope, self.max_skips, "max_skips")).rest()
+        return self.source.open(scope, position, on_skip=SkipCounter(scope, self.max_skips)).rest()

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 
 from aiorecords.engine.chunk import Position, Stage
-from aiorecords.engine.plan import Length, Part, Unary, operator
+from aiorecords.engine.plan import Part, Unary, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import Error
 
@@ -17,14 +17,12 @@ REDRAW_SECONDS = 0.1
 @operator
 class Progress(Unary):
     name = "progress"
+    keeps_length = True
     description: str | None
     total: int | None
 
     def identity(self) -> None:
         return None
-
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
 
     def commutes_with(self, part: Part) -> bool:
         return True

@@ -13,7 +13,7 @@ import numpy as np
 from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import CHUNK_BYTES, START, Chunk, Mark, Position, Stage, elements_per_chunk
 from aiorecords.engine.cursor import Cursor
-from aiorecords.engine.misfits import misfit
+from aiorecords.engine.misfits import check_counts, check_skip, misfit
 from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Items, concat, weave
 
@@ -41,7 +41,11 @@ class Reopening(NamedTuple):
     @classmethod
     def of(cls, mark: Mark) -> "Reopening":
         anchor, next_number, _, _, slots, joining = mark or (None, 0, 0, 0, (), ())
-        return cls(anchor, {number: (at, skip) for number, at, skip in filter(None, [*slots, *joining])}, next_number)
+        positions = {number: (at, skip) for number, at, skip in filter(None, [*slots, *joining])}
+        check_counts("interleave", next_number, *positions)
+        for _, skip in positions.values():
+            check_skip("interleave", skip)
+        return cls(anchor, positions, next_number)
 
     def position_of(self, number: int) -> Position | None:
         return self.positions.get(number, START if number >= self.next_number else None)
@@ -98,8 +102,8 @@ class RoundRobin:
 
     async def _reopen(self, mark: Mark) -> None:
         _, self._next_number, self._turn, self._taken, slots, _ = mark
-        if self._turn not in range(len(self._slots)) or not 0 <= self._taken < self._block_length:
-            raise misfit(self._scope.meter.name)
+        check_counts(self._scope.meter.name, self._turn, below=len(self._slots))
+        check_counts(self._scope.meter.name, self._taken, below=self._block_length)
         for _, index in sorted((slot[0], index) for index, slot in enumerate(slots) if slot):
             self._slots[index] = await anext(self._children, None)
             if self._slots[index] is None:
@@ -187,7 +191,19 @@ class RoundRobin:
         return True
 
 
-async def first_come(scope: Scope, children: Ahead[Child], width: int) -> Stage:
+def interleaved(
+    scope: Scope, children: Ahead[Child], cycle_length: int, block_length: int, mark: Mark, *, ordered: bool
+) -> Stage:
+    """The children's elements, in turn or else as they come. The stage closes with `scope`."""
+    if ordered:
+        stage = RoundRobin(scope, children, cycle_length, block_length).chunks(mark)
+    else:
+        stage = _first_come(scope, children, cycle_length)
+    scope.on_close(stage.aclose)
+    return stage
+
+
+async def _first_come(scope: Scope, children: Ahead[Child], width: int) -> Stage:
     """The chunks of up to `width` children at a time, in whatever order they are ready."""
     ready: asyncio.Queue[asyncio.Task[None] | Chunk] = asyncio.Queue()
     room = asyncio.Semaphore(2)

@@ -6,6 +6,7 @@ last state that did fit, or from the start.
 
 import copy
 import json
+import re
 import threading
 from collections.abc import Callable
 from time import perf_counter
@@ -16,7 +17,7 @@ import numpy as np
 from aiorecords.engine.carrying import carry
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage
 from aiorecords.engine.misfits import misfit
-from aiorecords.engine.plan import Length, Marked, Unary, operator
+from aiorecords.engine.plan import Marked, Unary, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentTypeError
 from aiorecords.ops.pacing import MAX_GROWTH, PIECE_SECONDS
@@ -31,6 +32,7 @@ MAX_STATE_CHARACTERS = 2048
 @operator
 class Scan(Unary, Marked):
     name = "scan"
+    keeps_length = True
     advice = "A scan runs on one thread, so move the work that needs no state into a map."
     initial_state: Any
     fn: Callable[[Any, Any], Any]
@@ -38,9 +40,6 @@ class Scan(Unary, Marked):
     def functions(self) -> tuple[Callable[..., Any], ...]:
         state = self.initial_state
         return self.fn, lambda: state
-
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         cursor = self.source.open(scope, mark[0] if mark else START)
@@ -124,7 +123,9 @@ def _decode_leaf(leaf: Any) -> Any:
             return float.fromhex(text)
         case ["list", *entries]:
             return list(map(_decode_leaf, entries))
-        case [kind, dtype, shape, text]:
+        case [kind, dtype, shape, text] if re.fullmatch(r"[<>|][biufc][0-9]+", dtype):
             array = np.frombuffer(bytearray.fromhex(text), dtype).reshape(shape)
             return array if kind == "array" else array[()]
-    return leaf
+        case None | bool():
+            return leaf
+    raise misfit("scan")

@@ -14,8 +14,8 @@ from aiorecords._native import arrays, core
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage, elements_per_chunk
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.gathering import Gathering, Trail
-from aiorecords.engine.misfits import misfit
-from aiorecords.engine.plan import Length, Marked, Part, Unary, call, operator
+from aiorecords.engine.misfits import check_counts, misfit
+from aiorecords.engine.plan import Marked, Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.ops.slots import Slots, grown
 from aiorecords.values.composite import Indices
@@ -30,6 +30,7 @@ SEARCHES_PER_BUFFER = 8
 @operator
 class Shuffle(Unary, Marked):
     name = "shuffle"
+    keeps_length = True
     advice = "Shuffle records before you parse or map them."
     size: int
     draws: Draws
@@ -47,16 +48,12 @@ class Shuffle(Unary, Marked):
         text = call(self.name, self.size, seed=self.draws.seed)
         return text if self.reshuffles else f"{text[:-1]}, reshuffle_each_iteration=False)"
 
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
-
     def commutes_with(self, part: Part) -> bool:
         return True
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         position, ordinal, resume_at, base = mark or (START, 0, 0, 0)
-        if not 0 <= base <= ordinal <= resume_at:
-            raise misfit(self.name)
+        check_counts(self.name, base, ordinal - base)
         key = self.random_key(scope, self.draws, scope.setting.epoch if self.reshuffles else 0)
         source = Gathering(scope, self, position, ordinal)
         buffer = _Buffer(scope, source, self.size, key, base)

@@ -3,14 +3,13 @@
 import numpy as np
 
 from aiorecords.engine.chunk import START, Chunk, Mark, Position, Stage
+from aiorecords.engine.draws import SHARED_SEED
+from aiorecords.engine.misfits import check_counts
 from aiorecords.engine.plan import Length, Marked, Part, Plan, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError
 from aiorecords.ops.extent import Repeat
 from aiorecords.ops.shuffle import Shuffle
-
-SHARED_SEED = 0
-"""Stands in for a missing seed before a split, where ranks that drew their own would overlap."""
 
 
 def partitioned(plan: Plan, part: Part) -> Plan:
@@ -38,6 +37,7 @@ class Partition(Unary):
     """Stands where the user asked for a split. The split itself is somewhere upstream."""
 
     name = "partition"
+    keeps_length = True
     which: Part
 
     @property
@@ -49,9 +49,6 @@ class Partition(Unary):
 
     def describe(self) -> str:
         return str(self.which)
-
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
 
     def commutes_with(self, part: Part) -> bool:
         return True
@@ -88,6 +85,7 @@ class Deal(Unary, Marked):
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         position, ordinal = mark or (START, 0)
+        check_counts(self.name, ordinal)
         rank, world_size, even, _ = self.which
         changes = {"fixed_seed": SHARED_SEED} if world_size > 1 else {}
         cursor = self.source.open(scope, position, "", **changes)

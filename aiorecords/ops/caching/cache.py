@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 
 from aiorecords import hashing
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
+from aiorecords.engine.draws import SHARED_SEED
+from aiorecords.engine.misfits import check_skip
 from aiorecords.engine.plan import Length, Plan, Unary, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import EncodeError
@@ -27,7 +29,6 @@ from aiorecords.ops.extent import Repeat
 from aiorecords.ops.interleave import Interleave
 from aiorecords.ops.reading.files import unversioned
 from aiorecords.ops.shuffle import Shuffle
-from aiorecords.ops.splitting import SHARED_SEED
 from aiorecords.values.items import Objects, concat
 
 T = TypeVar("T")
@@ -65,6 +66,7 @@ class Cache(Unary):
         mark, skip = position
         inner, ordinal, version = mark or (None, 0, present)
         ordinal += skip
+        check_skip(self.name, ordinal)
         upstream: Position = inner, skip
 
         def marked(chunk: Chunk) -> Chunk:

@@ -7,12 +7,15 @@ from aiorecords.engine.carrying import carry
 from aiorecords.engine.chunk import Chunk, Position, Stage, elements_per_chunk
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import QueueClosedError
-from aiorecords.ops.queues.exchange import Exchange, Take
+from aiorecords.errors import QueueClosedError, QueueTimeoutError
+from aiorecords.ops.queues.exchange import Exchange, Take, deadlock
 from aiorecords.values.items import Objects
 
 MAX_ELEMENTS_AT_ONCE = 64
 """Stages read ahead by chunks, and what they hold is gone from the queue, so chunks are small."""
+
+STARVED_SECONDS = 1.0
+"""How long the queue must be empty before a blocked caller counts as the cause. It may only be waiting for a map."""
 
 
 @operator
@@ -33,11 +36,15 @@ class FromQueue(Plan):
         count, size = 0, 1
         while True:
             try:
-                items = await self.exchange.wait(Take(1, size, Objects), None)
+                items = await self.exchange.wait(Take(1, size, Objects), STARVED_SECONDS)
             except BaseException as error:
-                if error is not self.exchange.error and not isinstance(error, QueueClosedError):
+                if error is self.exchange.error or isinstance(error, QueueClosedError):
+                    break
+                if not isinstance(error, QueueTimeoutError):
                     raise
-                break
+                if scope.run.blocked_loop in self.exchange.feeding_loops:
+                    raise deadlock() from None
+                continue
             size = min(MAX_ELEMENTS_AT_ONCE, elements_per_chunk(items))
             yield Chunk(items, None, count)
             count += len(items)

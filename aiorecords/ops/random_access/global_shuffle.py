@@ -1,5 +1,6 @@
 """The plan of `read_tfrecord(global_shuffle=True)`. Its mark is an `Anchor` and a place in the rank's hand."""
 
+import math
 from dataclasses import field, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Mark
 from aiorecords.engine.cursor import skipping
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.driver import run_blocking
+from aiorecords.engine.misfits import check_skip
 from aiorecords.engine.plan import Length, Part, Plan, call, operator
 from aiorecords.engine.run import Resized
 from aiorecords.engine.scope import Scope
@@ -24,7 +26,6 @@ from aiorecords.ops.random_access.hands import Hand
 from aiorecords.ops.random_access.resizing import Anchor
 from aiorecords.ops.random_access.windows import Windows
 from aiorecords.ops.reading.files import Access
-from aiorecords.ops.splitting import SHARED_SEED
 from aiorecords.storage.names.paths import describe_paths
 from aiorecords.values.items import Outcome
 
@@ -82,11 +83,11 @@ class GlobalShuffle(Plan):
         return resizing.take_over(pipeline, self.parts, epoch, position, resized)
 
     async def data(self, scope: Scope) -> object:
-        return await self.access.versions(scope, (await self.access.listing(scope, self.paths)).files)
+        return await self.access.listed_versions(scope, self.paths)
 
     def stage(self, scope: Scope, position: Position) -> Stage:
         mark, skip = position
-        on_skip = SkipCounter(scope, self.max_skips, "max_skips") if self.skips_damage else scope.setting.on_skip
+        on_skip = SkipCounter(scope, self.max_skips) if self.skips_damage else scope.setting.on_skip
         if not on_skip:
             return self._chunks(scope, mark, skip, None)
         stage = self._chunks(scope, mark, 0, on_skip)
@@ -112,6 +113,7 @@ class GlobalShuffle(Plan):
             (self, "fetcher"), lambda owner: Fetcher(owner.child(scope.meter), self.access, catalog, scratch_bytes)
         )
         place = (mark[1] if mark else 0) + skip
+        check_skip(self.name, place)
         chunk_bytes = min(CHUNK_BYTES, scope.run.budget.delivery_bytes)
         windows = Windows(scope, catalog, fetcher, hand, place, is_cached=self.access.cache_dir is not None)
         while frames := await windows.next():
@@ -127,8 +129,7 @@ class GlobalShuffle(Plan):
     def _seed(self, scope: Scope) -> int:
         if scope.run.resized:
             return scope.run.resized["seed"]
-        is_shared = self.draws.seed is None and any(part.world_size > 1 for part in self.parts)
-        return SHARED_SEED if is_shared else scope.seed(self.draws)
+        return scope.seed(self.draws, math.prod(part.world_size for part in self.parts))
 
     async def _catalog(self, scope: Scope) -> Catalog:
         return await kept_catalog(scope, self.access, self.paths, self.max_record_bytes)

@@ -5,11 +5,12 @@ how many cards each had played, and the places that are left are dealt anew, in 
 """
 
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 import numpy as np
 
 from aiorecords import hashing
+from aiorecords.engine.misfits import misfit
 from aiorecords.engine.plan import Part
 from aiorecords.values.composite import Indices
 
@@ -18,7 +19,13 @@ Cut = list[list[int]]
 
 
 def remaining(total: int, cuts: Sequence[Cut]) -> int:
-    return total - sum(ranks * count for cut in cuts for ranks, count in cut)
+    """How many of `total` records the cuts leave. No rank can have played more cards than it was dealt."""
+    for cut in cuts:
+        ends = list(accumulate(ranks for ranks, _ in cut))
+        if any(count > Part(end - 1, ends[-1]).length_of(total) for end, (_, count) in zip(ends, cut, strict=True)):
+            raise misfit("read_tfrecord")
+        total -= sum(ranks * count for ranks, count in cut)
+    return total
 
 
 class Hand:

@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from aiorecords.engine.chunk import START, Position
+from aiorecords.engine.misfits import check_counts
 from aiorecords.engine.plan import Part, Plan, Unary
 from aiorecords.engine.run import Resized
 from aiorecords.errors import CheckpointError
@@ -53,6 +54,7 @@ def take_over(
     old = _only(tuple(Part(*fields) for fields in anchor.parts))
     course = _Course(pipeline, epoch, anchor.total, resized)
     steps = course.steps(pipeline, position, old)
+    check_counts("another rank", anchor.total, old.world_size, steps)
     if (old.world_size, old.even) != (new.world_size, new.even):
         resized = course.after(steps, old, anchor.seed)
         course, steps = _Course(pipeline, epoch, anchor.total, resized), 0
@@ -98,6 +100,7 @@ class _Course:
         self._cuts = resized["cuts"] if resized else {}
         self._repeat = next((plan for plan in pipeline.walk() if isinstance(plan, Repeat)), None)
         self._last = (self._repeat.count or math.inf) - 1 if self._repeat else 0
+        check_counts("another rank", self._first, below=self._last + 1)
         batches = [plan for plan in pipeline.walk() if isinstance(plan, Batch)]
         self._inner = [plan for plan in (self._repeat or pipeline).walk() if isinstance(plan, Batch)]
         self._outer_size = math.prod(batch.size for batch in batches[len(self._inner) :])

@@ -95,6 +95,9 @@ class Access:
 
         return await map_ordered(detailed, files, limit=CONCURRENT_LOOKUPS)
 
+    async def listed_versions(self, scope: Scope, paths: tuple[str, ...]) -> list[str]:
+        return await self.versions(scope, (await self.listing(scope, paths)).files)
+
     async def versions(self, scope: Scope, files: list[FileInfo]) -> list[str]:
         """The name, size and version of each file. A missing or refused one is left for its turn to report."""
 

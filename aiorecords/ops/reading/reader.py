@@ -1,14 +1,17 @@
 """The plan of every reader that cuts files into records."""
 
 import asyncio
+import math
 from dataclasses import field, replace
 
 from aiorecords import hashing
 from aiorecords.engine.chunk import Mark, Stage
 from aiorecords.engine.draws import Draws
 from aiorecords.engine.driver import run_blocking
-from aiorecords.engine.plan import Length, Marked, Part, Plan, call, operator
+from aiorecords.engine.misfits import check_counts, misfit
+from aiorecords.engine.plan import Length, Marked, Part, Plan, keywords, operator
 from aiorecords.engine.scope import Scope
+from aiorecords.formats.compression.streams import COMPRESSIONS
 from aiorecords.formats.protocols import Format
 from aiorecords.formats.tfrecord.framing import TFRecordFormat
 from aiorecords.ops.passing import SkipCounter
@@ -16,9 +19,8 @@ from aiorecords.ops.reading.files import Access, Listing
 from aiorecords.ops.reading.shards import Shard
 from aiorecords.ops.reading.sharing import Sharing
 from aiorecords.ops.reading.streaming import open_shards, prepared_format
-from aiorecords.ops.reading.unpacking import Unpacking
-from aiorecords.ops.round_robin import Reopening, RoundRobin, first_come
-from aiorecords.ops.splitting import SHARED_SEED
+from aiorecords.ops.reading.unpacking import ShardReader, Unpacking
+from aiorecords.ops.round_robin import Reopening, interleaved
 from aiorecords.storage.names.paths import describe_paths
 
 MIN_UNORDERED_FILES = 8
@@ -73,8 +75,7 @@ class Reader(Marked):
         return self._call(describe_paths(self.paths), "" if self.ordered else "ordered=False")
 
     def _call(self, first: str = "", last: str = "") -> str:
-        options = call(
-            "",
+        options = keywords(
             compression=self.compression != "auto" and self.compression,
             cycle_length=self.cycle_length > 1 and self.cycle_length,
             block_length=self.block_length > 1 and self.block_length,
@@ -82,7 +83,7 @@ class Reader(Marked):
             seed=self.file_draws.seed if self.file_draws else None,
             on_error=self.skips_damage and "skip",
         )
-        arguments = [first, self.format.describe().partition("(")[2][:-1], options[1:-1], last]
+        arguments = [first, self.format.describe().partition("(")[2][:-1], *options, last]
         return f"{self.label}({', '.join(filter(None, arguments))})"
 
     def length(self, may_read: bool) -> Length:
@@ -100,27 +101,34 @@ class Reader(Marked):
         return replace(self, parts=(*self.parts, part))
 
     async def data(self, scope: Scope) -> object:
-        return await self.access.versions(scope, (await self.access.listing(scope, self.paths)).files)
+        return await self.access.listed_versions(scope, self.paths)
 
     async def chunks(self, scope: Scope, mark: Mark) -> Stage:
         listing = await self.access.listing(scope, self.paths)
         reopening = Reopening.of(mark)
         if mark:
             listing.check(scope, reopening.anchor)
-        on_skip = SkipCounter(scope, self.max_skips, "max_skips") if self.skips_damage else scope.setting.on_skip
+        on_skip = SkipCounter(scope, self.max_skips) if self.skips_damage else scope.setting.on_skip
         unpacking = Unpacking(await self._format(scope, listing), self.compression, on_skip)
         shards = await self._shards(scope, listing, unpacking)
-        lanes = max(
-            1, min(len(shards), self.cycle_length if self.ordered else max(MIN_UNORDERED_FILES, self.cycle_length))
-        )
+        for number, (shard_mark, _) in reopening.positions.items():
+            if shard_mark:
+                self._check_shard_mark(unpacking, shards[number], shard_mark)
+        width = self.cycle_length if self.ordered else max(MIN_UNORDERED_FILES, self.cycle_length)
+        lanes = max(1, min(len(shards), width))
         children = open_shards(scope, self.access, unpacking, shards, lanes, reopening, listing.fingerprint)
-        if self.ordered:
-            stage = RoundRobin(scope, children, lanes, self.block_length).chunks(mark)
-        else:
-            stage = first_come(scope, children, lanes)
-        scope.on_close(stage.aclose)
-        async for chunk in stage:
+        async for chunk in interleaved(scope, children, lanes, self.block_length, mark, ordered=self.ordered):
             yield chunk
+
+    def _check_shard_mark(self, unpacking: Unpacking, shard: Shard, mark: Mark) -> None:
+        """Now, since a shard may be opened long after the first chunk."""
+        _, compression, ordinal, (offset, number, extra) = mark
+        if compression not in COMPRESSIONS:
+            raise misfit(self.label)
+        extras = extra.values() if isinstance(extra, dict) else extra or ()
+        counts = [value for value in extras if not isinstance(value, bool | None)]
+        check_counts(self.label, ordinal, offset, number, *counts)
+        ShardReader(unpacking, shard, mark)  # The format takes its `extra` apart.
 
     async def _format(self, scope: Scope, listing: Listing) -> Format:
         def prepare(owner: Scope) -> asyncio.Task[Format]:
@@ -142,8 +150,7 @@ class Reader(Marked):
     def _in_order(self, scope: Scope, shards: list[Shard]) -> list[Shard]:
         if not self.file_draws:
             return shards
-        is_shared = self.file_draws.seed is None and any(part.world_size > 1 for part in self.parts)
-        seed = SHARED_SEED if is_shared else scope.seed(self.file_draws)
+        seed = scope.seed(self.file_draws, math.prod(part.world_size for part in self.parts))
         order = hashing.permutation(hashing.digest(seed, "shuffle_files", scope.setting.epoch), len(shards))
         return [shards[index] for index in order.tolist()]
 

@@ -48,7 +48,7 @@ class ListFiles(Plan):
         return self.identity().replace("(", f"({describe_paths(self.paths)}, ", 1).replace(", )", ")")
 
     async def data(self, scope: Scope) -> object:
-        return await self.access.versions(scope, (await self.access.listing(scope, self.paths)).files)
+        return await self.access.listed_versions(scope, self.paths)
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         listing = await self.access.listing(scope, self.paths)
@@ -93,7 +93,7 @@ class ReadFiles(Unary):
         return not (self.skips_damage and part.even)
 
     def stage(self, scope: Scope, position: Position) -> Stage:
-        on_skip = SkipCounter(scope, self.max_skips, "max_skips") if self.skips_damage else None
+        on_skip = SkipCounter(scope, self.max_skips) if self.skips_damage else None
         return paced_stage(scope, self.source, position, _Fetching(self), ordered=self.ordered, on_skip=on_skip)
 
 
