@@ -46,17 +46,15 @@ PyObject *ar_new_csv_value(const uint8_t *value, size_t size, bool has_doubled_q
 /* Each adds one file's names to the module, and returns -1 on failure. */
 int ar_add_arena(PyObject *module);
 int ar_add_block(PyObject *module);
+int ar_add_csv(PyObject *module);
+int ar_add_csv_texts(PyObject *module);
+int ar_add_encode(PyObject *module);
+int ar_add_index(PyObject *module);
 int ar_add_parser(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_resize(PyObject *module);
 int ar_add_survey(PyObject *module);
-int ar_add_csv(PyObject *module);
-int ar_add_csv_texts(PyObject *module);
-int ar_add_records(PyObject *module);
-int ar_add_resize(PyObject *module);
 int ar_add_text(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
-int ar_add_encode(PyObject *module);
-int ar_add_index(PyObject *module);
 
 #endif

@@ -3,18 +3,16 @@
 static int (*const parts[])(PyObject *) = {
     ar_add_arena,
     ar_add_block,
+    ar_add_csv,
+    ar_add_csv_texts,
+    ar_add_encode,
+    ar_add_index,
     ar_add_parser,
     ar_add_records,
     ar_add_resize,
     ar_add_survey,
-    ar_add_csv,
-    ar_add_csv_texts,
-    ar_add_records,
-    ar_add_resize,
     ar_add_text,
     ar_add_tfrecord,
-    ar_add_encode,
-    ar_add_index,
 };
 
 static struct PyModuleDef definition = {

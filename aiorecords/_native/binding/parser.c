@@ -180,21 +180,17 @@ static void fill_columns(call *c) {
 
 static PyThreadState *unlock(const call *c) { return c->input_bytes >= UNLOCKED_INPUT_BYTES ? PyEval_SaveThread() : NULL; }
 
-static void relock(PyThreadState *thread) {
-    if (thread) PyEval_RestoreThread(thread);
-}
-
 static bool run_kernels(call *c, ar_fault *fault) {
     PyThreadState *thread = unlock(c);
     *fault = ar_scan(&c->parser->plan, c->columns, c->records.spans, c->records.count);
     while (ar_batch_start(c->batches, c->batches.count) > fault->row) c->batches.count--;
     if (!size_columns(c)) {
-        relock(thread);
+        ar_restore_gil(thread);
         if (!allocate_after_scan(c)) return false;
         thread = unlock(c);
     }
     fill_columns(c);
-    relock(thread);
+    ar_restore_gil(thread);
     return true;
 }
 

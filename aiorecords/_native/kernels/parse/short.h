@@ -9,7 +9,7 @@
 #include "kernels/parse/feature.h"
 #include "kernels/parse/varints.h"
 
-#define AR_HEADER_BYTES 6 /* between the key and the payload */
+#define AR_SHORT_HEADER_BYTES 6 /* between the key and the payload */
 #define AR_SHORTEST_ENTRY_BYTES 12
 
 typedef struct {
@@ -30,7 +30,7 @@ static inline bool ar_has_one_key(const ar_short_entry *entry) { return (uint16_
 /* Finds the parts of the entry at `start`, if it is short and lies before `end`. Its header is not checked. */
 static inline bool ar_read_short_entry(const uint8_t *start, const uint8_t *end, ar_short_entry *entry) {
     if (end - start < AR_SHORTEST_ENTRY_BYTES) return false;
-    size_t size = (size_t)start[1] + 2, key_size = start[3], before_payload = 4 + key_size + AR_HEADER_BYTES;
+    size_t size = (size_t)start[1] + 2, key_size = start[3], before_payload = 4 + key_size + AR_SHORT_HEADER_BYTES;
     if ((ar_load32(start) & 0x80ff80ff) != 0x000a000a || size > (size_t)(end - start) || size <= before_payload) return false;
     entry->key = (ar_span){start + 4, key_size};
     entry->payload = (ar_span){start + before_payload, size - before_payload};
