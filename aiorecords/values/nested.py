@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -158,5 +159,18 @@ def _weight(value: Any) -> int:
     parts = children(value)
     if parts is not None:
         return 60 + sum(map(_weight, parts.values()))
-    size = getattr(value, "nbytes", 0)
-    return 32 + (size if isinstance(size, int) else 0)
+    return 32 if type(value) in _IMMUTABLE else 32 + _held_bytes(value)
+
+
+def _held_bytes(value: Any) -> int:
+    """A guess for an object of any other kind. It looks only one level down, so that it stays cheap."""
+    if isinstance(size := getattr(value, "nbytes", None), int):
+        return size
+    image: Any = getattr(sys.modules.get("PIL.Image"), "Image", ())
+    if isinstance(value, image):
+        return int(value.width * value.height * (1 if value.mode in ("1", "L", "P") else 4))
+    return sum(
+        part.nbytes if isinstance(part, np.ndarray) else len(part)
+        for part in list(getattr(value, "__dict__", {}).values())
+        if isinstance(part, (np.ndarray, bytes, bytearray, str))
+    )

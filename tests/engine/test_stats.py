@@ -1,5 +1,8 @@
 import json
 import time
+import types
+
+import pytest
 
 import aiorecords as ar
 from tests.support.shards import serve_folder, write_shards
@@ -59,3 +62,14 @@ def test_progress_follows_the_loop_and_knows_the_total(capsys):
     assert last.startswith("Epoch 1:  25%")
     assert list(ar.range(3).progress()) == [0, 1, 2]
     assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["image", "object"])
+def test_an_image_or_an_object_weighs_what_it_holds(kind):
+    if kind == "image":
+        element = pytest.importorskip("PIL.Image").new("RGB", (500, 500))
+    else:
+        element = types.SimpleNamespace(pixels=bytes(1_000_000))
+    with ar.from_items([element]).iterator() as elements:
+        list(elements)
+    assert 1_000_000 <= elements.stats().stages[0].bytes < 1_001_000
