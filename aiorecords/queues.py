@@ -66,10 +66,12 @@ class Queue(Generic[T]):
 
     @property
     def capacity(self) -> int:
+        """How many elements fit inside."""
         return self._exchange.capacity
 
     @property
     def closed(self) -> bool:
+        """Whether it accepts no more. There may still be elements to take."""
         return self._exchange.is_closed
 
     def size(self) -> int:

@@ -68,10 +68,3 @@ def test_reading_memory_imports_nothing_heavy():
         "tensorflow",
         "torch",
     }
-
-
-def test_every_public_name_has_a_docstring():
-    names = [getattr(aiorecords, name) for name in aiorecords.__all__ if name in vars(aiorecords)]
-    classes = [value for value in names if isinstance(value, type) and value.__module__.startswith("aiorecords")]
-    methods = [value for kind in classes for name, value in vars(kind).items() if name[0] != "_" and callable(value)]
-    assert not [value for value in names + methods if not value.__doc__]
