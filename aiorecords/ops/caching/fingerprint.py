@@ -1,7 +1,8 @@
 """Digests of values and of functions, which are the same in every process for as long as their meaning is.
 
 A function of the user's counts by its code and by all that it refers to. One of a library counts by its name, its
-file and the library's version. Objects are asked for their state as pickle would ask, but nothing is ever unpickled.
+file and the library's version, and one of ours as it did in the first release. Objects are asked for their state as
+pickle would ask, but nothing is ever unpickled.
 """
 
 import dis
@@ -28,9 +29,11 @@ from aiorecords.ops.caching.origins import (
     is_library_file,
     is_ours,
     is_users,
+    nested_codes,
     release,
     source_digest,
 )
+from aiorecords.ops.caching.released import released_code, released_origin
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _WITHOUT_VALUE = (type(threading.Lock()), type(threading.RLock()), logging.Logger)
@@ -118,7 +121,7 @@ class Fingerprint:
         if plan := plan_in(value):
             self.plans.append(plan)
             return ["dataset", self.of_plan(plan)]
-        if not self._sees_functions and callable(value) and not is_ours(value):
+        if not self._sees_functions and callable(value) and not is_ours(_module_of(value)):
             return ["function"]
         if isinstance(value, types.FunctionType):
             return list(self._function(value))
@@ -144,13 +147,13 @@ class Fingerprint:
         code = fn.__code__
         if is_library_file(code.co_filename):
             self.names.add(fn.__name__)
-            yield from (code.co_qualname, release(fn.__globals__.get("__name__", "")))
-            yield installed_digest(code.co_filename)
+            yield from (code.co_qualname, *_origin(_module_of(fn), code.co_qualname, code.co_filename))
             if "<" in code.co_qualname:  # Many lambdas and inner functions share one name, and some wrap the user's.
-                yield from (self.of(code), self._named("its defaults", (fn.__defaults__, fn.__kwdefaults__)))
+                yield self.of(released_code(code) if is_ours(_module_of(fn)) else code)
+                yield self._named("its defaults", (fn.__defaults__, fn.__kwdefaults__))
                 yield from (self._named(name, value) for name, value in _closure(fn))
             return
-        codes = list(_nested_codes(code))
+        codes = list(nested_codes(code))
         attributes = sorted({name for inner in codes for name in inner.co_names})
         self.names.update(attributes)
         instructions = [instruction for inner in codes for instruction in dis.get_instructions(inner)]
@@ -193,7 +196,7 @@ class Fingerprint:
             isinstance(vars(kind).get("__call__"), types.WrapperDescriptorType) or not kind.__flags__ & _HEAP_TYPE
         )
         if is_native or (module and not is_users(module)):
-            yield from (release(str(kind.__module__)), installed_digest(getattr(module, "__file__", None) or ""))
+            yield from _origin(str(kind.__module__), kind.__qualname__, getattr(module, "__file__", None) or "")
             return
         yield self.of(kind.__bases__)
         for name, member in sorted(vars(kind).items()):
@@ -235,6 +238,15 @@ class Fingerprint:
         return type(value).__qualname__
 
 
+def _module_of(fn: object) -> str:
+    """Where a plain function was defined. Its `__module__` may be that of a function that it wraps."""
+    return str(fn.__globals__.get("__name__", "")) if isinstance(fn, types.FunctionType) else ""
+
+
+def _origin(module: str, qualname: str, file: str) -> tuple[str, bytes]:
+    return released_origin(module, qualname) if is_ours(module) else (release(module), installed_digest(file))
+
+
 def _state(value: Any) -> object:
     if hasattr(type(value), "__dlpack__"):  # A tensor's own pickle holds an address.
         tensor = value.detach().cpu() if hasattr(value, "detach") else value
@@ -255,13 +267,6 @@ def _closure(fn: types.FunctionType) -> Iterator[tuple[str, object]]:
             yield name, cell.cell_contents
         except ValueError:  # Not assigned yet.
             continue
-
-
-def _nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested_codes(constant)
 
 
 def _imports(instructions: list[dis.Instruction], package: str | None) -> Iterator[str]:

@@ -7,6 +7,7 @@ import site
 import sys
 import sysconfig
 import types
+from collections.abc import Iterator
 from pathlib import Path
 
 PACKAGE = __name__.partition(".")[0]
@@ -19,6 +20,13 @@ def hash_parts(*parts: bytes | bytearray | str) -> bytes:
         digest.update(len(data).to_bytes(8, "little"))
         digest.update(data)
     return digest.digest()
+
+
+def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from nested_codes(constant)
 
 
 def source_digest(name: str) -> bytes:
@@ -45,12 +53,13 @@ def installed_digest(file: str) -> bytes:
 
 
 def release(module: str) -> str:
-    top = module.partition(".")[0]
-    return f"{module} {getattr(sys.modules.get(top), '__dict__', {}).get('__version__', '')}"
+    """A library's module and version. Our own version never counts."""
+    package = None if is_ours(module) else sys.modules.get(module.partition(".")[0])
+    return f"{module} {getattr(package, '__dict__', {}).get('__version__', '')}"
 
 
-def is_ours(fn: object) -> bool:
-    return isinstance(fn, types.FunctionType) and fn.__globals__.get("__name__", "").startswith(f"{PACKAGE}.")
+def is_ours(module: str) -> bool:
+    return module.partition(".")[0] == PACKAGE
 
 
 def is_users(module: types.ModuleType) -> bool:
