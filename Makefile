@@ -35,7 +35,7 @@ fuzz: $(VENV)/.fuzz
 	$(PY) -m integration.fuzz $(TARGETS) --seconds $(CPU_SECONDS)
 
 # make bench ROWS='tabular remote-*-s3' OPTIONS='--runs 5'; OPTIONS=--list names the rows.
-bench: $(VENV)/.integration native
+bench: $(VENV)/.bench native
 	set -f; $(PY) -m integration.benchmarks $(ROWS) $(OPTIONS)
 
 # setuptools compiles only if a C file or header is newer than the extension.
@@ -56,6 +56,10 @@ $(VENV)/.dev: $(VENV)/.runtime
 
 $(VENV)/.integration: $(VENV)/.dev
 	$(INSTALL) --editable '.[dev,integration]'
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.integration
+	$(INSTALL) --editable '.[dev,integration,bench]'
 	touch $@
 
 $(VENV)/.fuzz: $(VENV)/.dev

@@ -23,7 +23,7 @@ from .rows import all_rows
 from .runner import Runner, TrialError
 from .stores import Stores
 
-PACKAGES = ("numpy", "aiohttp", "tensorflow-cpu", "torch", "grain")
+PACKAGES = ("numpy", "aiohttp", "tensorflow-cpu", "torch", "grain", "tfrecord", "obstore")
 
 
 def parse_options():

@@ -73,6 +73,10 @@ def _tabular(random, ids):
     return tabular_columns(random, len(ids))
 
 
+def _wide(random, ids):
+    return {f"{name}_{copy}": column for copy in range(10) for name, column in _tabular(random, ids).items()}
+
+
 def _mnist(random, ids):
     image = random.integers(256, size=(len(ids), 784), dtype=np.uint8)
     return {"image": image, "label": random.integers(10, size=len(ids)), "id": ids}
@@ -150,6 +154,11 @@ def _set_feature(feature, value):
 # The local sets are about 100 MB each, which is more than a processor's cache holds.
 TABULAR = Data("tabular", "tabular", _tabular, 8, 16_384)
 TABULAR_GZIP = Data("tabular-gzip", "tabular", _tabular, 8, 16_384, ".tfrecord.gz")
+TABULAR_LONG = Data("tabular-long", "tabular", _tabular, 1, 163_840)
+TABULAR_WIDE = Data("tabular-wide", "wide", _wide, 1, 16_384)
+# For peers that would take minutes over the whole set.
+TABULAR_SHORT = Data("tabular-short", "tabular", _tabular, 2, 16_384)
+TABULAR_SHORT_GZIP = Data("tabular-short-gzip", "tabular", _tabular, 2, 16_384, ".tfrecord.gz")
 MNIST = Data("mnist", "mnist", _mnist, 8, 16_384)
 TOKENS = Data("tokens", "tokens", _tokens, 8, 8192)
 TABLE = Data("table", "csv", _table, 8, 131_072, ".csv")

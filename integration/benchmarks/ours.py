@@ -1,18 +1,21 @@
 """aiorecords' side of each row, always at its defaults."""
 
 import collections
+import contextlib
 import functools
 import importlib
 import itertools
 import tempfile
+import threading
 import time
+from pathlib import Path
 
 import numpy as np
 
 import aiorecords as ar
 
 from . import schemas
-from .trial import Trial, over_batches, over_elements
+from .trial import Trial, counting_workers, over_batches, over_elements
 
 # What aiorecords imports on first use. Imports are off the clock for both sides.
 LAZY_IMPORTS = {
@@ -34,8 +37,8 @@ def _import_for(*uses):
 
 def _features(schema):
     label = ar.FixedLenFeature((), "int64")
-    if schema == "tabular":
-        return {name: ar.FixedLenFeature((), dtype) for name, dtype in schemas.TABULAR.items()}
+    if types := {"tabular": schemas.TABULAR, "wide": schemas.WIDE}.get(schema):
+        return {name: ar.FixedLenFeature((), dtype) for name, dtype in types.items()}
     if schema == "mnist":
         return {"image": ar.RawFeature((784,), "uint8"), "label": label, "id": label}
     if schema == "tokens":
@@ -43,11 +46,12 @@ def _features(schema):
     return {"image": ar.FixedLenFeature((), "bytes"), "label": label}
 
 
-def _parsed(source, *, shuffle=False, **options):
+def _parsed(source, *, shuffle=False, batch_size=None, **options):
     records = ar.read_tfrecord(source["paths"], storage_options=source["storage_options"], **options)
     if shuffle:
         records = records.shuffle(schemas.SHUFFLE_BUFFER, seed=7)
-    return records.batch(schemas.BATCH_SIZES[source["schema"]]).parse_example(_features(source["schema"]))
+    batches = records.batch(batch_size or schemas.BATCH_SIZES[source["schema"]])
+    return batches.parse_example(_features(source["schema"]))
 
 
 def parse(*, source, step=None, epochs=1, **options):
@@ -55,6 +59,29 @@ def parse(*, source, step=None, epochs=1, **options):
     if epochs > 1:
         return over_batches(lambda: _parsed(source, **options).repeat(epochs))
     return over_batches(lambda: _parsed(source, **options), step=step)
+
+
+def through_workers(*, source, workers, epochs=1, **options):
+    _import_for("disk", "workers")
+    dataset = _parsed(source, **options).map(schemas.unchanged, workers=workers).repeat(epochs)
+    return counting_workers(over_batches(lambda: dataset))
+
+
+def with_loop_time(*, source):
+    """Also reports the CPU time of the one thread that receives every byte, which more cores do not speed up."""
+
+    def run():
+        records, loop_seconds = 0, 0.0
+        for batch in _parsed(source):
+            if not records:
+                (loop,) = (thread for thread in threading.enumerate() if thread.name == "aiorecords-engine")
+            records += len(next(iter(batch.values())))
+            with contextlib.suppress(OSError):  # It ends before the last batches are taken.
+                loop_seconds = int(Path(f"/proc/self/task/{loop.native_id}/schedstat").read_text().split()[0]) / 1e9
+        return {"records": records, "loop_seconds": loop_seconds}
+
+    _import_for("s3")
+    return Trial(run, lambda: _parsed(source))
 
 
 def start(*, source):

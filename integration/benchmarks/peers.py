@@ -1,8 +1,9 @@
-"""The peers other than tf.data: a bare download, two bare processes, PyTorch's DataLoader and grain."""
+"""The peers that read no records: bare downloads, two bare processes, PyTorch's DataLoader and grain's maps."""
 
 import asyncio
 import functools
 import multiprocessing
+from urllib.parse import urlsplit
 
 from . import schemas
 from .trial import Trial, over_batches, over_elements
@@ -13,33 +14,66 @@ RANGES_AT_ONCE = 32
 
 
 def download(*, source):
-    """Fetch the bytes and drop them. It is told every URL and size, so it neither lists nor signs."""
+    """Fetch the bytes on aiohttp and drop them. It is told every URL and size, so it neither lists nor signs."""
     import aiohttp
 
-    sizes = source["sizes"]
-    at_once = SMALL_SHARDS_AT_ONCE if max(sizes) <= RANGE_BYTES else RANGES_AT_ONCE
-
-    async def drain(session, ranges):
-        received = 0
-        for url, first, last in ranges:
-            async with session.get(url, headers={"Range": f"bytes={first}-{last}"}) as response:
+    async def fetch():
+        async def drain(url, start, stop):
+            received = 0
+            async with session.get(url, headers={"Range": f"bytes={start}-{stop - 1}"}) as response:
                 async for block, _ in response.content.iter_chunks():
                     received += len(block)
-        return received
+            return received
 
-    async def fetch():
-        ranges = (
-            (url, first, min(first + RANGE_BYTES, size) - 1)
-            for url, size in zip(source["plain_urls"], sizes, strict=True)
-            for first in range(0, size, RANGE_BYTES)
-        )
         connector = aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(connector=connector, raise_for_status=True, read_bufsize=1 << 20) as session:
-            return sum(await asyncio.gather(*(drain(session, ranges) for _ in range(at_once))))
+            await _drain_all(source["plain_urls"], source["sizes"], drain)
 
+    return _downloading(source, fetch)
+
+
+def obstore_download(*, source, streams):
+    """The same on obstore, which receives on Rust's threads. It is told every key and size."""
+    import obstore
+
+    async def fetch():
+        options = {"client_options": {"allow_http": True}}
+        if source["store"] == "http":
+            store = obstore.store.HTTPStore.from_url(source["paths"][0].removesuffix(source["keys"][0]), **options)
+        else:
+            given = source["storage_options"]
+            options |= {"access_key_id": given["key"], "secret_access_key": given["secret"], "region": "us-east-1"}
+            store = obstore.store.S3Store(urlsplit(source["paths"]).netloc, endpoint=given["endpoint_url"], **options)
+
+        async def drain(key, start, stop):
+            if not streams:
+                return len(await store.get_range_async(key, start=start, end=stop))
+            response = await store.get_async(key, options={"range": (start, stop)})
+            return sum([len(block) async for block in response.stream(min_chunk_size=256 << 10)])
+
+        await _drain_all(source["keys"], source["sizes"], drain)
+
+    return _downloading(source, fetch)
+
+
+async def _drain_all(names, sizes, drain):
+    ranges = (
+        (name, start, min(start + RANGE_BYTES, size))
+        for name, size in zip(names, sizes, strict=True)
+        for start in range(0, size, RANGE_BYTES)
+    )
+
+    async def take_turns():
+        return sum([await drain(*span) for span in ranges])
+
+    at_once = SMALL_SHARDS_AT_ONCE if max(sizes) <= RANGE_BYTES else RANGES_AT_ONCE
+    if (received := sum(await asyncio.gather(*(take_turns() for _ in range(at_once))))) != sum(sizes):
+        raise RuntimeError(f"Downloaded {received} bytes of {sum(sizes)}.")
+
+
+def _downloading(source, fetch):
     def run():
-        if (received := asyncio.run(fetch())) != sum(sizes):
-            raise RuntimeError(f"Downloaded {received} bytes of {sum(sizes)}.")
+        asyncio.run(fetch())
         return {"records": source["records"]}
 
     return Trial(run, None)

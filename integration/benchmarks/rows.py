@@ -79,6 +79,7 @@ class Row:
     peers: list  # Alternatives: all run once, and the fastest is the peer from then on.
     measures: list
     summary: str = "checksum"
+    repeats: int = 1  # Times the usual number of runs, where the cost in question is smaller than the noise.
 
 
 def _ours(function, work, **options):
@@ -89,26 +90,53 @@ def _speed(at_least):
     return [Measure("records_per_second", "records/s", at_least)]
 
 
-def _against_tfdata(name, title, work, target, *, function="parse", summary="checksum", **options):
-    peers = [
-        Side(f"tf.data, {label} reads", f"tfdata.{function}", work, options | {"parallel_reads": label == "parallel"})
-        for label in ("sequential", "parallel")
-    ]
-    return Row(name, title, _ours(function, work, **options), peers, _speed(target), summary)
+class _Workload(NamedTuple):
+    name: str
+    title: str
+    work: Files
+    target: float
+    # grain and `tfrecord` get less to read, or they would take minutes. Each still runs for seconds.
+    for_grain: Files | None
+    for_tfrecord: Files | None
+    function: str = "parse"
+    shuffle: bool = False
+
+
+_TABULAR, _SHORT, _SHORT_GZIP = Files(data.TABULAR, 2), Files(data.TABULAR_SHORT), Files(data.TABULAR_SHORT_GZIP)
+_MNIST, _TOKENS = Files(data.MNIST, 4), Files(data.TOKENS, 2)
+_PHOTOS, _TO_DECODE = Files(data.PHOTOS, 6), Files(data.PHOTOS_TO_DECODE, 12)
+_WORKLOADS = [
+    _Workload("tabular", "13 floats and 27 int64s", Files(data.TABULAR, 16), 8, _TABULAR, _SHORT),
+    _Workload(
+        "tabular-shuffle", "the same, shuffle(10_000)", Files(data.TABULAR, 12), 8, _TABULAR, _SHORT, shuffle=True
+    ),
+    _Workload("tabular-gzip", "the same, gzip", Files(data.TABULAR_GZIP, 8), 4, None, _SHORT_GZIP),
+    _Workload("mnist", "784 raw bytes and two int64s", Files(data.MNIST, 24), 8, _MNIST, _MNIST),
+    _Workload("tokens", "128 to 1,023 int64s, padded", Files(data.TOKENS, 8), 3, _TOKENS, _TOKENS),
+    _Workload("jpeg", "90 KB JPEGs kept as bytes", _PHOTOS, 2.5, _PHOTOS, _PHOTOS),
+    _Workload("jpeg-decode", "JPEGs decoded to 224×224", _TO_DECODE, 1.1, _TO_DECODE, _TO_DECODE, "decode"),
+    _Workload("csv", "an int, 8 floats and 3 strings", Files(data.TABLE, 3), 3, None, None, "csv"),
+]
 
 
 def _local_rows():
-    yield _against_tfdata("tabular", "13 floats and 27 int64s", Files(data.TABULAR, 16), 8)
-    yield _against_tfdata("tabular-shuffle", "the same, shuffle(10_000)", Files(data.TABULAR, 12), 8, shuffle=True)
-    yield _against_tfdata("tabular-gzip", "the same, gzip", Files(data.TABULAR_GZIP, 8), 4)
-    yield _against_tfdata("mnist", "784 raw bytes and two int64s", Files(data.MNIST, 24), 8)
-    yield _against_tfdata("tokens", "128 to 1,023 int64s, padded", Files(data.TOKENS, 8), 3)
-    yield _against_tfdata("jpeg", "90 KB JPEGs kept as bytes", Files(data.PHOTOS, 6), 2.5)
-    photos = Files(data.PHOTOS_TO_DECODE, 12)
-    yield _against_tfdata(
-        "jpeg-decode", "JPEGs decoded to 224×224", photos, 1.1, function="decode", summary="thumbnails"
-    )
-    yield _against_tfdata("csv", "an int, 8 floats and 3 strings", Files(data.TABLE, 3), 3, function="csv")
+    for name, title, work, target, for_grain, for_tfrecord, function, shuffle in _WORKLOADS:
+        options = {"shuffle": True} if shuffle else {}
+        ours, summary = _ours(function, work, **options), "thumbnails" if function == "decode" else "checksum"
+        peers = [
+            Side(f"tf.data, {kind} reads", f"tfdata.{function}", work, options | {"parallel_reads": kind == "parallel"})
+            for kind in ("sequential", "parallel")
+        ]
+        yield Row(name, title, ours, peers, _speed(target), summary)
+
+        options = options | {"decodes": function == "decode"}
+        for loader, less in (("grain", for_grain), ("tfrecord", for_tfrecord)):
+            if less:
+                peers = [
+                    Side(f"{loader}, {count} workers", f"loaders.with_{loader}", less, options | {"workers": count})
+                    for count in (0, 2)
+                ]
+                yield Row(f"{loader}-{name}", title, ours, peers, _speed(None), summary)
 
 
 def _remote_rows():
@@ -123,10 +151,26 @@ def _remote_rows():
             bare = Side("bare download", "peers.download", work)
             measures = [Measure("mb_per_second", "MB/s", target)]
             yield Row(f"remote-{name}-{store}", title, _ours("parse", work), [bare], measures)
+            # obstore reads GCS through the XML API, and we through the JSON one, so that would compare two servers.
+            if store != "gs":
+                peers = [
+                    Side(f"obstore, {label}", "peers.obstore_download", work, {"streams": label == "streamed"})
+                    for label in ("streamed", "whole ranges")
+                ]
+                measures = [Measure("mb_per_second", "MB/s")]
+                yield Row(f"obstore-{name}-{store}", title, _ours("parse", work), peers, measures)
         for step, limit in (("sleep", 5), ("spin", 25)):
             ours = _ours("parse", Files(data.PHOTOS, store=store), step=step)
             measures = [Measure("waiting_percent", "% waiting", at_most=limit)]
             yield Row(f"remote-{step}-{store}", f"8 shards of 90 MB, a 20 ms step that {step}s", ours, [], measures)
+
+
+def _cost_rows():
+    measures = [Measure("cpu_seconds_per_gb", "CPU s/GB"), Measure("loop_seconds_per_gb", "loop s/GB")]
+    for name, shards, copies in (("jpeg", data.PHOTOS, 4), ("tabular", data.TABULAR_LONG, 24)):
+        for store, title in (("s3-direct", "in the clear"), ("s3-tls", "over TLS")):
+            ours = _ours("with_loop_time", Files(shards, copies, store))
+            yield Row(f"cost-{name}-{store}", f"CPU time for {name} records from S3, {title}", ours, [], measures)
 
 
 def _global_shuffle_rows():
@@ -185,11 +229,11 @@ def _other_rows():
 
     work = Files(data.TABULAR, 16)
     peer = Side("no states", "ours.parse", work)
-    yield Row("states", "state_dict() at every step", _ours("with_states", work), [peer], _speed(0.95))
+    yield Row("states", "state_dict() at every step", _ours("with_states", work), [peer], _speed(0.95), repeats=3)
     measures = [Measure("state_percent", "% of the time", at_most=5)]
     yield Row("states-share", "time inside state_dict()", _ours("with_states", work), [], measures)
     peer = Side("no meters", "ours.without_meters", work)
-    yield Row("meters", "the counters behind stats()", _ours("parse", work), [peer], _speed(0.98))
+    yield Row("meters", "the counters behind stats()", _ours("parse", work), [peer], _speed(0.98), repeats=3)
 
     work = Elements(524_288, lambda count: schemas.tabular_columns(np.random.default_rng(7), count))
     peer = Side("tf.train.Example", "tfdata.write", work._replace(records=131_072))
@@ -214,5 +258,21 @@ def _memory_rows():
         yield Row(f"memory-{name}", title, ours, [peer], [Measure("peak_mb", "MB", at_most=1.15)])
 
 
+def _scale_rows():
+    base = _ours("through_workers", Files(data.TABULAR, 8), workers=2)
+    measures = [Measure("mb_per_second", "MB/s", at_least=0.87), Measure("all_peaks_mb", "MB", at_most=1.15)]
+    for name, work, options in [
+        ("shards", Files(data.TABULAR, 80), {}),
+        ("shard-size", Files(data.TABULAR_LONG, 64), {}),
+        ("features", Files(data.TABULAR_WIDE, 64), {}),
+        ("batch-size", base.work, {"batch_size": 10_240}),
+        ("epochs", base.work, {"epochs": 10}),
+    ]:
+        ours = dataclasses.replace(base, work=work, options=base.options | options)
+        title = f"tabular batches through two workers, with ten times the {name.replace('-', ' ')}"
+        yield Row(f"scale-{name}", title, ours, [dataclasses.replace(base, label="the plain case")], measures)
+
+
 def all_rows():
-    return [*_local_rows(), *_remote_rows(), *_global_shuffle_rows(), *_map_rows(), *_other_rows(), *_memory_rows()]
+    groups = [_local_rows, _remote_rows, _cost_rows, _global_shuffle_rows, _map_rows, _other_rows]
+    return [row for group in (*groups, _memory_rows, _scale_rows) for row in group()]

@@ -38,7 +38,7 @@ class Runner:
         tried = {side.label: self._audition(side) for side in peers} if len(peers) > 1 else {}
         peer = max(peers, key=lambda side: tried.get(side.label, 0), default=None)
         theirs = [self._trial(peer, summary)] if peer else []
-        for _ in range(self._runs - 1):
+        for _ in range(self._runs * row.repeats - 1):
             ours.append(self._trial(row.ours))
             if peer:
                 theirs.append(self._trial(peer))
@@ -67,9 +67,10 @@ class Runner:
             raise TrialError(f"{side.label} delivered WRONG VALUES")
         run["records_per_second"] = records / run["seconds"]
         if "source" in arguments:
-            run["mb_per_second"] = (
-                sum(arguments["source"]["sizes"]) * side.options.get("epochs", 1) / 1e6 / run["seconds"]
-            )
+            megabytes = sum(arguments["source"]["sizes"]) * side.options.get("epochs", 1) / 1e6
+            run["mb_per_second"] = megabytes / run["seconds"]
+            for name in {"cpu_seconds", "loop_seconds"} & run.keys():
+                run[f"{name}_per_gb"] = 1000 * run[name] / megabytes
         if "first_batch_at" in run:
             run["start_seconds"] = run.pop("first_batch_at") - spawned_at
             run["starts_per_second"] = 1 / run["start_seconds"]

@@ -7,8 +7,9 @@ TABULAR = {
     **{f"cat_{index}": "int64" for index in range(26)},
     "label": "int64",
 }
+WIDE = {f"{name}_{copy}": dtype for copy in range(10) for name, dtype in TABULAR.items()}
 CSV = {"id": "int64", **{f"x{index}": "float32" for index in range(8)}, "city": "str", "tag": "str", "note": "str"}
-BATCH_SIZES = {"tabular": 1024, "mnist": 256, "tokens": 256, "jpeg": 64, "csv": 1024}
+BATCH_SIZES = {"tabular": 1024, "wide": 1024, "mnist": 256, "tokens": 256, "jpeg": 64, "csv": 1024}
 IMAGE_SIZE = (224, 224)
 SHUFFLE_BUFFER = 10_000
 ARRAY_BATCH_SIZE = 32
@@ -33,6 +34,10 @@ def compute(value, *, loops):
 
 def make_array(value):
     return np.full((*IMAGE_SIZE, 3), value, np.float32)
+
+
+def unchanged(batch):
+    return batch
 
 
 def add_one(value):

@@ -36,7 +36,11 @@ class Stores(contextlib.ExitStack):
             return source | {"paths": names, "files": names, "storage_options": None}
         server, port = self._server(store)
         keys = [str(file.relative_to(scratch())) for file in files]
-        source |= {"plain_urls": server.plain_urls(keys, port), "storage_options": server.storage_options(port)}
+        source |= {
+            "keys": keys,
+            "plain_urls": server.plain_urls(keys, port),
+            "storage_options": server.storage_options(port),
+        }
         if store == "http":
             return source | {"paths": source["plain_urls"]}
         for key, file in zip(keys, files, strict=True):
@@ -46,11 +50,13 @@ class Stores(contextlib.ExitStack):
         return source | {"paths": server.url(f"{keys[0].rpartition('/')[0]}/*{data.suffix}")}
 
     def _server(self, store):
-        """The server, and the port on which it is as slow as a cloud."""
+        """The server, and the port on which it is as slow as a cloud. `s3-direct` and `s3-tls` are not slowed."""
         if store not in self._servers:
             folder = self._folder / store
             if store == "http":
                 server = slow = self.enter_context(FileServer(folder, root=scratch(), **CLOUD))
+            elif store in ("s3-direct", "s3-tls"):
+                server = slow = self.enter_context(Minio(folder, tls=store == "s3-tls"))
             else:
                 server = self.enter_context({"s3": Minio, "gs": GcsEmulator}[store](folder))
                 slow = self.enter_context(DelayProxy(folder, server.port, **CLOUD))

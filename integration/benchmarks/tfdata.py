@@ -44,18 +44,25 @@ def _records(source, parallel_reads):
     )
 
 
+def _parse_batch(schema, records):
+    batch = tf.io.parse_example(records, _features(schema))
+    return batch | {"image": tf.io.decode_raw(batch["image"], tf.uint8)} if schema == "mnist" else batch
+
+
+def batch_parser(schema):
+    """The parser alone, from a list of records to numpy arrays, for a loader that has none."""
+    graph = tf.function(functools.partial(_parse_batch, schema), autograph=False)
+    parse = graph.get_concrete_function(tf.TensorSpec([None], tf.string))
+    return lambda records: {name: column.numpy() for name, column in parse(tf.constant(records)).items()}
+
+
 def _parsed(source, *, parallel_reads=False, shuffle=False):
     schema = source["schema"]
-    features = _features(schema)
-
-    def parse_batch(records):
-        batch = tf.io.parse_example(records, features)
-        return batch | {"image": tf.io.decode_raw(batch["image"], tf.uint8)} if schema == "mnist" else batch
-
     records = _records(source, parallel_reads)
     if shuffle:
         records = records.shuffle(schemas.SHUFFLE_BUFFER, seed=7)
-    return records.batch(schemas.BATCH_SIZES[schema]).map(parse_batch, num_parallel_calls=AUTOTUNE)
+    batches = records.batch(schemas.BATCH_SIZES[schema])
+    return batches.map(functools.partial(_parse_batch, schema), num_parallel_calls=AUTOTUNE)
 
 
 def parse(*, source, **options):

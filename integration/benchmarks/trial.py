@@ -4,9 +4,11 @@ A side is a function that takes the job's arguments, does what stays off the clo
 returns a Trial. Only `Trial.run` is timed. Values are checked afterwards, in a further pass over one copy of the data.
 """
 
+import contextlib
 import importlib
 import json
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import NamedTuple
 from . import values
 
 STEP_SECONDS = 0.020
+WATCH_SECONDS = 0.1
 
 
 class Trial(NamedTuple):
@@ -60,10 +63,35 @@ def _take_step(step):
     return time.monotonic() - started
 
 
-def peak_mb():
+def peak_mb(process="self"):
     # Not getrusage: its peak is inherited from the process that started this one.
-    (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    (line,) = (line for line in Path(f"/proc/{process}/status").read_text().splitlines() if line.startswith("VmHWM"))
     return int(line.split()[1]) * 1024 / 1e6
+
+
+def counting_workers(trial):
+    """Adds the sum of the peaks of this process and its descendants. Memory that they share counts for each."""
+    import psutil
+
+    peaks, is_over = {}, threading.Event()
+
+    def watch():
+        while not is_over.wait(WATCH_SECONDS):
+            for worker in psutil.Process().children(recursive=True):
+                with contextlib.suppress(OSError, ValueError):  # It has just ended.
+                    peaks[worker.pid] = peak_mb(worker.pid)
+
+    def run():
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        result = trial.run()
+        is_over.set()
+        watcher.join()
+        if not peaks:
+            raise RuntimeError("No worker was seen.")
+        return result | {"all_peaks_mb": peak_mb() + sum(peaks.values())}
+
+    return trial._replace(run=run)
 
 
 def main(job):

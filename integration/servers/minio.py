@@ -1,9 +1,11 @@
 """S3, as MinIO: it checks signatures, ranges, preconditions and multipart sizes."""
 
 import contextlib
+import ssl
 
 import botocore.config
 import botocore.session
+import trustme
 
 from . import install
 from .process import HOST, Process, Server, free_port, request
@@ -13,11 +15,23 @@ SECRET = "integration-secret"
 REGION = "us-east-1"
 
 
+def _issue_certificate(folder):
+    """Put a certificate where MinIO looks for one, and return the path of its authority's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    authority = trustme.CA()
+    certificate = authority.issue_cert(HOST)
+    certificate.cert_chain_pems[0].write_to_path(folder / "public.crt")
+    certificate.private_key_pem.write_to_path(folder / "private.key")
+    authority.cert_pem.write_to_path(folder / "authority.pem")
+    return str(folder / "authority.pem")
+
+
 class Minio(Server):
     bucket = "records"
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, tls=False):
         self.port = free_port()
+        self._authority = _issue_certificate(folder / "certs") if tls else None
         self.client = self._connect(self.port)
         command = [install.minio(), "server", "--quiet", "--address", f"{HOST}:{self.port}"]
         command += ["--certs-dir", folder / "certs", folder / "data"]
@@ -31,7 +45,8 @@ class Minio(Server):
         super().__init__(Process(command, log=folder / "minio.log", probe=self._probe, environment=environment))
 
     def _probe(self):
-        request("GET", f"{self.endpoint()}/minio/health/cluster")
+        context = ssl.create_default_context(cafile=self._authority) if self._authority else None
+        request("GET", f"{self.endpoint()}/minio/health/cluster", context=context)
         with contextlib.suppress(self.client.exceptions.BucketAlreadyOwnedByYou):
             self.client.create_bucket(Bucket=self.bucket)
 
@@ -40,13 +55,14 @@ class Minio(Server):
             "s3",
             region_name=REGION,
             endpoint_url=self.endpoint(port),
+            verify=self._authority,
             aws_access_key_id=KEY,
             aws_secret_access_key=SECRET,
             config=botocore.config.Config(signature_version="s3v4", proxies={}),
         )
 
     def endpoint(self, port=None):
-        return f"http://{HOST}:{port or self.port}"
+        return f"{'https' if self._authority else 'http'}://{HOST}:{port or self.port}"
 
     def url(self, key, port=None):
         return f"s3://{self.bucket}/{key}"
@@ -57,7 +73,8 @@ class Minio(Server):
         return [client.generate_presigned_url("get_object", {"Bucket": self.bucket, "Key": key}) for key in keys]
 
     def storage_options(self, port=None):
-        return {"key": KEY, "secret": SECRET, "endpoint_url": self.endpoint(port)}
+        trust = {"verify": self._authority} if self._authority else {}
+        return {"key": KEY, "secret": SECRET, "endpoint_url": self.endpoint(port), **trust}
 
     def environment(self, port=None):
         return {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ENDPOINT_URL": self.endpoint(port)}

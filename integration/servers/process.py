@@ -1,5 +1,6 @@
 """A server as a child process: started on a port of its own, awaited, and ended by its process id."""
 
+import functools
 import http.client
 import os
 import random
@@ -24,10 +25,11 @@ class Reply(NamedTuple):
     body: bytes
 
 
-def request(method, url, body=None, headers=None, *, expect=(200,)):
+def request(method, url, body=None, headers=None, *, expect=(200,), context=None):
     """One HTTP exchange, with no proxy, redirect or retry. Raises OSError unless the status is expected."""
     parts = urlsplit(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=60)
+    connect = functools.partial(http.client.HTTPSConnection, context=context) if context else http.client.HTTPConnection
+    connection = connect(parts.netloc, timeout=60)
     try:
         connection.request(method, parts.path + (f"?{parts.query}" if parts.query else ""), body, headers or {})
         response = connection.getresponse()
