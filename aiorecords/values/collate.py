@@ -20,7 +20,12 @@ def collate(elements: Sequence[Any], stack: StackLeaves | None = None, keys: tup
     first = elements[0]
     shape = nested.children(first)
     if shape is None:
-        return (stack or stack_leaves)(elements, keys)
+        try:
+            return (stack or stack_leaves)(elements, keys)
+        except BatchError:
+            raise
+        except (TypeError, ValueError) as error:  # numpy's own, which name no field.
+            raise BatchError(f"Cannot batch {describe_field(keys)}: {error}") from error
     rows: list[Mapping[Any, Any]] = []
     for element in elements:
         parts = element if type(element) is dict else nested.children(element)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.errors import BatchError
+from aiorecords.errors import ArgumentTypeError, BatchError
 from aiorecords.values import nested
 from aiorecords.values.collate import as_arrays, collate, common_type, describe_field, stack_leaves
 from aiorecords.values.composite import Array, Ragged, Sparse, filled
@@ -20,6 +20,12 @@ class Padding:
     values: Any = None
     open_size: int | None = None
     """The size of dimensions that `shapes` leaves open, in place of the batch's longest."""
+
+    def __post_init__(self) -> None:
+        for shape in nested.leaves(self.shapes):
+            sizes = shape if np.iterable(shape) else [shape]
+            if not all(size is None or hasattr(size, "__index__") for size in sizes):
+                raise ArgumentTypeError(f"padded_shapes must hold lists of sizes, each an int or None, not {shape!r}")
 
     def collate(self, elements: Sequence[Any]) -> Any:
         for name, setting in (("padded_shapes", self.shapes), ("padding_values", self.values)):
@@ -63,12 +69,16 @@ class Padding:
             return None
         if dtype.kind in "iub":
             low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-            fits = not isinstance(value, bytes | str) and low <= value <= high and value == int(value)
+            fits = _is_real_number(value) and low <= value <= high and value == int(value)
         else:
             fits = dtype.kind == "O" or not isinstance(value, bytes | str)
         if not fits:
             raise BatchError(f"Cannot pad {describe_field(keys)} with {value!r}: it holds {dtype}. Set padding_values.")
         return value
+
+
+def _is_real_number(value: Any) -> bool:
+    return not isinstance(value, bytes | str | complex) and hasattr(value, "__int__") and np.size(value) == 1
 
 
 def _setting_at(setting: Any, keys: tuple[Any, ...]) -> Any:

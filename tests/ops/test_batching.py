@@ -61,6 +61,8 @@ def test_padding_text_and_several_dimensions():
         ({"padded_shapes": {"typo": [4]}}, "names 'typo'"),
         ({"padding_values": -1}, "with -1: it holds uint8"),
         ({"padding_values": 0.5}, "with 0.5"),
+        ({"padding_values": [1, 2]}, r"with \[1, 2\]"),
+        ({"padding_values": np.array([1, 2])}, "with array"),
     ],
 )
 def test_padding_never_cuts_or_casts(options, words):
@@ -71,3 +73,21 @@ def test_padding_never_cuts_or_casts(options, words):
 def test_unbatch_names_fields_of_unequal_length():
     with pytest.raises(ar.BatchError, match=r"\['a'\] has 2 and field \['b'\] has 3"):
         list(ar.from_items([{"a": np.zeros(2), "b": np.zeros(3)}]).unbatch())
+
+
+@pytest.mark.parametrize("shapes", ["a", 2.5, [2.5], {"t": ["x"]}])
+def test_padded_shapes_that_are_no_sizes_are_refused_when_the_pipeline_is_built(shapes):
+    with pytest.raises(ar.ArgumentTypeError, match="padded_shapes must hold"):
+        ar.range(3).padded_batch(2, padded_shapes=shapes)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (np.datetime64("2020"), 1.5),
+        tuple(ar.Sparse(np.zeros((1, rank), int), np.ones(1), (2,) * rank) for rank in (1, 2)),
+    ],
+)
+def test_values_that_numpy_cannot_join_name_their_field(values):
+    with pytest.raises(ar.BatchError, match=r"Cannot batch .*'odd'"):
+        list(ar.from_items([{"odd": value} for value in values]).batch(2))

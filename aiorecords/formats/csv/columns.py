@@ -10,6 +10,9 @@ from aiorecords.errors import ArgumentError, ArgumentTypeError
 
 ColumnsArgument: TypeAlias = Mapping[Any, Any] | Sequence[Any] | None
 
+MAX_POSITION = 1 << 24
+"""The parser has an entry for every field up to the last one that is selected."""
+
 TEXT_TYPES = ("str", "bytes")
 _TYPES = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -109,6 +112,8 @@ def _positions(select_cols: Sequence[int], schema: Schema) -> tuple[int, ...]:
         raise ArgumentError("select_cols needs columns, with one entry for each selected field.")
     if positions.min() < 0 or len(set(positions.tolist())) != len(positions):
         raise ArgumentError(f"select_cols must be distinct and count from 0, not {select_cols!r}.")
+    if positions.max() >= MAX_POSITION:
+        raise ArgumentError(f"select_cols must be below {MAX_POSITION:,}, not {positions.max():,}.")
     return tuple(positions.tolist())
 
 

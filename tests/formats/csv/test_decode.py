@@ -116,6 +116,7 @@ def test_each_record_is_exactly_one_row(bad, message):
         ({"columns": [2**70]}, r"columns\[0\]"),
         ({"select_cols": [0, 1]}, "one entry for each"),
         ({"select_cols": [-1]}, "count from 0"),
+        ({"select_cols": [10**9]}, "must be below"),
         ({"delimiter": "::"}, "delimiter"),
         ({"decimal": ",", "thousands": ","}, "thousands"),
         ({"na_values": [-999]}, "na_values"),
