@@ -28,8 +28,8 @@ from aiorecords.formats.example.decode import ExampleDecoder, SequenceExampleDec
 from aiorecords.formats.example.features import Features
 from aiorecords.ops import building
 from aiorecords.ops.batching import Batch, Unbatch
-from aiorecords.ops.caching.cache import Cache, frozen_draws, is_endless
-from aiorecords.ops.extent import Concatenate, Repeat, Skip, Take
+from aiorecords.ops.caching.cache import Cache, frozen_draws
+from aiorecords.ops.extent import Concatenate, Repeat, Skip, Take, is_endless
 from aiorecords.ops.grouping import Windows
 from aiorecords.ops.interleave import Interleave
 from aiorecords.ops.mapping import Decode, Map

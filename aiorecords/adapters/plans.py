@@ -1,6 +1,5 @@
 """What adapters need to know about a plan, and how they iterate one."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,13 +32,3 @@ def batching(plan: Plan) -> Batch | Groups | None:
     if isinstance(plan, Batch | Groups):
         return plan
     return None if isinstance(plan, Unbatch) else next(filter(None, map(batching, plan.inputs)), None)
-
-
-def is_endless(plan: Plan) -> bool:
-    """Whether `plan` repeats for ever, which `length` cannot tell for an input of unknown length."""
-    if (length := plan.length(may_read=False)) is not None:
-        return length == math.inf
-    if plan.name == "repeat" and getattr(plan, "count", 0) is None:
-        return True
-    sources = list(map(is_endless, plan.inputs))
-    return any(sources) if plan.commutes_with(Part(0, 2, regroups=True)) else False

@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from aiorecords.adapters.plans import is_endless
 from aiorecords.engine.plan import Part, Plan
 from aiorecords.errors import ArgumentError
-from aiorecords.ops.extent import Repeat
+from aiorecords.ops.extent import Repeat, is_endless
 from aiorecords.ops.sources import Range
 from aiorecords.ops.splitting import Partition, partitioned
 

@@ -9,10 +9,11 @@ import ray
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
-from aiorecords.adapters.plans import batching, is_endless, open_pass, worker_share
+from aiorecords.adapters.plans import batching, open_pass, worker_share
 from aiorecords.engine import state as states
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, BatchError
+from aiorecords.ops.extent import is_endless
 from aiorecords.values import nested
 from aiorecords.values.collate import batch_size, collate, object_array, stack_leaves
 from aiorecords.values.composite import Ragged, Sparse

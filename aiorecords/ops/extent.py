@@ -5,7 +5,7 @@ from itertools import count as count_from
 
 from aiorecords.engine.chunk import START, Chunk, Mark, Position, Stage
 from aiorecords.engine.misfits import check_counts
-from aiorecords.engine.plan import Length, Marked, Nary, Part, Unary, call, operator
+from aiorecords.engine.plan import Length, Marked, Nary, Part, Plan, Unary, call, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.ops.numbering import NumberedInput
 from aiorecords.values.items import Objects
@@ -126,3 +126,12 @@ class Concatenate(Nary, Marked):
                 yield Chunk(chunk.items, (index, chunk.position))
             await cursor.aclose()
             position = START
+
+
+def is_endless(plan: Plan) -> bool:
+    """Whether `plan` repeats for ever, which `length` cannot tell for an input of unknown length."""
+    if (length := plan.length(may_read=False)) is not None:
+        return length == math.inf
+    if isinstance(plan, Repeat) and plan.count is None:
+        return True
+    return plan.commutes_with(Part(0, 2, regroups=True)) and any(map(is_endless, plan.inputs))

@@ -1,1 +1,1 @@
-"""Threads and cores: what the layers above need from the process that they run in."""
+"""Threads, cores and descriptors: what the layers above need from the process that they run in."""

@@ -1,9 +1,12 @@
 """What each kind of store provides. URLs arrive as `check_path` gives them, and a folder's ends in a slash."""
 
+import contextlib
+import errno
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
-from aiorecords.errors import NotFoundError, SourceChangedError, StorageError
-from aiorecords.storage.names.paths import redact
+from aiorecords.errors import AccessError, AlreadyExistsError, Error, NotFoundError, SourceChangedError, StorageError
+from aiorecords.storage.names.paths import printable, redact
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.upload import Upload
 
@@ -92,3 +95,28 @@ def is_a_folder(name: str) -> StorageError:
 
 def folder_info(url: str, modified: float | None = None) -> FileInfo:
     return FileInfo(url, redact(url), modified=modified, is_dir=True)
+
+
+def translate(error: OSError, name: str) -> StorageError:
+    """The error of ours that stands for a built-in one."""
+    kind = StorageError
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        kind = NotFoundError
+    elif isinstance(error, PermissionError):
+        kind = AccessError
+    elif isinstance(error, FileExistsError):
+        kind = AlreadyExistsError
+    advice = " Raise `ulimit -n`, or lower cycle_length." if error.errno == errno.EMFILE else ""
+    translated = kind(f"{name}: {error.strerror or type(error).__name__}.{advice}")
+    translated.errno = error.errno
+    return translated
+
+
+@contextlib.contextmanager
+def translating(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        raise translate(error, printable(path)) from None

@@ -6,7 +6,6 @@ whichever pass fills the entry, and a mark needs only the position upstream for 
 
 import asyncio
 import logging
-import math
 import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import field
@@ -25,7 +24,6 @@ from aiorecords.ops.caching.entry import Entry
 from aiorecords.ops.caching.fingerprint import Fingerprint
 from aiorecords.ops.caching.memory import Shelf
 from aiorecords.ops.caching.versions import data_version
-from aiorecords.ops.extent import Repeat
 from aiorecords.ops.interleave import Interleave
 from aiorecords.ops.reading.files import unversioned
 from aiorecords.ops.shuffle import Shuffle
@@ -185,7 +183,3 @@ def frozen_draws(plan: Plan) -> Iterator[Plan]:
             yield plan
         for source in plan.inputs:
             yield from frozen_draws(source)
-
-
-def is_endless(plan: Plan) -> bool:
-    return (isinstance(plan, Repeat) and plan.count is None) or plan.length(may_read=False) == math.inf

@@ -15,7 +15,7 @@ from aiorecords.storage.cache.source import LISTING
 from aiorecords.storage.cache.space import Stored, remove_spans, stored_spans
 from aiorecords.storage.cache.spans import Damaged, SpanFile, digest_in, page_count
 from aiorecords.storage.names.paths import printable
-from aiorecords.storage.stores.local import translating
+from aiorecords.storage.store import translating
 
 UNREADABLE = "(unreadable)"
 _IN_SPANS = ("shard", "listing")

@@ -11,8 +11,9 @@ from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compressio
 from aiorecords.formats.records import located
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
 from aiorecords.formats.tfrecord.index import index_names
-from aiorecords.ops.reading.files import CONCURRENT_LOOKUPS, Access, read_whole
+from aiorecords.ops.reading.files import Access, read_whole
 from aiorecords.ops.reading.indexes import IndexFinder
+from aiorecords.runtime.requests import max_files
 from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.stores.local import LocalSource
@@ -60,7 +61,7 @@ async def load_catalog(scope: Scope, access: Access, paths: tuple[str, ...], max
         return found
 
     # The first alone, to learn how the indexes are named.
-    indexes = [await boundaries(files[0]), *await map_ordered(boundaries, files[1:], limit=CONCURRENT_LOOKUPS)]
+    indexes = [await boundaries(files[0]), *await map_ordered(boundaries, files[1:], limit=max_files())]
     is_local = all(isinstance(access.open(scope, info), LocalSource) for info in files)
     return await scope.work(_joined, files, indexes, is_local, max_record_bytes)
 

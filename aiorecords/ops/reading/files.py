@@ -10,6 +10,7 @@ from aiorecords import hashing
 from aiorecords._native import core
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import AccessError, CheckpointError, NotFoundError, SourceChangedError
+from aiorecords.runtime.requests import max_files
 from aiorecords.storage.cache.source import ShardCache, group_of, is_remote
 from aiorecords.storage.client import Storage
 from aiorecords.storage.names.paths import split_url
@@ -19,8 +20,6 @@ from aiorecords.storage.tasks import map_ordered
 
 PRIME = (1 << 53) - 111
 """Sums modulo this fit a double, which is all that some JSON readers keep."""
-
-CONCURRENT_LOOKUPS = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +92,7 @@ class Access:
         async def detailed(info: FileInfo) -> FileInfo:
             return info if info.size is not None else await self.stat(scope, info)
 
-        return await map_ordered(detailed, files, limit=CONCURRENT_LOOKUPS)
+        return await map_ordered(detailed, files, limit=max_files())
 
     async def listed_versions(self, scope: Scope, paths: tuple[str, ...]) -> list[str]:
         return await self.versions(scope, (await self.listing(scope, paths)).files)
@@ -108,7 +107,7 @@ class Access:
                     unversioned(scope).add(info.name)
             return f"{info.name} {info.size} {info.version}"
 
-        return await map_ordered(version, files, limit=CONCURRENT_LOOKUPS)
+        return await map_ordered(version, files, limit=max_files())
 
 
 def unversioned(scope: Scope) -> set[str]:
@@ -163,7 +162,7 @@ def changed_since_checkpoint(name: str) -> SourceChangedError:
 
 
 async def read_whole(source: Source, limit: int | None = None) -> bytes:
-    """All of a file, or its first `limit` bytes. The source is closed afterwards."""
+    """All of a file, or its first `limit` bytes, in one request if its size is known. The source is then closed."""
     parts: list[memoryview] = []
     offset, step = 0, 256 << 10
     try:

@@ -5,7 +5,6 @@ next file, and the lane with the least in hand goes first. That is about the ord
 """
 
 import asyncio
-import resource
 from collections import deque
 from collections.abc import Iterator
 from operator import attrgetter
@@ -15,7 +14,7 @@ from aiorecords._native import core
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.meters import Meter
 from aiorecords.engine.scope import Scope
-from aiorecords.runtime.cores import usable_cores
+from aiorecords.runtime.requests import max_requests
 from aiorecords.storage.source import Source
 from aiorecords.storage.tasks import cancel_all
 
@@ -26,19 +25,12 @@ LOCAL_AHEAD_BYTES = 2 * CHUNK_BYTES
 """Also the largest local block. More than this would only leave the CPU's cache before it is parsed."""
 MIN_CHARGE_BYTES = 128 << 10
 """What a block counts for at least, which also bounds how many small files are open."""
-REQUESTS_PER_CORE = 128
 REQUESTS_PER_TURN = 8
 """Requests that begin in one turn of the loop advance in step, so none of them is sent until all have connected."""
 POPULATE_DELAY_SECONDS = 0.02
 MAX_UNCLAIMED = 4096
 
 _END = memoryview(b"")
-
-
-def max_requests() -> int:
-    """How many reads one reader may have under way, by the cores and the descriptors that this process may use."""
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return min(REQUESTS_PER_CORE * min(4, usable_cores()), descriptors // 3 if descriptors > 0 else 512)
 
 
 class Extent(NamedTuple):

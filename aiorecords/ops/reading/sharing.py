@@ -9,12 +9,13 @@ from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compressio
 from aiorecords.formats.protocols import Place
 from aiorecords.formats.tfrecord.framing import TFRecordFormat
 from aiorecords.ops.reading.counts import counts_path, load_counts, save_counts
-from aiorecords.ops.reading.files import CONCURRENT_LOOKUPS, Access, read_whole
+from aiorecords.ops.reading.files import Access, read_whole
 from aiorecords.ops.reading.indexes import IndexFinder
 from aiorecords.ops.reading.shards import WHEEL, Shard, share_by_weight, share_evenly
 from aiorecords.ops.reading.streaming import open_shards
 from aiorecords.ops.reading.unpacking import Unpacking
 from aiorecords.ops.round_robin import Reopening
+from aiorecords.runtime.requests import max_files
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.tasks import map_ordered
 
@@ -72,7 +73,7 @@ class Sharing:
         first = await count(files[0]) if can_use else None
         if first is None:
             return [None] * len(files)
-        return [first, *await map_ordered(count, files[1:], limit=CONCURRENT_LOOKUPS)]
+        return [first, *await map_ordered(count, files[1:], limit=max_files())]
 
     async def _narrowed(self, shard: Shard) -> Shard:
         """The same records, and where possible the bytes that hold them."""

@@ -16,11 +16,10 @@ from aiorecords.ops.pacing import Done, Runner
 from aiorecords.ops.passing import SkipCounter
 from aiorecords.ops.reading.files import Access, read_whole
 from aiorecords.ops.reading.unpacking import inflate_head
+from aiorecords.runtime.requests import max_files
 from aiorecords.storage.names.paths import check_path, describe_paths, redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.items import Items, Objects
-
-CONCURRENT_FILES = 128
 
 
 @operator
@@ -103,11 +102,11 @@ def file_at(path: Any) -> FileInfo:
 
 
 class _Fetching(Runner):
-    width = CONCURRENT_FILES // 2  # Twice the width is in flight.
     is_sized_by_user = False
     guessed_bytes = 1 << 20
 
     def __init__(self, plan: ReadFiles) -> None:
+        self.width = max_files() // 2  # Twice the width is in flight.
         self._plan = plan
 
     async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:

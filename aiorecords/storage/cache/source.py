@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 from aiorecords._native import core
 from aiorecords.errors import Error, StorageError
 from aiorecords.runtime.cores import usable_cores
+from aiorecords.runtime.requests import max_files
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.cache.folder import Pages, ShardFolder
 from aiorecords.storage.cache.locks import Claim
@@ -29,7 +30,6 @@ PATIENCE_SECONDS = 30.0
 """How long to wait for another process's download. It may be suspended."""
 MAX_GAPS = 8
 """More gaps than this in one read are fetched as one range."""
-CONCURRENT_CHECKS = 128
 LISTING = "listing:"
 
 
@@ -106,9 +106,10 @@ class ShardCache:
         unchecked = await self.call(
             lambda: [info for info in files if info.size is None and name_digest(info.name) in self.warm]
         )
-        await map_ordered(check, unchecked[:CONCURRENT_CHECKS], limit=CONCURRENT_CHECKS)
-        if rest := unchecked[CONCURRENT_CHECKS:]:
-            self._checks.append(asyncio.create_task(map_ordered(check, rest, limit=CONCURRENT_CHECKS)))
+        limit = max_files()
+        await map_ordered(check, unchecked[:limit], limit=limit)
+        if rest := unchecked[limit:]:
+            self._checks.append(asyncio.create_task(map_ordered(check, rest, limit=limit)))
 
     async def expand(self, storage: Storage, paths: Sequence[str], group: str) -> list[FileInfo]:
         """As `Storage.expand`. What took a listing is kept, like a file, for passes that are offline."""

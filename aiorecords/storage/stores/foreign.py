@@ -13,9 +13,8 @@ from aiorecords.storage.names.paths import printable, redact, split_url
 from aiorecords.storage.network.retry import Fault, Watch
 from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed, folder_info
+from aiorecords.storage.store import Store, changed, folder_info, translate
 from aiorecords.storage.stores.credentials import scrub
-from aiorecords.storage.stores.local import translate
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
 

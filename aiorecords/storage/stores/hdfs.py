@@ -14,9 +14,8 @@ from aiorecords.storage.network.download import PastTheEnd, RemoteSource, Remote
 from aiorecords.storage.network.retry import Watch
 from aiorecords.storage.network.transport import Body, Transport
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import folder_info
+from aiorecords.storage.store import folder_info, translating
 from aiorecords.storage.stores.hdfs_api import HdfsApi, UnknownOperation
-from aiorecords.storage.stores.local import translating
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
 

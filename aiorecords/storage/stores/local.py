@@ -7,43 +7,18 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
-from aiorecords.errors import AccessError, AlreadyExistsError, ArgumentError, Error, NotFoundError, StorageError
+from aiorecords.errors import AlreadyExistsError, ArgumentError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed, folder_info, is_a_folder
+from aiorecords.storage.store import Store, changed, folder_info, is_a_folder, translate, translating
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
 
 WRITE_BEHIND_BYTES = 4 << 20
-
-
-def translate(error: OSError, name: str) -> StorageError:
-    """The error of ours that stands for a built-in one."""
-    kind = StorageError
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
-        kind = NotFoundError
-    elif isinstance(error, PermissionError):
-        kind = AccessError
-    elif isinstance(error, FileExistsError):
-        kind = AlreadyExistsError
-    advice = " Raise `ulimit -n`, or lower cycle_length." if error.errno == errno.EMFILE else ""
-    translated = kind(f"{name}: {error.strerror or type(error).__name__}.{advice}")
-    translated.errno = error.errno
-    return translated
-
-
-@contextlib.contextmanager
-def translating(path: str) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except OSError as error:
-        raise translate(error, printable(path)) from None
 
 
 def _version(status: os.stat_result) -> str:

@@ -278,8 +278,9 @@ def test_only_a_frozen_draw_or_an_endless_input_warns():
     for dataset in (numbers.shuffle(3).batch(2), numbers.random_map(lambda x, rng: x), ar.mix([numbers, numbers])):
         with pytest.warns(UserWarning, match="freezes the random draw"):
             dataset.cache()
-    with pytest.warns(UserWarning, match="grows for ever"):
-        numbers.repeat().cache()
+    for dataset in (numbers.repeat(), numbers.filter(bool).repeat().map(abs)):
+        with pytest.warns(UserWarning, match="grows for ever"):
+            dataset.cache()
     with warnings.catch_warnings(action="error"):
         numbers.shuffle(3, reshuffle_each_iteration=False).flat_map(lambda x: [x]).cache().shuffle(3)
 

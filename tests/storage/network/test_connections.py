@@ -4,13 +4,14 @@ import threading
 import pytest
 
 import aiorecords as ar
-from aiorecords.ops.reading import read_ahead
+from aiorecords.runtime import requests
 from aiorecords.runtime.cores import usable_cores
 from tests.support.scripted_stores import ScriptedS3
 
 
 @pytest.mark.parametrize("cores", [1, 2])
-def test_connections_follow_the_cores_that_the_process_may_use(monkeypatch, cores):
+@pytest.mark.parametrize(("read", "per_core"), [(ar.read_text, 20), (ar.read_files, 10)])
+def test_connections_follow_the_cores_that_the_process_may_use(monkeypatch, cores, read, per_core):
     def hold_until_all_are_open(asked, usual):
         if server.connection_count >= expected:
             all_open.set()
@@ -18,12 +19,12 @@ def test_connections_follow_the_cores_that_the_process_may_use(monkeypatch, core
             all_open.wait()
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)), raising=False)
-    monkeypatch.setattr(read_ahead, "REQUESTS_PER_CORE", 20)
-    expected, all_open = 20 * usable_cores(), threading.Event()
+    monkeypatch.setattr(requests, "REQUESTS_PER_CORE", 20)
+    expected, all_open = per_core * usable_cores(), threading.Event()
     with ScriptedS3({f"{number:02}": b"line" for number in range(100)}) as server:
         server.rule = hold_until_all_are_open
         try:
-            assert list(ar.read_text(server.url("*"), storage_options=server.options)) == ["line"] * 100
+            assert len(list(read(server.url("*"), storage_options=server.options))) == 100
         finally:
             all_open.set()
-        assert server.connection_count == expected
+        assert expected <= server.connection_count <= expected + (read is ar.read_files)
