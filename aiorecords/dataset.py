@@ -247,8 +247,8 @@ class Dataset(Generic[T]):
     def ignore_errors(self, *, max_skips: int | None = None) -> "Dataset[T]":
         """Drop each element at which an earlier operator fails, and log it and count it in `stats().skips`.
 
-        Damaged records are passed over as with `on_error="skip"`. Failures of a store or of a worker still raise, since
-        the elements are not at fault. So does the one that goes past `max_skips`.
+        Damaged records are passed over as with `on_error="skip"`. So are files that `read_files` does not find. Other
+        failures of a store, and those of a worker or of `unbatch`, still raise. So does the one past `max_skips`.
         """
         return Dataset(IgnoreErrors(self._plan, check_optional_int("max_skips", max_skips, 0)))
 
@@ -264,7 +264,7 @@ class Dataset(Generic[T]):
     def parse_sequence_example(
         self, context: Features | None = None, sequence: Features | None = None
     ) -> "Dataset[tuple[dict[str, Any], ...]]":
-        """Parse each serialized SequenceExample, or each batch of them, as `parse_sequence_example` does."""
+        """Parse each serialized SequenceExample, or each batch of them, into dicts: `(context, sequence, lengths)`."""
         return Dataset(Decode(self._plan, SequenceExampleDecoder(context, sequence)))
 
     # Grouping

@@ -74,7 +74,7 @@ class SourceChangedError(Error, OSError):
 
 
 class WorkerError(Error, RuntimeError):
-    """A worker process died or got stuck, or could not be sent its work."""
+    """A worker process or Ray actor died, got stuck or could not be sent its work, or a queue cannot be served."""
 
 
 class CheckpointError(Error, ValueError):

@@ -32,15 +32,17 @@ class ReaderOptions(TypedDict, total=False):
     compression: str | None
     """"auto" (the default: told from each file's content), "none", "gzip", "zlib" or "zstd"."""
     cycle_length: int
-    """How many files take turns (1). It decides only the order: fetching runs ahead across files anyway."""
+    """How many files take turns (1). Fetching runs ahead across files anyway, but more can be inflated at once."""
     block_length: int
     """How many records a file gives in its turn (1)."""
     shuffle_files: bool
     """Whether each epoch takes the files in another order, by `seed`."""
     seed: int | None
+    """The seed of `shuffle_files` and `global_shuffle`."""
     on_error: Literal["raise", "skip"]
     """"skip" drops damaged records, and logs and counts them, up to `max_skips` in an epoch (1,000; None: no limit)."""
     max_skips: int | None
+    """The most skips in an epoch. The next one raises."""
     ordered: bool
     """False gives records from whichever file is ready first. There is then no `state_dict()`."""
     cache_dir: str | os.PathLike[str] | None
