@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from .imports import unfinished_imports
+
 _LARGE_ARRAY_BYTES = 16 * 1024
 _CACHED_FUNCTION = type(functools.cache(abs))
 _GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtrand", "_rand")}
@@ -36,7 +38,8 @@ class Pickled(NamedTuple):
 class Codec:
     """Pickles for one side of a pool, and remembers the classes that both sides have.
 
-    It refuses what the other side would have to import from the packages or modules named in `unfinished`.
+    It refuses what the other side would have to import from the packages or modules named in `unfinished`, for as
+    long as they are being imported.
     """
 
     def __init__(self, *, in_worker: bool = False, unfinished: Collection[str] = ()) -> None:
@@ -195,7 +198,8 @@ def _refuse_unfinished(value: object, unfinished: Collection[str]) -> None:
     else:
         return
     for module in unfinished:
-        if f"{name}.".startswith(f"{module}."):
+        # An import that some other thread had under way has ended by now.
+        if f"{name}.".startswith(f"{module}.") and module in unfinished_imports():
             raise pickle.PicklingError(
                 f"a worker would have to import {module}, which runs this loop as it is imported; move the loop into a "
                 "function that is called afterwards"

@@ -253,6 +253,33 @@ def test_a_module_that_needs_itself_in_workers_as_it_is_imported_is_an_error(sta
     assert "import prepare, which runs this loop as it is imported" in error
 
 
+def test_an_import_that_was_under_way_as_the_workers_started_is_no_error_once_it_has_ended(start, tmp_path):
+    module = """
+        import __main__
+        if hasattr(__main__, "is_importing"):  # not in the worker
+            __main__.is_importing.set()
+            __main__.has_result.wait()
+        class Thing:
+            pass
+    """
+    script = """
+        import threading
+        is_importing, has_result = threading.Event(), threading.Event()
+        def things():
+            yield 0
+            import lazy
+            yield lazy.Thing()
+        def once_importing(x):
+            is_importing.wait()
+            return x
+        for name in ar.from_generator(things).map(once_importing).map(lambda x: type(x).__name__, workers=1):
+            has_result.set()
+            print(name)
+    """
+    (tmp_path / "lazy.py").write_text(textwrap.dedent(module))
+    assert output_of(start(script)) == "int\nThing\n"
+
+
 def test_processes_that_a_function_starts_end_with_its_worker(start):
     script = """
         def start_helper():
