@@ -375,19 +375,24 @@ def test_an_error_in_a_producers_clean_up_is_logged(caplog):
     assert "could not flush" in caplog.text
 
 
-def test_a_blocking_loop_over_the_dataset_of_a_queue_that_its_event_loop_feeds_is_an_error(monkeypatch):
+def test_a_blocking_loop_that_starves_its_own_producers_is_warned_and_goes_on(monkeypatch, caplog):
     monkeypatch.setattr("aiorecords.ops.queues.draining.STARVED_SECONDS", 0.01)
 
     async def produce():
-        await asyncio.sleep(0.05)
         yield 1
         await asyncio.Event().wait()
 
+    def slow_until_warned(number):
+        while number == 2 and not caplog.records:
+            threading.Event().wait(0.01)
+        return number
+
     async def main():
         queue = ar.Queue(4)
-        async with queue.afeed(produce), queue.dataset().iterator() as elements:
+        async with queue.afeed(produce), queue.dataset().map(slow_until_warned).iterator() as elements:
             assert await anext(elements) == 1
-            with pytest.raises(ar.WorkerError, match="wait for ever"):
-                next(elements)
+            queue.put(2)
+            assert next(elements) == 2
 
     asyncio.run(main())
+    assert caplog.text.count("may wait for ever") == 1

@@ -1,5 +1,6 @@
 """A queue as the source of a pipeline."""
 
+import logging
 import secrets
 from dataclasses import field
 
@@ -8,14 +9,16 @@ from aiorecords.engine.chunk import Chunk, Position, Stage, elements_per_chunk
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import QueueClosedError, QueueTimeoutError
-from aiorecords.ops.queues.exchange import Exchange, Take, deadlock
+from aiorecords.ops.queues.exchange import Exchange, Take
 from aiorecords.values.items import Objects
 
 MAX_ELEMENTS_AT_ONCE = 64
 """Stages read ahead by chunks, and what they hold is gone from the queue, so chunks are small."""
 
 STARVED_SECONDS = 1.0
-"""How long the queue must be empty before a blocked caller counts as the cause. It may only be waiting for a map."""
+"""How long the queue must be empty before a blocked caller is warned. No error: it may only be waiting for a map."""
+
+log = logging.getLogger("aiorecords")
 
 
 @operator
@@ -33,7 +36,7 @@ class FromQueue(Plan):
         return self.token  # No other dataset will ever have these elements.
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
-        count, size = 0, 1
+        count, size, has_warned = 0, 1, False
         while True:
             try:
                 items = await self.exchange.wait(Take(1, size, Objects), STARVED_SECONDS)
@@ -42,8 +45,12 @@ class FromQueue(Plan):
                     break
                 if not isinstance(error, QueueTimeoutError):
                     raise
-                if scope.run.blocked_loop in self.exchange.feeding_loops:
-                    raise deadlock() from None
+                if not has_warned and scope.run.blocked_loop in self.exchange.feeding_loops:
+                    has_warned = True
+                    log.warning(
+                        "A plain for is blocking the event loop that this queue's producers run on, and may wait for "
+                        "ever. Use async for, or start them with feed() rather than afeed()."
+                    )
                 continue
             size = min(MAX_ELEMENTS_AT_ONCE, elements_per_chunk(items))
             yield Chunk(items, None, count)

@@ -68,7 +68,10 @@ class Exchange:
                 if (result := self._attempt(request, signal.release)) is not _LATER:
                     return result
                 if deadline is None and isinstance(request, Take) and asyncio._get_running_loop() in self.feeding_loops:
-                    raise deadlock()
+                    raise WorkerError(
+                        "This queue's producers run on this event loop, so a blocking get would wait for ever. "
+                        "Use aget() or async for, or start them with feed() rather than afeed()."
+                    )
                 left = self._left(request, deadline)
                 signal.acquire(timeout=-1 if left is None else min(left, threading.TIMEOUT_MAX))
             finally:
@@ -179,13 +182,6 @@ class Exchange:
             raise QueueTimeoutError(f"The queue had no room for {len(request.entries)} more in time: {holds}.")
         keeps = f" and keeps min_after_dequeue={self.reserve}" if self.reserve else ""
         raise QueueTimeoutError(f"The queue could not give {request.least} in time: {holds}{keeps}.")
-
-
-def deadlock() -> WorkerError:
-    return WorkerError(
-        "This queue's producers run on this event loop, so a blocking get or for would wait for ever. "
-        "Use aget() or async for, or start them with feed() rather than afeed()."
-    )
 
 
 def _wake(waiters: dict[Waker, int], up_to: int | None = None) -> None:
