@@ -1,4 +1,4 @@
-"""The tests of the native code under GCC's sanitizers, with vector instructions and without: `make sanitize`."""
+"""The tests of the native code under GCC's sanitizers, with each set of vector instructions and with none: `make sanitize`."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from integration.fuzz import build
 from integration.servers.install import scratch
 
 VECTOR_TESTS = ["tests/formats/tfrecord/test_framing.py", "tests/formats/example/test_wire.py"]
-"""These cover the kernels that have two paths."""
+"""These cover the kernels that have several paths."""
 
 WITHOUT_C = ["compression", "features", "messages", "tensors"]
 TESTS = ["tests/formats", *(f"--ignore=tests/formats/test_{name}.py" for name in WITHOUT_C)]
@@ -27,7 +27,7 @@ def main():
     pytest = [sys.executable, "-m", "pytest", "--capture=sys", "--durations=5", "-p", "no:cacheprovider"]
     runs = [
         subprocess.Popen([*pytest, *tests], cwd=tree, env=environment | {"AIORECORDS_PORTABLE": portable})
-        for portable, tests in (("0", TESTS), ("1", VECTOR_TESTS))
+        for portable, tests in (("0", TESTS), ("1", VECTOR_TESTS), ("avx2", VECTOR_TESTS))
     ]
     return max(abs(run.wait()) for run in runs)
 

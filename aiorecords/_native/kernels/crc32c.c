@@ -74,9 +74,9 @@ static void use_tables(void) {
 #endif
 #ifdef __linux__
 #include <sys/auxv.h>
-#define HAS_INSTRUCTION (!ar_cpu_portable() && (getauxval(AT_HWCAP) & HWCAP_CRC32))
+#define HAS_INSTRUCTION (ar_cpu_allows("crc") && (getauxval(AT_HWCAP) & HWCAP_CRC32))
 #else
-#define HAS_INSTRUCTION (!ar_cpu_portable())
+#define HAS_INSTRUCTION (ar_cpu_allows("crc"))
 #endif
 #endif
 

@@ -40,7 +40,8 @@ def seeds():
         for count in (0, 1, 1, 2, 4):
             records = [random_features(rng, count) for _ in range(rng.randint(1, 3))]
             yield bytes([choice, rng.randrange(4)]) + SEPARATOR.join(records)
-        yield bytes([choice, 0]) + ar.encode_example({"i": [rng.getrandbits(bits % 64) for bits in range(80)]})
+        for limit in (29, 64):  # Runs of short varints have a decoder of their own.
+            yield bytes([choice, 0]) + ar.encode_example({"i": [rng.getrandbits(bits % limit) for bits in range(80)]})
 
 
 def check(data):

@@ -167,6 +167,19 @@ def test_varints_of_every_length_at_every_place_in_a_block():
     assert batch["x"].tolist() == values
 
 
+def test_runs_of_short_varints_of_every_count_stay_in_their_rows():
+    rng = random.Random(7)
+    rows = [
+        [rng.getrandbits(rng.randint(1, bits)) for _ in range(count)] for bits in (7, 16, 28) for count in range(150)
+    ]
+    rows += [
+        [*row[:place], rng.getrandbits(bits), *row[place:]] for row in rows[::9] for place, bits in ((0, 35), (40, 63))
+    ]
+    records = [example(x=ints(*row)) for row in rows]
+    assert ar.parse_example(records, {"x": ar.RaggedFeature(int)})["x"].to_list() == rows
+    assert [ar.parse_example(record, {"x": ar.RaggedFeature(int)})["x"].tolist() for record in records] == rows
+
+
 @pytest.mark.parametrize("bad", [varint(1, 11), varint(1, 70), varint(1, 200), b"\x80"], ids=len)
 def test_a_varint_that_is_too_long_or_cut_is_refused_wherever_it_lies(bad):
     for lead in range(140):
@@ -198,10 +211,11 @@ def test_nested_groups_are_refused_without_recursion():
         ar.parse_example(b"\x1b" * 1_000_000)
 
 
-def test_the_portable_code_passes_the_same_checks():
-    if os.environ.get("AIORECORDS_PORTABLE") == "1":
-        assert core.VARINT_CODE == "portable"
+@pytest.mark.parametrize("setting", ["1", "avx2"])
+def test_the_code_for_lesser_processors_passes_the_same_checks(setting):
+    if (own := os.environ.get("AIORECORDS_PORTABLE")) in ("1", "avx2"):
+        assert core.VARINT_CODE in ("portable", own)
         return
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__, "-k", "varint or portable"]
-    result = subprocess.run(command, env={**os.environ, "AIORECORDS_PORTABLE": "1"}, capture_output=True, text=True)
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__, "-k", "varint or lesser"]
+    result = subprocess.run(command, env={**os.environ, "AIORECORDS_PORTABLE": setting}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout

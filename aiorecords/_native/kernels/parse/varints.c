@@ -1,5 +1,7 @@
 #include "kernels/parse/varints.h"
 
+#include <string.h>
+
 #include "kernels/cpu.h"
 
 #define BLOCK_BYTES 64
@@ -75,6 +77,86 @@ static size_t decode_portable(ar_span run, int64_t *out, size_t room) {
 #ifdef AR_X86
 #include <immintrin.h>
 
+/* AVX2 decodes varints of up to four bytes, such as token numbers, and leaves a run with longer ones to the above. */
+
+#define MEDIUM AR_TARGET("avx2,bmi,bmi2,lzcnt,popcnt")
+#define MIN_MEDIUM_BYTES 16
+
+/* For each way in which varints can end in the second half of 16 bytes: the four bytes up to each end, in a lane. */
+static _Alignas(32) uint8_t last_four_bytes[256][32];
+
+static void list_last_four_bytes(void) {
+    static const int lanes[8] = {0, 1, 4, 5, 2, 3, 6, 7}; /* Widening them to 64 bits puts them in order. */
+    for (int ends = 0; ends < 256; ends++)
+        for (int rest = ends, count = 0; rest; rest &= rest - 1, count++)
+            for (int i = 0; i < 4; i++)
+                last_four_bytes[ends][4 * lanes[count] + i] = (uint8_t)(5 + __builtin_ctz((unsigned)rest) + i);
+}
+
+MEDIUM static inline uint64_t find_ends_medium(const uint8_t *bytes) {
+    uint64_t low = (uint32_t)_mm256_movemask_epi8(_mm256_loadu_si256((const void *)bytes));
+    uint64_t high = (uint32_t)_mm256_movemask_epi8(_mm256_loadu_si256((const void *)(bytes + 32)));
+    return ~(low | high << 32);
+}
+
+MEDIUM static bool count_medium(ar_span run, size_t *count) {
+    tally sum = {0};
+    const bool has_block = run.size >= BLOCK_BYTES;
+    for (; run.size >= BLOCK_BYTES; run = ar_after(run, BLOCK_BYTES))
+        add_block(&sum, find_ends_medium(run.data), BLOCK_BYTES);
+    size_t overlap = BLOCK_BYTES - run.size;
+    if (run.size)
+        add_block(&sum, has_block ? find_ends_medium(run.data - overlap) >> overlap : find_ends(run.data, run.size), run.size);
+    *count = sum.count;
+    return !sum.too_long && !sum.open_bytes;
+}
+
+/* The varints that end in the second half of `window`. It stores eight values, however few they are. */
+MEDIUM static inline int64_t *decode_half(__m128i window, uint8_t ends, int64_t *out) {
+    __m256i places = _mm256_load_si256((const void *)last_four_bytes[ends]), zero = _mm256_setzero_si256();
+    __m256i lanes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(window), places);
+    /* Earlier varints are shifted out. A float's exponent tells where the last of them ends. */
+    __m256 earlier_ends = _mm256_cvtepi32_ps(_mm256_andnot_si256(lanes, _mm256_set1_epi32(0x00808080)));
+    __m256i shifts = _mm256_subs_epu16(_mm256_srli_epi32(_mm256_castps_si256(earlier_ends), 23), _mm256_set1_epi32(126));
+    __m256i groups = _mm256_and_si256(_mm256_srlv_epi32(lanes, shifts), _mm256_set1_epi8(0x7f));
+    __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi16((short)0x8001), groups);
+    __m256i values = _mm256_madd_epi16(pairs, _mm256_set1_epi32(0x40000001));
+    _mm256_storeu_si256((void *)out, _mm256_unpacklo_epi32(values, zero));
+    _mm256_storeu_si256((void *)(out + 4), _mm256_unpackhi_epi32(values, zero));
+    return out + __builtin_popcount(ends);
+}
+
+/* `bytes` starts with a varint, and `out` has room for eight more values than there are `ends`. */
+MEDIUM static inline void decode_block(const uint8_t *bytes, uint64_t ends, int64_t *out) {
+    out = decode_half(_mm_slli_si128(_mm_loadu_si128((const void *)bytes), 8), (uint8_t)ends, out);
+    for (size_t at = 8; at < BLOCK_BYTES; at += 8)
+        out = decode_half(_mm_loadu_si128((const void *)(bytes + at - 8)), (uint8_t)(ends >> at), out);
+}
+
+MEDIUM static size_t decode_medium(ar_span run, int64_t *out, size_t room) {
+    size_t done = 0;
+    while (run.size >= MIN_MEDIUM_BYTES) {
+        uint8_t padded[BLOCK_BYTES];
+        const uint8_t *bytes = run.data;
+        if (run.size < BLOCK_BYTES) bytes = memcpy(memset(padded, 0, sizeof padded), run.data, run.size);
+        uint64_t ends = find_ends_medium(bytes), open = ~ends;
+        ends &= low_bits(run.size);
+        open &= open >> 1;
+        size_t count = (size_t)__builtin_popcountll(ends);
+        if (open & open >> 2 || count > room - done) break;
+        if (count + 8 <= room - done) {
+            decode_block(bytes, ends, out + done);
+        } else {
+            int64_t values[BLOCK_BYTES + 8];
+            decode_block(bytes, ends, values);
+            memcpy(out + done, values, count * sizeof *values);
+        }
+        done += count;
+        run = ar_after(run, 64 - (size_t)__builtin_clzll(ends)); /* With no four open bytes in a row, there is an end. */
+    }
+    return done + decode_portable(run, out + done, room - done);
+}
+
 #define WIDE AR_TARGET("avx512f,avx512bw,avx512vbmi,avx512vbmi2,bmi,bmi2,lzcnt,popcnt")
 
 WIDE static bool count_wide(ar_span run, size_t *count) {
@@ -144,6 +226,12 @@ const char *ar_choose_varint_code(void) {
         count_run = count_wide;
         decode_run = decode_wide;
         return "avx512";
+    }
+    if (AR_CPU_HAS("avx2") && AR_CPU_HAS("bmi2")) {
+        list_last_four_bytes();
+        count_run = count_medium;
+        decode_run = decode_medium;
+        return "avx2";
     }
 #endif
     return "portable";
