@@ -15,7 +15,7 @@ import numpy as np
 import aiorecords as ar
 
 from . import schemas
-from .trial import Trial, counting_workers, over_batches, over_elements
+from .trial import Trial, counting_workers, output_path, over_batches, over_elements
 
 # What aiorecords imports on first use. Imports are off the clock for both sides.
 LAZY_IMPORTS = {
@@ -165,10 +165,10 @@ def trivial_maps(*, count):
     return over_elements(lambda: functools.reduce(ar.Dataset.map, schemas.TRIVIAL_MAPS, ar.range(count)))
 
 
-def write(*, count):
+def write(*, count, folder=None):
     _import_for("disk")
     columns = schemas.tabular_columns(np.random.default_rng(7), count)
-    path = f"{tempfile.mkdtemp()}/written.tfrecord"
+    path = output_path(folder)
     size = schemas.BATCH_SIZES["tabular"]
 
     def run():

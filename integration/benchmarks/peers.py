@@ -1,12 +1,14 @@
-"""The peers that read no records: bare downloads, two bare processes, PyTorch's DataLoader and grain's maps."""
+"""The peers that read no records: bare downloads, writes and processes, PyTorch's DataLoader and grain's maps."""
 
 import asyncio
 import functools
 import multiprocessing
+import os
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from . import schemas
-from .trial import Trial, over_batches, over_elements
+from .trial import Trial, output_path, over_batches, over_elements
 
 RANGE_BYTES = 8 << 20
 SMALL_SHARDS_AT_ONCE = 128
@@ -54,6 +56,20 @@ def obstore_download(*, source, streams):
         await _drain_all(source["keys"], source["sizes"], drain)
 
     return _downloading(source, fetch)
+
+
+def write(*, source):
+    """Store records that are already encoded, and wait for the disk."""
+    pieces, path = [Path(file).read_bytes() for file in source["files"]], output_path(None)
+
+    def run():
+        with open(path, "wb", buffering=0) as file:
+            for piece in pieces:
+                file.write(piece)
+            os.fsync(file.fileno())
+        return {"records": source["records"]}
+
+    return Trial(run, None)
 
 
 async def _drain_all(names, sizes, drain):

@@ -238,6 +238,11 @@ def _other_rows():
     work = Elements(524_288, lambda count: schemas.tabular_columns(np.random.default_rng(7), count))
     peer = Side("tf.train.Example", "tfdata.write", work._replace(records=131_072))
     yield Row("write", "writing tabular Examples from columns", _ours("write", work), [peer], _speed(20))
+    # We wait for the disk and that peer does not, so these two tell the writer's speed from the disk's.
+    peer = dataclasses.replace(peer, options={"folder": "/dev/shm"})
+    yield Row("write-memory", "the same, to tmpfs", _ours("write", work, **peer.options), [peer], _speed(None))
+    peer = Side("bare write and fsync", "peers.write", Files(data.TABULAR, 4))
+    yield Row("write-bare", "the same, to disk", _ours("write", work), [peer], _speed(None))
 
     work = Files(data.TABULAR)
     measures = [Measure("starts_per_second", "starts/s", 15), Measure("first_batch_mb", "MB", at_most=0.2)]

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import schemas
-from .trial import Trial, over_batches, over_elements
+from .trial import Trial, output_path, over_batches, over_elements
 
 AUTOTUNE = tf.data.AUTOTUNE
 READ_BUFFER_BYTES = 1 << 20
@@ -119,9 +119,9 @@ def trivial_maps(*, count, prefetch):
     return _warmed(over_elements(build))
 
 
-def write(*, count):
+def write(*, count, folder=None):
     columns = schemas.tabular_columns(np.random.default_rng(7), count)
-    path = f"{tempfile.mkdtemp()}/written.tfrecord"
+    path = output_path(folder)
 
     def run():
         # Overwriting the values of one message spares building a message for each row.

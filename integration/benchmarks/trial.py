@@ -4,10 +4,13 @@ A side is a function that takes the job's arguments, does what stays off the clo
 returns a Trial. Only `Trial.run` is timed. Values are checked afterwards, in a further pass over one copy of the data.
 """
 
+import atexit
 import contextlib
 import importlib
 import json
+import shutil
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -61,6 +64,13 @@ def _take_step(step):
     while time.monotonic() - started < STEP_SECONDS:
         pass
     return time.monotonic() - started
+
+
+def output_path(folder):
+    """For a file that goes when this process ends. Without a `folder` it is on the scratch disk."""
+    own = tempfile.mkdtemp(dir=folder)
+    atexit.register(shutil.rmtree, own)
+    return f"{own}/written.tfrecord"
 
 
 def peak_mb(process="self"):

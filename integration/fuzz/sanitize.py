@@ -1,4 +1,4 @@
-"""The tests of the native code under GCC's sanitizers, with each set of vector instructions and with none: `make sanitize`."""
+"""The tests of the native code under GCC's sanitizers, on each path that this CPU can take: `make sanitize`."""
 
 import subprocess
 import sys
