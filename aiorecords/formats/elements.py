@@ -10,7 +10,7 @@ import struct
 import sys
 from collections import OrderedDict
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise, repeat
 from math import prod
 from typing import Any
@@ -218,10 +218,7 @@ class _Reader:
         raise ValueError("unknown form of run")
 
     def _array(self, descr: Any, shape: Sequence[int], start: int) -> Array:
-        dtype = np.dtype(descr) if isinstance(descr, str) else descr_to_dtype(_as_descr(descr))
-        if dtype.hasobject:
-            raise ValueError("an array of addresses")
-        _require(not dtype.shape)
+        dtype = _named_dtype(descr) if isinstance(descr, str) else _plain(descr_to_dtype(_as_descr(descr)))
         # Given an offset, numpy does not check that it lies within the buffer.
         return np.ndarray(shape, dtype, self._bytes(start, _size_of(shape) * dtype.itemsize))
 
@@ -250,6 +247,9 @@ class _Reader:
             raise ValueError(f"more than {MAX_UNBACKED_VALUES} of its values take no bytes")
 
     def _column(self, outline: Outline, count: int) -> list[Any]:
+        if count == 1 and outline[0] == "arrays" and len(outline[2]) == 1:  # Each field of a run of batches.
+            _, descr, (shape,), start = outline
+            return [self._array(descr, shape, start)]
         self._count(count)
         values = self._values(outline, count)
         _require(len(values) == count)
@@ -357,6 +357,18 @@ def _check_lines(text: memoryview, starts: Array) -> None:
 
 def _bytes_of(array: Array) -> bytes | memoryview:
     return array.tobytes() if array.nbytes < 1024 else np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.hasobject:
+        raise ValueError("an array of addresses")
+    _require(not dtype.shape)
+    return dtype
+
+
+@lru_cache(64)
+def _named_dtype(name: str) -> np.dtype[Any]:
+    return _plain(np.dtype(name))
 
 
 def _as_descr(descr: Any) -> Any:
