@@ -30,6 +30,9 @@ PATIENCE_SECONDS = 30.0
 """How long to wait for another process's download. It may be suspended."""
 MAX_GAPS = 8
 """More gaps than this in one read are fetched as one range."""
+FIRST_CHECKS = 8
+HEAD_START_SECONDS = 0.01
+"""Requests that begin together advance in step, so the few that the first batch waits for go out before the rest."""
 LISTING = "listing:"
 
 
@@ -106,10 +109,15 @@ class ShardCache:
         unchecked = await self.call(
             lambda: [info for info in files if info.size is None and name_digest(info.name) in self.warm]
         )
-        limit = max_files()
-        await map_ordered(check, unchecked[:limit], limit=limit)
-        if rest := unchecked[limit:]:
-            self._checks.append(asyncio.create_task(map_ordered(check, rest, limit=limit)))
+        first, rest = unchecked[:FIRST_CHECKS], unchecked[FIRST_CHECKS:]
+
+        async def check_rest() -> None:
+            await asyncio.sleep(HEAD_START_SECONDS)
+            await map_ordered(check, rest, limit=max_files())
+
+        if rest:
+            self._checks.append(asyncio.create_task(check_rest()))
+        await map_ordered(check, first, limit=max_files())
 
     async def expand(self, storage: Storage, paths: Sequence[str], group: str) -> list[FileInfo]:
         """As `Storage.expand`. What took a listing is kept, like a file, for passes that are offline."""
