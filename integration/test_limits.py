@@ -124,7 +124,7 @@ CASES = {
     ),
     "cached values": (lambda: cached(f'["objects", {2**30}, 0, ["none"]]'), "Damaged.*take no bytes"),
     "nested frame": (lambda: cached('["batches", ' * 10**6), "Damaged.*recursion"),
-    "ranks": (lambda: resized(2**30, 2, 2), "CheckpointError.*(damaged|1048576)"),
+    "ranks": (lambda: resized(2**30, 2), "CheckpointError.*1048576 ranks"),
     "names": (lambda: list(ar.read_tfrecord("{0..99999}-{0..99999}")), "ArgumentError"),
 }
 

@@ -15,6 +15,7 @@ from aiorecords.engine.chunk import START, Position
 from aiorecords.engine.misfits import check_counts
 from aiorecords.engine.plan import Part, Plan, Unary
 from aiorecords.engine.run import Resized
+from aiorecords.engine.state import MAX_RANKS
 from aiorecords.errors import CheckpointError
 from aiorecords.ops.batching import Batch
 from aiorecords.ops.extent import Repeat
@@ -56,6 +57,8 @@ def take_over(
     steps = course.steps(pipeline, position, old)
     check_counts("another rank", anchor.total, old.world_size, steps)
     if (old.world_size, old.even) != (new.world_size, new.even):
+        if old.world_size > MAX_RANKS:
+            raise refusal(f"it was taken on more than {MAX_RANKS} ranks")
         resized = course.after(steps, old, anchor.seed)
         course, steps = _Course(pipeline, epoch, anchor.total, resized), 0
     return course.locate(pipeline, steps, new, anchor._replace(parts=parts)), resized
