@@ -99,6 +99,8 @@ INSTRUCTION static uint32_t lanes_extend(uint32_t crc, const uint8_t *data, size
         for (size_t width = lane_bytes[lane]; size >= 3 * width; data += 3 * width, size -= 3 * width) {
             uint32_t second = 0, third = 0;
             for (size_t at = 0; at < width; at += 8) {
+                /* The CPU does not foresee lanes this short, and a block seldom fits its nearest caches. */
+                if (at % 16 == 0) __builtin_prefetch((const void *)((uintptr_t)data + 3 * (lane_bytes[0] + at)));
                 state = STEP_WORD(state, ar_load64(data + at));
                 second = STEP_WORD(second, ar_load64(data + width + at));
                 third = STEP_WORD(third, ar_load64(data + 2 * width + at));
