@@ -1,9 +1,11 @@
 """The peers that read no records: bare downloads, writes and processes, PyTorch's DataLoader and grain's maps."""
 
 import asyncio
+import atexit
 import functools
 import multiprocessing
 import os
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -37,6 +39,9 @@ def download(*, source):
 def obstore_download(*, source, streams):
     """The same on obstore, which receives on Rust's threads. It is told every key and size."""
     import obstore
+
+    # Off the clock: its threads abort the process if they are still busy when Python exits.
+    atexit.register(time.sleep, 0.5)
 
     async def fetch():
         options = {"client_options": {"allow_http": True}}

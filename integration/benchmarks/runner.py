@@ -35,7 +35,7 @@ class Runner:
         summary = None if self._wrapper else row.summary
         ours = [self._trial(row.ours, summary)]
         peers = [] if self._ours_only else row.peers
-        tried = {side.label: self._audition(side) for side in peers} if len(peers) > 1 else {}
+        tried = self._auditions(peers) if len(peers) > 1 else {}
         peer = max(peers, key=lambda side: tried.get(side.label, 0), default=None)
         theirs = [self._trial(peer, summary)] if peer else []
         for _ in range(self._runs * row.repeats - 1):
@@ -48,6 +48,14 @@ class Runner:
             "measures": [_score(measure, ours, theirs, needs_peer=bool(row.peers)) for measure in row.measures],
             "runs": {"ours": ours, "peer": theirs},
         }
+
+    def _auditions(self, peers):
+        """Each setting's best speed. Those within the machine's noise of the leader are tried twice more."""
+        speeds = {side.label: self._audition(side) for side in peers}
+        close = [side for side in peers if 2 * speeds[side.label] > max(speeds.values())]
+        for side in close * 2 if len(close) > 1 else ():
+            speeds[side.label] = max(speeds[side.label], self._audition(side))
+        return speeds
 
     def _audition(self, side):
         """The speed of one of a peer's settings, on part of the work, since the worse one can take minutes."""
