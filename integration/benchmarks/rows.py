@@ -115,7 +115,7 @@ _WORKLOADS = [
     _Workload("tokens", "128 to 1,023 int64s, padded", Files(data.TOKENS, 8), 3, _TOKENS, _TOKENS),
     _Workload("jpeg", "90 KB JPEGs kept as bytes", _PHOTOS, 2.5, _PHOTOS, _PHOTOS),
     _Workload("jpeg-decode", "JPEGs decoded to 224×224", _TO_DECODE, 1.1, _TO_DECODE, _TO_DECODE, "decode"),
-    _Workload("csv", "an int, 8 floats and 3 strings", Files(data.TABLE, 3), 3, None, None, "csv"),
+    _Workload("csv", "CSV: an int, 8 floats, 3 strings", Files(data.TABLE, 3), 3, None, None, "csv"),
 ]
 
 
