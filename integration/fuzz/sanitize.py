@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from aiorecords._native import core
 from integration.fuzz import build
 from integration.servers.install import scratch
 
@@ -25,9 +26,12 @@ def main():
     environment = build.environment(tree, *runtimes)
     # A report goes to the real stderr, and would die with pytest if that captured it.
     pytest = [sys.executable, "-m", "pytest", "--capture=sys", "--durations=5", "-p", "no:cacheprovider"]
+    paths = [("0", TESTS), ("1", VECTOR_TESTS)]
+    if core.VARINT_CODE == "avx512":  # Otherwise the first run takes the AVX2 path.
+        paths.append(("avx2", VECTOR_TESTS))
     runs = [
         subprocess.Popen([*pytest, *tests], cwd=tree, env=environment | {"AIORECORDS_PORTABLE": portable})
-        for portable, tests in (("0", TESTS), ("1", VECTOR_TESTS), ("avx2", VECTOR_TESTS))
+        for portable, tests in paths
     ]
     return max(abs(run.wait()) for run in runs)
 
