@@ -24,7 +24,12 @@ def test_connections_follow_the_cores_that_the_process_may_use(monkeypatch, core
     with ScriptedS3({f"{number:02}": b"line" for number in range(100)}) as server:
         server.rule = hold_until_all_are_open
         try:
-            assert len(list(read(server.url("*"), storage_options=server.options))) == 100
+            elements = list(read(server.url("*"), storage_options=server.options))
         finally:
             all_open.set()
-        assert expected <= server.connection_count <= expected + (read is ar.read_files)
+        if read is ar.read_text:
+            assert elements == ["line"] * 100
+            assert server.connection_count == expected
+        else:
+            assert [element["data"] for element in elements] == [b"line"] * 100
+            assert expected <= server.connection_count <= expected + 1  # The piece that is awaited has left the queue.
