@@ -121,9 +121,8 @@ class ProcessPool:
             at = start + index
             error = None if may_retry else self._blame(first_ordinal + at, outcome)
             return [_Span(start, at), _Span(at, at + 1, deaths, error), _Span(at + 1, stop)]
-        if (
-            isinstance(outcome, Ended) and deaths == 1
-        ):  # It may have been chance, and if not, the worker will now track its elements.
+        # A first death may have been chance, and if not, the worker will now track its elements.
+        if isinstance(outcome, Ended) and deaths == 1:
             return [_Span(start, stop, deaths)]
         middle = (start + stop) // 2
         return [_Span(start, middle), _Span(middle, stop)]

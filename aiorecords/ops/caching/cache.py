@@ -15,7 +15,7 @@ from aiorecords import hashing
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
 from aiorecords.engine.draws import SHARED_SEED
 from aiorecords.engine.misfits import check_skip
-from aiorecords.engine.plan import Length, Plan, Unary, operator
+from aiorecords.engine.plan import Plan, Unary, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import EncodeError
 from aiorecords.formats.elements import storable_count
@@ -37,6 +37,7 @@ log = logging.getLogger("aiorecords.cache")
 @operator
 class Cache(Unary):
     name = "cache"
+    keeps_length = True
     advice = "Move the cache to a faster disk, or cache batches in place of single elements."
     path: str | None
     key: str | None
@@ -49,9 +50,6 @@ class Cache(Unary):
 
     def identity(self) -> str:
         return "cache()" if self.path is None else "cache(path)"
-
-    def length(self, may_read: bool) -> Length:
-        return self.source.length(may_read)
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         # Ranks, other processes and inner datasets each have seeds of their own, and must still agree.
