@@ -63,6 +63,8 @@ if TYPE_CHECKING:
         SequenceExample,
     )
 
+__version__ = "0.3.0"
+
 __all__ = [
     "AccessError",
     "AlreadyExistsError",

@@ -18,28 +18,28 @@ from aiorecords.arguments import (
     check_int,
     check_optional_int,
 )
-from aiorecords.engine import state as states
 from aiorecords.engine.budget import DEFAULT_BYTES
-from aiorecords.engine.draws import SHARED_SEED, Draws
+from aiorecords.engine.checkpoint import format as states
+from aiorecords.engine.checkpoint.seeds import SHARED_SEED, Draws
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.plan import Part, Plan, Unary, call
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.example.decode import ExampleDecoder, SequenceExampleDecoder
 from aiorecords.formats.example.features import Features
 from aiorecords.ops import building
-from aiorecords.ops.batching import Batch, Unbatch
+from aiorecords.ops.batch import Batch, Unbatch
 from aiorecords.ops.caching.cache import Cache, frozen_draws
-from aiorecords.ops.extent import Concatenate, Repeat, Skip, Take, is_endless
-from aiorecords.ops.grouping import Windows
+from aiorecords.ops.enumerate import Enumerate
+from aiorecords.ops.from_arrays import FromItems
+from aiorecords.ops.group_by_window import Windows
+from aiorecords.ops.ignore_errors import IgnoreErrors, Prefetch
 from aiorecords.ops.interleave import Interleave
-from aiorecords.ops.mapping import Decode, Map
-from aiorecords.ops.numbering import Enumerate
-from aiorecords.ops.passing import IgnoreErrors, Prefetch
+from aiorecords.ops.map import Decode, Map
 from aiorecords.ops.progress import Progress
+from aiorecords.ops.repeat import Concatenate, Repeat, Skip, Take, is_endless
 from aiorecords.ops.scan import Scan
+from aiorecords.ops.sharding.partition import Deal, partitioned
 from aiorecords.ops.shuffle import Shuffle
-from aiorecords.ops.sources import FromItems
-from aiorecords.ops.splitting import Deal, partitioned
 from aiorecords.values.collate import collate
 from aiorecords.values.padding import Padding
 from aiorecords.workers.steps import Step

@@ -4,13 +4,14 @@ from itertools import pairwise
 from typing import Any, Unpack
 
 from aiorecords.arguments import check_count, check_flag
+from aiorecords.calls import Call
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.errors import ParseError
 from aiorecords.formats.example.features import FeatureSpec
 from aiorecords.formats.example.schema import Schema
 from aiorecords.formats.protocols import Decoder
 from aiorecords.formats.records import Records
-from aiorecords.ops.mapping import Decode
+from aiorecords.ops.map import Decode
 from aiorecords.readers import ReaderOptions, read_tfrecord
 from aiorecords.storage.names.paths import Paths
 from aiorecords.values.items import Batches, Items, Objects, Outcome
@@ -48,8 +49,10 @@ def _schema_of(sample: Dataset[bytes]) -> Schema:
 class _KeepPacked(Decoder):
     """Hands each batch out as `Records`, which still know their files, so that an error can say where it lies."""
 
-    def describe(self) -> str:
-        return "infer_features()"
+    name = "infer_features"
+
+    def identity(self) -> Call:
+        return Call(self.name)
 
     def decode(self, items: Items) -> Outcome:
         if isinstance(items, Batches) and isinstance(items.inner, Records):

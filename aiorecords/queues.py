@@ -13,9 +13,9 @@ from aiorecords.arguments import check_choice, check_count, check_flag, check_fu
 from aiorecords.dataset import Dataset
 from aiorecords.engine.iterator import LOOP_HOLD_SECONDS
 from aiorecords.errors import ArgumentError, ArgumentTypeError, QueueClosedError
-from aiorecords.ops.queues.draining import FromQueue
 from aiorecords.ops.queues.exchange import Exchange, Put, Take
 from aiorecords.ops.queues.feeding import QueueRunner
+from aiorecords.ops.queues.from_queue import FromQueue
 from aiorecords.ops.queues.orders import AtRandom, ByPriority, Fifo, Order
 from aiorecords.values import nested
 from aiorecords.values.collate import collate
@@ -235,7 +235,7 @@ class Queue(Generic[T]):
         if self._order != "priority":
             if priority is not None:
                 raise ArgumentError("A priority needs a Queue with order='priority'.")
-            return nested.own(element), 0
+            return nested.deep_copy(element), 0
         if priority is None and self._key is None:
             raise ArgumentError("This queue needs a priority for each element. Pass one, or give the Queue a key=.")
         if priority is None and self._key:
@@ -244,7 +244,7 @@ class Queue(Generic[T]):
             raise ArgumentTypeError(f"A priority must be a number, not {type(priority).__name__}")
         if priority != priority:
             raise ArgumentError("A priority cannot be NaN.")
-        return nested.own(element), priority  # type: ignore[return-value]
+        return nested.deep_copy(element), priority  # type: ignore[return-value]
 
     def _batch(self, count: int, padded: bool, shapes: Any, values: Any) -> Take:
         count, exchange = check_count("count", count), self._exchange

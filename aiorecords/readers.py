@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from aiorecords.arguments import check_choice, check_count, check_flag, check_folder, check_optional_int
 from aiorecords.dataset import Dataset, plan_of
-from aiorecords.engine.draws import Draws
+from aiorecords.engine.checkpoint.seeds import Draws
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.compression.streams import check_compression
 from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
@@ -17,9 +17,9 @@ from aiorecords.formats.protocols import Format
 from aiorecords.formats.text.lines import MAX_LINE_BYTES, TextFormat
 from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES, TFRecordFormat
 from aiorecords.ops.random_access.global_shuffle import GlobalShuffle
-from aiorecords.ops.reading.files import Access
+from aiorecords.ops.reading.access import Access
+from aiorecords.ops.reading.read_files import ListFiles, ReadFiles
 from aiorecords.ops.reading.reader import Reader
-from aiorecords.ops.reading.whole_files import ListFiles, ReadFiles
 from aiorecords.storage.names.paths import Paths, check_paths
 from aiorecords.storage.options import check_options
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from aiorecords.arguments import check_flag, check_function, check_int, check_optional_int
 from aiorecords.dataset import Dataset, plan_of
-from aiorecords.engine.draws import Draws
+from aiorecords.engine.checkpoint.seeds import Draws
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError
-from aiorecords.ops.combining import Mix, Zip
-from aiorecords.ops.generators import FromGenerator
-from aiorecords.ops.sources import FromArrays, FromItems, Range
+from aiorecords.ops.from_arrays import FromArrays, FromItems, Range
+from aiorecords.ops.from_generator import FromGenerator
+from aiorecords.ops.mix import Mix, Zip
 from aiorecords.values import nested
 from aiorecords.values.collate import as_array, batch_size, uncollate
 from aiorecords.values.composite import Ragged, Sparse

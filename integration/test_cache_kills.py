@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from aiorecords.ops.caching.upkeep import list_entries
+from aiorecords.ops.caching.maintenance import list_entries
 from tests.support.shards import serve_folder, write_shards
 
 READER = """

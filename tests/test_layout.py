@@ -11,7 +11,7 @@ PACKAGE = Path(aiorecords.__file__).parent
 
 # A part may import itself and the lines above its own.
 LAYERS = [
-    ["errors"],
+    ["calls", "errors", "versioning"],
     ["hashing", "runtime", "values"],
     ["arguments", "_native"],
     ["formats", "storage", "workers"],

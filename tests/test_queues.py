@@ -376,7 +376,7 @@ def test_an_error_in_a_producers_clean_up_is_logged(caplog):
 
 
 def test_a_blocking_loop_that_starves_its_own_producers_is_warned_and_goes_on(monkeypatch, caplog):
-    monkeypatch.setattr("aiorecords.ops.queues.draining.STARVED_SECONDS", 0.01)
+    monkeypatch.setattr("aiorecords.ops.queues.from_queue.STARVED_SECONDS", 0.01)
 
     async def produce():
         yield 1

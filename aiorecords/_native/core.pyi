@@ -90,7 +90,7 @@ def check_tfrecords(buffers: _Buffers, frames: _Int64s, /) -> tuple[int, int]:
 
 # binding/arena.c
 
-def draw_slots(key: int, size: int, first: int, base: int, slots: _Int64s, ordinals: _Int64s, /) -> None:
+def assign_slots(key: int, size: int, first: int, base: int, slots: _Int64s, ordinals: _Int64s, /) -> None:
     """Fill `slots` for the inputs from number `first` on, and note each input's number in `ordinals[slot]`."""
 
 @final

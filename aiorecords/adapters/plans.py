@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from aiorecords.engine import state as states
 from aiorecords.engine.budget import DEFAULT_BYTES
+from aiorecords.engine.checkpoint import format as states
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.plan import Part, Plan
-from aiorecords.ops.batching import Batch, Unbatch
-from aiorecords.ops.grouping import Groups
-from aiorecords.ops.splitting import partitioned
+from aiorecords.ops.batch import Batch, Unbatch
+from aiorecords.ops.group_by_window import Groups
+from aiorecords.ops.sharding.partition import partitioned
 
 
 def open_pass(plan: Plan, start: states.Start, memory_bytes: int = DEFAULT_BYTES) -> DatasetIterator[Any]:

@@ -10,10 +10,10 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
 from aiorecords.adapters.plans import batching, open_pass, worker_share
-from aiorecords.engine import state as states
+from aiorecords.engine.checkpoint import format as states
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, BatchError
-from aiorecords.ops.extent import is_endless
+from aiorecords.ops.repeat import is_endless
 from aiorecords.values import nested
 from aiorecords.values.collate import batch_size, collate, object_array, stack_leaves
 from aiorecords.values.composite import Ragged, Sparse
@@ -66,7 +66,7 @@ def _batches(rows: Iterator[Any]) -> Iterator[Any]:
     held, nbytes = [], 0
     for row in rows:
         held.append(row)
-        nbytes += nested.weigh(row)
+        nbytes += nested.estimate_bytes(row)
         if nbytes >= BLOCK_BYTES:
             yield collate(held, _stack)
             held, nbytes = [], 0

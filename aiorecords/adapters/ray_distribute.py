@@ -16,11 +16,11 @@ import ray
 
 from aiorecords.adapters.plans import worker_share
 from aiorecords.adapters.ray_actor import Reply, Request, ShareReader
-from aiorecords.engine.ahead import Ahead
-from aiorecords.engine.carrying import carry
+from aiorecords.engine.base_exceptions import wrap_for_loop
 from aiorecords.engine.chunk import Chunk, Mark, Position, Stage
 from aiorecords.engine.driver import Delivery
 from aiorecords.engine.plan import Length, Marked, Part, Plan, Unary, call, operator
+from aiorecords.engine.prefetcher import Ahead
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError, WorkerError
 from aiorecords.ops.round_robin import Child, Reopening, RoundRobin
@@ -184,7 +184,7 @@ class _Share(Plan):
                 break
         actors.idle.append(held.pop())
         if reply.error is not None:
-            raise carry(failures.unpack(reply.error, actors.codec, WorkerError))
+            raise wrap_for_loop(failures.unpack(reply.error, actors.codec, WorkerError))
 
     async def _open(self, scope: Scope, actor: Any, position: Position) -> None:
         run, setting, under = scope.run, scope.setting, scope.path + "/"

@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from aiorecords.adapters.plans import batching, next_epoch, open_pass
-from aiorecords.engine import state as states
+from aiorecords.engine.checkpoint import format as states
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError
-from aiorecords.ops.batching import Batch
-from aiorecords.ops.extent import is_endless
-from aiorecords.ops.queues.draining import FromQueue
+from aiorecords.ops.batch import Batch
+from aiorecords.ops.queues.from_queue import FromQueue
+from aiorecords.ops.repeat import is_endless
 from aiorecords.values import nested
 from aiorecords.values.collate import as_array, collate, describe_field
 from aiorecords.values.composite import Ragged, Sparse

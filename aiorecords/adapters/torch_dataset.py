@@ -12,16 +12,16 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from aiorecords.adapters import ranks
 from aiorecords.adapters.epochs import Account, EpochCounter, Worker, claim_epoch
 from aiorecords.adapters.plans import open_pass, worker_share
 from aiorecords.adapters.torch_tensors import Transfer, pinning, to_tensors
 from aiorecords.arguments import check_int
-from aiorecords.engine import state as states
+from aiorecords.engine.checkpoint import format as states
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.stats import Stats
 from aiorecords.errors import ArgumentError, CheckpointError, WorkerError
+from aiorecords.ops.sharding import ranks
 from aiorecords.workers.pickling import Codec
 
 _counters: weakref.WeakKeyDictionary[Plan, EpochCounter] = weakref.WeakKeyDictionary()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from aiorecords.engine.plan import Plan, operator
-from aiorecords.ops.mapping import Map
+from aiorecords.ops.map import Map
 from aiorecords.values import nested
 from aiorecords.values.composite import Ragged, Sparse
 from aiorecords.workers.steps import Step

@@ -12,7 +12,7 @@ import time
 
 from aiorecords.cli import console
 from aiorecords.errors import NotFoundError
-from aiorecords.ops.caching import upkeep
+from aiorecords.ops.caching import maintenance
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
             "A cache is a local folder, not a URL." if "://" in folder else f"{folder}: no such folder."
         )
     is_clearing = arguments.action == "clear"
-    entries = upkeep.clear(folder) if is_clearing else upkeep.list_entries(folder)
+    entries = maintenance.clear(folder) if is_clearing else maintenance.list_entries(folder)
     if entries and not is_clearing:
         console.show_table([["kind", "size", "last used", "state", "name"], *map(_row, entries)])
     count = "1 entry" if len(entries) == 1 else f"{len(entries):,} entries"
@@ -35,6 +35,6 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _row(entry: upkeep.CacheEntry) -> list[str]:
+def _row(entry: maintenance.CacheEntry) -> list[str]:
     used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.used))
     return [entry.kind, console.size_text(entry.bytes), used, "whole" if entry.is_complete else "partial", entry.name]

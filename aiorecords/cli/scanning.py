@@ -13,7 +13,7 @@ from aiorecords.cli.inputs import Inputs
 from aiorecords.dataset import Dataset
 from aiorecords.errors import DataError
 from aiorecords.formats.compression.streams import detect_compression
-from aiorecords.formats.protocols import OnSkip, Place, Splitter
+from aiorecords.formats.protocols import OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import LENGTH, OFFSET, Records
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
 from aiorecords.readers import read_tfrecord
@@ -74,20 +74,20 @@ class _PieceFormat(TFRecordFormat):
     past_damage: bool = False
     plain_only: bool = False
 
-    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
         return _PieceSplitter(self, name, place)
 
 
 class _PieceSplitter(Splitter):
-    def __init__(self, form: _PieceFormat, name: str, place: Place) -> None:
+    def __init__(self, form: _PieceFormat, name: str, place: SplitterState) -> None:
         self._form = form
         self._name = name
         self._damage: list[DataError] = []
         self._inner = TFRecordFormat.splitter(form, name, place, self._damage.append if form.past_damage else None)
 
     @property
-    def place(self) -> Place:
-        return self._inner.place
+    def state(self) -> SplitterState:
+        return self._inner.state
 
     @property
     def wanted_offset(self) -> int | None:
@@ -95,7 +95,7 @@ class _PieceSplitter(Splitter):
 
     def feed(self, data: memoryview) -> Outcome:
         if self._form.plain_only and not self.wanted_offset:
-            kind = detect_compression(bytes(data[:1024]), self._form.is_plain)
+            kind = detect_compression(bytes(data[:1024]), self._form.is_uncompressed)
             if kind != "none":
                 problem = f"it is compressed with {kind}, so it cannot have an index. `aiorecords convert` unpacks it."
                 return Outcome(Objects([]), DataError(f"{self._name}: {problem}", url=self._name))

@@ -4,9 +4,9 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 
-from aiorecords.engine.ahead import Ahead
+from aiorecords.engine.checkpoint.validation import explained
 from aiorecords.engine.chunk import Chunk, Position, Stage
-from aiorecords.engine.misfits import explained
+from aiorecords.engine.prefetcher import Ahead
 from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Items, concat
 

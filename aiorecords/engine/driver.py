@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
 from aiorecords._native import core
+from aiorecords.engine.base_exceptions import unwrap
 from aiorecords.engine.budget import DEFAULT_BYTES, Budget
-from aiorecords.engine.carrying import unwrap
 from aiorecords.engine.channel import Channel
+from aiorecords.engine.checkpoint.format import Start
 from aiorecords.engine.chunk import Mark
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope, Setting
-from aiorecords.engine.state import Start
 from aiorecords.errors import WorkerError
 from aiorecords.runtime.loop_thread import LoopThread
 

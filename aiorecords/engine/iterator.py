@@ -8,8 +8,8 @@ from operator import length_hint
 from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
-from aiorecords.engine import state as states
 from aiorecords.engine.budget import Budget
+from aiorecords.engine.checkpoint import format as states
 from aiorecords.engine.driver import Delivery, Driver, start_pass
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Run

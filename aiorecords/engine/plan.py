@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
 from aiorecords import hashing
+from aiorecords.engine.checkpoint.seeds import Draws
+from aiorecords.engine.checkpoint.validation import check_skip
 from aiorecords.engine.chunk import Mark, Position, Stage
 from aiorecords.engine.cursor import Cursor, skipping
-from aiorecords.engine.draws import Draws
-from aiorecords.engine.misfits import check_skip
 from aiorecords.engine.run import Resized
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import TypedDict
 
 from aiorecords.engine.budget import Budget
-from aiorecords.engine.draws import Draws
-from aiorecords.engine.meters import Meters
+from aiorecords.engine.checkpoint.seeds import Draws
+from aiorecords.engine.metrics import Meters
 from aiorecords.engine.user_loop import UserLoop
 from aiorecords.runtime.cores import usable_cores
 from aiorecords.runtime.threads import ThreadPool
 
 
 class Resized(TypedDict):
-    """What a pass took over from another number of ranks. See ops/random_access/resizing.py."""
+    """What a pass took over from another number of ranks. See ops/sharding/resharding.py."""
 
     seed: int
     turn: int
@@ -28,7 +28,7 @@ class Run:
     seeds: dict[Draws, int]
     """The seed of each operator that was given none."""
     breaks: dict[str, list[int]] = field(default_factory=dict)
-    """See engine/gathering.py."""
+    """See engine/checkpoint/flushes.py."""
     check_files: bool = True
     resized: Resized | None = None
     blocked_loop: asyncio.AbstractEventLoop | None = None

@@ -8,8 +8,8 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from aiorecords import hashing
-from aiorecords.engine.draws import SHARED_SEED, Draws
-from aiorecords.engine.meters import Meter
+from aiorecords.engine.checkpoint.seeds import SHARED_SEED, Draws
+from aiorecords.engine.metrics import Meter
 from aiorecords.engine.run import Run
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.tasks import cancel_all

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from aiorecords.engine.budget import Budget
-from aiorecords.engine.meters import Meter, Meters, Span
+from aiorecords.engine.metrics import Meter, Meters, Span
 
 CONTENT_WAIT_SHARE = 0.2
 """A consumer that waits less than this share of the time is itself the bottleneck."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from aiorecords.engine.carrying import carry
+from aiorecords.engine.base_exceptions import wrap_for_loop
 from aiorecords.engine.channel import waker_of
 from aiorecords.errors import WorkerError
 from aiorecords.runtime.loop_thread import LoopThread
@@ -46,7 +46,7 @@ class UserLoop:
             except asyncio.CancelledError:
                 raise
             except BaseException as error:
-                raise carry(error) from error.__cause__
+                raise wrap_for_loop(error) from error.__cause__
 
         def start() -> None:
             task = loop.create_task(run())

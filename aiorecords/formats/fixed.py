@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from aiorecords._native import arrays
+from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.options import settle_count
-from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter, unless_skipped
+from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import (
     BUFFER,
     LENGTH,
@@ -17,14 +18,15 @@ from aiorecords.formats.records import (
     START,
     TABLE_WIDTH,
     Records,
-    located,
     origin_id,
+    record_error,
 )
 from aiorecords.values.items import Objects, Outcome
 
 
 @dataclass(frozen=True)
 class FixedFormat(Format):
+    name = "read_fixed"
     record_bytes: int
     header_bytes: int = 0
     footer_bytes: int = 0
@@ -48,15 +50,15 @@ class FixedFormat(Format):
         """The whole records in a file of `size` bytes, which any longer file has too."""
         return max(0, (size - self.header_bytes - self.footer_bytes - self.record_bytes) // self.step_bytes + 1)
 
-    def describe(self) -> str:
-        ends = f"header_bytes={self.header_bytes}, footer_bytes={self.footer_bytes}"
-        return f"read_fixed(record_bytes={self.record_bytes}, {ends}, hop_bytes={self.step_bytes})"
+    def identity(self) -> Call:
+        ends = {"header_bytes": self.header_bytes, "footer_bytes": self.footer_bytes}
+        return Call.of(self.name, record_bytes=self.record_bytes, **ends, hop_bytes=self.step_bytes)
 
-    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
         return _FixedSplitter(self, name, place, on_skip, None)
 
     def range_splitter(
-        self, name: str, start: int, stop: int, size: int, place: Place | None, on_skip: OnSkip | None
+        self, name: str, start: int, stop: int, size: int, place: SplitterState | None, on_skip: OnSkip | None
     ) -> Splitter:
         first, last = (
             min(max(0, -((self.header_bytes - offset) // self.step_bytes)), self.count_in(size))
@@ -64,13 +66,13 @@ class FixedFormat(Format):
         )
         # Only the range that holds the file's last byte reads on to the end, so a leftover is reported once.
         stop_number = None if start < size <= stop else last
-        place = place or Place(min(self.start_of(first), max(0, size - 1)), first)
+        place = place or SplitterState(min(self.start_of(first), max(0, size - 1)), first)
         return _FixedSplitter(self, name, place, on_skip, stop_number)
 
 
 class _FixedSplitter(Splitter):
     def __init__(
-        self, layout: FixedFormat, name: str, place: Place, on_skip: OnSkip | None, stop_number: int | None
+        self, layout: FixedFormat, name: str, place: SplitterState, on_skip: OnSkip | None, stop_number: int | None
     ) -> None:
         self._layout = layout
         self._name = name
@@ -81,8 +83,8 @@ class _FixedSplitter(Splitter):
         self._held = bytearray()  # From the next record's start to `_end`.
 
     @property
-    def place(self) -> Place:
-        return Place(self._end - len(self._held), self._number)
+    def state(self) -> SplitterState:
+        return SplitterState(self._end - len(self._held), self._number)
 
     @property
     def wanted_offset(self) -> int | None:
@@ -132,4 +134,4 @@ class _FixedSplitter(Splitter):
         else:
             return None
         advice = "The file is cut short, or record_bytes, header_bytes or footer_bytes is wrong."
-        return located(CorruptRecordError, self._name, self._number, start, f"{problem} {advice}")
+        return record_error(CorruptRecordError, self._name, self._number, start, f"{problem} {advice}")

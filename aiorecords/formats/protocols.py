@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from aiorecords.calls import Call
 from aiorecords.errors import DataError
 from aiorecords.values.items import Items, Objects, Outcome
+from aiorecords.versioning import Versioned
 
 OnSkip = Callable[[DataError], None]
 """Told of each damaged place that is passed over. If it raises, that error ends the file instead."""
@@ -22,7 +24,7 @@ def unless_skipped(error: DataError, on_skip: OnSkip | None) -> Exception | None
     return None
 
 
-class Place(NamedTuple):
+class SplitterState(NamedTuple):
     """A point in a file's inflated bytes at which splitting can start afresh. It goes into checkpoints."""
 
     offset: int = 0
@@ -37,7 +39,7 @@ class Splitter(ABC):
 
     @property
     @abstractmethod
-    def place(self) -> Place:
+    def state(self) -> SplitterState:
         """A new splitter started here gives exactly the elements that this one has yet to give."""
 
     @property
@@ -61,33 +63,37 @@ class Splitter(ABC):
         return Outcome(Objects([]))
 
 
-class Format(ABC):
+class Format(Versioned, ABC):
     """A way to cut files into elements, with its options. It is immutable and can be pickled."""
 
+    name: ClassVar[str]
+    """The reader that users call, such as `read_fixed`."""
+    has_indexes = False
+    """Whether an index file beside a file can give its records' count and offsets."""
     sample_bytes = 0
-    """How much of the first file `prepared` needs to see."""
+    """How much of the first file `inferred` needs to see."""
 
     @abstractmethod
-    def describe(self) -> str:
+    def identity(self) -> Call:
         """The reader's name and the options that decide its elements, such as `read_fixed(record_bytes=8)`.
 
         Checkpoints and cache keys hold this text, so it must never change for the same options.
         """
 
     @abstractmethod
-    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
         """A splitter for the file `name` from `place` on. Without `on_skip`, damage is an error."""
 
-    def is_plain(self, head: bytes) -> bool:
+    def is_uncompressed(self, head: bytes) -> bool:
         """Whether a file that starts with `head` is surely not compressed, whatever magic bytes it has."""
         return False
 
-    def prepared(self, name: str, sample: bytes, is_whole: bool) -> "Format":
+    def inferred(self, name: str, sample: bytes, is_whole: bool) -> "Format":
         """This format with all that was left to be inferred settled from `sample`."""
         return self
 
     def range_splitter(
-        self, name: str, start: int, stop: int, size: int, place: Place | None, on_skip: OnSkip | None
+        self, name: str, start: int, stop: int, size: int, place: SplitterState | None, on_skip: OnSkip | None
     ) -> Splitter | None:
         """A splitter for the records that start from byte `start` to `stop` of an uncompressed file of `size` bytes.
 
@@ -96,12 +102,14 @@ class Format(ABC):
         return None
 
 
-class Decoder(ABC):
+class Decoder(Versioned, ABC):
     """Turns records into values. It can be pickled, and several threads may use it at once."""
 
+    name: ClassVar[str]
+
     @abstractmethod
-    def describe(self) -> str:
-        """As `Format.describe`."""
+    def identity(self) -> Call:
+        """As `Format.identity`."""
 
     @abstractmethod
     def decode(self, items: Items) -> Outcome:

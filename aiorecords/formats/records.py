@@ -96,10 +96,10 @@ class Records(Items):
         origin, number, offset = self.table[index, [ORIGIN, NUMBER, OFFSET]].tolist()
         if origin == UNKNOWN:
             return kind(f"record {index} of the input: {problem}", record=index)
-        return located(kind, _origin_names[origin], number, offset, problem)
+        return record_error(kind, _origin_names[origin], number, offset, problem)
 
 
-class Arena:
+class RecordArena:
     """Numbered slots that each hold a copy of one record, so that a waiting record pins no download."""
 
     def __init__(self, kind: type[Records]) -> None:
@@ -118,7 +118,7 @@ class Arena:
         return self._kind(*_with_table(self._slots.read(slots)))
 
 
-def located(kind: type[E], name: str, number: int, offset: int, problem: str) -> E:
+def record_error(kind: type[E], name: str, number: int, offset: int, problem: str) -> E:
     """An error about record `number`, which starts at byte `offset` of the file `name`."""
     return kind(f"{name}: record {number} at byte {offset}: {problem}", url=name, record=number, offset=offset)
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from aiorecords.arguments import check_flag, check_function, check_int, check_width, function_name, is_async
-from aiorecords.engine.draws import Draws
+from aiorecords.engine.checkpoint.seeds import Draws
 from aiorecords.engine.plan import Plan, call
 from aiorecords.errors import ArgumentError, BatchError
-from aiorecords.ops.extent import TakeWhile
-from aiorecords.ops.grouping import Groups
-from aiorecords.ops.mapping import Map
-from aiorecords.ops.numbering import Seeded
-from aiorecords.ops.runners import Execution
+from aiorecords.ops.enumerate import Seeded
+from aiorecords.ops.execution.runners import Execution
+from aiorecords.ops.group_by_window import Groups
+from aiorecords.ops.map import Map
+from aiorecords.ops.repeat import TakeWhile
 from aiorecords.values.collate import collate
 from aiorecords.values.padding import Padding
 from aiorecords.workers.steps import Step

@@ -3,11 +3,11 @@
 from collections.abc import AsyncGenerator
 
 from aiorecords import hashing
-from aiorecords.engine.ahead import Ahead
+from aiorecords.engine.checkpoint.seeds import Draws
+from aiorecords.engine.checkpoint.validation import check_counts, input_ended
 from aiorecords.engine.chunk import START, Mark, Stage
-from aiorecords.engine.draws import Draws
-from aiorecords.engine.misfits import check_counts, input_ended
 from aiorecords.engine.plan import Marked, Plan, Unary, call, operator
+from aiorecords.engine.prefetcher import Ahead
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError
 from aiorecords.ops.round_robin import Child, Reopening, interleaved

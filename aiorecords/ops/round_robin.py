@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aiorecords.engine.ahead import Ahead
+from aiorecords.engine.checkpoint.validation import check_counts, check_skip, misfit
 from aiorecords.engine.chunk import CHUNK_BYTES, START, Chunk, Mark, Position, Stage, elements_per_chunk
 from aiorecords.engine.cursor import Cursor
-from aiorecords.engine.misfits import check_counts, check_skip, misfit
+from aiorecords.engine.prefetcher import Ahead
 from aiorecords.engine.scope import Scope
-from aiorecords.values.items import Items, concat, weave
+from aiorecords.values.items import Items, concat, interleave_items
 
 BYTES_PER_SLOT = 64 << 10
 """Each slot costs a few microseconds a chunk, so a long cycle makes larger chunks."""
@@ -62,7 +62,9 @@ class _Rounds(NamedTuple):
 def _woven(parts: list[Items], order: list[_Rounds]) -> Items:
     if all(len(rounds.places) == 1 for rounds in order) and order == sorted(order, key=lambda rounds: rounds.places):
         return concat(parts)
-    return weave(parts, np.concatenate([np.tile(np.repeat(places, block), times) for places, block, times in order]))
+    return interleave_items(
+        parts, np.concatenate([np.tile(np.repeat(places, block), times) for places, block, times in order])
+    )
 
 
 class RoundRobin:

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine.carrying import carry
+from aiorecords.engine.base_exceptions import wrap_for_loop
+from aiorecords.engine.checkpoint.validation import misfit
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage
-from aiorecords.engine.misfits import misfit
 from aiorecords.engine.plan import Marked, Unary, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentTypeError
-from aiorecords.ops.pacing import MAX_GROWTH, PIECE_SECONDS
-from aiorecords.ops.passing import can_skip
+from aiorecords.ops.execution.tasks import MAX_GROWTH, PIECE_SECONDS
+from aiorecords.ops.ignore_errors import can_skip
 from aiorecords.values import nested
 from aiorecords.values.items import Objects
 from aiorecords.workers.steps import Step, apply_steps
@@ -53,7 +53,7 @@ class Scan(Unary, Marked):
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ArgumentTypeError("The function in scan must return a pair: (new_state, output).")
             state, output = result
-            return nested.own(output)  # The output may be the state itself, which later calls change.
+            return nested.deep_copy(output)  # The output may be the state itself, which later calls change.
 
         steps, skip, size = [Step(advance, label="scan")], 0, 1
         while chunk := await cursor.pull(size):
@@ -67,7 +67,7 @@ class Scan(Unary, Marked):
                     skip += consumed
                 if error is not None:
                     if not scope.setting.on_skip or not can_skip(error):
-                        raise carry(error)
+                        raise wrap_for_loop(error)
                     scope.setting.on_skip(error)
                 elements = elements[consumed + 1 :]
             size = max(1, min(MAX_GROWTH * size, int(PIECE_SECONDS * len(chunk.items) / (perf_counter() - started))))
@@ -76,7 +76,7 @@ class Scan(Unary, Marked):
 def _encode(state: Any, like: Any) -> list[Any] | None:
     """The leaves of `state` as JSON, if they are few numbers and `like` has the same structure."""
     try:
-        if nested.weigh(state) > 4 * MAX_STATE_CHARACTERS or _outline(state) != _outline(like):
+        if nested.estimate_bytes(state) > 4 * MAX_STATE_CHARACTERS or _outline(state) != _outline(like):
             return None
         leaves = [_encode_leaf(leaf) for leaf in nested.leaves(state)]
     except TypeError:

@@ -11,13 +11,13 @@ import numpy as np
 
 from aiorecords import hashing
 from aiorecords._native import arrays, core
+from aiorecords.engine.checkpoint.flushes import Gathering, Trail
+from aiorecords.engine.checkpoint.seeds import Draws
+from aiorecords.engine.checkpoint.validation import check_counts, misfit
 from aiorecords.engine.chunk import START, Chunk, Mark, Stage, elements_per_chunk
-from aiorecords.engine.draws import Draws
-from aiorecords.engine.gathering import Gathering, Trail
-from aiorecords.engine.misfits import check_counts, misfit
 from aiorecords.engine.plan import Marked, Part, Unary, call, operator
 from aiorecords.engine.scope import Scope
-from aiorecords.ops.slots import Slots, grown
+from aiorecords.ops.shuffle_buffer import Slots, grown
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Items
 
@@ -130,7 +130,7 @@ class _Buffer:
         """The slots of `count` inputs from number `first`. Each slot notes the number of its element."""
         slots = arrays.empty((count,), np.int64)
         self._ordinals = grown(self._ordinals, self._size - self.room)
-        core.draw_slots(self._key, self._size, first, self._base, slots, self._ordinals)
+        core.assign_slots(self._key, self._size, first, self._base, slots, self._ordinals)
         if not self.room and first + count >= self._next_search:
             self._oldest = int(self._ordinals[: self._size].min())
             self._next_search = first + count + self._size // SEARCHES_PER_BUFFER

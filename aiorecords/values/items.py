@@ -77,7 +77,7 @@ class Objects(Items):
     @property
     def nbytes(self) -> int:
         if self._nbytes is None:
-            self._nbytes = nested.weigh_all(self.values)
+            self._nbytes = nested.estimate_total_bytes(self.values)
         return self._nbytes
 
     def slice(self, start: int, stop: int) -> "Objects":
@@ -111,7 +111,7 @@ class Columns(Items):
     @property
     def nbytes(self) -> int:
         if self._nbytes is None:
-            self._nbytes = nested.weigh(self.arrays)
+            self._nbytes = nested.estimate_bytes(self.arrays)
         return self._nbytes
 
     def slice(self, start: int, stop: int) -> "Columns":
@@ -205,7 +205,7 @@ def concat(parts: Sequence[Items]) -> Items:
     return Objects(values)
 
 
-def weave(parts: Sequence[Items], order: Indices) -> Items:
+def interleave_items(parts: Sequence[Items], order: Indices) -> Items:
     """All the elements of `parts`, where element `i` is the next one of `parts[order[i]]`."""
     joined = concat(parts)
     if bool((order[1:] >= order[:-1]).all()):

@@ -88,7 +88,7 @@ def transpose(value: Any, split: Callable[[Any], Sequence[Any]], count: int) -> 
     return list(map(builder(value), zip(*columns, strict=True) if columns else [()] * count))
 
 
-def own(value: Any) -> Any:
+def deep_copy(value: Any) -> Any:
     """`value` with its containers, lists and arrays copied, so that changing one copy leaves the other alone."""
     if type(value) in _IMMUTABLE:
         return value
@@ -103,7 +103,7 @@ def _copied(value: Any) -> Any:
     if kind in _IMMUTABLE:
         return value
     if isinstance(value, np.ndarray):
-        return own_entries(value.copy(), _copied)
+        return copy_entries(value.copy(), _copied)
     if kind in (list, tuple):
         return kind(map(_copied, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
@@ -122,7 +122,7 @@ def _copied(value: Any) -> Any:
     return copy.copy(value) if isinstance(value, bytearray | set) else value
 
 
-def own_entries(array: Any, copier: Callable[[Any], Any] = own) -> Any:
+def copy_entries(array: Any, copier: Callable[[Any], Any] = deep_copy) -> Any:
     """Replace each entry of an object array with its own copy, in place."""
     if array.dtype == object and not _IMMUTABLE.issuperset(map(type, array.flat)):
         for index in np.ndindex(array.shape):
@@ -135,7 +135,7 @@ def field_name(path: str) -> str:
     return f"field {path}" if path else "the element"
 
 
-def weigh(value: Any) -> int:
+def estimate_bytes(value: Any) -> int:
     """About how many bytes `value` keeps alive. Long lists and object arrays are sampled."""
     try:
         return _weight(value)
@@ -143,19 +143,19 @@ def weigh(value: Any) -> int:
         return _CYCLE_BYTES
 
 
-def weigh_all(values: Any, weigh_one: Callable[[Any], int] = weigh) -> int:
+def estimate_total_bytes(values: Any, estimate_one: Callable[[Any], int] = estimate_bytes) -> int:
     count = len(values)
     sample = values[:: count // 4 + 1] if count > 4 else values
-    return sum(map(weigh_one, sample)) * count // len(sample) if count else 0
+    return sum(map(estimate_one, sample)) * count // len(sample) if count else 0
 
 
 def _weight(value: Any) -> int:
     if isinstance(value, np.ndarray):
-        return 100 + (weigh_all(value.reshape(-1), _weight) if value.dtype.hasobject else value.nbytes)
+        return 100 + (estimate_total_bytes(value.reshape(-1), _weight) if value.dtype.hasobject else value.nbytes)
     if isinstance(value, (bytes, bytearray, str)):
         return 40 + len(value)
     if isinstance(value, (list, Sparse, Ragged)):
-        return 60 + weigh_all(value, _weight)
+        return 60 + estimate_total_bytes(value, _weight)
     parts = children(value)
     if parts is not None:
         return 60 + sum(map(_weight, parts.values()))

@@ -138,7 +138,8 @@ def with_states(*, source):
 
 def without_meters(*, source):
     """The pipeline with the clocks behind `stats()` taken out, which no user can do."""
-    from aiorecords.engine import meters, scope
+    from aiorecords.engine import metrics as meters
+    from aiorecords.engine import scope
 
     meters.Stopwatch.__enter__ = meters.Stopwatch.__exit__ = lambda *_: None
     scope.Scope._timed = lambda _, fn, args: fn(*args)

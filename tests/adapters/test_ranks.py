@@ -7,7 +7,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.adapters.plans import worker_share
-from aiorecords.adapters.ranks import has_equal_steps, rank_share
+from aiorecords.ops.sharding.ranks import has_equal_steps, rank_share
 
 
 @pytest.fixture(scope="module")

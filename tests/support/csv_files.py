@@ -11,7 +11,7 @@ def read(data, columns=None, *, first=None, skip=False, every_way=False, select_
     data, first = (
         each.encode() if isinstance(each, str) else each for each in (data, data if first is None else first)
     )
-    format = CsvFormat(schema_of(columns, select_cols), CsvOptions(**options)).prepared("f", first, True)
+    format = CsvFormat(schema_of(columns, select_cols), CsvOptions(**options)).inferred("f", first, True)
     return (split_every_way if every_way else split)(format, data, skip=skip)
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from aiorecords.formats.protocols import Place
+from aiorecords.formats.protocols import SplitterState
 
 
 class Split(NamedTuple):
@@ -18,12 +18,12 @@ def split(format, data, *, step=1 << 20, place=None, skip=False, span=None):
     elements, skips, places, error = [], [], [], None
     on_skip = skips.append if skip else None
     if span is None:
-        splitter = format.splitter("f", place or Place(), on_skip)
+        splitter = format.splitter("f", place or SplitterState(), on_skip)
     else:
         splitter = format.range_splitter("f", *span, len(data), place, on_skip)
     while error is None and (offset := splitter.wanted_offset) is not None:
         assert offset <= len(data)
-        places.append((Place(*json.loads(json.dumps(splitter.place))), len(elements), len(skips)))
+        places.append((SplitterState(*json.loads(json.dumps(splitter.state))), len(elements), len(skips)))
         items, error = (
             splitter.feed(memoryview(data[offset : offset + step])) if offset < len(data) else splitter.finish()
         )

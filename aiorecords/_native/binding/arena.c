@@ -80,7 +80,7 @@ static void arena_dealloc(arena_object *self) {
     Py_DECREF(type);
 }
 
-static PyObject *draw_slots(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *assign_slots(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long key, size, first, base;
     PyObject *slots_array, *ordinals_array;
     Py_buffer slots, ordinals;
@@ -100,7 +100,7 @@ static PyObject *draw_slots(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyMethodDef functions[] = {
-    {"draw_slots", draw_slots, METH_VARARGS, NULL},
+    {"assign_slots", assign_slots, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -13,7 +13,7 @@ from aiorecords.cli.contents import Contents, Values, contents_of
 from aiorecords.cli.convert.examples import PlacedRecords
 from aiorecords.cli.json_form import shortest, to_line
 from aiorecords.errors import EncodeError
-from aiorecords.formats.compression.streams import Deflater
+from aiorecords.formats.compression.streams import Compressor
 
 Lines = Iterator[tuple[str, int]]
 """Pieces of text, each with the number of records in it."""
@@ -33,7 +33,7 @@ _log = logging.getLogger("aiorecords.convert")
 
 def write(lines: Lines, url: str, compression: str, storage_options: Mapping[str, Any]) -> int:
     """Write the file whole or not at all, and return its number of records."""
-    deflater, total = None if compression == "none" else Deflater(compression), 0
+    deflater, total = None if compression == "none" else Compressor(compression), 0
     with fs.open(url, "wb", storage_options=storage_options) as file, console.progress("Writing", "records") as advance:
         for line, count in lines:
             file.write(deflater.compress(line.encode()) if deflater else line.encode())
@@ -95,9 +95,9 @@ def csv_lines(records: PlacedRecords, with_tabs: bool) -> Lines:
     writer = csv.writer(buffer, delimiter="\t" if with_tabs else ",")
     quoting_writer = csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_ALL)
     # A reader would take a name such as "#id" or "a;b" for a comment or a sign of another delimiter.
-    is_plain = all(re.fullmatch(r"\w[\w/.-]*", name) for name in names)
+    is_uncompressed = all(re.fullmatch(r"\w[\w/.-]*", name) for name in names)
     if names:
-        (writer if is_plain else quoting_writer).writerow(names)
+        (writer if is_uncompressed else quoting_writer).writerow(names)
 
     def lines() -> Lines:
         count = 0

@@ -19,6 +19,7 @@ from aiorecords._native import arrays, core
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError, MissingExtraError, ParseError
 from aiorecords.formats.options import settle_count
 from aiorecords.runtime.cores import usable_cores
+from aiorecords.versioning import versioned
 
 Pixels: TypeAlias = NDArray[np.uint8]
 
@@ -35,6 +36,7 @@ _PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _JPEG_DAMAGE = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 
 
+@versioned("decode_image", 1)
 def decode_image(
     data: Any,
     size: Sequence[int] | None = None,

@@ -10,6 +10,7 @@ from aiorecords.errors import ArgumentError, ArgumentTypeError, EncodeError, Par
 from aiorecords.formats.example.features import MAX_VALUES, number_type
 from aiorecords.values.collate import object_array, stack_leaves
 from aiorecords.values.composite import Array
+from aiorecords.versioning import versioned
 
 MAX_REPEATED_BYTES = 64 << 20
 """How much of a tensor may come from repeating its last value, with which a few bytes can ask for any size."""
@@ -40,6 +41,7 @@ _TYPES = {
 _NAMES = {number: name for name, (number, _) in _TYPES.items()}
 
 
+@versioned("decode_raw", 1)
 def decode_raw(input_bytes: Any, out_type: Any, little_endian: bool = True, fixed_length: int | None = None) -> Array:
     """The numbers in a bytes value, or in each of an array of them along a new last dimension, as `tf.io.decode_raw`.
 
@@ -68,6 +70,7 @@ def decode_raw(input_bytes: Any, out_type: Any, little_endian: bool = True, fixe
     return array.astype(dtype.newbyteorder("="), copy=False).reshape(*shape, size // dtype.itemsize)
 
 
+@versioned("serialize_tensor", 1)
 def serialize_tensor(tensor: Any) -> bytes:
     """An array with its type and shape, in the same bytes as `tf.io.serialize_tensor` gives.
 
@@ -91,6 +94,7 @@ def serialize_tensor(tensor: Any) -> bytes:
     return serialized
 
 
+@versioned("parse_tensor", 1)
 def parse_tensor(serialized: Any, out_type: Any = None) -> Array:
     """The array that `serialize_tensor` or TensorFlow stored. A list or array of such values gives them stacked.
 

@@ -27,11 +27,11 @@ def check_compression(value: object) -> str:
     return kind
 
 
-def detect_compression(head: bytes, is_plain: Callable[[bytes], bool]) -> str:
+def detect_compression(head: bytes, is_uncompressed: Callable[[bytes], bool]) -> str:
     """The compression of the file that starts with `head`, which is under `HEAD_BYTES` only for a shorter file."""
     head = bytes(head[:HEAD_BYTES])
     kind = compression_by_magic(head)
-    if kind is None or is_plain(head) or (kind == "zlib" and not _inflates(head)):
+    if kind is None or is_uncompressed(head) or (kind == "zlib" and not _inflates(head)):
         return "none"
     return kind
 
@@ -46,7 +46,7 @@ def _inflates(head: bytes) -> bool:
     return trial.eof or head[:2] in (b"\x78\x9c", b"\x78\xda") or bool(_CONTROL_BYTE.search(head))
 
 
-class Inflater:
+class Decompressor:
     """Inflates the file `name`, which holds any number of members, streams or frames of the compression `kind`.
 
     All that precedes a fault is returned before the fault is raised, with one exception, told by `dropped_output`.
@@ -104,7 +104,7 @@ class Inflater:
             raise CorruptRecordError(f"{self._name}: {self._problem}", url=self._name)
 
 
-class Deflater:
+class Compressor:
     """Compresses one file. The same bytes in the same pieces give the same file: no time or name goes into it."""
 
     def __init__(self, kind: str) -> None:

@@ -10,8 +10,10 @@ from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.parser import ColumnParser, Layout, explain
 from aiorecords.formats.text.encodings import UTF8
+from aiorecords.versioning import versioned
 
 
+@versioned("decode_csv", 1)
 def decode_csv(
     records: Any,
     columns: ColumnsArgument = None,

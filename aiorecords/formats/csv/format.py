@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from aiorecords._native import core
+from aiorecords.calls import Call
 from aiorecords.errors import ArgumentError, CorruptRecordError, DataError, ParseError
 from aiorecords.formats.csv import head as heads
 from aiorecords.formats.csv.columns import Column, Schema
@@ -12,7 +13,7 @@ from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.inference import check_text, inferred
 from aiorecords.formats.csv.parser import MALFORMED, SURVEY, ColumnParser, Fault, Layout, Look, Status, explain
 from aiorecords.formats.csv.table import find_table
-from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter, unless_skipped
+from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream, is_text
 from aiorecords.formats.text.window import WindowSplitter
 from aiorecords.values.composite import Array
@@ -25,6 +26,7 @@ _log = logging.getLogger("aiorecords.csv")
 
 @dataclass(frozen=True)
 class CsvFormat(Format):
+    name = "read_csv"
     schema: Schema
     options: CsvOptions
 
@@ -36,16 +38,16 @@ class CsvFormat(Format):
     def sample_bytes(self) -> int:  # type: ignore[override]
         return SAMPLE_BYTES if self.schema.needs_inference else 0
 
-    def describe(self) -> str:
-        return f"read_csv({', '.join(filter(None, [self.schema.describe(), self.options.describe()]))})"
+    def identity(self) -> Call:
+        return Call(self.name, (self.schema.describe(), self.options.describe()))
 
-    def is_plain(self, head: bytes) -> bool:
+    def is_uncompressed(self, head: bytes) -> bool:
         return is_text(head)
 
-    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
         return _RowSplitter(self, name, place, on_skip)
 
-    def prepared(self, name: str, sample: bytes, is_whole: bool) -> Format:
+    def inferred(self, name: str, sample: bytes, is_whole: bool) -> Format:
         surveyed = _Surveyor(self, name).survey(sample, is_whole) if self.schema.needs_inference else None
         if surveyed is None:
             return self
@@ -55,7 +57,7 @@ class CsvFormat(Format):
 
 
 class _RowSplitter(WindowSplitter):
-    def __init__(self, format: CsvFormat, name: str, place: Place, on_skip: OnSkip | None) -> None:
+    def __init__(self, format: CsvFormat, name: str, place: SplitterState, on_skip: OnSkip | None) -> None:
         super().__init__(name, Utf8Stream(format.options.encoding), place, on_skip)
         self._format = format
         self._layout: Layout | None = None
@@ -149,7 +151,7 @@ class _Surveyor(_RowSplitter):
     """Reads a sample for the sake of its types. Bad rows are passed over: they fail later, in their turn."""
 
     def __init__(self, format: CsvFormat, name: str) -> None:
-        super().__init__(format, name, Place(), lambda error: None)
+        super().__init__(format, name, SplitterState(), lambda error: None)
 
     def survey(self, sample: bytes, is_whole: bool) -> tuple[Column, ...] | None:
         self._window.extend(sample, is_whole, is_cut=not is_whole)

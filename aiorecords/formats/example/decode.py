@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from aiorecords.calls import Call
 from aiorecords.errors import ArgumentError, ArgumentTypeError, ParseError
 from aiorecords.formats.example import survey
 from aiorecords.formats.example.assembly import Field
@@ -28,6 +29,7 @@ from aiorecords.formats.protocols import Decoder
 from aiorecords.formats.records import LENGTH, ORIGIN, UNKNOWN, Records
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome, concat
+from aiorecords.versioning import versioned
 
 _Specs = tuple[tuple[str, FeatureSpec], ...]
 
@@ -72,6 +74,7 @@ class _RecordDecoder(Decoder):
 class ExampleDecoder(_RecordDecoder):
     """Gives a dict for each Example or batch of them: the `features`, or without those every feature that is there."""
 
+    name = "parse_example"
     _operator = "parse_example"
 
     def __init__(self, features: Features | None = None) -> None:
@@ -86,8 +89,8 @@ class ExampleDecoder(_RecordDecoder):
     def __reduce__(self) -> tuple[Any, ...]:
         return ExampleDecoder, (self._features,)
 
-    def describe(self) -> str:
-        return f"parse_example({_describe(self._features)})"
+    def identity(self) -> Call:
+        return Call(self.name, (_describe(self._features),))
 
     def _parse(self, records: Records, splits: Indices | None) -> tuple[Items, Fault | None]:
         if self._features is None:
@@ -108,6 +111,7 @@ class ExampleDecoder(_RecordDecoder):
 class SequenceExampleDecoder(_RecordDecoder):
     """Gives `(context, sequence, lengths)` for each SequenceExample or batch of them."""
 
+    name = "parse_sequence_example"
     _operator = "parse_sequence_example"
 
     def __init__(self, context: Features | None = None, sequence: Features | None = None) -> None:
@@ -124,8 +128,9 @@ class SequenceExampleDecoder(_RecordDecoder):
     def __reduce__(self) -> tuple[Any, ...]:
         return SequenceExampleDecoder, (self._context, self._sequence)
 
-    def describe(self) -> str:
-        return f"parse_sequence_example({_describe(self._context)}, {_describe(self._sequence)})"
+    def identity(self) -> Call:
+        # One text, so that a missing spec keeps its comma.
+        return Call(self.name, (f"{_describe(self._context)}, {_describe(self._sequence)}",))
 
     def _parse(self, records: Records, splits: Indices | None) -> tuple[Items, Fault | None]:
         parsed = self._parser.parse(records, splits)
@@ -136,6 +141,7 @@ class SequenceExampleDecoder(_RecordDecoder):
         return Objects(list(zip(contexts, sequences, lengths, strict=False))), fault
 
 
+@versioned("parse_example", 1)
 def parse_example(serialized: Any, features: Features | None = None) -> dict[str, Any]:
     """Parse one serialized Example, or a list or array of them as a batch, into a dict of numpy values.
 
@@ -146,6 +152,7 @@ def parse_example(serialized: Any, features: Features | None = None) -> dict[str
     return result
 
 
+@versioned("parse_sequence_example", 1)
 def parse_sequence_example(
     serialized: Any, context: Features | None = None, sequence: Features | None = None
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:

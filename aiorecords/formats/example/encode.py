@@ -9,11 +9,13 @@ from aiorecords._native import core
 from aiorecords.errors import ArgumentTypeError, EncodeError
 from aiorecords.formats.example.stored import Column, many_rows, one_row
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, Framed
+from aiorecords.versioning import versioned
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 PIECE_BYTES = 2 << 20
 
 
+@versioned("encode_example", 1)
 def encode_example(features: Mapping[str, Any]) -> bytes:
     """Serialize a `tf.train.Example` with one feature for each entry of `features`.
 
@@ -26,6 +28,7 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
     return message
 
 
+@versioned("encode_sequence_example", 1)
 def encode_sequence_example(
     context: Mapping[str, Any] | None = None, feature_lists: Mapping[str, Any] | None = None
 ) -> bytes:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from aiorecords._native import arrays, core
+from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError, DataError, ParseError
 from aiorecords.formats.options import settle_count
-from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter, unless_skipped
+from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
 from aiorecords.formats.text.encodings import Utf8Stream, checked_encoding, encoding_problem, is_text
 from aiorecords.formats.text.window import WindowSplitter
@@ -32,6 +33,7 @@ class Lines(Records):
 
 @dataclass(frozen=True, kw_only=True)
 class TextFormat(Format):
+    name = "read_text"
     encoding: str | None = None
     skip_lines: int = 0
     max_line_bytes: int = MAX_LINE_BYTES
@@ -41,26 +43,28 @@ class TextFormat(Format):
         settle_count(self, "skip_lines", least=0)
         settle_count(self, "max_line_bytes", least=1)
 
-    def describe(self) -> str:
+    def identity(self) -> Call:
         options = f"encoding={self.encoding!r}, skip_lines={self.skip_lines}, max_line_bytes={self.max_line_bytes}"
-        return f"read_text({options})"
+        return Call(self.name, (options,))
 
-    def is_plain(self, head: bytes) -> bool:
+    def is_uncompressed(self, head: bytes) -> bool:
         return is_text(head)
 
-    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
         return _LineSplitter(self, name, place, on_skip, 0, None)
 
     def range_splitter(
-        self, name: str, start: int, stop: int, size: int, place: Place | None, on_skip: OnSkip | None
+        self, name: str, start: int, stop: int, size: int, place: SplitterState | None, on_skip: OnSkip | None
     ) -> Splitter:
         # The last range has no end, since a file can be longer as UTF-8 than as it is stored.
-        return _LineSplitter(self, name, place or Place(), on_skip, start, None if start < size <= stop else stop)
+        return _LineSplitter(
+            self, name, place or SplitterState(), on_skip, start, None if start < size <= stop else stop
+        )
 
 
 class _LineSplitter(WindowSplitter):
     def __init__(
-        self, options: TextFormat, name: str, place: Place, on_skip: OnSkip | None, start: int, stop: int | None
+        self, options: TextFormat, name: str, place: SplitterState, on_skip: OnSkip | None, start: int, stop: int | None
     ) -> None:
         super().__init__(name, Utf8Stream(options.encoding, place.offset), place, on_skip)
         self._max_line_bytes = options.max_line_bytes

@@ -7,7 +7,7 @@ from typing import TypeVar
 from aiorecords._native import core
 from aiorecords.errors import DataError
 from aiorecords.formats.compression.wrappers import packing_problem
-from aiorecords.formats.protocols import OnSkip, Place, Splitter, unless_skipped
+from aiorecords.formats.protocols import OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream
 from aiorecords.values.items import Objects, Outcome
 
@@ -70,12 +70,12 @@ class Window:
         self.offset = offset
         self.line = line
 
-    def place(self, number: int) -> Place:
+    def place(self, number: int) -> SplitterState:
         # Other encodings have no offset that matches one in UTF-8, so they are decoded again from their start.
         offset = self.offset if self.stream.codec == UTF8 else 0
-        return Place(offset, number, [self.offset, self.line, self.lines_to_drop])
+        return SplitterState(offset, number, [self.offset, self.line, self.lines_to_drop])
 
-    def restore(self, place: Place) -> None:
+    def restore(self, place: SplitterState) -> None:
         offset, line, self.lines_to_drop = place.extra
         self.seek(offset, line)
 
@@ -83,7 +83,7 @@ class Window:
 class WindowSplitter(Splitter):
     """Reads a file's start, and then its elements from a place on, out of a `Window`."""
 
-    def __init__(self, name: str, stream: Utf8Stream, place: Place, on_skip: OnSkip | None) -> None:
+    def __init__(self, name: str, stream: Utf8Stream, place: SplitterState, on_skip: OnSkip | None) -> None:
         self._name = name
         self._window = Window(stream)
         self._first_place = place
@@ -101,7 +101,7 @@ class WindowSplitter(Splitter):
         """Use up the whole elements in the window."""
 
     @property
-    def place(self) -> Place:
+    def state(self) -> SplitterState:
         return self._window.place(self._number) if self._has_begun else self._first_place
 
     @property

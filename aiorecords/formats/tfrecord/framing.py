@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords._native import arrays, core
+from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.wrappers import compression_by_magic, packing_problem
 from aiorecords.formats.options import settle_count
-from aiorecords.formats.protocols import Format, OnSkip, Place, Splitter
-from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, located, origin_id
+from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState
+from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, origin_id, record_error
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
 
@@ -43,20 +44,20 @@ _NO_ROWS = np.empty((0, TABLE_WIDTH), np.int64)
 class TFRecordFormat(Format):
     """Records of up to `max_record_bytes` each, with both checksums verified."""
 
+    name = "read_tfrecord"
+    has_indexes = True
     max_record_bytes: int = MAX_RECORD_BYTES
 
     def __post_init__(self) -> None:
         settle_count(self, "max_record_bytes", least=1)
 
-    def describe(self) -> str:
-        if self.max_record_bytes == MAX_RECORD_BYTES:
-            return "read_tfrecord()"
-        return f"read_tfrecord(max_record_bytes={self.max_record_bytes})"
+    def identity(self) -> Call:
+        return Call.of(self.name, max_record_bytes=self.max_record_bytes != MAX_RECORD_BYTES and self.max_record_bytes)
 
-    def splitter(self, name: str, place: Place, on_skip: OnSkip | None) -> Splitter:
+    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
         return _TFRecordSplitter(name, place, on_skip, self.max_record_bytes)
 
-    def is_plain(self, head: bytes) -> bool:
+    def is_uncompressed(self, head: bytes) -> bool:
         header = head[:HEADER_BYTES]
         return len(header) == HEADER_BYTES and core.split_tfrecords(header, 0, _NO_ROWS, 0, 0, 0, 0)[0] != BAD_LENGTH
 
@@ -134,7 +135,7 @@ class _Found:
 
 
 class _TFRecordSplitter(Splitter):
-    def __init__(self, name: str, place: Place, on_skip: OnSkip | None, max_record_bytes: int) -> None:
+    def __init__(self, name: str, place: SplitterState, on_skip: OnSkip | None, max_record_bytes: int) -> None:
         self._name = name
         self._origin = origin_id(name)
         self._on_skip = on_skip
@@ -150,9 +151,9 @@ class _TFRecordSplitter(Splitter):
         self._typical_bytes = 512
 
     @property
-    def place(self) -> Place:
+    def state(self) -> SplitterState:
         extra = {"drop": self._drop_bytes, "damage": self._in_damage} if self._drop_bytes or self._in_damage else None
-        return Place(self._offset, self._number, extra)
+        return SplitterState(self._offset, self._number, extra)
 
     @property
     def wanted_offset(self) -> int:
@@ -255,7 +256,7 @@ class _TFRecordSplitter(Splitter):
             f"its length is {excess_length} bytes, more than max_record_bytes={self._max_record_bytes}. "
             "Raise that limit if records this long are expected."
         )
-        return located(CorruptRecordError, self._name, self._number, self._offset, problem)
+        return record_error(CorruptRecordError, self._name, self._number, self._offset, problem)
 
     def _report(self, problem: str, header: memoryview) -> None:
         error = self._error(problem, header)
@@ -267,7 +268,7 @@ class _TFRecordSplitter(Splitter):
     def _error(self, problem: str, header: memoryview) -> CorruptRecordError:
         advice = "" if self._on_skip else _ADVICE
         head = bytes(header[:HEADER_BYTES])
-        if self._offset == 0 and head and not TFRecordFormat().is_plain(head):
+        if self._offset == 0 and head and not TFRecordFormat().is_uncompressed(head):
             kind = compression_by_magic(head)
             if kind:
                 advice = (
@@ -279,4 +280,4 @@ class _TFRecordSplitter(Splitter):
                 advice = "Check that this is a TFRecord file. It starts like text, which read_text or read_csv reads."
             else:
                 advice = f"Check that this is a TFRecord file. {advice}"
-        return located(CorruptRecordError, self._name, self._number, self._offset, f"{problem}. {advice}".rstrip())
+        return record_error(CorruptRecordError, self._name, self._number, self._offset, f"{problem}. {advice}".rstrip())

@@ -12,20 +12,20 @@ from dataclasses import field
 from typing import Any, TypeVar
 
 from aiorecords import hashing
+from aiorecords.engine.checkpoint.seeds import SHARED_SEED
+from aiorecords.engine.checkpoint.validation import check_skip
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
-from aiorecords.engine.draws import SHARED_SEED
-from aiorecords.engine.misfits import check_skip
 from aiorecords.engine.plan import Plan, Unary, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import EncodeError
 from aiorecords.formats.elements import storable_count
+from aiorecords.ops.caching.data_version import data_version
 from aiorecords.ops.caching.disk import DiskEntry
 from aiorecords.ops.caching.entry import Entry
 from aiorecords.ops.caching.fingerprint import Fingerprint
 from aiorecords.ops.caching.memory import Shelf
-from aiorecords.ops.caching.versions import data_version
 from aiorecords.ops.interleave import Interleave
-from aiorecords.ops.reading.files import unversioned
+from aiorecords.ops.reading.access import unversioned
 from aiorecords.ops.shuffle import Shuffle
 from aiorecords.values.items import Objects, concat
 
@@ -69,7 +69,7 @@ class Cache(Unary):
             return Chunk(chunk.items, (chunk.mark, ordinal - chunk.skip, version), chunk.skip)
 
         def is_clean() -> bool:
-            """A failure upstream cuts batches short (see engine/gathering.py), and that stream is not the entry's."""
+            """After an upstream failure has flushed a short batch, the stream is not the entry's."""
             return not any(path.startswith(f"{scope.path}/{self.name}") for path in scope.run.breaks)
 
         # A checkpoint from other data goes upstream, where the readers tell what has changed.

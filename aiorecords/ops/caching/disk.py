@@ -26,7 +26,7 @@ from aiorecords.ops.caching.entry import Entry, Filler
 from aiorecords.ops.caching.segments import SegmentReader
 from aiorecords.storage.cache.locks import try_lock
 from aiorecords.storage.cache.space import spare_bytes
-from aiorecords.storage.cache.spans import Damaged, write_all
+from aiorecords.storage.cache.spans import CorruptCacheError, write_all
 from aiorecords.storage.names.paths import printable
 
 SUBFOLDER = f"elements-v{segments.VERSION}"
@@ -115,7 +115,7 @@ class DiskEntry(Entry):
             with open(path, "rb", buffering=0) as file:
                 reader = SegmentReader(file.fileno(), self.seed, *segment)
                 yield from reader.chunks(ordinal)
-        except (Damaged, OSError) as error:
+        except (CorruptCacheError, OSError) as error:
             reason = error.strerror if isinstance(error, OSError) else printable(str(error))
             log.warning("Cannot use the cache file %s: %s. Its elements are made again.", printable(path), reason)
             if reader:

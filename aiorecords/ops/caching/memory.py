@@ -109,7 +109,7 @@ class Shelf:
 
 def _weight(items: Items) -> int:
     # Not `nbytes`, which samples: a limit must hold for elements of very unequal size too.
-    return sum(map(nested.weigh, items.values)) if isinstance(items, Objects) else items.nbytes
+    return sum(map(nested.estimate_bytes, items.values)) if isinstance(items, Objects) else items.nbytes
 
 
 def _copied(items: Items, *, is_for_keeping: bool) -> Items:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from aiorecords._native import core
 from aiorecords.engine.chunk import Chunk
 from aiorecords.formats.elements import decode_items, encode_items
-from aiorecords.storage.cache.spans import Damaged
+from aiorecords.storage.cache.spans import CorruptCacheError
 
 VERSION = 1
 MAGIC = b"AIORELEM"
@@ -42,13 +42,13 @@ class SegmentReader:
         header = os.pread(self._descriptor, HEADER_BYTES, 0)
         while self.ordinal < self._stop:
             if len(header) != HEADER_BYTES or header[_HEAD.size :] != _seal(header[: _HEAD.size], self._seed):
-                raise Damaged("a header is damaged or missing")
+                raise CorruptCacheError("a header is damaged or missing")
             magic, version, ordinal, count, size, checksum = _HEAD.unpack_from(header)
             if (magic, version, ordinal) != (MAGIC, VERSION, self.ordinal) or not 0 < count <= self._stop - ordinal:
-                raise Damaged("a frame is out of place")
+                raise CorruptCacheError("a frame is out of place")
             start = self.offset + HEADER_BYTES
             if start + size > self._file_bytes:
-                raise Damaged("a frame is cut short")
+                raise CorruptCacheError("a frame is cut short")
             if ordinal + count <= first:
                 header = os.pread(self._descriptor, HEADER_BYTES, start + size)
             else:
@@ -69,15 +69,15 @@ class SegmentReader:
 
 def _decoded(data: memoryview, checksum: int, count: int) -> Chunk:
     if core.crc32c(data) != checksum:
-        raise Damaged("a checksum does not match")
+        raise CorruptCacheError("a checksum does not match")
     try:
         items, (mark, skip) = decode_items(data)
     except MemoryError:
         raise
     except Exception as error:
-        raise Damaged(str(error)) from None
+        raise CorruptCacheError(str(error)) from None
     if len(items) != count or type(skip) is not int or skip < 0:
-        raise Damaged("a frame does not hold what its header says")
+        raise CorruptCacheError("a frame does not hold what its header says")
     return Chunk(items, mark, skip)
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError, CorruptRecordError, NotFoundError, StorageError
 from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
-from aiorecords.formats.records import located
+from aiorecords.formats.records import record_error
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
 from aiorecords.formats.tfrecord.index import index_names
-from aiorecords.ops.reading.files import Access, read_whole
+from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.indexes import IndexFinder
 from aiorecords.runtime.requests import max_files
+from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.stores.local import LocalSource
@@ -75,14 +76,14 @@ def _joined(files: list[FileInfo], indexes: list[Indices], is_local: bool, max_r
                 f"its index gives it more than max_record_bytes={max_record_bytes}. "
                 "Raise that limit if records this long are expected."
             )
-            raise located(CorruptRecordError, info.name, number, int(index[number]), problem)
+            raise record_error(CorruptRecordError, info.name, number, int(index[number]), problem)
         edges[first : first + len(index)] = index + edges[first]
     return Catalog(files, firsts[:-1], edges, is_local)
 
 
 async def _without_index(scope: Scope, access: Access, info: FileInfo) -> Exception:
     head = await read_whole(access.open(scope, info), HEAD_BYTES)
-    compression = detect_compression(head, TFRecordFormat().is_plain)
+    compression = detect_compression(head, TFRecordFormat().is_uncompressed)
     if compression != "none":
         return ArgumentError(
             f"{info.name} is compressed with {compression}, so its records cannot be read out of order. Write it "

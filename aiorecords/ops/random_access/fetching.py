@@ -12,7 +12,7 @@ from aiorecords.engine.scope import Scope
 from aiorecords.formats.records import Records
 from aiorecords.ops.random_access.catalog import Catalog
 from aiorecords.ops.random_access.ranges import Job, Request
-from aiorecords.ops.reading.files import Access
+from aiorecords.ops.reading.access import Access
 from aiorecords.runtime.requests import max_requests
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.source import Source

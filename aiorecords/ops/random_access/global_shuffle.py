@@ -6,11 +6,11 @@ from dataclasses import field, replace
 import numpy as np
 
 from aiorecords import hashing
+from aiorecords.engine.checkpoint.seeds import Draws
+from aiorecords.engine.checkpoint.validation import check_skip
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Mark, Position, Stage
 from aiorecords.engine.cursor import skipping
-from aiorecords.engine.draws import Draws
 from aiorecords.engine.driver import run_blocking
-from aiorecords.engine.misfits import check_skip
 from aiorecords.engine.plan import Length, Part, Plan, call, operator
 from aiorecords.engine.run import Resized
 from aiorecords.engine.scope import Scope
@@ -18,14 +18,14 @@ from aiorecords.errors import CheckpointError
 from aiorecords.formats.protocols import OnSkip
 from aiorecords.formats.records import LENGTH, Records
 from aiorecords.formats.tfrecord.index import verified
-from aiorecords.ops.passing import SkipCounter
-from aiorecords.ops.random_access import resizing
+from aiorecords.ops.ignore_errors import SkipCounter
 from aiorecords.ops.random_access.catalog import Catalog, kept_catalog
 from aiorecords.ops.random_access.fetching import Fetcher
-from aiorecords.ops.random_access.hands import Hand
-from aiorecords.ops.random_access.resizing import Anchor
 from aiorecords.ops.random_access.windows import Windows
-from aiorecords.ops.reading.files import Access
+from aiorecords.ops.reading.access import Access
+from aiorecords.ops.sharding import resharding as resizing
+from aiorecords.ops.sharding.records import Hand
+from aiorecords.ops.sharding.resharding import Anchor
 from aiorecords.storage.names.paths import describe_paths
 from aiorecords.values.items import Outcome
 

@@ -23,7 +23,7 @@ from aiorecords.formats.tfrecord.index import verified
 from aiorecords.ops.random_access.catalog import Catalog
 from aiorecords.ops.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
 from aiorecords.ops.random_access.ranges import Request
-from aiorecords.ops.reading.files import Access
+from aiorecords.ops.reading.access import Access
 from aiorecords.runtime.threads import post
 from aiorecords.values.composite import Indices
 

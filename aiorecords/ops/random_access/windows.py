@@ -18,8 +18,8 @@ from aiorecords.engine.scope import Scope
 from aiorecords.formats.records import Records
 from aiorecords.ops.random_access.catalog import Catalog
 from aiorecords.ops.random_access.fetching import Fetcher
-from aiorecords.ops.random_access.hands import Hand
 from aiorecords.ops.random_access.ranges import merging_of
+from aiorecords.ops.sharding.records import Hand
 from aiorecords.values.composite import Indices
 
 BOOKKEEPING_BYTES = 160

@@ -3,8 +3,9 @@
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import AccessError, NotFoundError
 from aiorecords.formats.tfrecord.index import index_names, parse_index
-from aiorecords.ops.reading.files import Access, read_whole
+from aiorecords.ops.reading.access import Access
 from aiorecords.storage.cache.source import NotCachedError
+from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.composite import Indices

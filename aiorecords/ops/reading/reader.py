@@ -5,22 +5,22 @@ import math
 from dataclasses import field, replace
 
 from aiorecords import hashing
+from aiorecords.engine.checkpoint.seeds import Draws
+from aiorecords.engine.checkpoint.validation import check_counts, misfit
 from aiorecords.engine.chunk import Mark, Stage
-from aiorecords.engine.draws import Draws
 from aiorecords.engine.driver import run_blocking
-from aiorecords.engine.misfits import check_counts, misfit
 from aiorecords.engine.plan import Length, Marked, Part, Plan, keywords, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.compression.streams import COMPRESSIONS
 from aiorecords.formats.protocols import Format
 from aiorecords.formats.tfrecord.framing import TFRecordFormat
-from aiorecords.ops.passing import SkipCounter
-from aiorecords.ops.reading.files import Access, Listing
-from aiorecords.ops.reading.shards import Shard
-from aiorecords.ops.reading.sharing import Sharing
+from aiorecords.ops.ignore_errors import SkipCounter
+from aiorecords.ops.reading.access import Access, Listing
+from aiorecords.ops.reading.file_reader import ShardReader, Unpacking
+from aiorecords.ops.reading.measuring import Sharing
 from aiorecords.ops.reading.streaming import open_shards, prepared_format
-from aiorecords.ops.reading.unpacking import ShardReader, Unpacking
 from aiorecords.ops.round_robin import Reopening, interleaved
+from aiorecords.ops.sharding.files import Shard
 from aiorecords.storage.names.paths import describe_paths
 
 MIN_UNORDERED_FILES = 8
@@ -46,7 +46,7 @@ class Reader(Marked):
 
     @property
     def label(self) -> str:
-        return self.format.describe().partition("(")[0]
+        return str(self.format.identity()).partition("(")[0]
 
     @property
     def randomness(self) -> Draws | None:
@@ -83,7 +83,7 @@ class Reader(Marked):
             seed=self.file_draws.seed if self.file_draws else None,
             on_error=self.skips_damage and "skip",
         )
-        arguments = [first, self.format.describe().partition("(")[2][:-1], *options, last]
+        arguments = [first, str(self.format.identity()).partition("(")[2][:-1], *options, last]
         return f"{self.label}({', '.join(filter(None, arguments))})"
 
     def length(self, may_read: bool) -> Length:

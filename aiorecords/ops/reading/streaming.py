@@ -5,16 +5,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from aiorecords.engine.ahead import Ahead
 from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Position
 from aiorecords.engine.cursor import Cursor, skipping
+from aiorecords.engine.prefetcher import Ahead
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.protocols import Format
-from aiorecords.ops.reading.files import Access, read_whole
-from aiorecords.ops.reading.read_ahead import MIN_BLOCK_BYTES, ReadAhead
-from aiorecords.ops.reading.shards import Shard
-from aiorecords.ops.reading.unpacking import ShardReader, Unpacking, inflate_head
+from aiorecords.ops.reading.access import Access
+from aiorecords.ops.reading.block_prefetcher import MIN_BLOCK_BYTES, ReadAhead
+from aiorecords.ops.reading.file_reader import ShardReader, Unpacking, inflate_head
 from aiorecords.ops.round_robin import Child, Reopening
+from aiorecords.ops.sharding.files import Shard
+from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.source import FileInfo, Source
 
 MAX_SHARDS_AHEAD = 16
@@ -81,8 +82,8 @@ async def prepared_format(
         stored = await read_whole(access.open(scope, info), limit)
         sample, is_cut = await scope.work(inflate_head, stored, info.name, compression, form, form.sample_bytes)
         if sample:
-            prepared = await scope.work(form.prepared, info.name, sample, not is_cut and len(stored) < limit)
+            prepared = await scope.work(form.inferred, info.name, sample, not is_cut and len(stored) < limit)
             # A file with only a header settles nothing.
             if prepared is not form:
                 return prepared
-    return form.prepared(files[0].name, b"", True)
+    return form.inferred(files[0].name, b"", True)

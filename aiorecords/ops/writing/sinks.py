@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from aiorecords.errors import Error, NotFoundError
-from aiorecords.formats.compression.streams import Deflater
+from aiorecords.formats.compression.streams import Compressor
 from aiorecords.formats.tfrecord.framing import Framed
 from aiorecords.formats.tfrecord.index import format_index, index_names
 from aiorecords.runtime.threads import ThreadPool
@@ -49,7 +49,7 @@ class FileSink:
         """The bytes written so far, before compression."""
         self._url = url
         self._layout = layout
-        self._deflater: Deflater | None = None
+        self._deflater: Compressor | None = None
         self._index: Upload | None = None
 
     async def open(self, storage: Storage, pool: ThreadPool) -> None:
@@ -58,7 +58,7 @@ class FileSink:
         if self._layout.index:
             self._index = await storage.create(_index_of(self._url))
         if self._layout.compression != "none":
-            self._deflater = await in_thread(pool, Deflater, self._layout.compression)
+            self._deflater = await in_thread(pool, Compressor, self._layout.compression)
 
     async def write(self, framed: Framed) -> None:
         if self._deflater is None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from aiorecords.storage.cache import spans
 from aiorecords.storage.cache.locks import Claim
 from aiorecords.storage.cache.space import Space, spare_bytes
-from aiorecords.storage.cache.spans import PAGE_BYTES, SPAN_BYTES, Damaged, Header, SpanFile
+from aiorecords.storage.cache.spans import PAGE_BYTES, SPAN_BYTES, CorruptCacheError, Header, SpanFile
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo
 
@@ -90,7 +90,7 @@ class ShardFolder:
                         pages.has_room |= _load_span(span, offset, pages.buffer[start:stop], missing)
             except (FileNotFoundError, NotADirectoryError):
                 pass
-            except (Damaged, OSError):
+            except (CorruptCacheError, OSError):
                 pages.has_room = True
                 self.warn(path, f"The cached copy of {info.name} is damaged, so that part is fetched again.")
         pages.is_whole = not pages.missing.any()
@@ -119,7 +119,7 @@ class ShardFolder:
         capacity = min(SPAN_BYTES, info.size - number * SPAN_BYTES)
         path, header = self._path_of(info, number), Header(info.name, info.size, info.version, number, capacity, group)
         for is_first_try in (True, False):
-            with contextlib.suppress(FileNotFoundError, Damaged), SpanFile(path, os.O_RDWR) as span:
+            with contextlib.suppress(FileNotFoundError, CorruptCacheError), SpanFile(path, os.O_RDWR) as span:
                 may_grow = is_first_try and span.header.capacity < capacity and not self.space.is_full
                 if span.header.content == header.content and not may_grow:
                     return span.write(offset, data)
@@ -158,7 +158,7 @@ class ShardFolder:
 
 
 def _load_span(span: SpanFile, offset: int, buffer: memoryview, missing: NDArray[np.bool_]) -> bool:
-    """Returns whether the span has room for pages that it lacks. Raises `Damaged` after loading all that is good."""
+    """Returns whether the span has room for pages that it lacks. Corruption raises after the good pages load."""
     stored = span.checksums(offset, len(buffer))
     if stored.all() and missing.all() and len(stored) == len(missing):
         runs = [(0, len(buffer))]
@@ -170,7 +170,7 @@ def _load_span(span: SpanFile, offset: int, buffer: memoryview, missing: NDArray
         missing[run] = stored[run] != np.frombuffer(span.read(offset + start, buffer[start:stop]), "<u4")
         is_damaged |= bool(missing[run].any())
     if is_damaged:
-        raise Damaged
+        raise CorruptCacheError
     return bool(missing[: len(stored)].any())
 
 

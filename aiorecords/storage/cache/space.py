@@ -24,14 +24,14 @@ IDLE_SECONDS = 7 * 86_400
 """A span that was not used for this long may go, whichever dataset it belongs to."""
 
 
-class Stored(NamedTuple):
+class StoredSpan(NamedTuple):
     used: float
     path: str
     file_bytes: int
     disk_bytes: int
 
 
-def stored_spans(folder: str) -> list[Stored]:
+def stored_spans(folder: str) -> list[StoredSpan]:
     """The spans in `folder`, the least recently used first."""
     found = []
     with os.scandir(folder) as entries:
@@ -39,7 +39,7 @@ def stored_spans(folder: str) -> list[Stored]:
             if spans.FILE_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat()
-                    found.append(Stored(status.st_mtime, entry.path, status.st_size, status.st_blocks * 512))
+                    found.append(StoredSpan(status.st_mtime, entry.path, status.st_size, status.st_blocks * 512))
     return sorted(found)
 
 
@@ -61,7 +61,7 @@ class Space:
         self._used_bytes = 0
         self._began = time.time()
         self._groups: set[str] = set()
-        self._victims: deque[Stored] | None = None
+        self._victims: deque[StoredSpan] | None = None
         self._lock = threading.Lock()
 
     def protect(self, group: str) -> None:
@@ -127,7 +127,7 @@ class Space:
                     return True
         return False
 
-    def _find_victims(self) -> deque[Stored]:
+    def _find_victims(self) -> deque[StoredSpan]:
         stored = stored_spans(self._folder)
         groups = [header.group if (header := spans.read_header(span.path)) else None for span in stored]
         busy = self._groups | {group for span, group in zip(stored, groups, strict=True) if span.used >= self._began}

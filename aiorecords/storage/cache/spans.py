@@ -26,7 +26,7 @@ _PREFIX = struct.Struct("<8sIII")
 _ALIGNMENT = 64
 
 
-class Damaged(Exception):
+class CorruptCacheError(Exception):
     """The file is not as it was written."""
 
 
@@ -99,20 +99,20 @@ class SpanFile:
         magic, version, length, self._seed = _PREFIX.unpack_from(head.ljust(_PREFIX.size))
         self._table = _PREFIX.size + length
         if magic != MAGIC or version != VERSION or length > 1 << 20:
-            raise Damaged
+            raise CorruptCacheError
         if self._table > len(head):
             head = os.pread(self._descriptor, self._table, 0)
         text = head[_PREFIX.size : self._table]
         if not text or core.crc32c(text) != self._seed:
-            raise Damaged
+            raise CorruptCacheError
         try:
             self.header = Header(**json.loads(text))
         except (TypeError, ValueError, RecursionError):
-            raise Damaged from None
+            raise CorruptCacheError from None
         if list(map(type, self.header)) != [*Header.__annotations__.values()]:
-            raise Damaged
+            raise CorruptCacheError
         if not 0 <= self.header.capacity <= min(SPAN_BYTES, self.header.size):
-            raise Damaged
+            raise CorruptCacheError
         self._data = _data_offset(self._table, self.header.capacity)
 
     def __enter__(self) -> Self:
@@ -163,5 +163,5 @@ def read_header(path: str) -> Header | None:
     try:
         with SpanFile(path) as span:
             return span.header
-    except (OSError, Damaged):
+    except (OSError, CorruptCacheError):
         return None

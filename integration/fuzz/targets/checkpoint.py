@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import aiorecords as ar
-from aiorecords.engine import state as states
+from aiorecords.engine.checkpoint import format as states
 from tests.support.pipelines import chunks_of
 from tests.support.shards import write_shards
 

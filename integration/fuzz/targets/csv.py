@@ -66,7 +66,7 @@ def check(data):
 def _check_file(body, columns, options, division):
     try:
         format = CsvFormat(schema_of(pick(COLUMNS, columns)), CsvOptions(**pick(OPTIONS, options)))
-        format = format.prepared("f", body, is_whole=columns < 200)
+        format = format.inferred("f", body, is_whole=columns < 200)
     except ar.Error:
         return
     split_alike(format, body, division, skip=options >= 128)

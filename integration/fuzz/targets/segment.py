@@ -70,7 +70,7 @@ def check(data):
     if first >= 192:
         file = _resealed(flipped(file, place % segments.HEADER_BYTES, bits))
     # At its real size, each input that comes near this limit would take seconds.
-    with mock.patch.object(elements, "MAX_UNBACKED_VALUES", 1000), contextlib.suppress(spans.Damaged):
+    with mock.patch.object(elements, "MAX_UNBACKED_VALUES", 1000), contextlib.suppress(spans.CorruptCacheError):
         _check_segment(file, first % (2 * COUNT))
 
 
@@ -100,7 +100,7 @@ def _touch(value):
 
 
 def _check_span(file):
-    with contextlib.suppress(spans.Damaged), spans.SpanFile(_stored(file).name) as span:
+    with contextlib.suppress(spans.CorruptCacheError), spans.SpanFile(_stored(file).name) as span:
         assert span.header.file_bytes > span.header.capacity >= 0
         span.checksums(0, spans.PAGE_BYTES)
         span.read(0, memoryview(core.Block(100)))

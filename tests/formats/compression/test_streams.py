@@ -9,7 +9,13 @@ import zstandard
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError, CorruptRecordError
 from aiorecords.formats.compression import wrappers
-from aiorecords.formats.compression.streams import HEAD_BYTES, Deflater, Inflater, check_compression, detect_compression
+from aiorecords.formats.compression.streams import (
+    HEAD_BYTES,
+    Compressor,
+    Decompressor,
+    check_compression,
+    detect_compression,
+)
 from aiorecords.formats.tfrecord.framing import TFRecordFormat
 from tests.support.tfrecords import COMPRESSORS, flipped, framed
 
@@ -33,7 +39,7 @@ def inflate(inflater, data, step=1 << 30, max_bytes=1 << 20):
 
 
 def detect(data):
-    return detect_compression(data[:HEAD_BYTES], TFRecordFormat().is_plain)
+    return detect_compression(data[:HEAD_BYTES], TFRecordFormat().is_uncompressed)
 
 
 def test_names_are_taken_as_tensorflow_spells_them_too():
@@ -69,7 +75,7 @@ def test_text_that_starts_like_zlib_stays_plain(start):
 def test_every_member_is_read(kind, step, max_bytes, careful):
     parts = [TEXT[:5000], b"", b"x", bytes(3000), random.Random(0).randbytes(500)]
     data = b"".join(map(COMPRESSORS[kind], parts))
-    assert inflate(Inflater(kind, "f", careful=careful), data, step, max_bytes) == (b"".join(parts), None)
+    assert inflate(Decompressor(kind, "f", careful=careful), data, step, max_bytes) == (b"".join(parts), None)
 
 
 @pytest.mark.parametrize("step", [1, 1000])
@@ -77,20 +83,20 @@ def test_optional_header_fields_and_skippable_frames_are_passed_over(step):
     plain = COMPRESSORS["gzip"](b"abc")
     head = plain[:3] + b"\x1e" + plain[4:10] + b"\x03\x00x\x00z" + b"name\x00comment\x00"
     data = head + struct.pack("<H", zlib.crc32(head) & 0xFFFF) + plain[10:]
-    assert inflate(Inflater("gzip", "f"), data, step) == (zlib.decompress(data, 31), None)
+    assert inflate(Decompressor("gzip", "f"), data, step) == (zlib.decompress(data, 31), None)
     data = b"\x50\x2a\x4d\x18\x02\x00\x00\x00hi" + zstandard.compress(b"abc")
-    assert inflate(Inflater(detect(data), "f"), data, step) == (b"abc", None)
+    assert inflate(Decompressor(detect(data), "f"), data, step) == (b"abc", None)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_cut_anywhere_is_an_error_but_an_empty_file_is_not(kind):
     data = COMPRESSORS[kind](TEXT[:400])
-    assert inflate(Inflater(kind, "f"), b"") == (b"", None)
+    assert inflate(Decompressor(kind, "f"), b"") == (b"", None)
     for size in range(1, len(data)):
-        output, error = inflate(Inflater(kind, "f"), data[:size])
+        output, error = inflate(Decompressor(kind, "f"), data[:size])
         assert "cut short" in error
         assert TEXT.startswith(output)
-        assert inflate(Inflater(kind, "f"), data[:size], 1, 16)[0] == output
+        assert inflate(Decompressor(kind, "f"), data[:size], 1, 16)[0] == output
     assert output == TEXT[:400]
 
 
@@ -99,7 +105,7 @@ def test_a_cut_anywhere_is_an_error_but_an_empty_file_is_not(kind):
 def test_a_bad_checksum_or_trailing_garbage_comes_after_all_the_output(kind, step):
     data = COMPRESSORS[kind](TEXT)
     for damaged, problem in [(flipped(data, len(data) - 1), "checksum"), (data + bytes(9), "something else")]:
-        output, error = inflate(Inflater(kind, "f"), damaged, step)
+        output, error = inflate(Decompressor(kind, "f"), damaged, step)
         assert output == TEXT
         assert problem in error
 
@@ -115,28 +121,28 @@ def invalid_after_text(kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("step", [1, 999, 1 << 30])
 def test_all_that_precedes_invalid_data_is_returned_first(kind, step):
-    output, error = inflate(Inflater(kind, "f"), invalid_after_text(kind), step, 5000)
+    output, error = inflate(Decompressor(kind, "f"), invalid_after_text(kind), step, 5000)
     assert output == TEXT
     assert "cannot be read" in error
 
 
 def test_output_dropped_far_into_a_stream_is_told_and_a_careful_inflater_gets_it(monkeypatch):
     monkeypatch.setattr(wrappers, "REPLAY_BYTES", 100)
-    inflater = Inflater("gzip", "f")
+    inflater = Decompressor("gzip", "f")
     output, error = inflate(inflater, invalid_after_text("gzip"))
     assert inflater.dropped_output
     assert TEXT.startswith(output)
-    assert inflate(Inflater("gzip", "f", careful=True), invalid_after_text("gzip")) == (TEXT, error)
+    assert inflate(Decompressor("gzip", "f", careful=True), invalid_after_text("gzip")) == (TEXT, error)
 
 
 @pytest.mark.parametrize(("given", "real"), [(a, b) for a in KINDS for b in COMPRESSORS if a != b])
 def test_a_wrong_setting_suggests_the_right_one(given, real):
-    assert f"compression='{real}'" in inflate(Inflater(given, "f"), COMPRESSORS[real](TEXT))[1]
+    assert f"compression='{real}'" in inflate(Decompressor(given, "f"), COMPRESSORS[real](TEXT))[1]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_other_libraries_read_what_is_deflated(kind):
-    deflater = Deflater(kind)
+    deflater = Compressor(kind)
     data = deflater.compress(TEXT) + deflater.compress(memoryview(TEXT)) + deflater.finish()
     read = {"gzip": gzip.decompress, "zlib": zlib.decompress, "zstd": lambda d: zstandard.open(io.BytesIO(d)).read()}
     assert read[kind](data) == TEXT * 2

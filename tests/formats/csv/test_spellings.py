@@ -8,7 +8,7 @@ from aiorecords.errors import ParseError
 from aiorecords.formats.csv.columns import schema_of
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.format import CsvFormat
-from aiorecords.formats.protocols import Place
+from aiorecords.formats.protocols import SplitterState
 from tests.support.csv_files import read, rows
 
 CLEAN = "id,full name,price\n1,Zoë,12.5\n2,Bob,-0.25\n"
@@ -172,7 +172,7 @@ def test_surprises_of_inference_are_logged(caplog):
 
 
 def test_rows_held_back_for_the_head_can_be_had_from_a_cut_file():
-    splitter = CsvFormat(schema_of(COLUMNS), CsvOptions()).splitter("f", Place(), None)
+    splitter = CsvFormat(schema_of(COLUMNS), CsvOptions()).splitter("f", SplitterState(), None)
     assert not splitter.feed(memoryview(f"{CLEAN}3,Al,1".encode())).items
     assert splitter.flush().items.tolist() == ROWS
 

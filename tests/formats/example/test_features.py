@@ -77,7 +77,7 @@ def test_a_spec_that_cannot_work_is_refused_when_built(build, message):
 
 
 def test_a_description_changes_with_every_spec_and_not_with_their_order():
-    assert len({ExampleDecoder({"a": spec}).describe() for spec in SPECS}) == len(SPECS)
+    assert len({str(ExampleDecoder({"a": spec}).identity()) for spec in SPECS}) == len(SPECS)
     one, other = {"a": SPECS[0], "b": SPECS[4]}, {"b": SPECS[4], "a": SPECS[0]}
     expected = "parse_example({'a': ar.FixedLenFeature((), 'int64'), 'b': ar.VarLenFeature('bytes')})"
-    assert ExampleDecoder(one).describe() == ExampleDecoder(other).describe() == expected
+    assert str(ExampleDecoder(one).identity()) == str(ExampleDecoder(other).identity()) == expected

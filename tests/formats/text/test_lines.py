@@ -102,8 +102,8 @@ def test_a_range_reads_little_outside_itself_and_locates_errors_by_byte():
 
 
 def test_text_that_starts_like_zlib_is_plain():
-    assert TextFormat().is_plain(b"x^2 + y^2 = z^2\n")
-    assert not TextFormat().is_plain(zlib.compress(b"some text\n" * 10, 3))
+    assert TextFormat().is_uncompressed(b"x^2 + y^2 = z^2\n")
+    assert not TextFormat().is_uncompressed(zlib.compress(b"some text\n" * 10, 3))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from aiorecords._native import core
 from aiorecords.errors import ArgumentError, ArgumentTypeError, CorruptRecordError
-from aiorecords.formats.protocols import Place
+from aiorecords.formats.protocols import SplitterState
 from aiorecords.formats.records import NUMBER, OFFSET, Records
 from aiorecords.formats.tfrecord import framing
 from aiorecords.formats.tfrecord.framing import TFRecordFormat
@@ -20,7 +20,7 @@ from tests.support.tfrecords import COMPRESSORS, flipped, framed, header, overwr
 RECORDS = [b"record %03d " % i * 3 for i in range(20)]
 SIZE = 16 + len(RECORDS[0])
 FILE = framed(RECORDS)
-START = Place()
+START = SplitterState()
 
 
 def split(data, step=1 << 30, *, skip=False, place=START, **options):
@@ -31,7 +31,7 @@ def split(data, step=1 << 30, *, skip=False, place=START, **options):
         at = splitter.wanted_offset
         items, error = splitter.feed(memoryview(data)[at : at + step]) if at < len(data) else splitter.finish()
         rows += zip(items.tolist(), items.table[:, NUMBER].tolist(), items.table[:, OFFSET].tolist(), strict=True)
-        places.append((splitter.place, len(rows), len(skips)))
+        places.append((splitter.state, len(rows), len(skips)))
         if error or at >= len(data):
             return rows, [str(skip) for skip in skips], error, places
 
@@ -145,7 +145,7 @@ def test_skipping_is_the_same_for_any_blocks_and_from_any_place(seed, window, mo
         *result, places = split(data, step, skip=True, max_record_bytes=300)
         assert result == [rows, skips, None]
     for place, given_rows, given_skips in places:
-        place = Place(*json.loads(json.dumps(place)))
+        place = SplitterState(*json.loads(json.dumps(place)))
         assert split(data, skip=True, place=place, max_record_bytes=300)[:2] == (rows[given_rows:], skips[given_skips:])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
-from aiorecords.ops.caching.upkeep import clear
+from aiorecords.ops.caching.maintenance import clear
 from tests.support.pipelines import check_pipeline, chunks_of, plain, until_error
 from tests.support.scripted import Answer, ScriptedServer
 from tests.support.shards import serve_folder, write_shards

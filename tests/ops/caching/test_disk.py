@@ -14,7 +14,7 @@ import pytest
 import aiorecords as ar
 from aiorecords.engine.chunk import Chunk
 from aiorecords.ops.caching import disk
-from aiorecords.ops.caching.upkeep import clear, list_entries
+from aiorecords.ops.caching.maintenance import clear, list_entries
 from aiorecords.values.items import Objects
 from tests.support.pipelines import chunks_of, plain, until_error
 from tests.support.scripted import Answer, ScriptedServer

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import aiorecords as ar
-from aiorecords.ops.caching.upkeep import clear, list_entries
+from aiorecords.ops.caching.maintenance import clear, list_entries
 from aiorecords.storage.cache import folder, space, spans
 from aiorecords.storage.cache.source import ShardCache
 from aiorecords.storage.client import Storage

@@ -1,0 +1,112 @@
+"""A user's generator as a source. Resuming runs it again from its start and drops what was already given."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterable, Callable, Iterable
+from time import perf_counter
+from typing import Any
+
+from aiorecords.engine.base_exceptions import unwrap, wrap_for_loop
+from aiorecords.engine.channel import Channel
+from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Position, Stage
+from aiorecords.engine.plan import Plan, operator
+from aiorecords.engine.scope import Scope
+from aiorecords.errors import ArgumentTypeError
+from aiorecords.values import nested
+from aiorecords.values.items import Objects
+from aiorecords.workers.steps import add_note
+
+MAX_ELEMENTS_AHEAD = 1024
+
+
+@operator
+class FromGenerator(Plan):
+    name = "from_generator"
+    advice = "Make the generator cheaper, and move its costly part into map(workers=...)."
+    make: Callable[[], Any]
+
+    def functions(self) -> tuple[Callable[..., Any], ...]:
+        return (self.make,)
+
+    async def data(self, scope: Scope) -> object:
+        return None
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        count = position[1]
+        # Each element is handed over at once, since the generator may take any time to make the next.
+        channel: Channel[Any] = Channel(MAX_ELEMENTS_AHEAD, CHUNK_BYTES)
+        scope.on_close(channel.close)
+        scope.spawn(self._produce(scope, channel, count))
+        while True:
+            await channel.wait_until(channel.is_ready)
+            if not (values := channel.take_all()):
+                break
+            chunk = Chunk(Objects(values), None, count)
+            count += len(values)
+            yield chunk
+        if channel.error is not None:
+            add_note(channel.error, "Raised in from_generator.")
+            raise wrap_for_loop(channel.error)
+
+    async def _produce(self, scope: Scope, channel: Channel[Any], skip: int) -> None:
+        thread = scope.thread_pool(1, "generator")
+        try:
+            source = await thread.call(_drain, scope, self.make, channel, skip)
+            if source is not None:
+                thread.shutdown(wait=False)
+                await scope.run.user_loop.call(_drain_async, source, channel, skip)
+        except Exception as error:
+            channel.close(unwrap(error))
+
+
+def _drain(scope: Scope, make: Callable[[], Any], channel: Channel[Any], skip: int) -> Any:
+    """Fill `channel` from what `make` returns. If that is asynchronous, return it instead."""
+    source = None
+    try:
+        source = make()
+        if isinstance(source, AsyncIterable) and not isinstance(source, Iterable):
+            return source
+        if not isinstance(source, Iterable):
+            if inspect.iscoroutine(source):
+                source.close()
+            raise ArgumentTypeError(
+                f"from_generator needs a function that yields, but it returned {type(source).__name__}."
+            )
+        started = perf_counter()
+        for number, value in enumerate(source):
+            scope.meter.busy_seconds += perf_counter() - started
+            if number >= skip:
+                _put(channel, value)
+                channel.block_until(channel.has_room)
+            if channel.is_closed:
+                break
+            started = perf_counter()
+        if inspect.isgenerator(source):
+            source.close()
+        channel.close()
+    except BaseException as error:
+        channel.close(error)
+    return None
+
+
+async def _drain_async(source: AsyncIterable[Any], channel: Channel[Any], skip: int) -> None:
+    try:
+        number = 0
+        async for value in source:
+            if number >= skip:
+                _put(channel, value)
+                await channel.wait_until(channel.has_room)
+            number += 1
+            if number % 256 == 0:
+                await asyncio.sleep(0)  # This may be the caller's loop, and the generator may never wait.
+            if channel.is_closed:
+                break
+    finally:
+        if inspect.isasyncgen(source):
+            await source.aclose()
+    channel.close()
+
+
+def _put(channel: Channel[Any], value: Any) -> None:
+    # A copy, because generators often fill the same array again.
+    channel.put(nested.deep_copy(value), nested.estimate_bytes(value))

@@ -1,0 +1,41 @@
+"""The versions of our operators, formats and decoders, which keep a cache from serving results that were corrected.
+
+Each has the name that users call it by, and a version that starts at 1. A fix that changes its results raises the
+version. Only raised versions enter a cache's key, so the entries of earlier releases keep their keys until then.
+"""
+
+from collections.abc import Callable, Container
+from typing import Any, ClassVar, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_declared: list[tuple[str, Any]] = []
+
+
+class Versioned:
+    """A subclass that sets `name` is registered under it."""
+
+    version: ClassVar[int] = 1
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if isinstance(name := vars(cls).get("name"), str):
+            _declared.append((name, cls))
+
+
+def versioned(name: str, version: int) -> Callable[[F], F]:
+    """Register a public function that users call inside their own, such as `decode_image`."""
+
+    def register(fn: F) -> F:
+        vars(fn)["version"] = version
+        _declared.append((name, fn))
+        return fn
+
+    return register
+
+
+def raised_versions(names: Container[str] | None = None) -> list[tuple[str, int]]:
+    """The name and version of each of `names`, or of everything, that is past version 1."""
+    return sorted(
+        (name, one.version) for name, one in _declared if one.version > 1 and (names is None or name in names)
+    )
