@@ -1,6 +1,5 @@
 """`Dataset`: the arguments and the promises of every operator. The algorithms are in `ops`."""
 
-import inspect
 import math
 import os
 import sys
@@ -19,30 +18,46 @@ from aiorecords.arguments import (
     check_optional_int,
 )
 from aiorecords.engine.budget import DEFAULT_BYTES
-from aiorecords.engine.checkpoint import format as states
-from aiorecords.engine.checkpoint.seeds import SHARED_SEED, Draws
+from aiorecords.engine.checkpoint.epochs import begin_epoch
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.checkpoint.resume import resume
+from aiorecords.engine.checkpoint.seeds import SHARED_SEED
 from aiorecords.engine.iterator import DatasetIterator
-from aiorecords.engine.plan import Part, Plan, Unary, call
+from aiorecords.engine.plan import Plan
+from aiorecords.engine.traits import ShardSpec
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.example.decode import ExampleDecoder, SequenceExampleDecoder
 from aiorecords.formats.example.features import Features
-from aiorecords.ops import building
-from aiorecords.ops.batch import Batch, Unbatch
-from aiorecords.ops.caching.cache import Cache, frozen_draws
+from aiorecords.ops.batch import Batch
+from aiorecords.ops.bucket_by_sequence_length import bucket_by_sequence_length
+from aiorecords.ops.caching.cache import Cache, frozen_operator
+from aiorecords.ops.concatenate import concatenate
 from aiorecords.ops.enumerate import Enumerate
-from aiorecords.ops.from_arrays import FromItems
-from aiorecords.ops.group_by_window import Windows
-from aiorecords.ops.ignore_errors import IgnoreErrors, Prefetch
-from aiorecords.ops.interleave import Interleave
-from aiorecords.ops.map import Decode, Map
+from aiorecords.ops.execution.apply import function_call
+from aiorecords.ops.execution.options import check_execution
+from aiorecords.ops.filter import Filter
+from aiorecords.ops.flat_map import FlatMap
+from aiorecords.ops.group_by_window import groups, reducer
+from aiorecords.ops.ignore_errors import IgnoreErrors
+from aiorecords.ops.interleave import Interleave, inner_plans
+from aiorecords.ops.map import Map
+from aiorecords.ops.padded_batch import PaddedBatch
+from aiorecords.ops.parse_example import Parse
+from aiorecords.ops.prefetch import Prefetch
 from aiorecords.ops.progress import Progress
-from aiorecords.ops.repeat import Concatenate, Repeat, Skip, Take, is_endless
+from aiorecords.ops.random_map import random_map
+from aiorecords.ops.repeat import Repeat, is_endless
 from aiorecords.ops.scan import Scan
-from aiorecords.ops.sharding.partition import Deal, partitioned
+from aiorecords.ops.sharding.partition import partition
+from aiorecords.ops.sharding.ranks import rank_from_environment
+from aiorecords.ops.sharding.shard import Shard
 from aiorecords.ops.shuffle import Shuffle
-from aiorecords.values.collate import collate
+from aiorecords.ops.skip import Skip, reshuffles
+from aiorecords.ops.take import Take
+from aiorecords.ops.take_while import take_while
+from aiorecords.ops.unbatch import Unbatch
+from aiorecords.ops.window import Window, as_datasets
 from aiorecords.values.padding import Padding
-from aiorecords.workers.steps import Step
 
 if TYPE_CHECKING:
     from aiorecords.adapters.torch_dataset import TorchDataset
@@ -88,7 +103,7 @@ class Dataset(Generic[T]):
             raise ArgumentError("Pass state= or epoch=, not both: a state knows its epoch.")
         memory_bytes = check_int("memory_bytes", memory_bytes, MIN_MEMORY_BYTES)
         epoch = check_optional_int("epoch", epoch, 0)
-        start = states.begin(self._plan, epoch) if state is None else states.resume(self._plan, state)
+        start = begin_epoch(self._plan, epoch) if state is None else resume(self._plan, state)
         return DatasetIterator(self._plan, start, memory_bytes=memory_bytes, check_files=check_files)
 
     def __iter__(self) -> DatasetIterator[T]:
@@ -116,7 +131,7 @@ class Dataset(Generic[T]):
         return True
 
     def __repr__(self) -> str:
-        return f"Dataset({_outline(self._plan)})"
+        return f"Dataset({self._plan})"
 
     def reduce(self, initial_state: S, reduce_func: Callable[[S, T], S]) -> S:
         """Make one pass, and return the last result of `state = reduce_func(state, element)`."""
@@ -165,8 +180,8 @@ class Dataset(Generic[T]):
         `state_dict()`.
         """
         check_function("map", fn, may_be_async=True)
-        execution = building.execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
-        return Dataset(Map(self._plan, building.step("map", fn), execution))
+        execution = check_execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
+        return Dataset(Map(self._plan, fn, function_call("map", fn), execution))
 
     def random_map(
         self,
@@ -186,8 +201,8 @@ class Dataset(Generic[T]):
         results are the same with any workers, and after a resume.
         """
         check_function("random_map", fn, may_be_async=True)
-        execution = building.execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
-        return Dataset(building.random_map(self._plan, fn, check_optional_int("seed", seed), execution))
+        execution = check_execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
+        return Dataset(random_map(self._plan, fn, check_optional_int("seed", seed), execution))
 
     def filter(
         self,
@@ -200,12 +215,13 @@ class Dataset(Generic[T]):
     ) -> "Dataset[T]":
         """Keep the elements for which `predicate(element)` is true. It runs as a function of `map` does."""
         check_function("filter", predicate, may_be_async=True)
-        execution = building.execution(predicate, workers, threads, concurrency, ordered)
-        return Dataset(Map(self._plan, building.step("filter", predicate, is_filter=True), execution))
+        execution = check_execution(predicate, workers, threads, concurrency, ordered)
+        return Dataset(Filter(self._plan, predicate, function_call("filter", predicate), execution))
 
     def flat_map(self, fn: Callable[[T], "Dataset[U] | Sequence[U]"]) -> "Dataset[U]":
         """The elements of `fn(element)`, a dataset or a list, one after another."""
-        return self._interleave("flat_map", fn, 1, 1, True)
+        check_function("flat_map", fn)
+        return Dataset(FlatMap(inner_plans(self._plan, "flat_map", fn, plan_of)))
 
     def interleave(
         self,
@@ -220,12 +236,11 @@ class Dataset(Generic[T]):
         They are read concurrently. Resuming calls `fn` again, so it must make the same dataset for the same element.
         """
         cycle_length = check_int("cycle_length", cycle_length, 1, 1 << 16)
-        return self._interleave("interleave", fn, cycle_length, check_count("block_length", block_length), ordered)
-
-    def _interleave(self, name: str, fn: Callable[..., Any], cycle: int, block: int, ordered: bool) -> "Dataset[Any]":
-        check_function(name, fn)
-        plans = Map(self._plan, building.step(name, fn, lambda element: _inner_plan(name, fn(element))))
-        return Dataset(Interleave(plans, cycle, block, check_flag("ordered", ordered), Draws()))
+        check_function("interleave", fn)
+        plans = inner_plans(self._plan, "interleave", fn, plan_of)
+        return Dataset(
+            Interleave(plans, cycle_length, check_count("block_length", block_length), check_flag("ordered", ordered))
+        )
 
     def enumerate(self, start: int = 0) -> "Dataset[tuple[int, T]]":
         """Pair each element with its number, counted from `start`."""
@@ -259,13 +274,13 @@ class Dataset(Generic[T]):
 
         Without `features`, it gives every feature that is there.
         """
-        return Dataset(Decode(self._plan, ExampleDecoder(features)))
+        return Dataset(Parse(self._plan, ExampleDecoder(features)))
 
     def parse_sequence_example(
         self, context: Features | None = None, sequence: Features | None = None
     ) -> "Dataset[tuple[dict[str, Any], ...]]":
         """Parse each serialized SequenceExample, or each batch of them, into dicts: `(context, sequence, lengths)`."""
-        return Dataset(Decode(self._plan, SequenceExampleDecoder(context, sequence)))
+        return Dataset(Parse(self._plan, SequenceExampleDecoder(context, sequence)))
 
     # Grouping
 
@@ -284,7 +299,7 @@ class Dataset(Generic[T]):
         of None is the batch's longest. Padding is zero or empty by default.
         """
         size, drops = check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder)
-        return Dataset(Batch(self._plan, size, drops, Padding(padded_shapes, padding_values)))
+        return Dataset(PaddedBatch(self._plan, size, drops, Padding(padded_shapes, padding_values)))
 
     def bucket_by_sequence_length(
         self,
@@ -302,7 +317,7 @@ class Dataset(Generic[T]):
         Resuming reads again from the oldest element that waits in a bucket.
         """
         check_function("bucket_by_sequence_length", element_length_func)
-        plan = building.buckets(
+        plan = bucket_by_sequence_length(
             self._plan,
             element_length_func,
             [check_count("a bucket boundary", boundary, 0) for boundary in bucket_boundaries],
@@ -324,11 +339,9 @@ class Dataset(Generic[T]):
         if (window_size is None) == (window_size_func is None):
             raise ArgumentError("Pass one of window_size and window_size_func.")
         size = check_optional_int("window_size", window_size, 1)
-        size_func: Callable[[S], Any] = window_size_func or (lambda _: size)
-        for fn in (key_func, reduce_func, size_func):
+        for fn in (key_func, reduce_func, *filter(None, [window_size_func])):
             check_function("group_by_window", fn)
-        groups: Dataset[Any] = Dataset(building.groups(self._plan, key_func, size_func, call("group_by_window", size)))
-        return groups.flat_map(lambda group: reduce_func(group[0], Dataset(FromItems(group[1]))))
+        return Dataset(groups(self._plan, key_func, size, window_size_func)).flat_map(reducer(reduce_func, Dataset))
 
     def unbatch(self) -> "Dataset[Any]":
         """Split each element along its first dimension."""
@@ -343,8 +356,8 @@ class Dataset(Generic[T]):
         """
         size, stride = check_count("size", size), check_count("stride", stride)
         shift = size if shift is None else check_count("shift", shift)
-        windows = Windows(self._plan, size, shift, stride, check_flag("drop_remainder", drop_remainder))
-        return Dataset(Map(windows, Step(_as_datasets, label="to_datasets()")))
+        windows = Window(self._plan, size, shift, stride, check_flag("drop_remainder", drop_remainder))
+        return Dataset(as_datasets(windows, Dataset))
 
     # Order and extent
 
@@ -355,10 +368,10 @@ class Dataset(Generic[T]):
         about `buffer_size * ln(buffer_size)` of them again: shuffle before costly maps. Without
         `reshuffle_each_iteration`, a missing seed is 0.
         """
-        reshuffles = check_flag("reshuffle_each_iteration", reshuffle_each_iteration)
+        is_reshuffled = check_flag("reshuffle_each_iteration", reshuffle_each_iteration)
         # A fixed order serves to split data, and the sides of a split must agree in every process.
-        draws = Draws(SHARED_SEED if seed is None and not reshuffles else check_optional_int("seed", seed))
-        return Dataset(Shuffle(self._plan, check_count("buffer_size", buffer_size), draws, is_fixed=not reshuffles))
+        random = RandomState(SHARED_SEED if seed is None and not is_reshuffled else check_optional_int("seed", seed))
+        return Dataset(Shuffle(self._plan, check_count("buffer_size", buffer_size), random, is_reshuffled))
 
     def repeat(self, count: int | None = None) -> "Dataset[T]":
         """Go through the elements `count` times, or for ever. Each time is an epoch, shuffled anew."""
@@ -372,7 +385,7 @@ class Dataset(Generic[T]):
         """All but the first `count` elements, or with -1 none of them."""
         if check_count("count", count, -1) == -1:
             return self.take(0)
-        if count and _reshuffles(self._plan):
+        if count and reshuffles(self._plan):
             warnings.warn(
                 "skip() follows a shuffle that changes every epoch, so a split made by take() and skip() would leak "
                 "elements from one side to the other. Split first, or pass reshuffle_each_iteration=False.",
@@ -383,17 +396,16 @@ class Dataset(Generic[T]):
     def take_while(self, predicate: Callable[[T], Any]) -> "Dataset[T]":
         """The elements before the first for which `predicate(element)` is false."""
         check_function("take_while", predicate)
-        return Dataset(building.take_while(self._plan, predicate))
+        return Dataset(take_while(self._plan, predicate))
 
     def concatenate(self, dataset: "Dataset[U]") -> "Dataset[T | U]":
         """These elements, and then those of `dataset`."""
-        first = self._plan.inputs if isinstance(self._plan, Concatenate) else (self._plan,)
-        return Dataset(Concatenate((*first, plan_of("concatenate needs", dataset))))
+        return Dataset(concatenate(self._plan, plan_of("concatenate needs", dataset)))
 
     def shard(self, num_shards: int, index: int) -> "Dataset[T]":
         """Every `num_shards`-th element from number `index` on, as in tf.data. All are read; see `partition`."""
         num_shards = check_count("num_shards", num_shards)
-        return Dataset(Deal(self._plan, Part(check_int("index", index, 0, num_shards - 1), num_shards)))
+        return Dataset(Shard(self._plan, ShardSpec(check_int("index", index, 0, num_shards - 1), num_shards)))
 
     def partition(
         self, rank: int | None = None, world_size: int | None = None, even: bool | Literal["pad"] = False
@@ -406,11 +418,18 @@ class Dataset(Generic[T]):
         if (rank is None) != (world_size is None):
             raise ArgumentError("Pass both rank and world_size, or neither to read RANK and WORLD_SIZE.")
         if rank is None:
-            rank, world_size = _from_environment("RANK"), _from_environment("WORLD_SIZE")
+            if (found := rank_from_environment()) is None:
+                raise ArgumentError(
+                    "partition() found no integers in the environment variables RANK and WORLD_SIZE. "
+                    "Start the job with torchrun or the like, or pass rank and world_size."
+                )
+            rank, world_size = found
         world_size = check_count("world_size", world_size)
         check_choice("even", even, False, True, "pad")
-        part = Part(check_int("rank", rank, 0, world_size - 1), world_size, "pad" if even == "pad" else bool(even))
-        return Dataset(partitioned(self._plan, part))
+        shard = ShardSpec(
+            check_int("rank", rank, 0, world_size - 1), world_size, "pad" if even == "pad" else bool(even)
+        )
+        return Dataset(partition(self._plan, shard))
 
     def distribute(
         self, num_workers: int, *, max_restarts: int = 3, actor_options: Mapping[str, Any] | None = None
@@ -501,9 +520,9 @@ class Dataset(Generic[T]):
         if key is not None and folder is None:
             raise ArgumentError("key= is for a cache on disk. Pass a path too.")
         plan = Cache(self._plan, folder, key, check_optional_int("max_bytes", max_bytes, 1))
-        if frozen := next(frozen_draws(self._plan), None):
+        if frozen := frozen_operator(self._plan):
             warnings.warn(
-                f"cache() freezes the random draw of {frozen.describe()}: every epoch will be the same as the first. "
+                f"cache() freezes the randomness of {frozen.describe()}: every epoch will be the same as the first. "
                 "Shuffle and augment after cache(), or keep the files' bytes with cache_dir=.",
                 stacklevel=2,
             )
@@ -528,40 +547,6 @@ def plan_of(demand: str, dataset: object) -> Plan:
     return dataset._plan
 
 
-def _inner_plan(name: str, result: Any) -> Plan:
-    if isinstance(result, list | range) or inspect.isgenerator(result) or getattr(result, "ndim", 0) > 0:
-        return FromItems(list(result))
-    return plan_of(f"The function in {name} must return a list or", result)
-
-
-def _reshuffles(plan: Plan) -> bool:
-    """Whether each pass has another order. A cache freezes it, and skipping into a repeat is no split."""
-    return not isinstance(plan, Cache | Repeat) and (plan.reshuffles or any(map(_reshuffles, plan.inputs)))
-
-
-def _as_datasets(window: list[Any]) -> Any:
-    return collate(window, lambda leaves, _: Dataset(FromItems(list(leaves))))
-
-
-def _outline(plan: Plan) -> str:
-    inputs = [_outline(source) for source in plan.inputs]
-    if len(inputs) == 1 and isinstance(plan, Unary):
-        return f"{inputs[0]}.{plan.describe()}"
-    return (
-        plan.describe().replace("(", f"([{', '.join(inputs)}], ", 1).replace(", )", ")") if inputs else plan.describe()
-    )
-
-
 def _callers_instruction() -> object:
     frame = sys._getframe(1).f_back
     return frame and (id(frame), frame.f_lasti)
-
-
-def _from_environment(name: str) -> int:
-    try:
-        return int(os.environ[name])
-    except (KeyError, ValueError):
-        raise ArgumentError(
-            f"partition() found no integer in the environment variable {name}. "
-            "Start the job with torchrun or the like, or pass rank and world_size."
-        ) from None

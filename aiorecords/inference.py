@@ -11,7 +11,7 @@ from aiorecords.formats.example.features import FeatureSpec
 from aiorecords.formats.example.schema import Schema
 from aiorecords.formats.protocols import Decoder
 from aiorecords.formats.records import Records
-from aiorecords.ops.map import Decode
+from aiorecords.ops.parse_example import Parse
 from aiorecords.readers import ReaderOptions, read_tfrecord
 from aiorecords.storage.names.paths import Paths
 from aiorecords.values.items import Batches, Items, Objects, Outcome
@@ -38,7 +38,7 @@ def infer_features(
 
 
 def _schema_of(sample: Dataset[bytes]) -> Schema:
-    packed: Dataset[Any] = Dataset(Decode(plan_of("infer_features needs", sample.batch(_BATCH_SIZE)), _KeepPacked()))
+    packed: Dataset[Any] = Dataset(Parse(plan_of("infer_features needs", sample.batch(_BATCH_SIZE)), _KeepPacked()))
     schema = Schema()
     with packed.iterator() as batches:
         for records in batches:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from aiorecords.arguments import check_choice, check_count, check_flag, check_folder, check_optional_int
 from aiorecords.dataset import Dataset, plan_of
-from aiorecords.engine.checkpoint.seeds import Draws
+from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.compression.streams import check_compression
 from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
@@ -16,9 +16,10 @@ from aiorecords.formats.fixed import FixedFormat
 from aiorecords.formats.protocols import Format
 from aiorecords.formats.text.lines import MAX_LINE_BYTES, TextFormat
 from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES, TFRecordFormat
-from aiorecords.ops.random_access.global_shuffle import GlobalShuffle
 from aiorecords.ops.reading.access import Access
-from aiorecords.ops.reading.read_files import ListFiles, ReadFiles
+from aiorecords.ops.reading.list_files import ListFiles
+from aiorecords.ops.reading.random_access.global_shuffle import GlobalShuffle
+from aiorecords.ops.reading.read_files import ReadFiles
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.storage.names.paths import Paths, check_paths
 from aiorecords.storage.options import check_options
@@ -74,11 +75,11 @@ def read_tfrecord(
     if not check_flag("global_shuffle", global_shuffle):
         return _read(paths, form, options)
     # A new order of all records leaves nothing for shuffle_files, cycle_length, block_length or ordered to decide.
-    shared, draws = _reader(options), Draws(check_optional_int("seed", options.get("seed")))
+    shared, random = _reader(options), RandomState(check_optional_int("seed", options.get("seed")))
     if shared["compression"] not in ("auto", "none"):
         raise ArgumentError("global_shuffle needs uncompressed files. For these, use shuffle_files and shuffle().")
-    limits = form.max_record_bytes, shared["skips_damage"], shared["max_skips"]
-    return Dataset(GlobalShuffle(check_paths(paths), shared["access"], draws, *limits))
+    limits = form.max_record_bytes, shared["skips_corrupt"], shared["max_skips"]
+    return Dataset(GlobalShuffle(check_paths(paths), shared["access"], random, *limits))
 
 
 def read_text(
@@ -136,7 +137,7 @@ def read_csv(
 
     `paths` and `options` are as for `read_tfrecord`.
     """
-    spelling = CsvOptions(
+    dialect = CsvOptions(
         header=header,
         delimiter=delimiter,
         encoding=encoding,
@@ -149,7 +150,7 @@ def read_csv(
         skip_blank_rows=skip_blank_rows,
         max_row_bytes=max_row_bytes,
     )
-    return _read(paths, CsvFormat(schema_of(columns, select_cols), spelling), options)
+    return _read(paths, CsvFormat(schema_of(columns, select_cols), dialect), options)
 
 
 def read_fixed(
@@ -179,13 +180,13 @@ def read_files(
     """
     shared = _reader(options)
     if isinstance(paths, Dataset):
-        if shared["file_draws"]:
+        if shared["random"]:
             raise ArgumentError("shuffle_files is for patterns. Call shuffle() on the dataset of paths.")
         source = plan_of("read_files needs", paths)
     else:
-        source = ListFiles(check_paths(paths), shared["access"], shared["file_draws"], gives_details=True)
+        source = ListFiles(check_paths(paths), shared["access"], shared["random"], gives_details=True)
     # A file is one element, so every cycle and block length gives the same order.
-    names = ("access", "compression", "skips_damage", "max_skips", "ordered")
+    names = ("access", "compression", "skips_corrupt", "max_skips", "ordered")
     limit = check_count("max_file_bytes", max_file_bytes)
     return Dataset(ReadFiles(source, max_file_bytes=limit, **{name: shared[name] for name in names}))
 
@@ -194,14 +195,14 @@ def list_files(
     paths: Paths, shuffle: bool = True, seed: int | None = None, *, storage_options: Mapping[str, Any] | None = None
 ) -> Dataset[str]:
     """The path or URL of each file that `paths` stands for. As in tf.data, each epoch shuffles them by default."""
-    draws = Draws(check_optional_int("seed", seed)) if check_flag("shuffle", shuffle) else None
-    return Dataset(ListFiles(check_paths(paths), Access(check_options(storage_options)), draws))
+    random = RandomState(check_optional_int("seed", seed)) if check_flag("shuffle", shuffle) else None
+    return Dataset(ListFiles(check_paths(paths), Access(check_options(storage_options)), random))
 
 
 def _read(paths: Paths, form: Format, options: ReaderOptions) -> Dataset[Any]:
     if isinstance(paths, Dataset):
         raise ArgumentTypeError("To read a dataset of paths, call its interleave() with this reader as the function.")
-    return Dataset(Reader(check_paths(paths), form, **_reader(options)))
+    return Dataset(Reader(check_paths(paths), format=form, **_reader(options)))
 
 
 def _reader(options: ReaderOptions) -> dict[str, Any]:
@@ -218,8 +219,8 @@ def _reader(options: ReaderOptions) -> dict[str, Any]:
         "compression": check_compression(options.get("compression", "auto")),
         "cycle_length": check_count("cycle_length", options.get("cycle_length", 1)),
         "block_length": check_count("block_length", options.get("block_length", 1)),
-        "file_draws": Draws(seed) if check_flag("shuffle_files", options.get("shuffle_files", False)) else None,
-        "skips_damage": options.get("on_error") == "skip",
+        "random": RandomState(seed) if check_flag("shuffle_files", options.get("shuffle_files", False)) else None,
+        "skips_corrupt": options.get("on_error") == "skip",
         "max_skips": check_optional_int("max_skips", options.get("max_skips", DEFAULT_MAX_SKIPS), 0),
         "ordered": check_flag("ordered", options.get("ordered", True)),
     }

@@ -9,12 +9,15 @@ import numpy as np
 
 from aiorecords.arguments import check_flag, check_function, check_int, check_optional_int
 from aiorecords.dataset import Dataset, plan_of
-from aiorecords.engine.checkpoint.seeds import Draws
+from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError
-from aiorecords.ops.from_arrays import FromArrays, FromItems, Range
-from aiorecords.ops.from_generator import FromGenerator
-from aiorecords.ops.mix import Mix, Zip
+from aiorecords.ops.from_arrays import FromArrays
+from aiorecords.ops.from_generator import FromGenerator, with_arguments
+from aiorecords.ops.from_items import FromItems
+from aiorecords.ops.mix import Mix
+from aiorecords.ops.range import Range
+from aiorecords.ops.zip import Zip
 from aiorecords.values import nested
 from aiorecords.values.collate import as_array, batch_size, uncollate
 from aiorecords.values.composite import Ragged, Sparse
@@ -67,8 +70,7 @@ def from_generator(generator: Callable[..., Iterable[T] | AsyncIterable[T]], *, 
     if isinstance(generator, Iterator | AsyncIterable):
         raise ArgumentTypeError("from_generator needs the function itself, so that every epoch can call it anew.")
     check_function("from_generator", generator)
-    arguments = tuple(args)
-    return Dataset(FromGenerator((lambda: generator(*arguments)) if arguments else generator))
+    return Dataset(FromGenerator(with_arguments(generator, tuple(args))))
 
 
 def zip(*datasets: Any) -> Dataset[Any]:
@@ -107,4 +109,4 @@ def mix(
     if not all(0 <= share < math.inf for share in shares) or not any(shares):
         raise ArgumentError(f"weights must be finite, not negative, and not all 0, but they are {list(shares)}")
     stops = check_flag("stop_on_empty_dataset", stop_on_empty_dataset)
-    return Dataset(Mix(plans, shares, Draws(check_optional_int("seed", seed)), stops))
+    return Dataset(Mix(plans, shares, RandomState(check_optional_int("seed", seed)), stops))

@@ -1,7 +1,8 @@
-"""`TFRecordSource`: the arguments and the promises. The reading is in `ops/random_access`."""
+"""`TFRecordSource`: the arguments and the promises. The reading is in `ops/reading/random_access`."""
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, SupportsIndex, overload
@@ -11,12 +12,17 @@ from aiorecords.engine.driver import run_blocking
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentTypeError, OutOfRangeError
 from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES
-from aiorecords.ops.random_access.catalog import Catalog, load_catalog
-from aiorecords.ops.random_access.lookup import Lookup
+from aiorecords.ops.reading.access import Access
+from aiorecords.ops.reading.random_access.catalog import Catalog, load_catalog
+from aiorecords.ops.reading.random_access.lookup import Lookup
 from aiorecords.readers import access_of
 from aiorecords.storage.names.paths import Paths, check_paths, describe_paths
 
 ITERATION_RECORDS = 256
+
+# Pickles of a source from 0.2.0 name these modules.
+sys.modules["aiorecords.ops.reading.files"] = sys.modules[Access.__module__]
+sys.modules["aiorecords.ops.random_access.catalog"] = sys.modules[Catalog.__module__]
 
 
 class _Process:
@@ -152,8 +158,8 @@ class TFRecordSource:
         return await asyncio.wrap_future(process.lookup.submit(load))
 
     async def _load(self, root: Scope) -> Catalog:
-        scope = root.child(root.meter)
-        scope.keeper = scope  # A listing that failed is not remembered.
+        scope = root.child(root.metrics)
+        scope.owner = scope  # A listing that failed is not remembered.
         try:
             catalog = await load_catalog(scope, self._access, self._paths, self._max_record_bytes)
         finally:

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+KNOWN_AS = "_aiorecords_known_as"
+
 _declared: list[tuple[str, Any]] = []
 
 
@@ -32,6 +34,15 @@ def versioned(name: str, version: int) -> Callable[[F], F]:
         return fn
 
     return register
+
+
+def known_as(name: str, wrapper: F, *captured: object) -> F:
+    """Name a function that an operator wraps around the user's, so that its code and its own name stay out of keys.
+
+    A cache's key then holds `name` and `captured`, which must be every value that decides its results.
+    """
+    vars(wrapper)[KNOWN_AS] = name, captured
+    return wrapper
 
 
 def raised_versions(names: Container[str] | None = None) -> list[tuple[str, int]]:

@@ -2,7 +2,7 @@
 
 Workers get a copy of a dataset, so a count in the copy would start again with every fresh worker, and a count in the
 parent would never reach a persistent one. This one lives in a nameless temporary file. Nothing tells the parent that
-a pass begins, so the workers settle it: the first to arrive opens a *round* with the next epoch, and the others join.
+an epoch begins, so the workers decide: the first to arrive opens a *round* with the next epoch, and the others join.
 """
 
 import contextlib
@@ -19,10 +19,10 @@ ROUNDS_KEPT = 16
 """How many loaders over one dataset may be starting at the same moment."""
 
 
-class Worker(NamedTuple):
+class LoaderWorker(NamedTuple):
     number: int
     loader: list[int]
-    """The same in all the workers of one pass. It may come again in a later pass."""
+    """The same in all the workers of one iteration. It may come again in a later one."""
 
 
 class _Round(TypedDict):
@@ -31,16 +31,16 @@ class _Round(TypedDict):
     joined: list[int]
 
 
-class Account(TypedDict):
+class RankEpochs(TypedDict):
     next_epoch: int
     seeds: list[int] | None
-    """Those of the last state that was loaded."""
+    """The seeds of the last state that was loaded."""
     is_in_workers: bool
     rounds: list[_Round]
 
 
 class EpochCounter:
-    """Keeps an account for each rank, since ranks that were forked or spawned from one process share the file too."""
+    """Counts for each rank apart, since ranks that were forked or spawned from one process share the file too."""
 
     def __init__(self, inherited: Any = None, content: bytes = b"{}") -> None:
         if inherited is None:
@@ -58,12 +58,12 @@ class EpochCounter:
             return EpochCounter, (None, self._read())
 
     @contextlib.contextmanager
-    def account(self, rank: str) -> Iterator[Account]:
-        """The account of `rank`, which no other process can touch until the changes to it are stored."""
+    def of_rank(self, rank: str) -> Iterator[RankEpochs]:
+        """The counts of `rank`, which no other process can touch until the changes to them are stored."""
         with self._locked():
-            accounts = json.loads(self._read())
-            yield accounts.setdefault(rank, Account(next_epoch=0, seeds=None, is_in_workers=False, rounds=[]))
-            self._write(json.dumps(accounts).encode())
+            by_rank = json.loads(self._read())
+            yield by_rank.setdefault(rank, RankEpochs(next_epoch=0, seeds=None, is_in_workers=False, rounds=[]))
+            self._write(json.dumps(by_rank).encode())
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -82,16 +82,16 @@ class EpochCounter:
         os.pwrite(self._descriptor, content.ljust(os.fstat(self._descriptor).st_size), 0)
 
 
-def claim_epoch(account: Account, worker: Worker | None) -> int:
-    """The epoch of a pass that begins now, in `worker` or else in the parent itself."""
-    account["is_in_workers"] = worker is not None
-    epoch = account["next_epoch"]
+def claim_epoch(epochs: RankEpochs, worker: LoaderWorker | None) -> int:
+    """The epoch of an iteration that begins now, in `worker` or else in the parent itself."""
+    epochs["is_in_workers"] = worker is not None
+    epoch = epochs["next_epoch"]
     if worker:
-        latest = next((entry for entry in account["rounds"] if entry["loader"] == worker.loader), None)
+        latest = next((entry for entry in epochs["rounds"] if entry["loader"] == worker.loader), None)
         if latest and worker.number not in latest["joined"]:
             latest["joined"].append(worker.number)
             return latest["epoch"]
         opened = _Round(loader=worker.loader, epoch=epoch, joined=[worker.number])
-        account["rounds"] = [opened, *account["rounds"][: ROUNDS_KEPT - 1]]
-    account["next_epoch"] = epoch + 1
+        epochs["rounds"] = [opened, *epochs["rounds"][: ROUNDS_KEPT - 1]]
+    epochs["next_epoch"] = epoch + 1
     return epoch

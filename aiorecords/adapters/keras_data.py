@@ -11,7 +11,7 @@ from typing import Any
 from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
-from aiorecords.adapters.plans import next_epoch
+from aiorecords.adapters.iteration import next_epoch
 from aiorecords.engine.plan import Plan
 
 

@@ -1,24 +1,23 @@
-"""The far side of `distribute`: a Ray actor that runs one share of a plan, from any position, and hands over chunks."""
+"""The remote side of `distribute`: a Ray actor that runs one shard of a plan, from any position, and returns chunks."""
 
 import asyncio
 from typing import Any, NamedTuple
 
-from aiorecords.adapters.plans import worker_share
 from aiorecords.engine.budget import Budget
-from aiorecords.engine.channel import Channel
-from aiorecords.engine.chunk import Position
-from aiorecords.engine.driver import Delivery, Driver
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.start import Flushes, Start
+from aiorecords.engine.driver import Driver, start_iteration
 from aiorecords.engine.run import Run
-from aiorecords.engine.scope import Scope
+from aiorecords.ops.sharding.partition import worker_shard
 from aiorecords.workers import failures
 from aiorecords.workers.pickling import Codec
 
 
-class Request(NamedTuple):
+class ActorRequest(NamedTuple):
     number: int
     num_workers: int
     position: Position
-    breaks: dict[str, list[int]]
+    flushes: Flushes
     epoch: int
     fixed_seed: int | None
     ignores_errors: bool
@@ -26,11 +25,11 @@ class Request(NamedTuple):
     check_files: bool
 
 
-class Reply(NamedTuple):
+class ActorResponse(NamedTuple):
     stream: bytes
     buffers: list[Any]
-    """With `stream`, a pickled list of `Delivery`s. Ray sends these arrays without pickling them again."""
-    breaks: dict[str, list[int]]
+    """With `stream`, a pickled list of `ReadyChunk`s. Ray sends these arrays without pickling them again."""
+    flushes: Flushes
     skips: int
     ignored: list[failures.Packed]
     """The errors for an `ignore_errors` that comes after `distribute`."""
@@ -38,8 +37,8 @@ class Reply(NamedTuple):
     error: failures.Packed | None
 
 
-class ShareReader:
-    """It reads ahead within its budget and then waits to be pulled from, which is all the back-pressure there is."""
+class ShardActor:
+    """Prefetches within its budget and then waits to be pulled from, which is all the back-pressure there is."""
 
     def __init__(self, setup: bytes) -> None:
         self._setup = setup
@@ -47,43 +46,37 @@ class ShareReader:
         self._loaded: Any = None
         self._driver: Driver | None = None
         self._ignored: list[BaseException] = []
-        self._skips_told = 0
+        self._reported_skips = 0
 
-    async def open(self, request: Request) -> None:
+    async def open(self, request: ActorRequest) -> None:
         await self.close()
         # Not in __init__, where a missing module would look like a lost actor.
         self._loaded = self._loaded or self._codec.load_setup(self._setup)
         source, seeds = self._loaded
-        plan = worker_share(source, request.number, request.num_workers)
-        self._ignored, self._skips_told = [], 0
+        plan = worker_shard(source, request.number, request.num_workers)
+        self._ignored, self._reported_skips = [], 0
         on_skip = self._ignored.append if request.ignores_errors else None
+        start = Start(request.epoch, seeds, request.position, request.flushes)
+        run = Run(Budget(request.memory_bytes), start, request.check_files)
+        self._driver = start_iteration(plan, run, fixed_seed=request.fixed_seed, on_skip=on_skip)
 
-        async def deliver(root: Scope, channel: Channel[Delivery]) -> None:
-            cursor = plan.open(root, request.position, fixed_seed=request.fixed_seed, on_skip=on_skip)
-            while chunk := await cursor.pull():
-                channel.put(Delivery(chunk.items.tolist(), chunk.mark, chunk.skip, root.run.breaks), chunk.items.nbytes)
-                await channel.wait_until(channel.has_room)
-
-        run = Run(Budget(request.memory_bytes), seeds, request.breaks, request.check_files)
-        self._driver = Driver(run, request.epoch, deliver)
-
-    async def pull(self) -> Reply:
-        """All the chunks that are ready, once there is one. The end, or an error, comes in a reply of its own."""
+    async def pull(self) -> ActorResponse:
+        """All the chunks that are ready, once there is one. The end, or an error, comes in a response of its own."""
         driver, ignored = self._driver, self._ignored
         assert driver
         await driver.channel.wait_until(driver.channel.is_ready)
-        deliveries = driver.channel.take_all()
-        error = None if deliveries else driver.channel.error
-        skips = driver.run.meters.skips - self._skips_told
-        self._skips_told += skips
-        stream, buffers = await asyncio.to_thread(self._codec.dump, deliveries)
-        return Reply(
+        chunks = driver.channel.take_all()
+        error = None if chunks else driver.channel.error
+        skips = driver.run.metrics.skips - self._reported_skips
+        self._reported_skips += skips
+        stream, buffers = await asyncio.to_thread(self._codec.dump, chunks)
+        return ActorResponse(
             b"".join(stream),
             buffers,
-            driver.run.breaks,
+            driver.run.flushes,
             skips,
             [failures.pack(ignored.pop(0), self._codec) for _ in range(len(ignored))],
-            not deliveries,
+            not chunks,
             None if error is None else failures.pack(error, self._codec),
         )
 

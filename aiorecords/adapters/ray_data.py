@@ -1,4 +1,4 @@
-"""A plan as a source of Ray Data: one read task for each share of one epoch."""
+"""A plan as a source of Ray Data: one read task for each shard of one epoch."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,13 @@ import ray
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
-from aiorecords.adapters.plans import batching, open_pass, worker_share
-from aiorecords.engine.checkpoint import format as states
+from aiorecords.adapters.iteration import open_iterator
+from aiorecords.engine.checkpoint.epochs import begin_epoch
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, BatchError
+from aiorecords.ops.batch import batching_of
 from aiorecords.ops.repeat import is_endless
+from aiorecords.ops.sharding.partition import worker_shard
 from aiorecords.values import nested
 from aiorecords.values.collate import batch_size, collate, object_array, stack_leaves
 from aiorecords.values.composite import Ragged, Sparse
@@ -29,9 +31,9 @@ def to_ray(plan: Plan, num_tasks: int | None, batched: bool | None) -> Any:
         if not ray.is_initialized():
             ray.init()  # As every reader of Ray Data does.
         num_tasks = max(1, int(ray.cluster_resources().get("CPU", 1)))
-    worker_share(plan, 0, num_tasks)  # Raises here if the plan cannot be divided.
-    setup = Codec().dump_bytes((plan, states.begin(plan, None)))
-    source = AiorecordsDatasource(setup, num_tasks, batching(plan) is not None if batched is None else batched)
+    worker_shard(plan, 0, num_tasks)  # Raises here if the plan cannot be divided.
+    setup = Codec().dump_bytes((plan, begin_epoch(plan)))
+    source = AiorecordsDatasource(setup, num_tasks, batching_of(plan) is not None if batched is None else batched)
     return ray.data.read_datasource(source, override_num_blocks=num_tasks)
 
 
@@ -53,7 +55,7 @@ class AiorecordsDatasource(Datasource):  # type: ignore[misc]
 
 def _read(setup: bytes, is_batched: bool, num_tasks: int, number: int) -> Iterator[Any]:
     plan, start = Codec().load(setup)
-    with open_pass(worker_share(plan, number, num_tasks), start) as elements:
+    with open_iterator(worker_shard(plan, number, num_tasks), start) as elements:
         for batch in elements if is_batched else _batches(elements):
             batch_size(batch)  # Raises unless all its arrays have a row for each element.
             columns = list(_columns(batch))

@@ -1,34 +1,36 @@
-"""The operator that runs its input on Ray actors, a share each, and takes their elements in turn.
+"""`distribute`: it runs its input on Ray actors, a shard each, and takes their elements in turn.
 
-To the engine a share is a source like any other, whose chunks carry the marks of the actor's own pipeline. So the
+To the engine an actor is a source like any other, whose chunks carry the states of the actor's own pipeline. So the
 order and the checkpoints are those of an interleave, and replacing a lost actor is resuming from the last chunk.
 """
 
 import asyncio
 import contextlib
 import logging
-import math
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import numpy as np
 import ray
 
-from aiorecords.adapters.plans import worker_share
-from aiorecords.adapters.ray_actor import Reply, Request, ShareReader
+from aiorecords.adapters.ray_actor import ActorRequest, ActorResponse, ShardActor
+from aiorecords.calls import Call
 from aiorecords.engine.base_exceptions import wrap_for_loop
-from aiorecords.engine.chunk import Chunk, Mark, Position, Stage
-from aiorecords.engine.driver import Delivery
-from aiorecords.engine.plan import Length, Marked, Part, Plan, Unary, call, operator
-from aiorecords.engine.prefetcher import Ahead
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.chunk import Chunk, Stage
+from aiorecords.engine.driver import ReadyChunk
+from aiorecords.engine.plan import Length, Plan, Stateful, Unary, operator, total_length
+from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.errors import ArgumentError, WorkerError
-from aiorecords.ops.round_robin import Child, Reopening, RoundRobin
+from aiorecords.ops.round_robin import Input, RoundRobinState, interleaved
+from aiorecords.ops.sharding.partition import worker_shard
 from aiorecords.values.items import Objects
 from aiorecords.workers import failures
 from aiorecords.workers.pickling import Codec
 
-CHUNKS_AHEAD = 4
+PREFETCHED_CHUNKS = 4
 SLOW_START_SECONDS = 30
 CLOSE_SECONDS = 5
 
@@ -36,19 +38,19 @@ log = logging.getLogger("aiorecords")
 
 
 @operator
-class Distribute(Unary, Marked):
+class Distribute(Unary, Stateful):
     name = "distribute"
+    state_type = RoundRobinState
     num_workers: int
     max_restarts: int
     actor_options: dict[str, Any]
 
     def __post_init__(self) -> None:
-        for plan in self.source.walk():
-            if not plan.is_ordered:
-                raise ArgumentError(
-                    f"A lost actor could not be resumed, because the order of {plan.describe()} depends on timing. "
-                    "Leave out ordered=False, or put that operator after distribute."
-                )
+        if unordered := self.source.find(lambda traits: not traits.ordered):
+            raise ArgumentError(
+                f"A lost actor could not be resumed, because the order of {unordered.describe()} depends on timing. "
+                "Leave out ordered=False, or put that operator after distribute."
+            )
         try:
             self.actor_class()
         except (TypeError, ValueError) as error:
@@ -57,34 +59,30 @@ class Distribute(Unary, Marked):
     def actor_class(self) -> Any:
         # Ray's own restarts would bring an actor back without its position.
         options = {"scheduling_strategy": "SPREAD", **self.actor_options, "max_restarts": 0, "max_task_retries": 0}
-        return ray.remote(**options)(ShareReader)
+        return ray.remote(**options)(ShardActor)
 
-    def identity(self) -> str:
-        return call(self.name, num_workers=self.num_workers)
+    def identity(self) -> Call:
+        return Call.of(self.name, num_workers=self.num_workers)
 
     def length(self, may_read: bool) -> Length:
-        shares = (worker_share(self.source, number, self.num_workers) for number in range(self.num_workers))
-        lengths = [share.length(may_read) for share in shares]
-        return None if None in lengths and math.inf not in lengths else sum(length or 0 for length in lengths)
+        return total_length((worker_shard(self.source, n, self.num_workers) for n in range(self.num_workers)), may_read)
 
-    def commutes_with(self, part: Part) -> bool:
+    def commutes_with(self, shard: ShardSpec) -> bool:
         return True
 
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
-        # Kept, so that actors stay from one turn of a repeat to the next.
-        actors = scope.keeper.keep((self, "actors"), lambda owner: _Actors(owner, self))
-        reopening = Reopening.of(mark)
+    async def chunks(self, scope: Scope, state: RoundRobinState) -> Stage:
+        # On the owner, so that actors stay from one epoch to the next.
+        actors = scope.owner.memoize((self, "actors"), lambda owner: _Actors(owner, self))
+        position_of = state.positions()
 
-        async def shares() -> AsyncGenerator[Child, None]:
+        async def inputs() -> AsyncGenerator[Input, None]:
             for number in range(self.num_workers):
-                if position := reopening.position_of(number):
-                    cursor = _Share(self, actors, number).open(scope, position, f"actor.{number}")
-                    yield Child(number, cursor.read_ahead(CHUNKS_AHEAD), None)
+                if position := position_of(number):
+                    cursor = _ActorInput(self, actors, number).open(scope, position, f"actor.{number}")
+                    yield Input(number, cursor.prefetch(PREFETCHED_CHUNKS), None)
 
-        children = Ahead(scope, shares(), lambda _: 0, depth=self.num_workers, floor=self.num_workers)
-        stage = RoundRobin(scope, children, self.num_workers, 1).chunks(mark)
-        scope.on_close(stage.aclose)
-        async for chunk in stage:
+        ready = Prefetcher(scope, inputs(), lambda _: 0, depth=self.num_workers, floor=self.num_workers)
+        async for chunk in interleaved(scope, ready, self.num_workers, 1, state, ordered=True):
             yield chunk
 
 
@@ -94,7 +92,7 @@ class _Actors:
     def __init__(self, owner: Scope, plan: Distribute) -> None:
         self.codec = Codec()
         self._plan = plan
-        self._seeds = owner.run.seeds
+        self._seeds = owner.run.start.seeds
         self._thread = owner.thread_pool(1, "ray")
         self._start: Callable[[], Any] | None = None
         self._all: list[Any] = []
@@ -147,9 +145,9 @@ class _Actors:
 
 
 @operator
-class _Share(Plan):
+class _ActorInput(Plan):
     name = "actors"
-    advice = "Raise num_workers, or run the pipeline without distribute() to see which of its stages is slow."
+    traits = Traits(advice="Raise num_workers, or run the pipeline without distribute() to see which stage is slow.")
     whole: Distribute
     actors: _Actors
     number: int
@@ -163,14 +161,14 @@ class _Share(Plan):
             try:
                 await self._open(scope, actor, position)
                 while True:
-                    reply: Reply = await actors.ask(actor.pull)
-                    self._take_notes(scope, reply)
-                    if reply.has_ended:
+                    response: ActorResponse = await actors.ask(actor.pull)
+                    self._merge_counters(scope, response)
+                    if response.has_ended:
                         break
-                    for elements, mark, skip, _ in await scope.work(self._load, reply):
-                        position, losses = (mark, skip + len(elements)), 0
-                        yield Chunk(Objects(elements), mark, skip)
-                    del reply
+                    for elements, state, skip, _ in await scope.work(self._load, response):
+                        position, losses = Position(state, skip + len(elements)), 0
+                        yield Chunk(Objects(elements), state, skip)
+                    del response
             except ray.exceptions.RayTaskError as error:
                 raise WorkerError(
                     f"Actor {self.number} of distribute() could not load the pipeline or send its elements: "
@@ -183,20 +181,20 @@ class _Share(Plan):
             else:
                 break
         actors.idle.append(held.pop())
-        if reply.error is not None:
-            raise wrap_for_loop(failures.unpack(reply.error, actors.codec, WorkerError))
+        if response.error is not None:
+            raise wrap_for_loop(failures.unpack(response.error, actors.codec, WorkerError))
 
     async def _open(self, scope: Scope, actor: Any, position: Position) -> None:
-        run, setting, under = scope.run, scope.setting, scope.path + "/"
-        breaks = {path.removeprefix(scope.path): at for path, at in run.breaks.items() if path.startswith(under)}
-        request = Request(
+        run, settings, under = scope.run, scope.settings, scope.path + "/"
+        flushes = {path.removeprefix(scope.path): at for path, at in run.flushes.items() if path.startswith(under)}
+        request = ActorRequest(
             self.number,
             self.whole.num_workers,
             position,
-            breaks,
-            setting.epoch,
-            setting.fixed_seed,
-            setting.on_skip is not None,
+            flushes,
+            settings.epoch,
+            settings.fixed_seed,
+            settings.on_skip is not None,
             run.budget.total_bytes,
             run.check_files,
         )
@@ -209,20 +207,19 @@ class _Share(Plan):
             )
         await opening
 
-    def _take_notes(self, scope: Scope, reply: Reply) -> None:
+    def _merge_counters(self, scope: Scope, response: ActorResponse) -> None:
         run = scope.run
-        if reply.breaks:
-            run.breaks = run.breaks | {scope.path + path: at for path, at in reply.breaks.items()}
-        with run.meters.lock:
-            run.meters.skips += reply.skips
-        for packed in reply.ignored:
-            if scope.setting.on_skip:
-                scope.setting.on_skip(failures.unpack(packed, self.actors.codec, WorkerError))
+        if response.flushes:
+            run.flushes = run.flushes | {scope.path + path: at for path, at in response.flushes.items()}
+        run.metrics.add_skips(response.skips)
+        for packed in response.ignored:
+            if scope.settings.on_skip:
+                scope.settings.on_skip(failures.unpack(packed, self.actors.codec, WorkerError))
 
-    def _load(self, reply: Reply) -> list[Delivery]:
-        # Copied, because Ray's arrays are read-only and hold a place in its object store.
-        deliveries: list[Delivery] = self.actors.codec.load(reply.stream, list(map(np.array, reply.buffers)))
-        return deliveries
+    def _load(self, response: ActorResponse) -> list[ReadyChunk]:
+        # Copied, because Ray's arrays are read-only and hold space in its object store.
+        chunks: list[ReadyChunk] = self.actors.codec.load(response.stream, list(map(np.array, response.buffers)))
+        return chunks
 
     def _report_loss(self, error: Exception, losses: int) -> None:
         if losses > self.whole.max_restarts:
@@ -231,4 +228,4 @@ class _Share(Plan):
                 f"more than max_restarts={self.whole.max_restarts}. A function may be crashing it, or using up its "
                 "node's memory."
             ) from error
-        log.warning("Lost actor %d (%s). Another goes on from its place.", self.number, type(error).__name__)
+        log.warning("Lost actor %d (%s). Another goes on from its position.", self.number, type(error).__name__)

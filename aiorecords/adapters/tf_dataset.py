@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from aiorecords.adapters.plans import batching, next_epoch, open_pass
-from aiorecords.engine.checkpoint import format as states
+from aiorecords.adapters.iteration import next_epoch, open_iterator
+from aiorecords.engine.checkpoint.epochs import auto_seeds
+from aiorecords.engine.checkpoint.start import Start
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError
-from aiorecords.ops.batch import Batch
-from aiorecords.ops.queues.from_queue import FromQueue
+from aiorecords.ops.batch import batching_of
 from aiorecords.ops.repeat import is_endless
 from aiorecords.values import nested
 from aiorecords.values.collate import as_array, collate, describe_field
@@ -23,26 +23,26 @@ from aiorecords.values.composite import Ragged, Sparse
 SAMPLE_ELEMENTS = 8
 
 
-def to_tf(plan: Plan, element_spec: Any, new_pass: Callable[[], Iterator[Any]] | None = None) -> tf.data.Dataset:
-    new_pass = new_pass or functools.partial(next_epoch, plan)
+def to_tf(plan: Plan, element_spec: Any, new_iterator: Callable[[], Iterator[Any]] | None = None) -> tf.data.Dataset:
+    new_iterator = new_iterator or functools.partial(next_epoch, plan)
     begun: list[Iterator[Any]] = []
     if element_spec is not None:
         spec = element_spec
-    elif any(isinstance(operator, FromQueue) for operator in plan.walk()):
-        # What a pass takes from a queue is gone, so the one that is looked at goes on as the first.
-        rest = new_pass()
+    elif plan.find(lambda traits: traits.rereadable is False):
+        # Elements taken from a queue are gone, so the iteration that is sampled goes on as the first.
+        rest = new_iterator()
         sample = list(islice(rest, SAMPLE_ELEMENTS))
         spec = _inferred_spec(plan, sample)
         begun.append(chain(sample, rest))
     else:
-        # Not through begin(): looking must not use up an epoch.
-        with open_pass(plan, states.Start(0, states.drawn_seeds(plan))) as elements:
+        # Not through begin_epoch(): looking must not use up an epoch.
+        with open_iterator(plan, Start(0, auto_seeds(plan))) as elements:
             spec = _inferred_spec(plan, islice(elements, SAMPLE_ELEMENTS))
     if not all(isinstance(leaf, tf.TypeSpec) for leaf in tf.nest.flatten(spec)):
         raise ArgumentTypeError("element_spec must be shaped like an element, with a tf.TensorSpec for each array.")
 
     def generate() -> Iterator[Any]:
-        for element in map(_converted, begun.pop() if begun else new_pass()):
+        for element in map(_converted, begun.pop() if begun else new_iterator()):
             if element_spec is None:
                 _check_shapes(element, spec)
             yield element
@@ -59,9 +59,9 @@ def _inferred_spec(plan: Plan, elements: Iterable[Any]) -> Any:
     sample = [nested.map_leaves(_spec_of, _converted(element)) for element in elements]
     if not sample:
         raise ArgumentError("The dataset is empty, so its types cannot be seen. Pass element_spec= to to_tf().")
-    batches = batching(plan)
-    free_dimensions = 0 if batches is None else 1 if isinstance(batches, Batch) and not batches.padding else 2
-    full_size = batches.size if isinstance(batches, Batch) and batches.drop_remainder else None
+    batches = batching_of(plan)
+    free_dimensions = 0 if batches is None else 2 if batches.is_padded else 1
+    full_size = batches.size if batches and batches.drop_remainder else None
 
     def common_spec(specs: Sequence[Any], keys: tuple[Any, ...]) -> Any:
         spec = specs[0].most_specific_common_supertype(specs[1:])

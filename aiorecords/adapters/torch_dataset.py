@@ -12,33 +12,37 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from aiorecords.adapters.epochs import Account, EpochCounter, Worker, claim_epoch
-from aiorecords.adapters.plans import open_pass, worker_share
+from aiorecords.adapters.epochs import EpochCounter, LoaderWorker, RankEpochs, claim_epoch
+from aiorecords.adapters.iteration import open_iterator
 from aiorecords.adapters.torch_tensors import Transfer, pinning, to_tensors
 from aiorecords.arguments import check_int
-from aiorecords.engine.checkpoint import format as states
+from aiorecords.engine.checkpoint.epochs import auto_seeds
+from aiorecords.engine.checkpoint.resume import resume
+from aiorecords.engine.checkpoint.start import Start
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.stats import Stats
+from aiorecords.engine.traits import Even
 from aiorecords.errors import ArgumentError, CheckpointError, WorkerError
 from aiorecords.ops.sharding import ranks
+from aiorecords.ops.sharding.partition import worker_shard
 from aiorecords.workers.pickling import Codec
 
 _counters: weakref.WeakKeyDictionary[Plan, EpochCounter] = weakref.WeakKeyDictionary()
 """By plan, so that a loop which calls to_torch() again for every epoch still gets new ones."""
 
-_IN_WORKERS = "With num_workers above 0 the passes run in the workers. Use torchdata's StatefulDataLoader, and its "
+_IN_WORKERS = "With num_workers above 0 the iterators run in the workers. Use torchdata's StatefulDataLoader, and its "
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
-    """What `Dataset.to_torch` returns. Each pass over it, or over a DataLoader of it, is the next epoch."""
+    """What `Dataset.to_torch` returns. Each iteration over it, or over a DataLoader of it, is the next epoch."""
 
     def __init__(
         self,
         plan: Plan,
         *,
         partition: bool | None,
-        even: ranks.Even | None,
+        even: Even | None,
         pin_memory: bool,
         device: Any,
         memory_bytes: int,
@@ -55,14 +59,14 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._counter = _counters.get(plan) or _counters.setdefault(plan, EpochCounter())
         self._inherited_rank: tuple[int, int] | None = None
         self._has_warned = False
-        self._passes_here = 0
-        self._loaded: tuple[int, states.Start] | None = None
-        """A state that waits for the next pass, and the process that it was loaded in."""
-        self._pass: _Pass | None = None
+        self._iterations_here = 0
+        self._loaded: tuple[int, Start] | None = None
+        """A state that waits for the next iteration, and the process that it was loaded in."""
+        self._iteration: _Iteration | None = None
         self._rank_plan()  # So that its errors and its warning come now.
 
     def __iter__(self) -> Iterator[Any]:
-        plan, worker = self._own_plan(), self._arrive()
+        plan, worker = self._own_plan(), self._loader_worker()
         if worker and (self._pins or self._device is not None):
             raise ArgumentError(
                 "A DataLoader's workers cannot pin tensors or move them to a device. Iterate this dataset without "
@@ -71,47 +75,47 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         loaded, self._loaded = self._loaded, None
         if loaded and loaded[0] != os.getpid():
             raise CheckpointError(_IN_WORKERS + "load_state_dict().")
-        with self._account() as account:
-            account["is_in_workers"] = worker is not None
-            start = loaded[1] if loaded else _start(plan, claim_epoch(account, worker), account)
-        self._pass = _Pass(open_pass(pinning(plan) if self._pins else plan, start, self._memory_bytes))
+        with self._epochs() as epochs:
+            epochs["is_in_workers"] = worker is not None
+            start = loaded[1] if loaded else _start(plan, claim_epoch(epochs, worker), epochs)
+        self._iteration = _Iteration(open_iterator(pinning(plan) if self._pins else plan, start, self._memory_bytes))
         if self._device is None:
-            return self._pass.tensors()
-        return self._pass.tensors_on(self._device, keeps_states=all(step.is_ordered for step in plan.walk()))
+            return self._iteration.tensors()
+        return self._iteration.tensors_on(self._device, keeps_states=not plan.find(lambda traits: not traits.ordered))
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch, in workers too. It is needed only to skip ahead or to bring ranks in line."""
+        """Make the next iteration this epoch, in workers too. It is needed only to skip epochs or to align ranks."""
         epoch = check_int("epoch", epoch, 0)
         if self._loaded and self._loaded[1].epoch == epoch:
-            return  # A loop that sets every epoch keeps the place that it has loaded.
-        self._loaded = self._pass = None
-        with self._account() as account:
-            account["next_epoch"] = epoch
+            return  # A loop that sets every epoch keeps the position that it has loaded.
+        self._loaded = self._iteration = None
+        with self._epochs() as epochs:
+            epochs["next_epoch"] = epoch
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the latest pass stands in this process, or before any pass, where the next one starts."""
+        """Where the latest iteration stands in this process, or before any, where the next one starts."""
         if self._loaded:
-            return open_pass(self._own_plan(), self._loaded[1]).state_dict()
-        with self._account() as account:
-            if account["is_in_workers"] and not get_worker_info():
+            return open_iterator(self._own_plan(), self._loaded[1]).state_dict()
+        with self._epochs() as epochs:
+            if epochs["is_in_workers"] and not get_worker_info():
                 raise CheckpointError(_IN_WORKERS + "state_dict().")
-        if self._pass:
-            return self._pass.state_dict()
+        if self._iteration:
+            return self._iteration.state_dict()
         plan = self._own_plan()
-        return open_pass(plan, _start(plan, account["next_epoch"], account)).state_dict()
+        return open_iterator(plan, _start(plan, epochs["next_epoch"], epochs)).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass the rest of the one that `state` was taken from. Later passes follow on from it."""
-        start = states.resume(self._own_plan(), state)
+        """Make the next iteration the rest of the one that `state` was taken from. Later ones follow on from it."""
+        start = resume(self._own_plan(), state)
         self._loaded = os.getpid(), start
-        with self._account() as account:
-            account["next_epoch"], account["seeds"] = start.epoch + 1, list(start.seeds.values())
+        with self._epochs() as epochs:
+            epochs["next_epoch"], epochs["seeds"] = start.epoch + 1, list(start.seeds.values())
 
     def stats(self) -> Stats:
-        """The `stats()` of the latest pass in this process."""
-        if self._pass is None:
-            raise WorkerError("No pass has run in this process. For stats(), iterate without DataLoader workers.")
-        return self._pass.elements.stats()
+        """The `stats()` of the latest iteration in this process."""
+        if self._iteration is None:
+            raise WorkerError("No iteration has run in this process. For stats(), iterate without DataLoader workers.")
+        return self._iteration.elements.stats()
 
     def __getstate__(self) -> dict[str, Any]:
         # Together, because the seeds of a loaded state are keyed by parts of the plan.
@@ -123,19 +127,17 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._plan, self._loaded = Codec().load(state["_plan"])
 
     def _rank(self) -> tuple[int, int]:
-        """Asked anew for each pass, since the process group may be made after the dataset."""
+        """Asked anew for each iteration, since the process group may be made after the dataset."""
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         if self._inherited_rank and get_worker_info():
             return self._inherited_rank
-        rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-        if rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size):
-            return int(rank), int(world_size)
-        return 0, 1
+        rank, world_size = ranks.rank_from_environment() or (0, 1)
+        return (rank, world_size) if 0 <= rank < world_size else (0, 1)
 
     def _rank_plan(self) -> Plan:
         rank, world_size = self._rank()
-        plan = ranks.rank_share(self._plan, rank, world_size, self._partition, self._even or False)
+        plan = ranks.rank_shard(self._plan, rank, world_size, self._partition, self._even or False)
         may_warn = world_size > 1 and self._even is not False and not self._has_warned
         if may_warn and not ranks.has_equal_steps(plan):
             self._has_warned = True
@@ -150,21 +152,21 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def _own_plan(self) -> Plan:
         plan, info = self._rank_plan(), get_worker_info()
-        return worker_share(plan, info.id, info.num_workers) if info else plan
+        return worker_shard(plan, info.id, info.num_workers) if info else plan
 
-    def _account(self) -> AbstractContextManager[Account]:
-        return self._counter.account(str((self._rank(), self._partition)))
+    def _epochs(self) -> AbstractContextManager[RankEpochs]:
+        return self._counter.of_rank(str((self._rank(), self._partition)))
 
-    def _arrive(self) -> Worker | None:
+    def _loader_worker(self) -> LoaderWorker | None:
         if not (info := get_worker_info()):
             return None
-        self._passes_here += 1
+        self._iterations_here += 1
         if self._inherited_rank:  # The dataset came here as a pickle, and not by a fork.
             ForkingPickler.reducer_override = _script_class_by_name  # type: ignore[method-assign]
-        return Worker(info.id, [info.seed - info.id, info.num_workers, self._passes_here])
+        return LoaderWorker(info.id, [info.seed - info.id, info.num_workers, self._iterations_here])
 
 
-class _Pass:
+class _Iteration:
     """The dataset keeps this for its state. The loop holds only a generator, so dropping that ends the reading."""
 
     def __init__(self, elements: DatasetIterator[Any]) -> None:
@@ -179,7 +181,7 @@ class _Pass:
             yield from map(to_tensors, self.elements)
 
     def tensors_on(self, device: torch.device, *, keeps_states: bool) -> Iterator[Any]:
-        """The copy of each element starts before the one before it is handed over."""
+        """The copy of each element starts before the one before it is yielded."""
         transfer = Transfer(device)
         with self.elements:
             copies = map(transfer.start, map(to_tensors, self.elements))
@@ -207,9 +209,9 @@ def _script_class_by_name(_pickler: object, value: object) -> Any:
     return NotImplemented
 
 
-def _start(plan: Plan, epoch: int, account: Account) -> states.Start:
-    seeds = states.drawn_seeds(plan)
-    return states.Start(epoch, dict(zip(seeds, account["seeds"], strict=True)) if account["seeds"] else seeds)
+def _start(plan: Plan, epoch: int, epochs: RankEpochs) -> Start:
+    seeds = auto_seeds(plan)
+    return Start(epoch, dict(zip(seeds, epochs["seeds"], strict=True)) if epochs["seeds"] else seeds)
 
 
 def _checked_device(device: Any) -> torch.device:

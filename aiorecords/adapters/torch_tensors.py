@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from aiorecords.calls import Call
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.ops.map import Map
 from aiorecords.values import nested
 from aiorecords.values.composite import Ragged, Sparse
-from aiorecords.workers.steps import Step
 
 
 def to_tensors(element: Any) -> Any:
@@ -20,12 +20,12 @@ def to_tensors(element: Any) -> Any:
 
 def pinning(plan: Plan) -> Plan:
     """`plan`, with its elements copied into pinned tensors on a thread of the pipeline."""
-    return _Pin(plan, Step(_pinned, label="pin_memory()"))
+    return _Pin(plan, _pinned, Call("pin_memory"))
 
 
 @operator
 class _Pin(Map):
-    def identity(self) -> None:  # type: ignore[override]
+    def identity(self) -> None:
         return None  # So a state fits with and without it.
 
 

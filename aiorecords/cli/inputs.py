@@ -10,7 +10,8 @@ from aiorecords.cli.options import storage_options
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.tfrecord.index import index_names
-from aiorecords.ops.reading.access import Access, Listing
+from aiorecords.ops.reading.access import Access
+from aiorecords.ops.reading.listing import Listing
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.readers import read_tfrecord
 from aiorecords.storage.background import run

@@ -1,1 +1,1 @@
-"""Running a plan: stages on a private event loop, chunks between them, and positions to resume from."""
+"""Running a plan: stages on a private event loop, chunks between them, and checkpoints to resume from."""

@@ -1,6 +1,6 @@
 """The one memory budget of a running pipeline.
 
-The budget limits only work that runs ahead. What the consumer needs next always goes on, so nothing can deadlock.
+The budget limits only prefetching. What the consumer needs next always goes on, so nothing can deadlock.
 """
 
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ DEFAULT_BYTES = 256 << 20
 
 
 @dataclass(slots=True)
-class Share:
-    """The part of the budget for one purpose."""
+class Quota:
+    """The portion of the budget for one purpose."""
 
     limit: int
     used: int = 0
@@ -22,23 +22,23 @@ class Share:
 
 
 class Budget:
-    """Downloads and queues have separate shares, or eager downloads would leave the parsers no room to overlap.
+    """Downloads and queues have separate quotas, or eager downloads would leave the parsers no room to overlap.
 
-    The last sixteenth is for the chunks that stages have in hand.
+    The last sixteenth is for the chunks that stages are working on.
     """
 
-    def __init__(self, total_bytes: int) -> None:
+    def __init__(self, total_bytes: int = DEFAULT_BYTES) -> None:
         self.total_bytes = total_bytes
-        self.downloads = Share(total_bytes * 12 // 16)
-        self.queues = Share(total_bytes * 2 // 16)
-        self.delivery_bytes = total_bytes // 16
+        self.downloads = Quota(total_bytes * 12 // 16)
+        self.queues = Quota(total_bytes * 2 // 16)
+        self.output_bytes = total_bytes // 16
         self.peak_bytes = 0
 
     @property
     def used_bytes(self) -> int:
         return self.downloads.used + self.queues.used
 
-    def charge(self, share: Share, nbytes: int) -> None:
-        """Count `nbytes` more against `share`, or fewer if it is negative."""
-        share.used += nbytes
+    def charge(self, quota: Quota, nbytes: int) -> None:
+        """Count `nbytes` more against `quota`, or fewer if it is negative."""
+        quota.used += nbytes
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)

@@ -72,16 +72,16 @@ class Channel(Generic[T]):
         while not condition():
             signal = threading.Lock()
             signal.acquire()
-            if self._enlist(condition, signal.release):
+            if self._add_waker(condition, signal.release):
                 signal.acquire()
 
     async def wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             signal = asyncio.get_running_loop().create_future()
-            if self._enlist(condition, waker_of(signal)):
+            if self._add_waker(condition, waker_of(signal)):
                 await signal
 
-    def _enlist(self, condition: Callable[[], bool], waker: Callable[[], object]) -> bool:
+    def _add_waker(self, condition: Callable[[], bool], waker: Callable[[], object]) -> bool:
         with self._lock:
             if condition():
                 return False

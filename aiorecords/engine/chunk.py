@@ -1,17 +1,10 @@
-"""Chunks, and the positions that a checkpoint is made of."""
+"""Chunks: the runs of elements that travel between stages."""
 
 from collections.abc import AsyncGenerator
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from aiorecords.engine.checkpoint.position import Position, State
 from aiorecords.values.items import Items
-
-Mark: TypeAlias = Any
-"""How to open a stage at some point: None for its start, else nested sequences of JSON scalars that never change."""
-
-Position: TypeAlias = tuple[Mark, int]
-"""A mark, and how many elements to drop after opening there. They may span any number of chunks."""
-
-START: Position = (None, 0)
 
 CHUNK_BYTES = 4 << 20
 """Large enough to make the cost of a thread hop small, and small enough to stay in the CPU's cache."""
@@ -26,15 +19,20 @@ class Chunk(NamedTuple):
     """At least one element, and the position of the first."""
 
     items: Items
-    mark: Mark
+    state: State
     skip: int = 0
 
     @property
     def position(self) -> Position:
-        return self.mark, self.skip
+        return Position(self.state, self.skip)
+
+    @property
+    def end(self) -> Position:
+        """The position just after the last element."""
+        return Position(self.state, self.skip + len(self.items))
 
     def slice(self, start: int, stop: int) -> "Chunk":
-        return Chunk(self.items.slice(start, stop), self.mark, self.skip + start)
+        return Chunk(self.items.slice(start, stop), self.state, self.skip + start)
 
 
 Stage: TypeAlias = AsyncGenerator[Chunk, None]

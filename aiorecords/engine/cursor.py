@@ -1,12 +1,13 @@
-"""Reading a stage in pieces of any size, while always knowing the position."""
+"""Reading a stage in slices of any size, while always knowing the position."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 
-from aiorecords.engine.checkpoint.validation import explained
-from aiorecords.engine.chunk import Chunk, Position, Stage
-from aiorecords.engine.prefetcher import Ahead
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.validation import as_checkpoint_error
+from aiorecords.engine.chunk import Chunk, Stage
+from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Items, concat
 
@@ -32,22 +33,22 @@ class Cursor:
         scope.on_close(stage.aclose)
         scope.on_close(self._release)
 
-    def read_ahead(self, depth: int = 1, count: Callable[[Chunk], int] = lambda _: 1) -> "Cursor":
-        """Start the stage now, and keep it `depth` chunks ahead, where each counts for `count(chunk)`."""
-        self._source = Ahead(self.scope, self._stage, lambda chunk: chunk.items.nbytes, depth=depth, count=count)
+    def prefetch(self, depth: int = 1, count: Callable[[Chunk], int] = lambda _: 1) -> "Cursor":
+        """Start the stage now, and keep `depth` chunks ready, where each counts for `count(chunk)`."""
+        self._source = Prefetcher(self.scope, self._stage, lambda chunk: chunk.items.nbytes, depth=depth, count=count)
         return self
 
     @property
     def is_ready(self) -> bool:
         """Whether asking for one more chunk takes no wait."""
-        return self.has_ended or (isinstance(self._source, Ahead) and self._source.is_ready)
+        return self.has_ended or (isinstance(self._source, Prefetcher) and self._source.is_ready)
 
     @property
     def position(self) -> Position:
         """Where to open the stage to get exactly the elements that are not yet taken."""
         if not self._chunks:
             return self._rest
-        return self._chunks[0].mark, self._chunks[0].skip + self._used
+        return Position(self._chunks[0].state, self._chunks[0].skip + self._used)
 
     @property
     def head(self) -> Items:
@@ -58,18 +59,18 @@ class Cursor:
         """Wait until `count` elements are available or no more will come, and return how many are. Never raises."""
         while self.available < count and not self.has_ended:
             try:
-                with self.scope.meter.awaited:
+                with self.scope.metrics.awaited:
                     chunk = await anext(self._source)
             except Exception as error:
                 self.has_ended = True
                 self.error = None if isinstance(error, StopAsyncIteration) else error
-                if self.error is not None and not self._pulls and self._rest[0] is not None:
-                    self.error = explained(error, self.scope.meter.name)
+                if self.error is not None and not self._pulls and self._rest.state is not None:
+                    self.error = as_checkpoint_error(error, self.scope.metrics.name)
                 break
             self._chunks.append(chunk)
             self.available += len(chunk.items)
-            self.scope.meter.elements += len(chunk.items)
-            self.scope.meter.nbytes += chunk.items.nbytes
+            self.scope.metrics.elements += len(chunk.items)
+            self.scope.metrics.nbytes += chunk.items.nbytes
             self._pulls += 1
             if self._pulls % PULLS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)  # A stage that never waits must not keep I/O and closing out.
@@ -100,12 +101,8 @@ class Cursor:
             return None
         return self._take_from_head(self.available if limit is None else limit)
 
-    async def skip(self, count: int) -> None:
-        while count and (chunk := await self.pull(count)):
-            count -= len(chunk.items)
-
     async def rest(self) -> Stage:
-        """All that is left, with its positions as they are."""
+        """Yield the remaining chunks, with their positions unchanged."""
         while chunk := await self.pull():
             yield chunk
 
@@ -121,7 +118,7 @@ class Cursor:
         if stop == size:
             self._chunks.popleft()
             self._used = 0
-            self._rest = chunk.mark, chunk.skip + size
+            self._rest = chunk.end
         return chunk if stop - start == size else chunk.slice(start, stop)
 
     def _release(self) -> None:
@@ -130,8 +127,13 @@ class Cursor:
         self.available = 0
 
 
-async def skipping(stage: Stage, count: int) -> Stage:
-    """`stage` without its first `count` elements."""
+def drop_first(scope: Scope, stage: Stage, count: int) -> Stage:
+    """`stage` without its first `count` elements. It closes with `scope`."""
+    scope.on_close(stage.aclose)
+    return _dropping(stage, count) if count else stage
+
+
+async def _dropping(stage: Stage, count: int) -> Stage:
     async for chunk in stage:
         size = len(chunk.items)
         if count < size:

@@ -8,43 +8,42 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
 from aiorecords._native import core
-from aiorecords.engine.base_exceptions import unwrap
-from aiorecords.engine.budget import DEFAULT_BYTES, Budget
+from aiorecords.engine.base_exceptions import unwrap_from_loop
 from aiorecords.engine.channel import Channel
-from aiorecords.engine.checkpoint.format import Start
-from aiorecords.engine.chunk import Mark
+from aiorecords.engine.checkpoint.position import State
+from aiorecords.engine.checkpoint.start import Flushes
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Run
-from aiorecords.engine.scope import Scope, Setting
+from aiorecords.engine.scope import Scope, Settings
 from aiorecords.errors import WorkerError
 from aiorecords.runtime.loop_thread import LoopThread
 
 T = TypeVar("T")
 
-DELIVERY_CHUNKS = 8
+OUTPUT_CHUNKS = 8
 
 _running: set["Driver"] = set()
 
 
-class Delivery(NamedTuple):
+class ReadyChunk(NamedTuple):
     """A chunk whose elements are ready for the consumer."""
 
     elements: list[Any]
-    mark: Mark
+    state: State
     skip: int
-    breaks: dict[str, list[int]]
-    """Those made by then. A later one cannot have changed these elements, so their states leave it out."""
+    flushes: Flushes
+    """The flushes so far. A later one cannot have changed these elements, so their checkpoints leave it out."""
 
 
 class Driver:
     """Runs `job` in a root scope until it ends or is stopped, and then ends all that it started."""
 
-    def __init__(self, run: Run, epoch: int, job: Callable[[Scope, Channel[Any]], Awaitable[None]]) -> None:
+    def __init__(self, run: Run, job: Callable[[Scope, Channel[Any]], Awaitable[None]]) -> None:
         self.run = run
-        self.channel: Channel[Any] = Channel(DELIVERY_CHUNKS, run.budget.delivery_bytes)
+        self.channel: Channel[Any] = Channel(OUTPUT_CHUNKS, run.budget.output_bytes)
         self.pid = os.getpid()
         _running.add(self)
-        self._thread = LoopThread("engine", lambda stop: self._supervise(stop, epoch, job), self._finish)
+        self._thread = LoopThread("engine", lambda stop: self._supervise(stop, job), self._finish)
 
     def close(self) -> None:
         if self._stop():
@@ -70,17 +69,15 @@ class Driver:
         self._thread.stop()
         return True
 
-    async def _supervise(
-        self, stop: asyncio.Event, epoch: int, job: Callable[[Scope, Channel[Any]], Awaitable[None]]
-    ) -> None:
-        root = Scope(self.run, Setting(epoch), self.run.meters.consumer)
+    async def _supervise(self, stop: asyncio.Event, job: Callable[[Scope, Channel[Any]], Awaitable[None]]) -> None:
+        root = Scope(self.run, Settings(self.run.start.epoch), self.run.metrics.consumer)
 
         async def attempt() -> None:
             try:
                 await job(root, self.channel)
                 self.channel.close()
             except Exception as error:
-                self.channel.close(unwrap(error))
+                self.channel.close(unwrap_from_loop(error))
 
         root.spawn(attempt()).add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -94,18 +91,18 @@ class Driver:
             core.release_idle_blocks()
 
 
-def start_pass(plan: Plan, start: Start, run: Run) -> Driver:
-    """A driver whose channel fills with the `Delivery`s of one pass."""
+def start_iteration(plan: Plan, run: Run, **settings: Any) -> Driver:
+    """A driver whose channel fills with the `ReadyChunk`s of one iteration. `settings` are for `Plan.open`."""
 
-    async def deliver(root: Scope, channel: Channel[Delivery]) -> None:
-        cursor = plan.open(root, start.position)
+    async def deliver(root: Scope, channel: Channel[ReadyChunk]) -> None:
+        cursor = plan.open(root, run.start.position, **settings)
         while chunk := await cursor.pull():
             nbytes = chunk.items.nbytes
-            channel.put(Delivery(chunk.items.tolist(), chunk.mark, chunk.skip, run.breaks), nbytes)
+            channel.put(ReadyChunk(chunk.items.tolist(), chunk.state, chunk.skip, run.flushes), nbytes)
             del chunk
             await channel.wait_until(channel.has_room)
 
-    return Driver(run, start.epoch, deliver)
+    return Driver(run, deliver)
 
 
 def run_blocking(job: Callable[[Scope], Awaitable[T]]) -> T:
@@ -114,7 +111,7 @@ def run_blocking(job: Callable[[Scope], Awaitable[T]]) -> T:
     async def deliver(root: Scope, channel: Channel[tuple[T]]) -> None:
         channel.put((await job(root),), 0)
 
-    driver = Driver(Run(Budget(DEFAULT_BYTES), {}), 0, deliver)
+    driver = Driver(Run(), deliver)
     try:
         driver.channel.block_until(lambda: driver.channel.is_closed)
     finally:

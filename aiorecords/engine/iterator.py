@@ -1,4 +1,4 @@
-"""The two thin fronts of the engine: `__next__` and `__anext__` take from one chunk, and wait only for the next."""
+"""The iterator. `__next__` and `__anext__` take from one chunk, and wait only for the next."""
 
 import asyncio
 import os
@@ -9,8 +9,10 @@ from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
 from aiorecords.engine.budget import Budget
-from aiorecords.engine.checkpoint import format as states
-from aiorecords.engine.driver import Delivery, Driver, start_pass
+from aiorecords.engine.checkpoint.format import CheckpointWriter
+from aiorecords.engine.checkpoint.resume import resume
+from aiorecords.engine.checkpoint.start import Start
+from aiorecords.engine.driver import Driver, ReadyChunk, start_iteration
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Run
 from aiorecords.engine.stats import Stats, snapshot
@@ -25,34 +27,33 @@ _NONE: Any = object()
 
 
 class DatasetIterator(Generic[T]):
-    """One pass over a dataset, for `for` and `async for` alike. `Dataset.iterator` makes it.
+    """One iteration over a dataset, for `for` and `async for` alike. `Dataset.iterator` makes it.
 
     It starts reading when the first element is asked for. Everything that it started ends at the end of the data, at
     an error, on `close`, on leaving a `with` block, or when nothing refers to it any more. Use it from one thread or
     task at a time.
     """
 
-    def __init__(self, plan: Plan, start: states.Start, *, memory_bytes: int, check_files: bool) -> None:
+    def __init__(self, plan: Plan, start: Start, *, memory_bytes: int, check_files: bool) -> None:
         self._plan = plan
         self._memory_bytes = memory_bytes
         self._check_files = check_files
         self._rewind(start)
 
-    def _rewind(self, start: states.Start) -> None:
-        self._start = start
-        self._run = Run(Budget(self._memory_bytes), start.seeds, start.breaks, self._check_files, start.resized)
+    def _rewind(self, start: Start) -> None:
+        self._run = Run(Budget(self._memory_bytes), start, self._check_files)
         self._driver: Driver | None = None
-        self._writer: states.StateWriter | None = None
+        self._writer: CheckpointWriter | None = None
         self._elements: Iterator[T] = iter(())
-        self._mark, self._end_skip = start.position
-        self._breaks = start.breaks
+        self._state, self._end_skip = start.position
+        self._flushes = start.flushes
         self._is_finished = self._is_closed = start.is_finished
         self._pause_at = 0.0
 
     @property
     def epoch(self) -> int:
-        """The number of this pass, from 0."""
-        return self._start.epoch
+        """The number of this epoch, from 0."""
+        return self._run.start.epoch
 
     def __iter__(self) -> Self:
         return self
@@ -70,7 +71,7 @@ class DatasetIterator(Generic[T]):
                 self._end(driver)
                 raise StopIteration
         except BaseException:
-            del self  # A traceback that is kept, as after Ctrl-C in a notebook, must not keep the pass running.
+            del self  # A traceback that is kept, as after Ctrl-C in a notebook, must not keep the stages running.
             raise
         return next(self._elements)
 
@@ -86,7 +87,7 @@ class DatasetIterator(Generic[T]):
                 if (driver := self._ensure_started(asyncio.get_running_loop())) is None:
                     raise StopAsyncIteration
                 if not driver.channel.is_ready():
-                    with self._run.meters.consumer_wait:
+                    with self._run.metrics.consumer_wait:
                         await driver.channel.wait_until(driver.channel.is_ready)
                 if not length_hint(self._elements) and not self._accept(driver):
                     await driver.aclose()
@@ -109,7 +110,7 @@ class DatasetIterator(Generic[T]):
         await self.aclose()
 
     def close(self) -> None:
-        """End the pass and wait until its threads, processes and connections are gone. `state_dict` still works."""
+        """Stop, and wait until the threads, processes and connections are gone. `state_dict` still works."""
         if driver := self._detach():
             driver.close()
 
@@ -119,24 +120,24 @@ class DatasetIterator(Generic[T]):
             await driver.aclose()
 
     def state_dict(self) -> dict[str, Any]:
-        """Where this pass stands: just after the last element that it gave.
+        """A checkpoint of this iteration, just after the last element that it gave.
 
         The state is small, plain JSON with no data and no secrets in it, and cheap enough to take at every step.
         """
-        self._writer = self._writer or states.StateWriter(self._plan, self._start)
+        self._writer = self._writer or CheckpointWriter(self._plan, self._run.start)
         skip = self._end_skip - length_hint(self._elements)
-        return self._writer.write(self._mark, skip, self._breaks, self._is_finished)
+        return self._writer.write(self._state, skip, self._flushes, self._is_finished)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state` instead. A state of another pipeline raises `CheckpointError` and changes nothing."""
-        start = states.resume(self._plan, state)
+        start = resume(self._plan, state)
         if driver := self._detach():
             driver.abandon()
         self._rewind(start)
 
     def stats(self) -> Stats:
-        """What each stage has done so far, and which one holds the others up."""
-        return snapshot(self._run.meters, self._run.budget)
+        """What each stage has done so far, and which one is the bottleneck."""
+        return snapshot(self._run.metrics, self._run.budget)
 
     def _ensure_started(self, loop: asyncio.AbstractEventLoop | None) -> Driver | None:
         if self._is_closed:
@@ -144,27 +145,27 @@ class DatasetIterator(Generic[T]):
         user_loop = self._run.user_loop
         if not loop and user_loop.is_on_callers:
             raise WorkerError(
-                "This pass runs its async functions on the loop that began it, and a blocking next() would wait for "
-                "them for ever. Go on with async for."
+                "This iterator runs its async functions on the loop that began it, and a blocking next() would wait "
+                "for them for ever. Go on with async for."
             )
         user_loop.move_to(loop)
         if self._driver is None:
-            self._run.meters.started = perf_counter()
-            self._driver = start_pass(self._plan, self._start, self._run)
+            self._run.metrics.started = perf_counter()
+            self._driver = start_iteration(self._plan, self._run)
             self._finalizer = weakref.finalize(self, self._driver.abandon)
         elif self._driver.pid != os.getpid():
             raise WorkerError("This iterator was started before a fork. Make a new one in the child process.")
         return self._driver
 
     def _accept(self, driver: Driver) -> bool:
-        delivery: Delivery | None = None if self._is_closed else driver.channel.take()
-        if delivery is None:
+        chunk: ReadyChunk | None = None if self._is_closed else driver.channel.take()
+        if chunk is None:
             return False
-        meters = self._run.meters
-        meters.first_wait_seconds = meters.first_wait_seconds or meters.consumer_wait.seconds
-        elements, mark, skip, self._breaks = delivery
-        self._elements, self._mark, self._end_skip = iter(elements), mark, skip + len(elements)
-        meters.handed_over = meters.handed_over[0] + len(elements), self._elements
+        metrics = self._run.metrics
+        metrics.first_wait_seconds = metrics.first_wait_seconds or metrics.consumer_wait.seconds
+        elements, state, skip, self._flushes = chunk
+        self._elements, self._state, self._end_skip = iter(elements), state, skip + len(elements)
+        metrics.delivered = metrics.delivered[0] + len(elements), self._elements
         return True
 
     def _end(self, driver: Driver) -> None:
@@ -182,15 +183,15 @@ class DatasetIterator(Generic[T]):
         driver, self._driver = self._driver, None
         if driver:
             self._finalizer.detach()
-            self._run.meters.stopped = perf_counter()
-            self._run.meters.handed_over = self._run.meters.consumed, self._elements
+            self._run.metrics.stopped = perf_counter()
+            self._run.metrics.delivered = self._run.metrics.consumed, self._elements
         return driver
 
 
 def _block_until_ready(driver: Driver) -> None:
     driver.run.blocked_loop = asyncio._get_running_loop()
     try:
-        with driver.run.meters.consumer_wait:
+        with driver.run.metrics.consumer_wait:
             driver.channel.block_until(driver.channel.is_ready)
     finally:
         driver.run.blocked_loop = None

@@ -38,8 +38,8 @@ class Stopwatch:
 
 
 @dataclass(eq=False)
-class Meter:
-    """The counters of one operator, shared by all its epochs and shards."""
+class StageMetrics:
+    """The counters of one operator, shared by all its epochs and files."""
 
     name: str
     advice: str = ""
@@ -49,26 +49,28 @@ class Meter:
     busy_seconds: float = 0.0
     awaited: Stopwatch = field(default_factory=Stopwatch)
     """Runs while something waits for this operator's output."""
-    inputs: dict[tuple[object, str], "Meter"] = field(default_factory=dict)
+    inputs: dict[tuple[object, str], "StageMetrics"] = field(default_factory=dict)
 
-    def input(self, label: object, name: str, advice: str = "") -> "Meter":
+    def input(self, label: object, name: str, advice: str = "") -> "StageMetrics":
         if (label, name) not in self.inputs:
-            self.inputs[label, name] = Meter(name, advice)
+            self.inputs[label, name] = StageMetrics(name, advice)
         return self.inputs[label, name]
 
 
 class Span(NamedTuple):
+    """One interval of work in the timeline."""
+
     name: str
     thread: str
     start: float
     stop: float
 
 
-class Meters:
+class Metrics:
     """All the counters of one iterator."""
 
     def __init__(self) -> None:
-        self.consumer = Meter("consumer")
+        self.consumer = StageMetrics("consumer")
         self.consumer_wait = Stopwatch()
         self.storage = StorageCounters()
         self.skips = 0
@@ -78,18 +80,22 @@ class Meters:
         self.started: float | None = None
         self.stopped: float | None = None
         self.first_wait_seconds = 0.0
-        self.handed_over: tuple[int, Iterator[object]] = 0, iter(())
-        """How many elements the consumer has been handed, and those of them that it has yet to take."""
+        self.delivered: tuple[int, Iterator[object]] = 0, iter(())
+        """How many elements the consumer has been given, and an iterator of those that it has yet to take."""
         self.lock = threading.Lock()
         """For counters that worker threads add to."""
 
     @property
     def consumed(self) -> int:
-        count, untaken = self.handed_over
+        count, untaken = self.delivered
         return count - length_hint(untaken)
 
-    def record(self, meter: Meter, start: float, stop: float, thread: str | None = None) -> None:
-        """Note that `meter`'s operator was busy from `start` to `stop`."""
+    def add_skips(self, count: int) -> None:
         with self.lock:
-            meter.busy_seconds += stop - start
-        self.timeline.append(Span(meter.name, thread or threading.current_thread().name, start, stop))
+            self.skips += count
+
+    def record(self, stage: StageMetrics, start: float, stop: float, thread: str | None = None) -> None:
+        """Note that `stage` was busy from `start` to `stop`."""
+        with self.lock:
+            stage.busy_seconds += stop - start
+        self.timeline.append(Span(stage.name, thread or threading.current_thread().name, start, stop))

@@ -1,4 +1,4 @@
-"""Running a producer ahead of its consumer, on the engine's loop and within the budget."""
+"""Prefetching a producer's output for its consumer, on the engine's loop and within the budget."""
 
 import asyncio
 from collections import deque
@@ -10,18 +10,18 @@ from aiorecords.engine.scope import Scope
 T = TypeVar("T")
 
 
-class Ahead(Generic[T]):
-    """Takes entries from `source` in a task, at once, and holds them until they are asked for.
+class Prefetcher(Generic[T]):
+    """A bounded buffer that a task starts filling from `source` at once. The source's error comes after its entries.
 
-    It holds up to `depth` in all, where each counts for `count(entry)`. Beyond `floor` it also needs room in the
-    budget. The source's error comes after its entries.
+    It holds up to `depth` entries, where each counts for `count(entry)`. Beyond `floor` of them, their `size_of` must
+    also fit the memory budget.
     """
 
     def __init__(
         self,
         scope: Scope,
         source: AsyncGenerator[T, None],
-        weigh: Callable[[T], int],
+        size_of: Callable[[T], int],
         *,
         depth: float,
         floor: int = 1,
@@ -38,7 +38,7 @@ class Ahead(Generic[T]):
         self._taken = asyncio.Event()
         scope.on_close(self._release)
         scope.on_close(source.aclose)
-        scope.spawn(self._produce(source, weigh, count))
+        scope.spawn(self._produce(source, size_of, count))
 
     @property
     def has_entry(self) -> bool:
@@ -73,12 +73,12 @@ class Ahead(Generic[T]):
             self._pop()
 
     async def _produce(
-        self, source: AsyncGenerator[T, None], weigh: Callable[[T], int], count: Callable[[T], int]
+        self, source: AsyncGenerator[T, None], size_of: Callable[[T], int], count: Callable[[T], int]
     ) -> None:
         queues = self._budget.queues
         try:
             async for entry in source:
-                self._entries.append((entry, count(entry), weigh(entry)))
+                self._entries.append((entry, count(entry), size_of(entry)))
                 del entry
                 self._held += self._entries[-1][1]
                 self._budget.charge(queues, self._entries[-1][2])

@@ -1,4 +1,4 @@
-"""A stage's surroundings, and the owner of all that the stage starts."""
+"""Scopes: each holds a stage's settings and metrics, and owns the tasks, threads and inputs that the stage starts."""
 
 import asyncio
 import logging
@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, TypeVar
 
-from aiorecords import hashing
-from aiorecords.engine.checkpoint.seeds import SHARED_SEED, Draws
-from aiorecords.engine.metrics import Meter
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.metrics import StageMetrics
 from aiorecords.engine.run import Run
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.tasks import cancel_all
 
 T = TypeVar("T")
+
+SkipHandler = Callable[[BaseException], None]
 
 SMALL_WORK_BYTES = 384 << 10
 """Work on less than this is done sooner than a thread could be woken."""
@@ -23,15 +24,15 @@ log = logging.getLogger("aiorecords")
 
 
 @dataclass(frozen=True)
-class Setting:
+class Settings:
     """What an operator passes down to everything upstream of it."""
 
     epoch: int
     fixed_seed: int | None = None
-    """Replaces drawn seeds where they would be unsafe: before a split across ranks, or in a dataset made on the fly."""
-    fixed_draws: tuple[Draws, ...] = ()
-    """The operators that it is for. Each gets another seed from it, as each would have drawn another."""
-    on_skip: Callable[[BaseException], None] | None = None
+    """Replaces automatic seeds where they would be unsafe: before sharding, or in an inner dataset of `interleave`."""
+    fixed_for: tuple[RandomState, ...] = ()
+    """The operators that `fixed_seed` is for. Each derives a different seed from it."""
+    on_skip: SkipHandler | None = None
     """Set by `ignore_errors`: told of each failing element, which is then dropped."""
     leaves_gaps: bool = False
     """Set by `zip`: a failing element leaves a `GAP` in its place, so that the other inputs stay in step."""
@@ -40,42 +41,34 @@ class Setting:
 class Scope:
     """Closing it cancels its tasks, closes the scopes of its inputs, and then runs its own clean-ups."""
 
-    def __init__(self, run: Run, setting: Setting, meter: Meter, parent: "Scope | None" = None, path: str = "") -> None:
+    def __init__(
+        self, run: Run, settings: Settings, metrics: StageMetrics, parent: "Scope | None" = None, path: str = ""
+    ) -> None:
         self.run = run
-        self.setting = setting
-        self.meter = meter
+        self.settings = settings
+        self.metrics = metrics
         self.path = path
-        """Names the chain of stages that this one is in. Fusing stages or adding a prefetch leaves it the same."""
+        """The labels from the root to here. Checkpoints store it, so fusing stages or a prefetch must not change it."""
         self.root: Scope = parent.root if parent else self
-        self.keeper: Scope = parent.keeper if parent else self
-        """Holds what should outlast an epoch: the root, or the top of a dataset that was made on the fly."""
+        self.owner: Scope = parent.owner if parent else self
+        """The scope for resources that outlast an epoch: the root, or the top of an inner dataset of `interleave`."""
         self._parent = parent
         self._children: dict[Scope, None] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._clean_ups: list[Callable[[], Awaitable[object] | None]] = []
-        self._kept: dict[Hashable, Any] = {}
+        self._memos: dict[Hashable, Any] = {}
         self._closing: asyncio.Task[None] | None = None
 
-    def child(self, meter: Meter, label: str = "", **changes: Any) -> "Scope":
-        """A scope that closes with this one at the latest. `changes` are fields of `Setting`."""
-        setting = replace(self.setting, **changes) if changes else self.setting
-        child = Scope(self.run, setting, meter, self, f"{self.path}/{label}" if label else self.path)
+    def child(self, metrics: StageMetrics, label: str = "", **changes: Any) -> "Scope":
+        """A scope that closes with this one at the latest. `changes` are fields of `Settings`."""
+        settings = replace(self.settings, **changes) if changes else self.settings
+        child = Scope(self.run, settings, metrics, self, f"{self.path}/{label}" if label else self.path)
         self._children[child] = None
         return child
 
     @property
     def is_closing(self) -> bool:
         return self._closing is not None
-
-    def seed(self, draws: Draws, world_size: int = 1) -> int:
-        """The user's seed, or what stands in for it. A source that is split gives the number of its ranks."""
-        if draws.seed is not None:
-            return draws.seed
-        if world_size > 1:
-            return SHARED_SEED
-        if self.setting.fixed_seed is None:
-            return self.run.seeds[draws]
-        return hashing.digest(self.setting.fixed_seed, self.setting.fixed_draws.index(draws))
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(coroutine)
@@ -86,12 +79,16 @@ class Scope:
     def on_close(self, clean_up: Callable[[], Awaitable[object] | None]) -> None:
         self._clean_ups.append(clean_up)
 
-    def keep(self, key: Hashable, make: Callable[["Scope"], T]) -> T:
+    def memoize(self, key: Hashable, make: Callable[["Scope"], T]) -> T:
         """The one value for `key` while this scope lasts. `make` is given this scope, to register its clean-up."""
-        if key not in self._kept:
-            self._kept[key] = make(self)
-        value: T = self._kept[key]
+        if key not in self._memos:
+            self._memos[key] = make(self)
+        value: T = self._memos[key]
         return value
+
+    async def once(self, key: Hashable, make: Callable[["Scope"], Coroutine[Any, Any, T]]) -> T:
+        """As `memoize` on the owner, for a coroutine. It runs on even if the stage that asked first is closed."""
+        return await asyncio.shield(self.owner.memoize(key, lambda owner: owner.spawn(make(owner))))
 
     def thread_pool(self, size: int, name: str) -> ThreadPool:
         """Threads that end with this scope."""
@@ -108,12 +105,6 @@ class Scope:
             return self._timed(fn, args)
         return await (pool or self.run.cpu).call(self._timed, fn, args)
 
-    def count_skip(self, error: BaseException) -> None:
-        """Count and log an element that was dropped. Any thread may call it."""
-        with self.run.meters.lock:
-            self.run.meters.skips += 1
-        log.warning("Skipped after %s: %s", type(error).__name__, error)
-
     async def aclose(self) -> None:
         # A task of its own, so that cancelling one closer cannot leave the job half done.
         self._closing = self._closing or asyncio.create_task(self._close())
@@ -129,8 +120,8 @@ class Scope:
                 if (pending := self._clean_ups.pop()()) is not None:
                     await pending
             except Exception:
-                log.exception("Could not clean up after %s", self.meter.name)
-        self._kept.clear()
+                log.exception("Could not clean up after %s", self.metrics.name)
+        self._memos.clear()
         if self._parent:
             self._parent._children.pop(self, None)
 
@@ -145,9 +136,9 @@ class Scope:
         try:
             return fn(*args)
         finally:
-            self.run.meters.record(self.meter, start, perf_counter())
+            self.run.metrics.record(self.metrics, start, perf_counter())
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
-            task.exception()  # Work that ran ahead may fail and never be asked for.
+            task.exception()  # Prefetched work may fail and never be asked for.

@@ -1,17 +1,20 @@
-"""A snapshot of the meters, and the reasoning that names the bottleneck."""
+"""A snapshot of the metrics, and the reasoning that names the bottleneck."""
 
 import dataclasses
 import json
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
 from aiorecords.engine.budget import Budget
-from aiorecords.engine.metrics import Meter, Meters, Span
+from aiorecords.engine.metrics import Metrics, Span, StageMetrics
 
-CONTENT_WAIT_SHARE = 0.2
+sys.modules["aiorecords.engine.meters"] = sys.modules[Span.__module__]  # Pickled `Stats` from 0.2.0 name it.
+
+MIN_WAIT_SHARE = 0.2
 """A consumer that waits less than this share of the time is itself the bottleneck."""
 
 
@@ -93,22 +96,22 @@ class Stats:
         if cached := self.cache_hit_bytes + self.cache_miss_bytes:
             lines.append(f"Caches served {self.cache_hit_bytes / cached:.0%} of {cached / 1e6:,.1f} MB.")
         if self.skips:
-            lines.append(f"Skipped {self.skips:,} damaged or failing elements.")
+            lines.append(f"Skipped {self.skips:,} corrupt or failing elements.")
         lines += [
-            f"Read-ahead peaked at {self.peak_memory_bytes >> 20} of {self.memory_budget_bytes >> 20} MiB. "
+            f"Prefetching peaked at {self.peak_memory_bytes >> 20} of {self.memory_budget_bytes >> 20} MiB. "
             f"The consumer waited {self.consumer_wait_share:.0%} of {self.seconds:.2f} s.",
             f"Bottleneck: {self.bottleneck}. {self.advice}".rstrip(),
         ]
         return "\n".join(lines)
 
 
-def snapshot(meters: Meters, budget: Budget) -> Stats:
-    seconds = 0.0 if meters.started is None else (meters.stopped or perf_counter()) - meters.started
-    waited = meters.consumer_wait.seconds
-    bottleneck, advice = _bottleneck(meters, seconds, waited)
-    storage = meters.storage
+def snapshot(metrics: Metrics, budget: Budget) -> Stats:
+    seconds = 0.0 if metrics.started is None else (metrics.stopped or perf_counter()) - metrics.started
+    waited = metrics.consumer_wait.seconds
+    bottleneck, advice = _bottleneck(metrics, seconds, waited)
+    storage = metrics.storage
     return Stats(
-        stages=tuple(stage for meter in _inputs(meters.consumer) for stage in _stages(meter)),
+        stages=tuple(stage for last in _inputs(metrics.consumer) for stage in _stages(last)),
         bottleneck=bottleneck,
         advice=advice,
         seconds=seconds,
@@ -118,45 +121,45 @@ def snapshot(meters: Meters, budget: Budget) -> Stats:
         retries=storage.retries,
         hedges=storage.hedges,
         first_byte_seconds=storage.first_byte_seconds / storage.first_byte_count if storage.first_byte_count else None,
-        skips=meters.skips,
-        cache_hit_bytes=meters.cache_hit_bytes,
-        cache_miss_bytes=meters.cache_miss_bytes,
+        skips=metrics.skips,
+        cache_hit_bytes=metrics.cache_hit_bytes,
+        cache_miss_bytes=metrics.cache_miss_bytes,
         memory_bytes=budget.used_bytes,
         peak_memory_bytes=budget.peak_bytes,
         memory_budget_bytes=budget.total_bytes,
-        _timeline=tuple(meters.timeline.copy()),
+        _timeline=tuple(metrics.timeline.copy()),
     )
 
 
-def _inputs(meter: Meter) -> list[Meter]:
-    return list(meter.inputs.values())  # A copy, as the engine's thread may add to them.
+def _inputs(stage: StageMetrics) -> list[StageMetrics]:
+    return list(stage.inputs.values())  # A copy, as the engine's thread may add to them.
 
 
-def _input_wait(meter: Meter) -> float:
-    return max((source.awaited.seconds for source in _inputs(meter)), default=0.0)
+def _input_wait(stage: StageMetrics) -> float:
+    return max((source.awaited.seconds for source in _inputs(stage)), default=0.0)
 
 
-def _stages(meter: Meter) -> Iterator[StageStats]:
-    for source in _inputs(meter):
+def _stages(stage: StageMetrics) -> Iterator[StageStats]:
+    for source in _inputs(stage):
         yield from _stages(source)
-    yield StageStats(meter.name, meter.elements, meter.nbytes, meter.busy_seconds, _input_wait(meter))
+    yield StageStats(stage.name, stage.elements, stage.nbytes, stage.busy_seconds, _input_wait(stage))
 
 
-def _bottleneck(meters: Meters, seconds: float, waited: float) -> tuple[str, str]:
-    """The consumer if it hardly waits once under way, else the stage that its waiting ends at."""
-    start_up = meters.first_wait_seconds
-    is_under_way = seconds - start_up > CONTENT_WAIT_SHARE * seconds
-    is_content = is_under_way and waited - start_up < CONTENT_WAIT_SHARE * (seconds - start_up)
-    blames = [blame for meter in _inputs(meters.consumer) for blame in _blames(meter, waited)]
-    if is_content or not blames:
+def _bottleneck(metrics: Metrics, seconds: float, waited: float) -> tuple[str, str]:
+    """The bottleneck's name and advice: the consumer if it hardly waits after start-up, else the stage it waits for."""
+    start_up = metrics.first_wait_seconds
+    is_under_way = seconds - start_up > MIN_WAIT_SHARE * seconds
+    keeps_up = is_under_way and waited - start_up < MIN_WAIT_SHARE * (seconds - start_up)
+    delays = [delay for stage in _inputs(metrics.consumer) for delay in _own_delays(stage, waited)]
+    if keeps_up or not delays:
         return "consumer", "The pipeline keeps up with the loop that reads it."
-    _, meter = max(blames, key=lambda blame: blame[0])
-    return meter.name, meter.advice
+    _, stage = max(delays, key=lambda delay: delay[0])
+    return stage.name, stage.advice
 
 
-def _blames(meter: Meter, waited: float) -> Iterator[tuple[float, Meter]]:
-    """For each stage, the waiting for it that it did not pass on to its own inputs."""
-    waited = min(waited, meter.awaited.seconds)
-    yield waited - min(waited, _input_wait(meter)), meter
-    for source in _inputs(meter):
-        yield from _blames(source, waited)
+def _own_delays(stage: StageMetrics, waited: float) -> Iterator[tuple[float, StageMetrics]]:
+    """For each stage, the time spent waiting for it, less the time that it spent waiting for its own inputs."""
+    waited = min(waited, stage.awaited.seconds)
+    yield waited - min(waited, _input_wait(stage)), stage
+    for source in _inputs(stage):
+        yield from _own_delays(source, waited)

@@ -1,139 +1,112 @@
-"""Making batches, and taking them apart."""
+"""`batch`. Packed records and columns are only grouped here, and are stacked by whatever needs them next."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from aiorecords._native import arrays
-from aiorecords.engine.checkpoint.flushes import Gathering
-from aiorecords.engine.chunk import START, Chunk, Mark, Stage
-from aiorecords.engine.plan import Length, Marked, Part, Unary, call, operator
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.flushes import BufferedInput
+from aiorecords.engine.checkpoint.position import START, Count, Position
+from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.chunk import Chunk, Stage
+from aiorecords.engine.plan import Length, Plan, Stateful, operator
 from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import Batching, ShardSpec, Traits
 from aiorecords.errors import BatchError
 from aiorecords.formats.records import Records
-from aiorecords.values import nested
-from aiorecords.values.collate import batch_size, collate, stack_leaves, uncollate
+from aiorecords.ops.sharding.countable import Countable
+from aiorecords.ops.sharding.epoch_lengths import EpochLengths
+from aiorecords.values.collate import collate, stack_leaves
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome
-from aiorecords.values.padding import Padding
 
-MIN_BATCHES_PER_RANK = 8
-"""With fewer, splitting before `unbatch` would leave the ranks far from even."""
 
-COLUMN_ROWS = 32
-"""A batch of fewer rows is cheaper to take apart than to pass on as a chunk of its own."""
+class BatchState(NamedTuple):
+    input: Position = START
+    ordinal: Count = 0
+    """The number of the input's element at that position."""
 
 
 @operator
-class Batch(Unary, Marked):
+class Batch(Countable, Stateful):
     name = "batch"
-    advice = "Batch before you parse or map, so that whole batches are made at once."
+    state_type = BatchState
+    is_padded: ClassVar[bool] = False
     size: int
     drop_remainder: bool
-    padding: Padding | None = None
 
     @property
-    def label(self) -> str:
-        return "padded_batch" if self.padding else "batch"
+    def _batching(self) -> Batching:
+        return Batching(self.size, self.drop_remainder, self.is_padded)
 
-    def identity(self) -> str:
-        padding = self.padding or Padding()
-        options = {"padded_shapes": padding.shapes, "padding_values": padding.values}
-        return call(self.label, self.size, drop_remainder=self.drop_remainder, **options)
+    @property
+    def traits(self) -> Traits:
+        advice = "Batch before you parse or map, so that whole batches are made at once."
+        return Traits(advice=advice, batching=self._batching)
+
+    def identity(self) -> Call:
+        return Call.of(self.name, self.size, drop_remainder=self.drop_remainder)
 
     def length(self, may_read: bool) -> Length:
         length = self.source.length(may_read)
-        if length is None or length == math.inf:
-            return length
-        return length // self.size if self.drop_remainder else -(-length // self.size)
+        return self._batching.length_of(length) if isinstance(length, int) else length
 
-    def commutes_with(self, part: Part) -> bool:
-        return part.regroups
+    def commutes_with(self, shard: ShardSpec) -> bool:
+        return shard.rebatches
 
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
-        source = Gathering(scope, self, *(mark or (START, 0)))
-        # Where a short batch is never given out, a failure needs no break.
+    async def chunks(self, scope: Scope, state: BatchState) -> Stage:
+        source = BufferedInput(scope, self.source, "batch", *state)
+        # Where a short batch is never given out, a failure needs no flush.
         fill = source.cursor.fill if self.drop_remainder else source.fill
         while True:
             available = await fill(self.size)
             count = available - available % self.size or (0 if self.drop_remainder else available)
             if count:
-                mark = source.cursor.position, source.ordinal
+                state = BatchState(source.cursor.position, source.ordinal)
                 items, splits = source.take(count), np.array([*range(0, count, self.size), count])
-                if isinstance(items, Records | Columns) and not self.padding:
-                    yield Chunk(Batches(items, splits), mark)
+                if isinstance(items, Records | Columns) and not self.is_padded:
+                    yield Chunk(Batches(items, splits), state)
                 else:
-                    batches, error = await scope.work(self._stack, scope, items, splits, nbytes=items.nbytes)
+                    batches, error = await scope.work(self._stack_all, scope, items, splits, nbytes=items.nbytes)
                     if len(batches):
-                        yield Chunk(batches, mark)
+                        yield Chunk(batches, state)
                     if error is not None:
                         raise error
-            if available < self.size and not source.cross():
+            if available < self.size and not source.resume():
                 return
 
-    def _stack(self, scope: Scope, items: Items, splits: Indices) -> Outcome:
-        stack: Callable[[Sequence[Any]], Any] = self.padding.collate if self.padding else _collate_on_pool
+    def stack(self, elements: Sequence[Any]) -> Any:
+        return collate(elements, partial(stack_leaves, allocate=arrays.empty))
+
+    def _stack_all(self, scope: Scope, items: Items, splits: Indices) -> Outcome:
         elements, batches = items.tolist(), []
         try:
             for start, stop in pairwise(splits.tolist()):
                 try:
-                    batches.append(stack(elements[start:stop]))
+                    batches.append(self.stack(elements[start:stop]))
                 except BatchError as error:
-                    if not scope.setting.on_skip:
+                    if not scope.settings.on_skip:
                         raise
-                    scope.setting.on_skip(error)
+                    scope.settings.on_skip(error)
         except Exception as error:
             return Outcome(Objects(batches), error)
         return Outcome(Objects(batches))
 
+    def input_position(self, position: Position) -> Position:
+        return restore(BatchState, position.state, self.name).input
 
-@operator
-class Unbatch(Unary, Marked):
-    name = "unbatch"
+    def count_at(self, position: Position, input_count: int, epochs: EpochLengths) -> int:
+        return restore(BatchState, position.state, self.name).ordinal // self.size + position.skip
 
-    def commutes_with(self, part: Part) -> bool:
-        length = self.source.length(may_read=False)
-        return not part.even and (length is None or length >= MIN_BATCHES_PER_RANK * part.world_size)
-
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
-        cursor = self.source.open(scope, mark or START)
-        while chunk := await cursor.pull():
-            if isinstance(chunk.items, Batches) and not getattr(chunk.items.inner, "plain", False):
-                yield Chunk(chunk.items.inner, chunk.position)
-                continue
-            runs, error = await scope.work(_take_apart, chunk.items, nbytes=chunk.items.nbytes)
-            for index, items in runs:
-                if len(items):
-                    yield Chunk(items, (chunk.mark, chunk.skip + index))
-            if error is not None:
-                raise error
+    def position_at(self, count: int, input_at: Callable[[int], Position], epochs: EpochLengths) -> Position:
+        return Position(BatchState(input_at(count * self.size), count * self.size))
 
 
-def _collate_on_pool(elements: Sequence[Any]) -> Any:
-    return collate(elements, partial(stack_leaves, allocate=arrays.empty))
-
-
-def _take_apart(batches: Items) -> tuple[list[tuple[int, Items]], BatchError | None]:
-    """Runs of elements, each with the index of the batch that it starts at."""
-    runs: list[tuple[int, Items]] = []
-    try:
-        for index, batch in enumerate(batches.tolist()):
-            size = batch_size(batch)
-            if size >= COLUMN_ROWS and all(map(_is_column, nested.leaves(batch))):
-                runs.append((index, Columns(batch, size)))
-            elif runs and isinstance(last := runs[-1][1], Objects):
-                last.values.extend(uncollate(batch))
-            else:
-                runs.append((index, Objects(list(uncollate(batch)))))
-    except BatchError as error:
-        return runs, error
-    return runs, None
-
-
-def _is_column(leaf: Any) -> bool:
-    """Whether a slice of it has the type that stacking its rows would give."""
-    return type(leaf) is np.ndarray and leaf.dtype.isnative and leaf.dtype.kind not in "SU"
+def batching_of(plan: Plan) -> Batching | None:
+    """How the elements of `plan` were batched, as far as operators tell: a function may make or undo batches."""
+    last = plan.find(lambda traits: traits.batching, lambda traits: traits.unbatches)
+    return last.traits.batching if last else None

@@ -1,40 +1,52 @@
-"""A user's generator as a source. Resuming runs it again from its start and drops what was already given."""
+"""`from_generator`. Resuming runs the generator again from its start, and drops what was already given."""
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
-from aiorecords.engine.base_exceptions import unwrap, wrap_for_loop
+from aiorecords.engine.base_exceptions import unwrap_from_loop, wrap_for_loop
 from aiorecords.engine.channel import Channel
-from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Position, Stage
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Stage
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import Traits
 from aiorecords.errors import ArgumentTypeError
+from aiorecords.ops.caching.data_version import DataProbe, FindsData
 from aiorecords.values import nested
 from aiorecords.values.items import Objects
+from aiorecords.versioning import known_as
 from aiorecords.workers.steps import add_note
 
-MAX_ELEMENTS_AHEAD = 1024
+MAX_PREFETCHED_ELEMENTS = 1024
+
+
+def with_arguments(generator: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[[], Any]:
+    return known_as("generator_args", lambda: generator(*arguments), arguments, generator) if arguments else generator
 
 
 @operator
-class FromGenerator(Plan):
+class FromGenerator(Plan, FindsData):
     name = "from_generator"
-    advice = "Make the generator cheaper, and move its costly part into map(workers=...)."
     make: Callable[[], Any]
 
-    def functions(self) -> tuple[Callable[..., Any], ...]:
-        return (self.make,)
+    @property
+    def traits(self) -> Traits:
+        advice = "Make the generator cheaper, and move its costly part into map(workers=...)."
+        return Traits(advice=advice, functions=(self.make,), rereadable=None)
+
+    async def found_data(self, probe: DataProbe) -> Sequence[object]:
+        return (await probe.captured_by([self.make]))[0]
 
     async def data(self, scope: Scope) -> object:
         return None
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
-        count = position[1]
-        # Each element is handed over at once, since the generator may take any time to make the next.
-        channel: Channel[Any] = Channel(MAX_ELEMENTS_AHEAD, CHUNK_BYTES)
+        count = position.skip
+        # Each element is passed on at once, since the generator may take any time to make the next.
+        channel: Channel[Any] = Channel(MAX_PREFETCHED_ELEMENTS, CHUNK_BYTES)
         scope.on_close(channel.close)
         scope.spawn(self._produce(scope, channel, count))
         while True:
@@ -56,7 +68,7 @@ class FromGenerator(Plan):
                 thread.shutdown(wait=False)
                 await scope.run.user_loop.call(_drain_async, source, channel, skip)
         except Exception as error:
-            channel.close(unwrap(error))
+            channel.close(unwrap_from_loop(error))
 
 
 def _drain(scope: Scope, make: Callable[[], Any], channel: Channel[Any], skip: int) -> Any:
@@ -74,7 +86,7 @@ def _drain(scope: Scope, make: Callable[[], Any], channel: Channel[Any], skip: i
             )
         started = perf_counter()
         for number, value in enumerate(source):
-            scope.meter.busy_seconds += perf_counter() - started
+            scope.metrics.busy_seconds += perf_counter() - started
             if number >= skip:
                 _put(channel, value)
                 channel.block_until(channel.has_room)

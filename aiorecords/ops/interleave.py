@@ -1,65 +1,96 @@
-"""Reading the datasets that a user's function makes, several at a time."""
+"""`interleave`: the datasets that a user's function makes, read several at a time in round-robin order."""
 
-from collections.abc import AsyncGenerator
+import inspect
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import field
+from typing import Any, NamedTuple
 
 from aiorecords import hashing
-from aiorecords.engine.checkpoint.seeds import Draws
-from aiorecords.engine.checkpoint.validation import check_counts, input_ended
-from aiorecords.engine.chunk import START, Mark, Stage
-from aiorecords.engine.plan import Marked, Plan, Unary, call, operator
-from aiorecords.engine.prefetcher import Ahead
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.position import START, Count, Position
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.checkpoint.seeds import effective_seed
+from aiorecords.engine.checkpoint.validation import input_ended, restore
+from aiorecords.engine.chunk import Stage
+from aiorecords.engine.plan import Plan, Stateful, Unary, operator
+from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import Traits
 from aiorecords.errors import ArgumentError
-from aiorecords.ops.round_robin import Child, Reopening, interleaved
+from aiorecords.ops.caching.data_version import DataProbe, FindsData
+from aiorecords.ops.execution.apply import function_call
+from aiorecords.ops.from_items import FromItems
+from aiorecords.ops.map import Map
+from aiorecords.ops.round_robin import Input, RoundRobinState, interleaved
+from aiorecords.versioning import known_as
 
-MIN_CHILDREN_AHEAD = 4
+MIN_PREFETCHED_DATASETS = 4
+
+
+def inner_plans(source: Plan, name: str, fn: Callable[[Any], Any], plan_of: Callable[[str, object], Plan]) -> Plan:
+    """The input of `Interleave`: the plan of each dataset, or list, that `fn` returns."""
+
+    def make_plan(element: Any) -> Plan:
+        result = fn(element)
+        if isinstance(result, list | range) or inspect.isgenerator(result) or getattr(result, "ndim", 0) > 0:
+            return FromItems(list(result))
+        return plan_of(f"The function in {name} must return a list or", result)
+
+    return Map(source, known_as("inner_plan", make_plan, fn, name), function_call(name, fn))
+
+
+class InnerOrigin(NamedTuple):
+    """Where to open the input, so that the function makes inner dataset `number` and the later ones again."""
+
+    input: Position = START
+    number: Count = 0
 
 
 @operator
-class Interleave(Unary, Marked):
-    """Its input's elements are plans. A resumed pass makes them again, from the oldest one that was open."""
+class Interleave(Unary, Stateful, FindsData):
+    """Its input's elements are plans. A resumed iteration makes them again, from the oldest one that was open."""
 
     name = "interleave"
-    advice = "Each inner dataset has a fixed cost, so make fewer and longer ones, or use unbatch."
-    cycle_length: int
-    block_length: int
-    ordered: bool
-    draws: Draws
-    """For whatever is random in the children, which do not exist until the pass runs."""
+    state_type = RoundRobinState
+    cycle_length: int = 1
+    block_length: int = 1
+    ordered: bool = True
+    random: RandomState = field(default_factory=RandomState)
+    """Seeds whatever is random in the inner datasets, which do not exist until the iteration runs."""
 
     @property
-    def randomness(self) -> Draws:
-        return self.draws
+    def traits(self) -> Traits:
+        advice = "Each inner dataset has a fixed cost, so make fewer and longer ones, or use unbatch."
+        return Traits("interleave", advice, ordered=self.ordered, random=self.random)
 
-    @property
-    def is_ordered(self) -> bool:
-        return self.ordered
+    def identity(self) -> Call:
+        return Call.of("interleave", cycle_length=self.cycle_length, block_length=self.block_length)
 
-    def identity(self) -> str:
-        return call(self.name, cycle_length=self.cycle_length, block_length=self.block_length)
-
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
-        depth = max(MIN_CHILDREN_AHEAD, self.cycle_length)
-        children = Ahead(scope, self._children(scope, Reopening.of(mark)), lambda _: 0, depth=depth, floor=depth)
+    async def chunks(self, scope: Scope, state: RoundRobinState) -> Stage:
+        depth = max(MIN_PREFETCHED_DATASETS, self.cycle_length)
+        inputs = Prefetcher(scope, self._inner_datasets(scope, state), lambda _: 0, depth=depth, floor=depth)
         async for chunk in interleaved(
-            scope, children, self.cycle_length, self.block_length, mark, ordered=self.ordered
+            scope, inputs, self.cycle_length, self.block_length, state, ordered=self.ordered
         ):
             yield chunk
 
-    async def _children(self, scope: Scope, reopening: Reopening) -> AsyncGenerator[Child, None]:
-        position, number = reopening.anchor or (START, 0)
-        check_counts(self.name, number)
-        plans = self.source.open(scope, position)
+    async def _inner_datasets(self, scope: Scope, state: RoundRobinState) -> AsyncGenerator[Input, None]:
+        position, number = restore(InnerOrigin, state.origin, self.name)
+        plans, position_of = self.source.open(scope, position), state.positions()
         while chunk := await plans.pull(1):
-            if at := reopening.position_of(number):
+            if at := position_of(number):
                 plan: Plan = chunk.items.tolist()[0]
-                if self.ordered and not all(inner.is_ordered for inner in plan.walk()):
+                if self.ordered and plan.find(lambda traits: not traits.ordered):
                     raise ArgumentError("An inner dataset has ordered=False. Pass that to interleave as well.")
-                cursor = plan.open(
-                    scope, at, f"inner.{number}", fixed_seed=hashing.digest(scope.seed(self.draws), number)
-                )
-                cursor.scope.keeper = cursor.scope
-                yield Child(number, cursor.read_ahead(), (chunk.position, number))
+                seed = hashing.digest(effective_seed(scope, self.random), number)
+                cursor = plan.open(scope, at, f"inner.{number}", fixed_seed=seed)
+                cursor.scope.owner = cursor.scope
+                yield Input(number, cursor.prefetch(), InnerOrigin(chunk.position, number))
             number += 1
-        if number < reopening.next_number:
+        if number < state.next_number:
             raise input_ended()
+
+    async def found_data(self, probe: DataProbe) -> Sequence[object]:
+        # Any function upstream may have made the inner datasets.
+        data, may_read = await probe.captured_by([fn for plan in self.walk() for fn in plan.traits.functions])
+        return data + (await probe.inner_datasets(self.source) if may_read else [])

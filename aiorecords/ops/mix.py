@@ -1,97 +1,66 @@
-"""Operators that read several datasets side by side."""
+"""`mix`. Element `n` comes from the input that random number `n` picks, among those that have not ended."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from aiorecords import hashing
-from aiorecords.engine.checkpoint.seeds import Draws
-from aiorecords.engine.checkpoint.validation import check_counts
-from aiorecords.engine.chunk import GAP, MAX_CHUNK_ELEMENTS, START, Chunk, Mark, Stage
-from aiorecords.engine.plan import Length, Marked, Nary, Part, call, operator
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.position import START, Count, Position
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.checkpoint.seeds import random_key
+from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS, Chunk, Stage
+from aiorecords.engine.plan import Length, Nary, Stateful, operator, total_length
 from aiorecords.engine.scope import Scope
-from aiorecords.values import nested
+from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.values.composite import Array, Indices
-from aiorecords.values.items import Columns, Items, Objects, interleave_items
+from aiorecords.values.items import interleave_items
+
+
+class MixInput(NamedTuple):
+    number: Count
+    position: Position
+
+
+class MixState(NamedTuple):
+    ordinal: Count = 0
+    inputs: list[MixInput] | None = None
+    """The inputs that have not ended. At the start, that is all with a weight."""
 
 
 @operator
-class Zip(Nary, Marked):
-    name = "zip"
-    shape: Any
-    """A nested value with each input's index in the place of its elements."""
-
-    def length(self, may_read: bool) -> Length:
-        lengths = [source.length(may_read) for source in self.sources]
-        return None if None in lengths else min(length or 0 for length in lengths)
-
-    async def data(self, scope: Scope) -> object:
-        return self.shape
-
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
-        inputs = enumerate(zip(self.sources, mark or [START] * len(self.sources), strict=True))
-        has_gaps = scope.setting.on_skip is not None
-        cursors = [
-            source.open(scope, at, str(index), leaves_gaps=has_gaps).read_ahead() for index, (source, at) in inputs
-        ]
-        while True:
-            for cursor in cursors:
-                if not await cursor.more():
-                    return
-            mark = [cursor.position for cursor in cursors]
-            count = min(cursor.available for cursor in cursors)
-            parts = [cursor.take(count) for cursor in cursors]
-            if has_gaps:
-                parts = _without_gaps(parts)
-            if len(parts[0]):
-                yield Chunk(self._zipped(parts, len(parts[0])), mark)
-
-    def _zipped(self, parts: Sequence[Items], count: int) -> Items:
-        columns = [part for part in parts if isinstance(part, Columns)]
-        if len(columns) == len(parts) and len({part.plain for part in columns}) == 1:
-            arrays = nested.map_leaves(lambda index: columns[index].arrays, self.shape)
-            return Columns(arrays, count, plain=columns[0].plain)
-        return Objects(list(nested.transpose(self.shape, lambda index: parts[index].tolist(), count)))
-
-
-def _without_gaps(parts: list[Items]) -> list[Items]:
-    gaps = [row for part in parts if isinstance(part, Objects) for row, value in enumerate(part.values) if value is GAP]
-    return [part.take(np.delete(np.arange(len(part)), gaps)) for part in parts] if gaps else parts
-
-
-@operator
-class Mix(Nary, Marked):
-    """Element `n` comes from the input that draw `n` picks. If that one has ended, the others share its weight."""
-
+class Mix(Nary, Stateful):
     name = "mix"
+    state_type = MixState
     weights: tuple[float, ...]
-    draws: Draws
+    random: RandomState
     stops_on_empty: bool
 
     @property
-    def randomness(self) -> Draws:
-        return self.draws
+    def traits(self) -> Traits:
+        return Traits(random=self.random, epochs="random")
 
-    def identity(self) -> str:
-        return call(self.name, self.weights, seed=self.draws.seed, stop_on_empty_dataset=self.stops_on_empty)
+    def identity(self) -> Call:
+        return Call.of(self.name, self.weights, seed=self.random.seed, stop_on_empty_dataset=self.stops_on_empty)
 
     def length(self, may_read: bool) -> Length:
-        lengths = [source.length(may_read) for source, weight in zip(self.sources, self.weights, strict=True) if weight]
+        used = [source for source, weight in zip(self.sources, self.weights, strict=True) if weight]
         if self.stops_on_empty:
-            return math.inf if set(lengths) == {math.inf} else None
-        return None if None in lengths else sum(length or 0 for length in lengths)
+            return math.inf if {source.length(may_read) for source in used} == {math.inf} else None
+        return total_length(used, may_read)
 
-    def commutes_with(self, part: Part) -> bool:
-        return not part.even and not self.stops_on_empty
+    def commutes_with(self, shard: ShardSpec) -> bool:
+        return not shard.even and not self.stops_on_empty
 
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
-        ordinal, positions = mark or (0, [(index, START) for index, weight in enumerate(self.weights) if weight])
-        check_counts(self.name, ordinal)
-        check_counts(self.name, *(index for index, _ in positions), below=len(self.sources))
-        key = self.random_key(scope, self.draws, scope.setting.epoch)
-        live = {index: self.sources[index].open(scope, at, str(index)).read_ahead() for index, at in positions}
+    async def chunks(self, scope: Scope, state: MixState) -> Stage:
+        ordinal, inputs = state
+        if inputs is None:
+            inputs = [MixInput(number, START) for number, weight in enumerate(self.weights) if weight]
+        require(all(number < len(self.sources) for number, _ in inputs), self.name)
+        key = random_key(scope, self, scope.settings.epoch)
+        live = {number: self.sources[number].open(scope, at, str(number)).prefetch() for number, at in inputs}
         count = 0
         while live:
             cursors = list(live.values())
@@ -101,27 +70,25 @@ class Mix(Nary, Marked):
             choices = self._choices(key, ordinal, min(MAX_CHUNK_ELEMENTS, 4 * count + 256), list(live))
             count = _first_shortfall(choices, np.array([cursor.available for cursor in cursors]))
             if count:
-                mark = ordinal, [(index, cursor.position) for index, cursor in live.items()]
+                state = MixState(ordinal, [MixInput(number, cursor.position) for number, cursor in live.items()])
                 counts = np.bincount(choices[:count], minlength=len(cursors)).tolist()
                 parts = [cursor.take(n) for cursor, n in zip(cursors, counts, strict=True)]
-                ordinal += count
-                yield Chunk(
-                    await scope.work(interleave_items, parts, choices[:count], nbytes=sum(p.nbytes for p in parts)),
-                    mark,
-                )
+                ordinal, nbytes = ordinal + count, sum(part.nbytes for part in parts)
+                yield Chunk(await scope.work(interleave_items, parts, choices[:count], nbytes=nbytes), state)
             if count < len(choices) and not await cursors[choices[count]].more():
                 if self.stops_on_empty:
                     return
                 await live.pop(list(live)[choices[count]]).aclose()
 
-    def _choices(self, key: int, ordinal: int, count: int, indices: list[int]) -> Indices:
-        bounds = np.cumsum([self.weights[index] for index in indices])
-        spots: Array = hashing.fractions(key, ordinal, count) * bounds[-1]
-        return np.searchsorted(bounds[:-1], spots, side="right")
+    def _choices(self, key: int, ordinal: int, count: int, numbers: list[int]) -> Indices:
+        """For `count` elements from `ordinal` on, the index in `numbers` of the input that each comes from."""
+        bounds = np.cumsum([self.weights[number] for number in numbers])
+        points: Array = hashing.fractions(key, ordinal, count) * bounds[-1]
+        return np.searchsorted(bounds[:-1], points, side="right")
 
 
 def _first_shortfall(choices: Indices, available: Indices) -> int:
-    """How many of `choices` can be served before one asks an input for more than it has at hand."""
+    """How many of `choices` can be served before one asks an input for more than it has available."""
     counts = np.bincount(choices, minlength=len(available))
     firsts_over = (np.cumsum(counts) - counts + available)[counts > available]
     return int(np.argsort(choices, kind="stable")[firsts_over].min(initial=len(choices)))

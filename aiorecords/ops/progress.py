@@ -1,4 +1,4 @@
-"""A progress bar, drawn from a thread so that a slow terminal holds nothing up."""
+"""`progress`: a bar that is drawn from a thread so that a slow terminal holds nothing up."""
 
 import asyncio
 import contextlib
@@ -6,41 +6,39 @@ import math
 import threading
 from collections.abc import Callable
 
-from aiorecords.engine.chunk import Position, Stage
-from aiorecords.engine.plan import Part, Unary, operator
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.chunk import Stage
+from aiorecords.engine.plan import operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import Error
+from aiorecords.ops.sharding.countable import Countable
 
 REDRAW_SECONDS = 0.1
 
 
 @operator
-class Progress(Unary):
+class Progress(Countable):
     name = "progress"
-    keeps_length = True
     description: str | None
     total: int | None
 
     def identity(self) -> None:
         return None
 
-    def commutes_with(self, part: Part) -> bool:
-        return True
-
     async def stage(self, scope: Scope, position: Position) -> Stage:
-        meters, meter, stop = scope.run.meters, scope.meter, threading.Event()
-        before = meter.elements
+        totals, metrics, stop = scope.run.metrics, scope.metrics, threading.Event()
+        before = metrics.elements
         # At the end of a pipeline it follows the loop, which may be many elements behind.
-        is_last = meter in meters.consumer.inputs.values()
+        is_last = metrics in totals.consumer.inputs.values()
         scope.thread_pool(1, "progress").submit(
-            self._draw, lambda: meters.consumed if is_last else meter.elements - before, stop
+            self._draw, lambda: totals.consumed if is_last else metrics.elements - before, stop
         )
         scope.on_close(stop.set)
         async for chunk in self.source.open(scope, position).rest():
             yield chunk
         if is_last:
-            # The pass is closed when its last stage ends, but the bar must go on until the loop has caught up.
-            while meters.consumed < meter.elements:
+            # The iteration is closed when its last stage ends, but the bar must go on until the loop has caught up.
+            while totals.consumed < metrics.elements:
                 await asyncio.sleep(REDRAW_SECONDS / 10)
 
     def _draw(self, count: Callable[[], int], stop: threading.Event) -> None:
@@ -57,7 +55,7 @@ class Progress(Unary):
                 bar.update(count() - bar.n)
 
     def _total(self) -> float | None:
-        with contextlib.suppress(Error):  # The pass itself reports what is wrong with the files.
+        with contextlib.suppress(Error):  # The iteration itself reports what is wrong with the files.
             total = self.source.length(may_read=True) if self.total is None else self.total
             return None if total == math.inf else total
         return None

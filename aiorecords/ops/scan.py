@@ -1,7 +1,7 @@
-"""A map that carries a state from element to element.
+"""`scan`: a map that carries the user's state, here called the carry, from element to element.
 
-A state made of a few numbers goes into the marks. Any other is made again on resume, by replaying the input from the
-last state that did fit, or from the start.
+A carry of a few numbers goes into checkpoints. Any other is made again on resume, by replaying the input from the last
+carry that did fit, or from the start.
 """
 
 import copy
@@ -10,88 +10,99 @@ import re
 import threading
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aiorecords.engine.base_exceptions import wrap_for_loop
-from aiorecords.engine.checkpoint.validation import misfit
-from aiorecords.engine.chunk import START, Chunk, Mark, Stage
-from aiorecords.engine.plan import Marked, Unary, operator
+from aiorecords.engine.checkpoint.position import START, Position
+from aiorecords.engine.checkpoint.validation import invalid_state, require
+from aiorecords.engine.chunk import Chunk, Stage
+from aiorecords.engine.plan import Stateful, Unary, operator
 from aiorecords.engine.scope import Scope
+from aiorecords.engine.skipping import can_skip
+from aiorecords.engine.traits import Traits
 from aiorecords.errors import ArgumentTypeError
-from aiorecords.ops.execution.tasks import MAX_GROWTH, PIECE_SECONDS
-from aiorecords.ops.ignore_errors import can_skip
+from aiorecords.ops.execution.tasks import MAX_GROWTH, TASK_SECONDS
 from aiorecords.values import nested
 from aiorecords.values.items import Objects
+from aiorecords.versioning import known_as
 from aiorecords.workers.steps import Step, apply_steps
 
-MAX_STATE_CHARACTERS = 2048
+MAX_CARRY_CHARACTERS = 2048
+
+
+class ScanState(NamedTuple):
+    input: Position = START
+    carry: list[Any] | None = None
+    """The encoded leaves of the carry at that position. None stands for the initial one."""
 
 
 @operator
-class Scan(Unary, Marked):
+class Scan(Unary, Stateful):
     name = "scan"
+    state_type = ScanState
     keeps_length = True
-    advice = "A scan runs on one thread, so move the work that needs no state into a map."
     initial_state: Any
     fn: Callable[[Any, Any], Any]
 
-    def functions(self) -> tuple[Callable[..., Any], ...]:
-        state = self.initial_state
-        return self.fn, lambda: state
+    @property
+    def traits(self) -> Traits:
+        initial = self.initial_state
+        advice = "A scan runs on one thread, so move the work that needs no state into a map."
+        return Traits(advice=advice, functions=(self.fn, known_as("initial_state", lambda: initial, initial)))
 
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
-        cursor = self.source.open(scope, mark[0] if mark else START)
-        state = _decode(mark[1], self.initial_state) if mark else copy.deepcopy(self.initial_state)
+    async def chunks(self, scope: Scope, state: ScanState) -> Stage:
+        cursor, initial = self.source.open(scope, state.input), self.initial_state
+        carry = copy.deepcopy(initial) if state.carry is None else _decode(state.carry, initial)
         thread, stop = scope.thread_pool(1, "scan"), threading.Event()
         scope.on_close(stop.set)
 
         def advance(element: Any) -> Any:
-            nonlocal state
-            result = self.fn(state, element)
+            nonlocal carry
+            result = self.fn(carry, element)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ArgumentTypeError("The function in scan must return a pair: (new_state, output).")
-            state, output = result
-            return nested.deep_copy(output)  # The output may be the state itself, which later calls change.
+            carry, output = result
+            return nested.deep_copy(output)  # The output may be the carry itself, which later calls change.
 
         steps, skip, size = [Step(advance, label="scan")], 0, 1
         while chunk := await cursor.pull(size):
-            if (encoded := _encode(state, self.initial_state)) is not None:
-                mark, skip = (chunk.position, encoded), 0
+            if (encoded := _encode(carry, initial)) is not None:
+                state, skip = ScanState(chunk.position, encoded), 0
             elements, started = chunk.items.tolist(), perf_counter()
             while elements:
                 results, consumed, error, _ = await scope.work(apply_steps, steps, elements, stop, pool=thread)
                 if results:
-                    yield Chunk(Objects(results), mark, skip)
+                    yield Chunk(Objects(results), None if state.carry is None else state, skip)
                     skip += consumed
                 if error is not None:
-                    if not scope.setting.on_skip or not can_skip(error):
+                    if not scope.settings.on_skip or not can_skip(error):
                         raise wrap_for_loop(error)
-                    scope.setting.on_skip(error)
+                    scope.settings.on_skip(error)
                 elements = elements[consumed + 1 :]
-            size = max(1, min(MAX_GROWTH * size, int(PIECE_SECONDS * len(chunk.items) / (perf_counter() - started))))
+            size = max(1, min(MAX_GROWTH * size, int(TASK_SECONDS * len(chunk.items) / (perf_counter() - started))))
 
 
-def _encode(state: Any, like: Any) -> list[Any] | None:
-    """The leaves of `state` as JSON, if they are few numbers and `like` has the same structure."""
+def _encode(carry: Any, like: Any) -> list[Any] | None:
+    """The leaves of `carry` as JSON, if they are few numbers and `like` has the same structure."""
     try:
-        if nested.estimate_bytes(state) > 4 * MAX_STATE_CHARACTERS or _outline(state) != _outline(like):
+        if nested.estimate_bytes(carry) > 4 * MAX_CARRY_CHARACTERS or _structure(carry) != _structure(like):
             return None
-        leaves = [_encode_leaf(leaf) for leaf in nested.leaves(state)]
+        leaves = [_encode_leaf(leaf) for leaf in nested.leaves(carry)]
     except TypeError:
         return None
-    return leaves if len(json.dumps(leaves)) <= MAX_STATE_CHARACTERS else None
+    return leaves if len(json.dumps(leaves)) <= MAX_CARRY_CHARACTERS else None
 
 
-def _outline(value: Any) -> object:
+def _structure(value: Any) -> object:
     parts = nested.children(value)
     if parts is None:
         return None
     twin = nested.builder(value)(list(parts.values()))
     if type(twin) is not type(value) or getattr(twin, "__dict__", {}).keys() != getattr(value, "__dict__", {}).keys():
         raise TypeError  # Its parts alone would not bring it back.
-    return type(value), [(key, _outline(part)) for key, part in parts.items()]
+    return type(value), [(key, _structure(part)) for key, part in parts.items()]
 
 
 def _encode_leaf(leaf: Any) -> Any:
@@ -109,8 +120,7 @@ def _encode_leaf(leaf: Any) -> Any:
 
 
 def _decode(leaves: list[Any], like: Any) -> Any:
-    if len(leaves) != len(list(nested.leaves(like))):
-        raise misfit("scan")
+    require(len(leaves) == len(nested.leaves(like)), "scan")
     decoded = map(_decode_leaf, leaves)
     return nested.map_leaves(lambda _: next(decoded), like)
 
@@ -128,4 +138,4 @@ def _decode_leaf(leaf: Any) -> Any:
             return array if kind == "array" else array[()]
         case None | bool():
             return leaf
-    raise misfit("scan")
+    raise invalid_state("scan")

@@ -1,23 +1,27 @@
-"""The shuffle buffer.
+"""`shuffle`.
 
-Input `n` pushes out slot `hash(key, n) % size`. That choice ignores the data, so replaying the input from the oldest
+Input `n` evicts slot `hash(key, n) % size`. That choice ignores the data, so replaying the input from the oldest
 element in the buffer rebuilds the buffer, and a checkpoint needs none of its elements.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from aiorecords import hashing
 from aiorecords._native import arrays, core
-from aiorecords.engine.checkpoint.flushes import Gathering, Trail
-from aiorecords.engine.checkpoint.seeds import Draws
-from aiorecords.engine.checkpoint.validation import check_counts, misfit
-from aiorecords.engine.chunk import START, Chunk, Mark, Stage, elements_per_chunk
-from aiorecords.engine.plan import Marked, Part, Unary, call, operator
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.flushes import BufferedInput
+from aiorecords.engine.checkpoint.position import START, Count, Position, PositionLog
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.checkpoint.seeds import random_key
+from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.chunk import Chunk, Stage, elements_per_chunk
+from aiorecords.engine.plan import Stateful, Unary, operator
 from aiorecords.engine.scope import Scope
-from aiorecords.ops.shuffle_buffer import Slots, grown
+from aiorecords.engine.traits import ShardSpec, Traits
+from aiorecords.ops.shuffle_slots import Slots, grown
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Items
 
@@ -27,71 +31,80 @@ SEARCHES_PER_BUFFER = 8
 """How often to look for the oldest element while one buffer's worth passes. A stale answer only replays more."""
 
 
+class ShuffleState(NamedTuple):
+    input: Position = START
+    """At or before the oldest element in the buffer."""
+    ordinal: Count = 0
+    """The number of the input's element at that position."""
+    resume_at: Count = 0
+    """The number of the first element that had not been read."""
+    base: Count = 0
+    """The number of the element at which the buffer was last empty: 0, or a flush."""
+
+
 @operator
-class Shuffle(Unary, Marked):
+class Shuffle(Unary, Stateful):
     name = "shuffle"
+    state_type = ShuffleState
     keeps_length = True
-    advice = "Shuffle records before you parse or map them."
     size: int
-    draws: Draws
-    is_fixed: bool
+    random: RandomState
+    reshuffles: bool
 
     @property
-    def randomness(self) -> Draws:
-        return self.draws
+    def traits(self) -> Traits:
+        advice = "Shuffle records before you parse or map them."
+        epochs: Literal["reshuffled", "same"] = "reshuffled" if self.reshuffles else "same"
+        # Sharding after it gives each rank other elements in every epoch, and before it would save no reading.
+        return Traits(advice=advice, random=self.random, epochs=epochs, shard_after=True)
 
-    @property
-    def reshuffles(self) -> bool:
-        return not self.is_fixed
+    def identity(self) -> Call:
+        call = Call.of(self.name, self.size, seed=self.random.seed)
+        return call if self.reshuffles else call.with_last("reshuffle_each_iteration=False")
 
-    def identity(self) -> str:
-        text = call(self.name, self.size, seed=self.draws.seed)
-        return text if self.reshuffles else f"{text[:-1]}, reshuffle_each_iteration=False)"
-
-    def commutes_with(self, part: Part) -> bool:
+    def commutes_with(self, shard: ShardSpec) -> bool:
         return True
 
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
-        position, ordinal, resume_at, base = mark or (START, 0, 0, 0)
-        check_counts(self.name, base, ordinal - base)
-        key = self.random_key(scope, self.draws, scope.setting.epoch if self.reshuffles else 0)
-        source = Gathering(scope, self, position, ordinal)
-        buffer = _Buffer(scope, source, self.size, key, base)
-        while count := await source.replay(resume_at):
+    async def chunks(self, scope: Scope, state: ShuffleState) -> Stage:
+        require(state.base <= state.ordinal, self.name)
+        key = random_key(scope, self, scope.settings.epoch if self.reshuffles else 0)
+        source = BufferedInput(scope, self.source, "shuffle", state.input, state.ordinal)
+        buffer = _ShuffleBuffer(scope, source, self.size, key, state.base)
+        while count := await source.replay(state.resume_at):
             await buffer.store(count)
-        if not buffer.is_filled_since(ordinal):
-            raise misfit(self.name)
+        require(buffer.is_filled_since(state.ordinal), self.name)
         while True:
             count = await source.fill()
             if count and buffer.room:
                 await buffer.store(min(count, buffer.room))
             elif count:
-                mark = buffer.mark()
-                yield Chunk(await buffer.exchange(count), mark)
+                state = buffer.state()
+                yield Chunk(await buffer.exchange(count), state)
             else:
-                mark, order, done, step = buffer.mark(), await scope.work(buffer.final_order, nbytes=self.size), 0, 64
+                state, done, step = buffer.state(), 0, 64
+                order = await scope.work(buffer.final_order, nbytes=self.size)
                 while done < len(order):
-                    items = await scope.work(buffer.slots.read, order[done : done + step], nbytes=step * buffer.weight)
-                    yield Chunk(items, mark, done)
+                    nbytes = step * buffer.element_bytes
+                    items = await scope.work(buffer.slots.read, order[done : done + step], nbytes=nbytes)
+                    yield Chunk(items, state, done)
                     done, step = done + step, elements_per_chunk(items)
-                if not source.cross():
+                if not source.resume():
                     return
-                buffer = _Buffer(scope, source, self.size, key, source.ordinal)
+                buffer = _ShuffleBuffer(scope, source, self.size, key, source.ordinal)
 
 
-class _Buffer:
+class _ShuffleBuffer:
     """The buffer as it fills from input number `base` on."""
 
-    def __init__(self, scope: Scope, source: Gathering, size: int, key: int, base: int) -> None:
+    def __init__(self, scope: Scope, source: BufferedInput, size: int, key: int, base: int) -> None:
         self.slots = Slots()
-        self.weight = 0
-        """About how many bytes an element takes."""
+        self.element_bytes = 0
         self._scope = scope
         self._source = source
         self._size = size
         self._key = key
         self._base = base
-        self._trail = Trail()
+        self._positions = PositionLog()
         self._ordinals: Indices = np.empty(0, np.int64)
         self._oldest = source.ordinal
         self._next_search = 0
@@ -111,19 +124,19 @@ class _Buffer:
     async def exchange(self, count: int) -> Items:
         return await self._put(self.slots.exchange, count)
 
-    def mark(self) -> Mark:
+    def state(self) -> ShuffleState:
         ordinal = self._source.ordinal
-        self._trail.add(self._source.cursor.position, ordinal)
-        return *self._trail.back_to(self._oldest), ordinal, self._base
+        self._positions.add(self._source.cursor.position, ordinal)
+        return ShuffleState(*self._positions.back_to(self._oldest), ordinal, self._base)
 
     def final_order(self) -> Indices:
         return hashing.permutation(hashing.digest(self._key, self._source.ordinal), self._size - self.room)
 
     async def _put(self, put: Callable[[Items, Indices], T], count: int) -> T:
         first = self._source.ordinal
-        self._trail.add(self._source.cursor.position, first)
+        self._positions.add(self._source.cursor.position, first)
         items = self._source.take(count)
-        self.weight = items.nbytes // count
+        self.element_bytes = items.nbytes // count
         return await self._scope.work(lambda: put(items, self._slots_for(first, count)), nbytes=items.nbytes)
 
     def _slots_for(self, first: int, count: int) -> Indices:

@@ -136,12 +136,11 @@ def with_states(*, source):
     return Trial(run, lambda: _parsed(source))
 
 
-def without_meters(*, source):
+def without_metrics(*, source):
     """The pipeline with the clocks behind `stats()` taken out, which no user can do."""
-    from aiorecords.engine import metrics as meters
-    from aiorecords.engine import scope
+    from aiorecords.engine import metrics, scope
 
-    meters.Stopwatch.__enter__ = meters.Stopwatch.__exit__ = lambda *_: None
+    metrics.Stopwatch.__enter__ = metrics.Stopwatch.__exit__ = lambda *_: None
     scope.Scope._timed = lambda _, fn, args: fn(*args)
     return parse(source=source)
 

@@ -1,22 +1,22 @@
 import copy
 
-from aiorecords.adapters.epochs import EpochCounter, Worker, claim_epoch
+from aiorecords.adapters.epochs import EpochCounter, LoaderWorker, claim_epoch
 
 
 def claim(counter, worker=None, rank="0"):
-    with counter.account(rank) as account:
+    with counter.of_rank(rank) as account:
         return claim_epoch(account, worker)
 
 
 def test_workers_of_one_pass_agree_even_if_every_pass_has_the_same_seed():
     counter = EpochCounter()
-    assert [claim(counter, Worker(number, [7])) for number in (0, 1, 1, 0, 0, 1)] == [0, 0, 1, 1, 2, 2]
+    assert [claim(counter, LoaderWorker(number, [7])) for number in (0, 1, 1, 0, 0, 1)] == [0, 0, 1, 1, 2, 2]
     assert claim(counter) == 3
 
 
 def test_two_loaders_may_start_at_once():
     counter = EpochCounter()
-    arrivals = [Worker(0, [7]), Worker(1, [8]), Worker(1, [7]), Worker(0, [8])]
+    arrivals = [LoaderWorker(0, [7]), LoaderWorker(1, [8]), LoaderWorker(1, [7]), LoaderWorker(0, [8])]
     assert [claim(counter, worker) for worker in arrivals] == [0, 1, 0, 1]
 
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import aiorecords as ar
-from aiorecords.adapters.plans import worker_share
-from aiorecords.ops.sharding.ranks import has_equal_steps, rank_share
+from aiorecords.ops.sharding.partition import worker_shard
+from aiorecords.ops.sharding.ranks import has_equal_steps, rank_shard
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +21,9 @@ def ids(tmp_path_factory):
 
 
 def batches_by_rank(build, num_workers, partition=None, even=False):
-    plans = [rank_share(build(rank)._plan, rank, 2, partition, even) for rank in range(2)]
+    plans = [rank_shard(build(rank)._plan, rank, 2, partition, even) for rank in range(2)]
     return [
-        [batch for n in range(num_workers) for batch in ar.Dataset(worker_share(plan, n, num_workers))]
+        [batch for n in range(num_workers) for batch in ar.Dataset(worker_shard(plan, n, num_workers))]
         for plan in plans
     ]
 
@@ -60,8 +60,8 @@ def test_even_ranks_take_equal_steps_with_any_workers(ids, group, num_workers):
 )
 def test_a_split_of_unclear_purpose_must_be_explained(dataset):
     with pytest.raises(ar.ArgumentError, match="partition=False"):
-        rank_share(dataset._plan, 0, 2, None, False)
-    assert rank_share(dataset._plan, 0, 2, False, False) is dataset._plan
+        rank_shard(dataset._plan, 0, 2, None, False)
+    assert rank_shard(dataset._plan, 0, 2, False, False) is dataset._plan
 
 
 def test_a_subset_made_by_shard_can_be_divided():
@@ -70,9 +70,9 @@ def test_a_subset_made_by_shard_can_be_divided():
 
 def test_even_is_not_ignored_on_a_dataset_that_is_split_unevenly():
     with pytest.raises(ar.ArgumentError, match="pass even= to its partition"):
-        rank_share(ar.range(9).partition(0, 2)._plan, 0, 2, None, True)
+        rank_shard(ar.range(9).partition(0, 2)._plan, 0, 2, None, True)
     with pytest.raises(ar.ArgumentError, match="nothing to even out"):
-        rank_share(ar.range(9)._plan, 0, 2, False, True)
+        rank_shard(ar.range(9)._plan, 0, 2, False, True)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
-from aiorecords.engine.checkpoint import format as states
+from aiorecords.engine.checkpoint.format import checksum_of
 from tests.support.pipelines import chunks_of
 from tests.support.shards import write_shards
 
@@ -16,8 +16,7 @@ NUMBERS = ar.range(9)
 
 def made_up(dataset, **changes):
     state = dataset.iterator().state_dict() | changes
-    header = states._header(state["pipeline"], state["epoch"], state["seeds"], state.get("resized"))
-    return state | {"checksum": states._checksum([state["mark"], state["breaks"]], header)}
+    return state | {"checksum": checksum_of(state)}
 
 
 @pytest.mark.parametrize(

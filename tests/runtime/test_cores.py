@@ -6,7 +6,6 @@ import threading
 import pytest
 
 import aiorecords as ar
-from aiorecords.engine.budget import DEFAULT_BYTES, Budget
 from aiorecords.engine.run import Run
 from aiorecords.runtime import cores
 
@@ -62,4 +61,4 @@ def test_a_pipeline_has_a_thread_for_each_usable_core(limit, files, expected):
     limit("0::/", files)
     seen, all_at_once = set(), threading.Barrier(expected)
     assert len(set(ar.range(200).map(thread_of, threads="auto"))) == expected
-    assert Run(Budget(DEFAULT_BYTES), {}).cpu.size == expected
+    assert Run().cpu.size == expected

@@ -1,51 +1,47 @@
-"""Input for operators that hold elements back, such as `batch` and `shuffle`.
+"""The input of operators that buffer elements, such as `batch` and `shuffle`.
 
-When their input fails they first give out what they hold, as at the end of the data. That *break* changes what comes
-after it, so checkpoints record it, and a resumed pass breaks at the same element whether or not the failure is still
-there. Nothing is then lost or repeated.
+When their input fails they *flush*: they give out what they hold, as at the end of the data. That changes the output
+after it, so checkpoints record each flush, and a resumed iteration flushes at the same element whether or not the
+failure is still there. Nothing is then lost or repeated.
 
-A failure of the network or of a worker makes no break: resuming after one gives the very same elements as an
-unbroken run, and the held ones come with it.
+A transient error causes no flush. Resuming after one gives exactly the elements of an uninterrupted run.
 """
 
-from collections import deque
-
-from aiorecords.engine.checkpoint.validation import check_counts, input_ended, misfit
-from aiorecords.engine.chunk import Position
-from aiorecords.engine.plan import Unary
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.validation import input_ended, require
+from aiorecords.engine.plan import Plan
 from aiorecords.engine.scope import Scope
-from aiorecords.errors import CheckpointError, SourceChangedError, StorageError, WorkerError
+from aiorecords.engine.skipping import TRANSIENT_ERRORS
 from aiorecords.values.items import Items
 
-PASSING_ERRORS = (StorageError, SourceChangedError, WorkerError, CheckpointError)
 
+class BufferedInput:
+    """Opens `source` at the position of its element `ordinal`, counts on from there, and stops at each flush.
 
-class Gathering:
-    """Opens `plan`'s input at the position of its element `ordinal`, counts on from there, and stops at each break."""
+    Checkpoints store the flushes under `label`, so it never changes.
+    """
 
-    def __init__(self, scope: Scope, plan: Unary, position: Position, ordinal: int) -> None:
-        check_counts(plan.name, ordinal)
-        self.cursor = plan.source.open(scope, position, plan.name)
+    def __init__(self, scope: Scope, source: Plan, label: str, position: Position, ordinal: int) -> None:
+        self.cursor = source.open(scope, position, label)
         self.ordinal = ordinal
         self._scope = self.cursor.scope
-        self._breaks = [at for at in scope.run.breaks.get(self._scope.path, ()) if at > ordinal]
+        self._flushes = [at for at in scope.run.flushes.get(self._scope.path, ()) if at > ordinal]
 
     async def fill(self, count: int = 1) -> int:
-        """As `Cursor.fill`. Fewer than `count` means that it is time to give out everything and call `cross`."""
-        if self._breaks:
-            before_break = self._breaks[0] - self.ordinal
-            if before_break < 0:
-                raise misfit(self._scope.meter.name)
-            available = min(before_break, await self.cursor.fill(min(count, before_break)))
-            if available >= count or available == before_break:
+        """As `Cursor.fill`. After fewer than `count`, the caller must flush its buffer and then call `resume`."""
+        if self._flushes:
+            before_flush = self._flushes[0] - self.ordinal
+            require(before_flush >= 0, self._scope.metrics.name)
+            available = min(before_flush, await self.cursor.fill(min(count, before_flush)))
+            if available >= count or available == before_flush:
                 return available
         available = await self.cursor.fill(count)
         if available < count and self.cursor.error is not None:
-            if isinstance(self.cursor.error, PASSING_ERRORS):
+            if isinstance(self.cursor.error, TRANSIENT_ERRORS):
                 raise self.cursor.error
             run, path = self._scope.run, self._scope.path
             # Replaced, not changed: the consumer's thread may be reading it.
-            run.breaks = run.breaks | {path: sorted({*run.breaks.get(path, ()), self.ordinal + available})}
+            run.flushes = run.flushes | {path: sorted({*run.flushes.get(path, ()), self.ordinal + available})}
         return available
 
     def take(self, count: int) -> Items:
@@ -54,31 +50,15 @@ class Gathering:
 
     async def replay(self, stop: int) -> int:
         """How many elements before ordinal `stop` are available. They were there when the checkpoint was taken."""
-        check_counts(self._scope.meter.name, stop - self.ordinal)
+        require(stop >= self.ordinal, self._scope.metrics.name)
         if self.ordinal < stop and not await self.cursor.more():
             raise input_ended()
         return min(self.cursor.available, stop - self.ordinal)
 
-    def cross(self) -> bool:
-        """Go on past a break. False at the end of the data; raises the error that made a new break."""
-        if self._breaks and self._breaks[0] == self.ordinal:
-            del self._breaks[0]
+    def resume(self) -> bool:
+        """Go on after a recorded flush. False at the end of the data; raises the error that caused a new flush."""
+        if self._flushes and self._flushes[0] == self.ordinal:
+            del self._flushes[0]
             return True
         self.cursor.raise_error()
         return False
-
-
-class Trail:
-    """Positions passed on the way, so that a mark can point at or before the oldest element that is still held."""
-
-    def __init__(self) -> None:
-        self._steps: deque[tuple[Position, int]] = deque()
-
-    def add(self, position: Position, ordinal: int) -> None:
-        self._steps.append((position, ordinal))
-
-    def back_to(self, ordinal: int) -> tuple[Position, int]:
-        """The last position at or before `ordinal`, and its own ordinal. Earlier ones are forgotten."""
-        while len(self._steps) > 1 and self._steps[1][1] <= ordinal:
-            self._steps.popleft()
-        return self._steps[0]

@@ -1,18 +1,40 @@
-"""Seeds, and the only part of a plan that changes: which epoch comes next."""
+"""How an operator's random key follows from its seed, its place in the pipeline, the rank and the epoch."""
 
-import secrets
-from dataclasses import dataclass, field
+import math
+
+from aiorecords import hashing
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.plan import Plan
+from aiorecords.engine.scope import Scope
 
 SHARED_SEED = 0
-"""Stands in for a missing seed where processes must agree: ranks that each drew their own would overlap."""
+"""Replaces a missing seed where processes must agree: ranks that each chose their own would overlap."""
+
+ENDLESS_EPOCHS = 1 << 32
+"""How many epoch numbers each iteration of an endless repeat has to itself."""
 
 
-@dataclass(eq=False)
-class Draws:
-    """Belongs to an operator whose output can differ from epoch to epoch, and so to every dataset built on it."""
+def effective_seed(scope: Scope, random: RandomState, world_size: int = 1) -> int:
+    """The user's seed, or its replacement. A sharded source passes the number of ranks that must agree."""
+    if random.seed is not None:
+        return random.seed
+    if world_size > 1:
+        return SHARED_SEED
+    if scope.settings.fixed_seed is None:
+        return scope.run.start.seeds[random]
+    return hashing.digest(scope.settings.fixed_seed, scope.settings.fixed_for.index(random))
 
-    seed: int | None = None
-    drawn_seed: int = field(default_factory=lambda: secrets.randbits(48))
-    """Stands in for a missing seed. It fits a double, which is all that some JSON readers keep."""
-    next_epochs: dict[str, int] = field(default_factory=dict)
-    """For each way of splitting the data downstream, so that ranks in one process each count their own passes."""
+
+def random_key(scope: Scope, plan: Plan, epoch: int) -> int:
+    """The key of `plan`'s random numbers. With one seed, ranks and repeated uses of an operator get different keys."""
+    *upstream, _ = plan.walk()
+    random, identity = plan.traits.random, plan.identity()
+    assert random and identity
+    earlier_uses = sum(type(other) is type(plan) for other in upstream)
+    ranks = [(shard.rank, shard.world_size) for other in upstream if (shard := other.traits.shard)]
+    return hashing.digest(effective_seed(scope, random), identity.name, earlier_uses, epoch, ranks)
+
+
+def input_epoch(epoch: int, repeats: float, repetition: int) -> int:
+    """The epoch that a repeat runs its input at. Epoch 0 of `repeat(n)` is epochs 0 to n - 1 of its input."""
+    return epoch * (ENDLESS_EPOCHS if repeats == math.inf else int(repeats)) + repetition

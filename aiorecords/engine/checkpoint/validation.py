@@ -1,18 +1,19 @@
-"""Marks that no stage made.
+"""Turning stored JSON into operators' typed states, and refusing the states that no operator wrote.
 
-A state's checksum keeps out damage, but not a mark that was made up along with it. One of the wrong shape fails in
-one of Python's own ways when its stage takes it apart, and `explained` turns that into `CheckpointError`. A wrong
-number could do its harm at any later time, so a stage passes each count in its mark to `check_counts` as it opens.
+A checkpoint's checksum catches corruption, but not a state that was made up along with its checksum. A wrong number
+could do harm at any later time, so every state is validated when its stage opens.
 """
 
-import math
+import contextlib
+from collections.abc import Sequence
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from aiorecords.errors import CheckpointError
 
-MAX_COUNT = 1 << 62
-"""More elements or bytes than can ever pass, with room left to count on in 64 bits."""
+T = TypeVar("T")
 
-_SYMPTOMS = (
+_SHAPE_ERRORS = (
     AssertionError,
     AttributeError,
     IndexError,
@@ -25,32 +26,54 @@ _SYMPTOMS = (
 )
 
 
-def misfit(stage: str) -> CheckpointError:
+def restore(kind: type[T], saved: object, operator: str) -> T:
+    """`saved` as the state class `kind`, checked against its annotations. None gives the defaults of `kind`."""
+    try:
+        state: T = kind() if saved is None else _convert(kind, saved)
+    except (TypeError, ValueError):
+        raise invalid_state(operator) from None
+    return state
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    origin, arguments, is_sequence = get_origin(kind), get_args(kind), isinstance(value, list | tuple)
+    if kind is Any or type(value) is kind or (origin is Literal and value in arguments):
+        return value
+    if origin in (Union, UnionType):
+        with contextlib.suppress(TypeError):
+            return _convert(arguments[0], value)
+        return _convert(arguments[1], value)
+    if origin is Annotated and type(value) is int and arguments[1] <= value < arguments[2]:
+        return value
+    if origin in (list, Sequence) and is_sequence:
+        return [_convert(arguments[0], item) for item in value]
+    if hasattr(kind, "_fields") and is_sequence:
+        return kind(*(_convert(*field) for field in zip(kind.__annotations__.values(), value, strict=True)))
+    raise TypeError
+
+
+def require(condition: bool, operator: str) -> None:
+    """Check a relation between the fields of a state, which annotations cannot express."""
+    if not condition:
+        raise invalid_state(operator)
+
+
+def invalid_state(operator: str) -> CheckpointError:
     return CheckpointError(
-        f"The state holds a place that {stage} cannot start from. Store it whole, as state_dict() returned it, "
-        "or start a new pass with iterator(epoch=...)."
+        f"The state holds a position that {operator} cannot start from. Store it whole, as state_dict() returned it, "
+        "or start a new epoch with iterator(epoch=...)."
     )
 
 
 def input_ended() -> CheckpointError:
-    return CheckpointError("The input ends before the place of the checkpoint, so it is not the same data.")
+    return CheckpointError("The input ends before the position of the checkpoint, so it is not the same data.")
 
 
-def check_counts(stage: str, *counts: object, below: float = MAX_COUNT) -> None:
-    if not all(type(count) is int and 0 <= count < below for count in counts):
-        raise misfit(stage)
-
-
-def check_skip(stage: str, count: object) -> None:
-    """For a count that includes skipped elements. It has no bound, as `range` skips any number at no cost."""
-    check_counts(stage, count, below=math.inf)
-
-
-def explained(error: Exception, stage: str) -> Exception:
-    """What to raise for an error that came while `stage` was opening at a mark."""
-    # An error of a user's function has a note that names its step.
-    if type(error) not in _SYMPTOMS or hasattr(error, "__notes__"):
+def as_checkpoint_error(error: Exception, operator: str) -> Exception:
+    """The error to raise when `operator` fails while opening at a stored state. It covers the untyped parts of one."""
+    # An error from a user's function has a note that names its step, and stays as it is.
+    if type(error) not in _SHAPE_ERRORS or hasattr(error, "__notes__"):
         return error
-    explanation = misfit(stage)
-    explanation.__cause__ = error
-    return explanation
+    replacement = invalid_state(operator)
+    replacement.__cause__ = error
+    return replacement

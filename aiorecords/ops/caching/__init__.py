@@ -1,1 +1,1 @@
-"""Keeping a dataset's elements, in memory or on disk, for its later passes."""
+"""Keeping a dataset's elements, in memory or on disk, for later epochs."""

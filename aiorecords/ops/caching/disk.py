@@ -22,7 +22,7 @@ from typing import BinaryIO, NamedTuple
 from aiorecords.engine.chunk import Chunk
 from aiorecords.errors import StorageError
 from aiorecords.ops.caching import segments
-from aiorecords.ops.caching.entry import Entry, Filler
+from aiorecords.ops.caching.entry import Entry, EntryWriter
 from aiorecords.ops.caching.segments import SegmentReader
 from aiorecords.storage.cache.locks import try_lock
 from aiorecords.storage.cache.space import spare_bytes
@@ -52,7 +52,7 @@ class Segment(NamedTuple):
 
 
 class Contents:
-    """What an entry's folder holds at one moment."""
+    """The files in an entry's folder at one moment."""
 
     def __init__(self, folder: str) -> None:
         self.names: list[str] = []
@@ -69,12 +69,12 @@ class Contents:
                 yield segment
                 ordinal = segment.stop
 
-    def reach(self, ordinal: int = 0) -> int:
+    def covered_until(self, ordinal: int = 0) -> int:
         return max((segment.stop for segment in self.chain(ordinal)), default=ordinal)
 
 
 class DiskEntry(Entry):
-    """With `is_whole_only`, the stream differs from pass to pass, so it is kept as one segment or not at all."""
+    """With `is_whole_only`, the stream differs between iterations, so it is kept as one segment or not at all."""
 
     def __init__(self, path: str, key: object, steps: list[str], max_bytes: int | None, *, is_whole_only: bool) -> None:
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
@@ -101,11 +101,11 @@ class DiskEntry(Entry):
                     return ordinal in contents.ends
         return ordinal in contents.ends
 
-    def filler(self) -> Filler:
-        return _DiskFiller(self)
+    def writer(self) -> EntryWriter:
+        return _DiskWriter(self)
 
     def _is_intact(self, segment: Segment) -> bool:
-        """Asked first where damage that is found half way could not be made good."""
+        """Checked before reading, where corruption that is found half way could not be repaired."""
         return sum(len(chunk.items) for chunk in self._read_segment(segment, 0)) == segment.stop
 
     def _read_segment(self, segment: Segment, ordinal: int) -> Iterator[Chunk]:
@@ -120,9 +120,9 @@ class DiskEntry(Entry):
             log.warning("Cannot use the cache file %s: %s. Its elements are made again.", printable(path), reason)
             if reader:
                 with contextlib.suppress(OSError):
-                    self._cut(path, Segment(segment.start, reader.ordinal), reader.offset)
+                    self._truncate(path, Segment(segment.start, reader.ordinal), reader.offset)
 
-    def _cut(self, path: str, good: Segment, good_bytes: int) -> None:
+    def _truncate(self, path: str, good: Segment, good_bytes: int) -> None:
         if good_bytes and not self.is_whole_only:
             os.replace(path, kept := os.path.join(self.folder, good.name))
             os.truncate(kept, good_bytes)
@@ -130,7 +130,7 @@ class DiskEntry(Entry):
             os.unlink(path)
 
 
-class _DiskFiller(Filler):
+class _DiskWriter(EntryWriter):
     def __init__(self, entry: DiskEntry) -> None:
         self.is_active = entry.can_write
         self._entry = entry
@@ -185,15 +185,17 @@ class _DiskFiller(Filler):
         with contextlib.suppress(FileExistsError), open(os.path.join(entry.folder, ABOUT), "xb") as file:
             file.write(about)
         self._entry_bytes += len(about)
-        self._start = self._stop = 0 if entry.is_whole_only else contents.reach()
+        self._start = self._stop = 0 if entry.is_whole_only else contents.covered_until()
 
     def _write(self, chunk: Chunk) -> None:
-        entry, is_cut = self._entry, False
+        entry, is_truncated = self._entry, False
         room = float("inf") if entry.max_bytes is None else entry.max_bytes - self._entry_bytes - self._draft_bytes
-        while (size := sum(map(len, pieces := segments.frame(entry.seed, self._stop, chunk)))) > room:
-            if not is_cut:
-                log.warning("cache(path) has reached max_bytes=%d, so each pass makes the rest again.", entry.max_bytes)
-            self.is_active, entry.can_write, is_cut = False, False, True
+        while (size := sum(map(len, buffers := segments.frame(entry.seed, self._stop, chunk)))) > room:
+            if not is_truncated:
+                log.warning(
+                    "cache(path) has reached max_bytes=%d, so each epoch makes the rest again.", entry.max_bytes
+                )
+            self.is_active, entry.can_write, is_truncated = False, False, True
             if (count := int(len(chunk.items) * room / size)) <= 0:
                 return
             chunk = chunk.slice(0, count)
@@ -202,7 +204,7 @@ class _DiskFiller(Filler):
             self._unchecked_bytes = 0
             if spare_bytes(entry.folder) < size:
                 raise OSError(errno.ENOSPC, "The disk is nearly full")
-        self._append(b"".join(pieces), len(chunk.items))
+        self._append(b"".join(buffers), len(chunk.items))
 
     def _append(self, frame: bytes, count: int) -> None:
         if self._draft is None:
@@ -210,7 +212,7 @@ class _DiskFiller(Filler):
             # Unbuffered, so that a fork has nothing to flush into it.
             self._draft = open(self._draft_path, "xb", buffering=0)  # noqa: SIM115 - it stays open from call to call
             while not try_lock(self._draft.fileno()):
-                time.sleep(0.001)  # Another pass is looking at whether it is an orphan.
+                time.sleep(0.001)  # Another iteration is looking at whether it is an orphan.
             self._due = time.monotonic() + self._seconds
             self._seconds = min(SEGMENT_SECONDS, 2 * self._seconds)
         write_all(self._draft.fileno(), frame, self._draft_bytes)
@@ -222,15 +224,15 @@ class _DiskFiller(Filler):
         if self._draft is None:
             return
         folder, segment = self._entry.folder, Segment(self._start, self._stop)
-        new = segment.stop - Contents(folder).reach(segment.start)
+        new = segment.stop - Contents(folder).covered_until(segment.start)
         if new > 0 and (is_last or 2 * new >= segment.stop - segment.start):
             os.replace(self._draft_path, os.path.join(folder, segment.name))
             self._entry_bytes += self._draft_bytes
         elif new > 0:
-            # Dropping it all would leave a gap, and the rest of this pass unkept if the other writer has stopped.
+            # Dropping it all would leave a gap, and so the rest uncached, if the other writer has stopped.
             return self._keep_from(segment.stop - new)
         self._drop()
-        self._start = self._stop = Contents(folder).reach(segment.start)
+        self._start = self._stop = Contents(folder).covered_until(segment.start)
 
     def _keep_from(self, ordinal: int) -> None:
         """Move the frame that holds `ordinal`, and those after it, to a new draft."""
@@ -258,7 +260,7 @@ class _DiskFiller(Filler):
             self.is_active = self._entry.can_write = False
             self._drop()
             log.warning(
-                "Cannot write to the cache in %s: %s. This pass goes on without it.",
+                "Cannot write to the cache in %s: %s. This iteration goes on without it.",
                 printable(self._entry.folder),
                 error.strerror,
             )

@@ -1,7 +1,7 @@
-"""What the operator needs from a place that keeps elements.
+"""The interface of a cache entry, in memory or on disk.
 
-An entry holds the first elements of one stream, each run with its position upstream. So a pass can take what is there
-and make the rest, and any number of passes can do so at once without waiting for each other.
+An entry holds the first elements of one stream, each run with its position upstream. So an iteration can take what is
+there and make the rest, and any number of them can do so at once without waiting for each other.
 """
 
 from abc import ABC, abstractmethod
@@ -10,8 +10,8 @@ from collections.abc import Generator
 from aiorecords.engine.chunk import Chunk
 
 
-class Filler(ABC):
-    """One pass's additions to an entry. Its methods block."""
+class EntryWriter(ABC):
+    """One iteration's additions to an entry. Its methods block."""
 
     is_active = True
     """False once it will keep nothing more."""
@@ -34,4 +34,4 @@ class Entry(ABC):
         """Copies of what is kept from element `ordinal` on. Returns whether that was the end of the stream."""
 
     @abstractmethod
-    def filler(self) -> Filler: ...
+    def writer(self) -> EntryWriter: ...

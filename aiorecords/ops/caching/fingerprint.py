@@ -1,8 +1,8 @@
 """Digests of values and of functions, which are the same in every process for as long as their meaning is.
 
 A function of the user's counts by its code and by all that it refers to. One of a library counts by its name, its
-file and the library's version, and one of ours as it did in the first release. Objects are asked for their state as
-pickle would ask, but nothing is ever unpickled.
+file and the library's version, and one of ours by its name and version (see `aiorecords.versioning`). Objects are
+asked for their state as pickle would ask, but nothing is ever unpickled.
 """
 
 import dis
@@ -15,7 +15,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,8 @@ from aiorecords.ops.caching.origins import (
     release,
     source_digest,
 )
-from aiorecords.ops.caching.released import released_code, released_origin
+from aiorecords.ops.caching.released import released_origin, released_wrappers
+from aiorecords.versioning import KNOWN_AS, raised_versions
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _WITHOUT_VALUE = (type(threading.Lock()), type(threading.RLock()), logging.Logger)
@@ -61,22 +62,23 @@ class Fingerprint:
 
     def __init__(self, *, is_strict: bool, sees_data: bool = True, sees_functions: bool = True) -> None:
         self.plans: list[Plan] = []
-        """Of the datasets that the functions refer to."""
+        """The plans of the datasets that the functions refer to."""
         self.names: set[str] = set()
-        """Of the attributes and library functions that they use."""
+        """The names of the attributes and library functions that they use."""
         self._is_strict = is_strict
         self._sees_data = sees_data
         self._sees_functions = sees_functions
         self._seen: dict[int, tuple[object, bytes]] = {}
-        self._trail: list[str] = []
+        self._path: list[str] = []
 
     def of_plan(self, plan: Plan) -> bytes:
         """The operators, their arguments and their functions. Not the data."""
         steps: list[object] = []
         for operator in plan.walk():
-            functions = [self._named(operator.describe(), fn) for fn in operator.functions()]
-            if operator.identity() or operator.part:
-                steps.append((operator.identity(), str(operator.part), len(operator.inputs), functions))
+            identity, traits = operator.identity(), operator.traits
+            functions = [self._named(str(operator.describe()), fn) for fn in traits.functions]
+            if identity or traits.shard:
+                steps.append((identity and str(identity), str(traits.shard), len(operator.inputs), functions))
         return hash_parts(repr(steps))
 
     def of_data(self, data: object) -> bytes:
@@ -90,7 +92,7 @@ class Fingerprint:
             return hash_parts(kind.__name__, value)
         if id(value) not in self._seen:
             # The value is held, or a later one could take its id. Meanwhile this stands for it in its own parts.
-            self._seen[id(value)] = value, hash_parts("cycle", str(len(self._trail)))
+            self._seen[id(value)] = value, hash_parts("cycle", str(len(self._path)))
             try:
                 digest = hash_parts(*self._parts(value))
             except RecursionError:
@@ -99,11 +101,11 @@ class Fingerprint:
         return self._seen[id(value)][1]
 
     def _named(self, name: str, value: object) -> bytes:
-        self._trail.append(name)
+        self._path.append(name)
         try:
             return self.of(value)
         finally:
-            self._trail.pop()
+            self._path.pop()
 
     def _parts(self, value: Any) -> Iterable[bytes | str]:
         kind = type(value)
@@ -145,11 +147,16 @@ class Fingerprint:
 
     def _function(self, fn: types.FunctionType) -> Iterator[bytes | str]:
         code = fn.__code__
+        if KNOWN_AS in vars(fn):
+            name, captured = vars(fn)[KNOWN_AS]
+            yield from self._wrapper(name)
+            yield from (self._named("its arguments", value) for value in captured)
+            return
         if is_library_file(code.co_filename):
             self.names.add(fn.__name__)
             yield from (code.co_qualname, *_origin(_module_of(fn), code.co_qualname, code.co_filename))
-            if "<" in code.co_qualname:  # Many lambdas and inner functions share one name, and some wrap the user's.
-                yield self.of(released_code(code) if is_ours(_module_of(fn)) else code)
+            if "<" in code.co_qualname:  # Many lambdas and inner functions share one name.
+                yield self.of(code)
                 yield self._named("its defaults", (fn.__defaults__, fn.__kwdefaults__))
                 yield from (self._named(name, value) for name, value in _closure(fn))
             return
@@ -165,6 +172,13 @@ class Fingerprint:
             yield from self._reached(name, value, attributes, ())
         for name in _imports(instructions, fn.__globals__.get("__package__")):
             yield source_digest(name)
+
+    def _wrapper(self, name: str) -> list[bytes | str]:
+        """The parts that stand for one of our wrappers. Those that 0.2.0 had keep the parts that it gave them."""
+        if (code := released_wrappers().get(name)) is None:
+            return ["wrapper", name]
+        parts: list[bytes | str] = [code.co_qualname, *released_origin(PACKAGE, code.co_qualname)]
+        return [*parts, self.of(code), self.of((None, None))] if "<" in code.co_qualname else parts
 
     def _reached(
         self, name: str, value: Any, attributes: list[str], above: tuple[object, ...]
@@ -231,11 +245,22 @@ class Fingerprint:
     def _opaque(self, value: object) -> str:
         if self._is_strict:
             raise ArgumentError(
-                f"cache(path) cannot tell when its elements are out of date, because {' -> '.join(self._trail[:8])} "
+                f"cache(path) cannot tell when its elements are out of date, because {' -> '.join(self._path[:8])} "
                 f"holds a {type(value).__name__}, which has no fingerprint. Pass key='v1' or the like, and change "
                 "it whenever what the functions do changes."
             )
         return type(value).__qualname__
+
+
+def versions_used(operators: Collection[Plan]) -> list[tuple[str, int]]:
+    """The raised versions of `operators`, and of all of ours that their functions mention by name."""
+    if not raised_versions():
+        return []
+    # Also under key=, which stands for the user's code and not for ours.
+    fingerprint = Fingerprint(is_strict=False, sees_data=False)
+    fingerprint.of([operator.traits.functions for operator in operators])
+    captured = [operator for plan in fingerprint.plans for operator in plan.walk()]
+    return raised_versions(fingerprint.names | {operator.name for operator in [*operators, *captured]})
 
 
 def _module_of(fn: object) -> str:

@@ -42,7 +42,7 @@ def list_entries(folder: str | os.PathLike[str]) -> list[CacheEntry]:
 
 
 def clear(folder: str | os.PathLike[str], entries: Iterable[CacheEntry] | None = None) -> list[CacheEntry]:
-    """Remove all of the folder's entries, or those given, and return them. Passes that are using them carry on."""
+    """Remove all of the folder's entries, or those given, and return them. Iterators that are using them carry on."""
     path = os.path.abspath(os.path.expanduser(folder))
     chosen = list_entries(path) if entries is None else list(entries)
     with translating(path):
@@ -94,7 +94,7 @@ def _element_entries(path: str) -> Iterator[CacheEntry]:
         about = os.path.join(folder, disk.ABOUT)
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError), open(about, "rb") as text:
             pipeline = printable(".".join(json.load(text)["pipeline"]))
-        yield CacheEntry("elements", pipeline, nbytes, used, contents.reach() in contents.ends, tuple(paths))
+        yield CacheEntry("elements", pipeline, nbytes, used, contents.covered_until() in contents.ends, tuple(paths))
 
 
 def _count_entries(path: str) -> Iterator[CacheEntry]:

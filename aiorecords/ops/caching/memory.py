@@ -13,7 +13,7 @@ import numpy as np
 
 from aiorecords.engine.chunk import Chunk
 from aiorecords.formats.records import Records
-from aiorecords.ops.caching.entry import Entry, Filler
+from aiorecords.ops.caching.entry import Entry, EntryWriter
 from aiorecords.ops.caching.fingerprint import plan_in
 from aiorecords.values import nested
 from aiorecords.values.items import Batches, Columns, Items, Objects
@@ -26,7 +26,7 @@ _entries: "weakref.WeakSet[MemoryEntry]" = weakref.WeakSet()
 
 
 class MemoryEntry(Entry):
-    """With `is_whole_only`, the stream differs from pass to pass, so a part of it is of no use."""
+    """With `is_whole_only`, the stream differs between iterations, so a part of it is of no use."""
 
     def __init__(self, max_bytes: int | None, *, is_whole_only: bool = False) -> None:
         self.max_bytes = max_bytes
@@ -49,11 +49,11 @@ class MemoryEntry(Entry):
                 chunk = chunk.slice(ordinal - start, len(chunk.items)) if ordinal > start else chunk
                 yield chunk._replace(items=_copied(chunk.items, is_for_keeping=False))
 
-    def filler(self) -> Filler:
-        return _MemoryFiller(self, MemoryEntry(self.max_bytes) if self._is_whole_only else self)
+    def writer(self) -> EntryWriter:
+        return _MemoryWriter(self, MemoryEntry(self.max_bytes) if self._is_whole_only else self)
 
 
-class _MemoryFiller(Filler):
+class _MemoryWriter(EntryWriter):
     def __init__(self, entry: MemoryEntry, target: MemoryEntry) -> None:
         self._entry = entry
         self._target = target
@@ -68,12 +68,12 @@ class _MemoryFiller(Filler):
 
     def _append(self, chunk: Chunk) -> None:
         target, items = self._target, chunk.items
-        nbytes = _weight(items)
+        nbytes = _exact_bytes(items)
         if target.max_bytes is not None and target.nbytes + nbytes > target.max_bytes:
             target.is_full = self._entry.is_full = True
-            log.warning("cache() has reached max_bytes=%d, so each pass makes the rest again.", target.max_bytes)
+            log.warning("cache() has reached max_bytes=%d, so each epoch makes the rest again.", target.max_bytes)
             items = items.slice(0, len(items) * (target.max_bytes - target.nbytes) // nbytes)
-            while len(items) and target.nbytes + (nbytes := _weight(items)) > target.max_bytes:
+            while len(items) and target.nbytes + (nbytes := _exact_bytes(items)) > target.max_bytes:
                 items = items.slice(0, len(items) // 2)
         if len(items):
             target.runs.append((target.count, chunk._replace(items=_copied(items, is_for_keeping=True))))
@@ -90,24 +90,24 @@ class _MemoryFiller(Filler):
         pass
 
 
-class Shelf:
-    """What one `cache()` call remembers from pass to pass. A pickled or copied dataset starts with an empty one."""
+class EntryRegistry:
+    """The entry and the fingerprints of one `cache()` call. A pickled or copied dataset starts with an empty one."""
 
     def __init__(self) -> None:
-        self.recipes: dict[str, str] = {}
+        self.fingerprints: dict[str, str] = {}
         self._slots: dict[Hashable, MemoryEntry] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shelf, ()
+        return EntryRegistry, ()
 
     def entry(self, key: Hashable, max_bytes: int | None, *, is_whole_only: bool) -> MemoryEntry:
-        """The entry for `key`. One for another key is let go, and lasts only as long as the passes that use it."""
+        """The entry for `key`. One for another key is released, and lasts only as long as the iterators that use it."""
         entry = self._slots.setdefault(key, MemoryEntry(max_bytes, is_whole_only=is_whole_only))
         self._slots = {key: entry}
         return entry
 
 
-def _weight(items: Items) -> int:
+def _exact_bytes(items: Items) -> int:
     # Not `nbytes`, which samples: a limit must hold for elements of very unequal size too.
     return sum(map(nested.estimate_bytes, items.values)) if isinstance(items, Objects) else items.nbytes
 

@@ -1,7 +1,7 @@
 """What stands for aiorecords' own code in a fingerprint: the same in every release, so that caches outlive upgrades.
 
-Release 0.1.0 counted its own functions and classes as it does any library's, by their module and its file, and its
-inner functions by their bytecode too. The two texts here record that. They describe the past, so never update them.
+Releases up to 0.2.0 counted our functions and classes by their module and its file in 0.1.0, and inner functions by
+their bytecode too. The two texts here record that. They describe the past, so never update them.
 """
 
 import functools
@@ -76,43 +76,45 @@ writers 166fe5b915fd6fadc94ff5e7225d45a6cb2043f246818ef6451bfd58847f4804
 """
 
 # The functions that operators wrap around the user's. It is source because bytecode differs between Pythons. It is
-# compiled and never run.
+# compiled and never run. A comment gives the name that each is known as.
 _WRAPPERS = """
 class Dataset:
     def _interleave(name, fn):
-        lambda element: _inner_plan(name, fn(element))
+        lambda element: _inner_plan(name, fn(element))  # inner_plan
     def group_by_window(size, reduce_func):
-        lambda _: size
-        lambda group: reduce_func(group[0], Dataset(FromItems(group[1])))
+        lambda _: size  # window_size
+        lambda group: reduce_func(group[0], Dataset(FromItems(group[1])))  # reduce_func
+def _as_datasets():  # window
+    pass
 class Scan:
     def functions(state):
-        lambda: state
+        lambda: state  # initial_state
 def from_generator(generator, arguments):
-    lambda: generator(*arguments)
+    lambda: generator(*arguments)  # generator_args
 def random_map(fn):
-    def with_generator(entry):
+    def with_generator(entry):  # random_map
         key, ordinal, element = entry
         return fn(element, np.random.Generator(np.random.PCG64([key, ordinal])))
 def take_while(predicate):
-    lambda element: (bool(predicate(element)), element)
+    lambda element: (bool(predicate(element)), element)  # take_while
 def groups(key_func, size_func):
-    def keyed(element):
+    def keyed(element):  # key_func
         key = key_func(element)
         key = key.item() if isinstance(key, np.generic | np.ndarray) else key
         hash(key)
         return key, check_int("window_size", size_func(key), 1), element
 def buckets(length_func, boundaries, sizes, padding, pads_to_boundary):
-    def bucket(element):
+    def bucket(element):  # bucket
         length = length_func(element)
         if pads_to_boundary and (not boundaries or length >= boundaries[-1]):
             raise BatchError(f"An element has length {length}, and pad_to_bucket_boundary needs a boundary above that.")
         return bisect_right(boundaries, length)
-    def batch(group):
+    def batch(group):  # bucket_batch
         index, elements = group
         if padding is None:
             return collate(elements)
         return replace(padding, open_size=boundaries[index] - 1 if pads_to_boundary else None).collate(elements)
-    lambda group: len(group[1]) == sizes[group[0]]
+    lambda group: len(group[1]) == sizes[group[0]]  # bucket_is_full
 """
 
 
@@ -128,11 +130,8 @@ def released_origin(module: str, qualname: str) -> tuple[str, bytes]:
     return f"{home} ", homes.get(home, b"")
 
 
-def released_code(code: types.CodeType) -> types.CodeType:
-    """The code that an inner function counts by. A wrapper is known by its name and by the names in its closure."""
-    return _wrappers().get((code.co_qualname, code.co_freevars), code)
-
-
 @functools.cache
-def _wrappers() -> dict[tuple[str, tuple[str, ...]], types.CodeType]:
-    return {(code.co_qualname, code.co_freevars): code for code in nested_codes(compile(_WRAPPERS, "", "exec"))}
+def released_wrappers() -> dict[str, types.CodeType]:
+    """The code of each wrapper, by the name that `known_as` gives it."""
+    names = [line.partition("  # ")[2] for line in _WRAPPERS.split("\n")]
+    return {names[code.co_firstlineno - 1]: code for code in nested_codes(compile(_WRAPPERS, "", "exec"))}

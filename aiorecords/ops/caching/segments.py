@@ -17,13 +17,13 @@ HEADER_BYTES = _HEAD.size + 4
 
 
 def frame(seed: int, ordinal: int, chunk: Chunk) -> list[bytes | memoryview]:
-    """The pieces of one frame. `seed` comes from the entry's key, so that a frame of another entry cannot pass."""
-    pieces = encode_items(chunk.items, chunk.position)
+    """The buffers of one frame. `seed` comes from the entry's key, so that a frame of another entry cannot pass."""
+    buffers = encode_items(chunk.items, chunk.position)
     checksum = 0
-    for piece in pieces:
-        checksum = core.crc32c(piece, checksum)
-    head = _HEAD.pack(MAGIC, VERSION, ordinal, len(chunk.items), sum(map(len, pieces)), checksum)
-    return [head + _seal(head, seed), *pieces]
+    for buffer in buffers:
+        checksum = core.crc32c(buffer, checksum)
+    head = _HEAD.pack(MAGIC, VERSION, ordinal, len(chunk.items), sum(map(len, buffers)), checksum)
+    return [head + _header_checksum(head, seed), *buffers]
 
 
 class SegmentReader:
@@ -41,14 +41,16 @@ class SegmentReader:
         """The elements from number `first` on."""
         header = os.pread(self._descriptor, HEADER_BYTES, 0)
         while self.ordinal < self._stop:
-            if len(header) != HEADER_BYTES or header[_HEAD.size :] != _seal(header[: _HEAD.size], self._seed):
-                raise CorruptCacheError("a header is damaged or missing")
+            if len(header) != HEADER_BYTES or header[_HEAD.size :] != _header_checksum(
+                header[: _HEAD.size], self._seed
+            ):
+                raise CorruptCacheError("a header is corrupt or missing")
             magic, version, ordinal, count, size, checksum = _HEAD.unpack_from(header)
             if (magic, version, ordinal) != (MAGIC, VERSION, self.ordinal) or not 0 < count <= self._stop - ordinal:
                 raise CorruptCacheError("a frame is out of place")
             start = self.offset + HEADER_BYTES
             if start + size > self._file_bytes:
-                raise CorruptCacheError("a frame is cut short")
+                raise CorruptCacheError("a frame is truncated")
             if ordinal + count <= first:
                 header = os.pread(self._descriptor, HEADER_BYTES, start + size)
             else:
@@ -71,15 +73,15 @@ def _decoded(data: memoryview, checksum: int, count: int) -> Chunk:
     if core.crc32c(data) != checksum:
         raise CorruptCacheError("a checksum does not match")
     try:
-        items, (mark, skip) = decode_items(data)
+        items, (state, skip) = decode_items(data)
     except MemoryError:
         raise
     except Exception as error:
         raise CorruptCacheError(str(error)) from None
     if len(items) != count or type(skip) is not int or skip < 0:
         raise CorruptCacheError("a frame does not hold what its header says")
-    return Chunk(items, mark, skip)
+    return Chunk(items, state, skip)
 
 
-def _seal(head: bytes, seed: int) -> bytes:
+def _header_checksum(head: bytes, seed: int) -> bytes:
     return core.crc32c(head, seed).to_bytes(4, "little")

@@ -3,56 +3,45 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentTypeError
-from aiorecords.ops.execution.tasks import Done, Runner
+from aiorecords.ops.execution.options import Execution
+from aiorecords.ops.execution.tasks import Runner, TaskResult
 from aiorecords.values.items import Items, Objects
 from aiorecords.workers.steps import Applied, Step, add_note, apply_steps
 
 
-@dataclass(frozen=True)
-class Execution:
-    """How to run a function. Neighbours with equal settings share one trip."""
-
-    workers: int = 0
-    threads: int = 0
-    concurrency: int = 0
-    """Set exactly for `async def` functions."""
-    ordered: bool = True
-    initializer: Callable[[], object] | None = None
-    timeout_seconds: float | None = None
-
-    def runner(self, owner: Scope, steps: Sequence[Step]) -> Runner:
-        if self.workers:
-            return _Processes(owner, steps, self)
-        if self.concurrency:
-            return _Coroutines(steps, self.concurrency)
-        return _Threads(owner, steps, max(1, self.threads))
+def make_runner(owner: Scope, steps: Sequence[Step], execution: Execution) -> Runner:
+    """A runner whose threads or processes end with `owner`."""
+    if execution.workers:
+        return _ProcessRunner(owner, steps, execution)
+    if execution.concurrency:
+        return _AsyncRunner(steps, execution.concurrency)
+    return _ThreadRunner(owner, steps, max(1, execution.threads))
 
 
-def _done(applied: Applied) -> Done:
-    return Done(Objects(applied.results), applied.consumed, applied.error, applied.seconds)
+def _as_result(applied: Applied) -> TaskResult:
+    return TaskResult(Objects(applied.results), applied.consumed, applied.error, applied.seconds)
 
 
-class _Threads(Runner):
+class _ThreadRunner(Runner):
     def __init__(self, owner: Scope, steps: Sequence[Step], width: int) -> None:
         self.width = width
         self._steps = steps
         self._pool = owner.thread_pool(width, "map")
 
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:
+    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
         stop = threading.Event()
         try:
             return await scope.work(self._apply, items, stop, pool=self._pool)
         finally:
             stop.set()
 
-    def _apply(self, items: Items, stop: threading.Event) -> Done:
+    def _apply(self, items: Items, stop: threading.Event) -> TaskResult:
         applied = apply_steps(self._steps, items.tolist(), stop)
         if applied.results and inspect.iscoroutine(applied.results[0]):
             for result in filter(inspect.iscoroutine, applied.results):
@@ -60,11 +49,11 @@ class _Threads(Runner):
             raise ArgumentTypeError(
                 f"The function in {self._steps[-1].label} returned a coroutine. Make it an async def that awaits."
             )
-        return _done(applied)
+        return _as_result(applied)
 
 
-class _Processes(Runner):
-    piece_seconds = 0.06  # A trip costs this process about a millisecond, which the workers' cores may have to pay.
+class _ProcessRunner(Runner):
+    task_seconds = 0.06  # A round trip costs this process about a millisecond, perhaps on a worker's core.
 
     def __init__(self, owner: Scope, steps: Sequence[Step], execution: Execution) -> None:
         from aiorecords.workers.pool import ProcessPool
@@ -75,25 +64,25 @@ class _Processes(Runner):
         )
         owner.on_close(self._pool.aclose)
 
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:
+    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
         applied = await self._pool.apply(items.tolist(), ordinal)
         now = perf_counter()
-        scope.run.meters.record(scope.meter, now - applied.seconds, now, "workers")
-        return _done(applied)
+        scope.run.metrics.record(scope.metrics, now - applied.seconds, now, "workers")
+        return _as_result(applied)
 
 
-class _Coroutines(Runner):
+class _AsyncRunner(Runner):
     def __init__(self, steps: Sequence[Step], width: int) -> None:
         self.width = width
         (self._step,) = steps
-        self._turn = asyncio.Semaphore(width)
+        self._slots = asyncio.Semaphore(width)
 
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:
-        async with self._turn:
+    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
+        async with self._slots:
             applied = await scope.run.user_loop.call(self._apply, items.tolist())
         now = perf_counter()
-        scope.run.meters.record(scope.meter, now - applied.seconds, now, "async")
-        return _done(applied)
+        scope.run.metrics.record(scope.metrics, now - applied.seconds, now, "async")
+        return _as_result(applied)
 
     async def _apply(self, elements: list[Any]) -> Applied:
         started, step = perf_counter(), self._step

@@ -1,29 +1,32 @@
-"""Running work on pieces of a stream, several at a time, with the pieces sized to what the work costs."""
+"""Adaptive batching: a stream is split into tasks that are sized to what the work costs, and several run at once."""
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import NamedTuple
 
 from aiorecords.engine.base_exceptions import wrap_for_loop
-from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS, Chunk, Position, Stage
-from aiorecords.engine.cursor import Cursor
-from aiorecords.engine.prefetcher import Ahead
-from aiorecords.engine.scope import Scope
-from aiorecords.ops.ignore_errors import can_skip
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS, Chunk, Stage
+from aiorecords.engine.cursor import Cursor, drop_first
+from aiorecords.engine.plan import Plan
+from aiorecords.engine.prefetcher import Prefetcher
+from aiorecords.engine.scope import Scope, SkipHandler
+from aiorecords.engine.skipping import can_skip
 from aiorecords.values.items import Items, Objects, Outcome, concat
 
-PIECE_SECONDS = 0.015
-"""Long enough to hide the cost of handing a piece over, and short enough to keep workers evenly busy."""
+TASK_SECONDS = 0.015
+"""Long enough to hide the cost of a round trip, and short enough to keep workers evenly busy."""
 
 MAX_GROWTH = 8
 
-BLIND_PIECE_ELEMENTS = 64
-"""The most in a piece until a result has been weighed."""
+MAX_UNMEASURED_ELEMENTS = 64
+"""The most elements in a task until the size of a result is known."""
 
 
-class Done(NamedTuple):
-    """What came of the first `consumed` elements of a piece. If there is an `error`, the next element caused it."""
+class TaskResult(NamedTuple):
+    """The results of a task's first `consumed` elements. If there is an `error`, the next element caused it."""
 
     items: Items
     consumed: int
@@ -35,86 +38,93 @@ class Runner(ABC):
     """One way of doing a stage's work."""
 
     width = 1
-    """How many pieces it works on at once."""
+    """How many tasks it works on at once."""
     is_sized_by_user = True
-    """The user chose the width, so that many pieces run whatever the budget says."""
-    is_paced = True
-    """Otherwise the work is known to be quick, and takes chunks as they come unless their results are very large."""
-    piece_seconds = PIECE_SECONDS
+    """The user chose the width, so that many tasks run whatever the budget says."""
+    is_adaptive = True
+    """If false, the work is known to be quick, and a task is a whole chunk unless its results are very large."""
+    task_seconds = TASK_SECONDS
     guessed_bytes = 0
-    """What an element's result may weigh, until one has been seen."""
+    """The assumed size of an element's result, until one has been seen."""
 
     @abstractmethod
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> Done:
+    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
         """`ordinal` is the first element's number, for messages."""
 
 
-class _Piece(NamedTuple):
+def run_in_tasks(
+    scope: Scope,
+    source: Plan,
+    position: Position,
+    runner: Runner,
+    *,
+    drops: bool = False,
+    ordered: bool = True,
+    on_skip: SkipHandler | None = None,
+) -> Stage:
+    """The stage that gives `runner`'s results for the elements of `source`.
+
+    Work that makes one element of each keeps its input's positions, so a resumed iteration skips without working. Work
+    that `drops` elements, or may skip some, has its input's position as its state.
+    """
+    on_skip = on_skip or scope.settings.on_skip
+    drops |= bool(on_skip) and not scope.settings.leaves_gaps
+    at, skip = (restore(Position, position.state, scope.metrics.name), position.skip) if drops else (position, 0)
+    scheduler = _Scheduler(scope, source.open(scope, at), runner, on_skip)
+    return drop_first(scope, scheduler.chunks(drops=drops, ordered=ordered), skip)
+
+
+class _Task(NamedTuple):
     position: Position
-    task: asyncio.Task[Outcome]
+    outcome: asyncio.Task[Outcome]
     nbytes: int
 
 
-class Paced:
-    """The results of `runner` for the elements of `cursor`.
-
-    Work that makes one element of each keeps its input's positions, so a resumed pass skips without working. Work
-    that `drops` elements marks each chunk with its input's position.
-    """
-
-    def __init__(
-        self,
-        scope: Scope,
-        cursor: Cursor,
-        runner: Runner,
-        *,
-        drops: bool = False,
-        on_skip: Callable[[BaseException], None] | None = None,
-    ) -> None:
+class _Scheduler:
+    def __init__(self, scope: Scope, cursor: Cursor, runner: Runner, on_skip: SkipHandler | None) -> None:
         self._on_skip = on_skip
         self._scope = scope
         self._cursor = cursor
         self._runner = runner
-        self._drops = drops
-        self._depth = 2 * runner.width if runner.is_paced else runner.width
-        self._piece_bytes = min(
-            CHUNK_BYTES if runner.is_paced else 4 * CHUNK_BYTES, scope.run.budget.queues.limit // self._depth
+        self._depth = 2 * runner.width if runner.is_adaptive else runner.width
+        self._task_bytes = min(
+            CHUNK_BYTES if runner.is_adaptive else 4 * CHUNK_BYTES, scope.run.budget.queues.limit // self._depth
         )
-        self._size = 1 if runner.is_paced else MAX_CHUNK_ELEMENTS
+        self._size = 1 if runner.is_adaptive else MAX_CHUNK_ELEMENTS
         self._result_bytes = runner.guessed_bytes
-        self._turn = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)
+        self._slots = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)
 
-    async def chunks(self, *, ordered: bool = True) -> Stage:
+    async def chunks(self, *, drops: bool, ordered: bool) -> Stage:
         floor = self._runner.width if self._runner.is_sized_by_user else 1
-        pieces: AsyncIterator[_Piece]
+        tasks: AsyncIterator[_Task]
         if ordered:
-            pieces = Ahead(self._scope, self._pieces(), lambda piece: piece.nbytes, depth=self._depth, floor=floor)
+            tasks = Prefetcher(self._scope, self._tasks(), lambda task: task.nbytes, depth=self._depth, floor=floor)
         else:
-            pieces = self._as_completed()
-            self._scope.on_close(pieces.aclose)
-        async for position, task, _ in pieces:
-            items, error = await task
+            tasks = self._as_completed()
+            self._scope.on_close(tasks.aclose)
+        async for position, outcome, _ in tasks:
+            items, error = await outcome
             if len(items):
-                yield Chunk(items, position) if self._drops else Chunk(items, *position)
+                yield Chunk(items, position) if drops else Chunk(items, *position)
             if error is not None:
                 raise wrap_for_loop(error)
 
-    async def _pieces(self) -> AsyncGenerator[_Piece, None]:
+    async def _tasks(self) -> AsyncGenerator[_Task, None]:
         ordinal = 0
         while chunk := await self._cursor.pull(self._size):
             count = len(chunk.items)
             nbytes = max(chunk.items.nbytes, count * self._result_bytes)
-            yield _Piece(chunk.position, self._scope.spawn(self._work(chunk.items, ordinal)), nbytes)
+            yield _Task(chunk.position, self._scope.spawn(self._work(chunk.items, ordinal)), nbytes)
             ordinal += count
 
-    async def _as_completed(self) -> AsyncGenerator[_Piece, None]:
-        finished: asyncio.Queue[_Piece | None] = asyncio.Queue()
+    async def _as_completed(self) -> AsyncGenerator[_Task, None]:
+        finished: asyncio.Queue[_Task | None] = asyncio.Queue()
         room = asyncio.Semaphore(self._depth)
 
         async def feed() -> None:
             try:
-                async for piece in self._pieces():
-                    piece.task.add_done_callback(lambda _, piece=piece: finished.put_nowait(piece))  # type: ignore[misc]
+                async for task in self._tasks():
+                    task.outcome.add_done_callback(lambda _, task=task: finished.put_nowait(task))  # type: ignore[misc]
                     await room.acquire()
             except Exception:
                 await drain()
@@ -127,48 +137,50 @@ class Paced:
             finished.put_nowait(None)
 
         feeder = self._scope.spawn(feed())
-        while piece := await finished.get():
+        while task := await finished.get():
             room.release()
-            yield piece
+            yield task
         await feeder
 
     async def _work(self, items: Items, ordinal: int) -> Outcome:
         on_skip = self._on_skip
         if not on_skip:
-            done = await self._run(items, ordinal)
-            return Outcome(done.items, done.error)
+            result = await self._run(items, ordinal)
+            return Outcome(result.items, result.error)
         parts: list[Items] = []
-        leaves_gaps = self._scope.setting.leaves_gaps
-        # A lone thread must still meet the elements in order when a piece is resumed after a failure.
-        async with self._turn:
+        leaves_gaps = self._scope.settings.leaves_gaps
+        # A lone thread must still meet the elements in order when a task is resumed after a failure.
+        async with self._slots:
             while len(items):
                 count = _before_gap(items) if leaves_gaps else len(items)
-                done = await self._run(items.slice(0, count), ordinal) if count else Done(Objects([]), 0, None, 0.0)
-                parts.append(done.items)
-                if done.error is not None:
+                result = (
+                    await self._run(items.slice(0, count), ordinal) if count else TaskResult(Objects([]), 0, None, 0.0)
+                )
+                parts.append(result.items)
+                if result.error is not None:
                     try:
-                        if not can_skip(done.error):
-                            return Outcome(concat(parts), done.error)
-                        on_skip(done.error)
+                        if not can_skip(result.error):
+                            return Outcome(concat(parts), result.error)
+                        on_skip(result.error)
                     except Exception as error:
                         return Outcome(concat(parts), error)
                 elif count == len(items):
                     break
                 if leaves_gaps:
                     parts.append(Objects([GAP]))
-                items, ordinal = items.slice(done.consumed + 1, len(items)), ordinal + done.consumed + 1
+                items, ordinal = items.slice(result.consumed + 1, len(items)), ordinal + result.consumed + 1
         return Outcome(concat(parts))
 
-    async def _run(self, items: Items, ordinal: int) -> Done:
-        done = await self._runner.run(self._scope, items, ordinal)
-        if done.consumed:
-            by_time = int(self._runner.piece_seconds * done.consumed / max(done.seconds, 1e-6))
-            # By the weight of a result, not of an input: a filter that drops all of one piece may keep all of the next.
-            if len(done.items):
-                self._result_bytes = done.items.nbytes // len(done.items)
-            by_bytes = self._piece_bytes // self._result_bytes if self._result_bytes else BLIND_PIECE_ELEMENTS
+    async def _run(self, items: Items, ordinal: int) -> TaskResult:
+        result = await self._runner.run(self._scope, items, ordinal)
+        if result.consumed:
+            by_time = int(self._runner.task_seconds * result.consumed / max(result.seconds, 1e-6))
+            # By the size of a result, not of an input: a filter that drops all of one task may keep all of the next.
+            if len(result.items):
+                self._result_bytes = result.items.nbytes // len(result.items)
+            by_bytes = self._task_bytes // self._result_bytes if self._result_bytes else MAX_UNMEASURED_ELEMENTS
             self._size = max(1, min(by_time, by_bytes, MAX_GROWTH * self._size, MAX_CHUNK_ELEMENTS))
-        return done
+        return result
 
 
 def _before_gap(items: Items) -> int:

@@ -1,19 +1,21 @@
-"""A queue as the source of a pipeline."""
+"""`Queue.dataset`: a queue as the source of a pipeline."""
 
 import logging
 import secrets
 from dataclasses import field
 
 from aiorecords.engine.base_exceptions import wrap_for_loop
-from aiorecords.engine.chunk import Chunk, Position, Stage, elements_per_chunk
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.chunk import Chunk, Stage, elements_per_chunk
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import Traits
 from aiorecords.errors import QueueClosedError, QueueTimeoutError
 from aiorecords.ops.queues.exchange import Exchange, Take
 from aiorecords.values.items import Objects
 
 MAX_ELEMENTS_AT_ONCE = 64
-"""Stages read ahead by chunks, and what they hold is gone from the queue, so chunks are small."""
+"""Stages prefetch whole chunks, and what they hold is gone from the queue, so chunks are small."""
 
 STARVED_SECONDS = 1.0
 """How long the queue must be empty before a blocked caller is warned. No error: it may only be waiting for a map."""
@@ -24,13 +26,9 @@ log = logging.getLogger("aiorecords")
 @operator
 class FromQueue(Plan):
     name = "from_queue"
-    advice = "Add producers, or make them faster."
+    traits = Traits(advice="Add producers, or make them faster.", ordered=False, rereadable=False)
     exchange: Exchange
     token: str = field(default_factory=secrets.token_hex)
-
-    @property
-    def is_ordered(self) -> bool:
-        return False
 
     async def data(self, scope: Scope) -> object:
         return self.token  # No other dataset will ever have these elements.

@@ -1,7 +1,7 @@
-"""Fetching blocks before they are needed, across the ranges of a file and across files.
+"""Prefetching blocks, across the ranges of a file and across files.
 
-There are as many lanes as files are read in turn. Each lane requests its file front to back and then moves on to the
-next file, and the lane with the least in hand goes first. That is about the order in which the bytes will be used.
+There is one stream for each file in the reader's cycle. A stream requests its file front to back and then moves on to
+the next file, and the one with the fewest bytes buffered goes first. That is about the order in which they are used.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from aiorecords._native import core
 from aiorecords.engine.chunk import CHUNK_BYTES
-from aiorecords.engine.metrics import Meter
+from aiorecords.engine.metrics import StageMetrics
 from aiorecords.engine.scope import Scope
 from aiorecords.runtime.requests import max_requests
 from aiorecords.storage.source import Source
@@ -21,7 +21,7 @@ from aiorecords.storage.tasks import cancel_all
 MIN_BLOCK_BYTES = 64 << 10
 FIRST_BLOCK_BYTES = 512 << 10
 """For a file of unknown size, and for the block that the consumer first waits for while others share the link."""
-LOCAL_AHEAD_BYTES = 2 * CHUNK_BYTES
+LOCAL_PREFETCH_BYTES = 2 * CHUNK_BYTES
 """Also the largest local block. More than this would only leave the CPU's cache before it is parsed."""
 MIN_CHARGE_BYTES = 128 << 10
 """What a block counts for at least, which also bounds how many small files are open."""
@@ -34,14 +34,14 @@ _END = memoryview(b"")
 
 
 class Extent(NamedTuple):
-    """The bytes of `source` that are worth fetching ahead. Any others can still be read."""
+    """The bytes of `source` that are worth prefetching. Any others can still be read."""
 
     source: Source
     start: int = 0
     stop: int | None = None
 
 
-class _Block:
+class _BlockRequest:
     __slots__ = ("charge", "is_local", "offset", "task")
 
     task: asyncio.Task[memoryview]
@@ -55,11 +55,11 @@ class _Block:
 class Download:
     """One file's blocks, in order."""
 
-    def __init__(self, owner: "ReadAhead", extent: Extent) -> None:
+    def __init__(self, owner: "BlockPrefetcher", extent: Extent) -> None:
         self.source, self.next_offset, self.stop = extent
         self.held_bytes = 0
         self.requests = 0
-        self.blocks: deque[_Block] = deque()
+        self.blocks: deque[_BlockRequest] = deque()
         self.is_over = False
         """The end was seen, a request failed, or it was closed."""
         self._owner = owner
@@ -75,14 +75,14 @@ class Download:
 
     @property
     def is_probing(self) -> bool:
-        """Its first reply will tell whether there is more, and it may well be a small file."""
+        """Whether its first response will tell whether there is more, and it may well be a small file."""
         return bool(self.requests) and self.source.info.size is None and self.source.is_ranged
 
     @property
-    def can_ask(self) -> bool:
+    def can_request(self) -> bool:
         return self.source.is_ranged or not self.requests
 
-    async def read(self, meter: Meter) -> tuple[int, memoryview]:
+    async def read(self, metrics: StageMetrics) -> tuple[int, memoryview]:
         """The next block and its offset. The block is empty at the end."""
         if not self.blocks and self.has_more:
             self._owner.request(self)
@@ -90,7 +90,7 @@ class Download:
         if not self.blocks:
             return self.next_offset, _END
         block = self.blocks[0]
-        waiting = meter.input("", *(_DISK if block.is_local else _NETWORK))
+        waiting = metrics.input("", *(_DISK if block.is_local else _NETWORK))
         with waiting.awaited:
             data = await block.task
         waiting.elements += 1
@@ -102,29 +102,29 @@ class Download:
     def seek(self, offset: int, stop: int | None) -> None:
         """Request nothing more before `offset`. Blocks that are already on their way still come."""
         self.next_offset, self.stop = max(offset, self.next_offset), stop
-        self._owner.enlist(self)
+        self._owner.activate(self)
 
     async def aclose(self) -> None:
         self.is_over = True
         await self._owner.discard(self)
 
 
-class ReadAhead:
-    def __init__(self, scope: Scope, extents: Iterator[Extent], lanes: int) -> None:
+class BlockPrefetcher:
+    def __init__(self, scope: Scope, extents: Iterator[Extent], streams: int) -> None:
         self._scope = scope
         self._extents = extents
-        self._lanes = lanes
+        self._streams = streams
         self._budget = scope.run.budget
-        self._share = self._budget.downloads
+        self._quota = self._budget.downloads
         self._unclaimed: deque[Download] = deque()
-        self._wanting: dict[Download, None] = {}
+        self._active: dict[Download, None] = {}
         self._open: set[Download] = set()
-        self._fresh: list[core.Block] = []
+        self._unpopulated: list[core.Block] = []
         self._held_bytes = self._local_bytes = self._requests = 0
         self._is_first_request = True
         self._is_pump_due = False
         self._max_requests = max_requests()
-        self._share.users += 1
+        self._quota.users += 1
         scope.on_close(self._close)
 
     def claim(self) -> Download:
@@ -136,23 +136,27 @@ class ReadAhead:
     def begin(self, extent: Extent) -> Download:
         download = Download(self, extent)
         self._open.add(download)
-        self.enlist(download)
+        self.activate(download)
         return download
 
-    def enlist(self, download: Download) -> None:
-        self._wanting[download] = None
+    def activate(self, download: Download) -> None:
+        self._active[download] = None
 
     def pump(self) -> None:
         """Request blocks for as long as there is room."""
         for _ in range(REQUESTS_PER_TURN):
-            if self._requests >= self._max_requests or self._scope.is_closing or not (download := self._neediest()):
+            if (
+                self._requests >= self._max_requests
+                or self._scope.is_closing
+                or not (download := self._next_to_request())
+            ):
                 return
             size = self._size_for(download)
-            if download.source.is_local and self._local_bytes >= max(LOCAL_AHEAD_BYTES, self._lanes * size):
+            if download.source.is_local and self._local_bytes >= max(LOCAL_PREFETCH_BYTES, self._streams * size):
                 return
-            # Each lane also has a block or two in the hands of later stages.
-            limit = self._share.fair_bytes - 2 * (self._lanes - 1) * size
-            if self._held_bytes + size > limit or self._share.used + size > self._share.limit:
+            # Each stream also has a block or two in later stages.
+            limit = self._quota.fair_bytes - 2 * (self._streams - 1) * size
+            if self._held_bytes + size > limit or self._quota.used + size > self._quota.limit:
                 return
             self.request(download)
         if not self._is_pump_due:
@@ -166,7 +170,7 @@ class ReadAhead:
     def request(self, download: Download) -> None:
         size = self._size_for(download)
         self._is_first_request = False
-        block = _Block(download.next_offset, 0, download.source.is_local)
+        block = _BlockRequest(download.next_offset, 0, download.source.is_local)
         self.recharge(download, block, max(size, MIN_CHARGE_BYTES))
         block.task = self._scope.spawn(self._fetch(download, block, size))
         block.task.add_done_callback(lambda task: self._finished(download, task))
@@ -175,18 +179,18 @@ class ReadAhead:
         download.requests += 1
         self._requests += 1
 
-    def recharge(self, download: Download, block: _Block, charge: int) -> None:
+    def recharge(self, download: Download, block: _BlockRequest, charge: int) -> None:
         change, block.charge = charge - block.charge, charge
         download.held_bytes += change
         self._held_bytes += change
         self._local_bytes += change if block.is_local else 0
-        self._budget.charge(self._share, change)
+        self._budget.charge(self._quota, change)
 
     async def discard(self, download: Download) -> None:
         await cancel_all(block.task for block in download.blocks)
         while download.blocks:
             self.recharge(download, download.blocks.pop(), 0)
-        self._wanting.pop(download, None)
+        self._active.pop(download, None)
         await download.source.aclose()
         self._open.discard(download)
 
@@ -195,47 +199,49 @@ class ReadAhead:
             self._unclaimed.append(self.begin(extent))
         return self._unclaimed[-1] if extent else None
 
-    def _neediest(self) -> Download | None:
-        """The download to make the next request for: the lane with the least in hand, or else the next file."""
-        lanes, probes, is_full = self._survey()
-        best = min((download for download in lanes if download.can_ask), key=attrgetter("held_bytes"), default=None)
-        # Probes that turn out to be large files stay held until their turn, so they may take only part of the share.
-        may_probe = probes * FIRST_BLOCK_BYTES < self._share.fair_bytes // 3
+    def _next_to_request(self) -> Download | None:
+        """The download to make the next request for: the stream with the least buffered, or else the next file."""
+        streams, probes, is_full = self._active_downloads()
+        best = min(
+            (download for download in streams if download.can_request), key=attrgetter("held_bytes"), default=None
+        )
+        # Probes that turn out to be large files stay held until their turn, so they may take only part of the quota.
+        may_probe = probes * FIRST_BLOCK_BYTES < self._quota.fair_bytes // 3
         if is_full or not may_probe or (best and not best.held_bytes):
             return best
-        while len(self._unclaimed) < MAX_UNCLAIMED and (fresh := self._begin_next()):
-            if fresh.wants_more:
-                return fresh
+        while len(self._unclaimed) < MAX_UNCLAIMED and (download := self._begin_next()):
+            if download.wants_more:
+                return download
         return best
 
-    def _survey(self) -> tuple[list[Download], int, bool]:
-        """The downloads that have a lane, how many more are probing, and whether later files must wait."""
-        lanes: list[Download] = []
+    def _active_downloads(self) -> tuple[list[Download], int, bool]:
+        """The downloads that have a stream, how many more are probing, and whether later files must wait."""
+        streams: list[Download] = []
         finished, probes, is_full = [], 0, False
-        for download in self._wanting:
+        for download in self._active:
             if not download.wants_more:
                 finished.append(download)
             elif download.is_probing:
                 probes += 1
             else:
                 # The probes before it may be large files too, and would find the budget spent on this one.
-                has_lane = len(lanes) + probes < self._lanes
-                if has_lane:
-                    lanes.append(download)
-                if is_full := not has_lane or len(lanes) == self._lanes:
+                has_stream = len(streams) + probes < self._streams
+                if has_stream:
+                    streams.append(download)
+                if is_full := not has_stream or len(streams) == self._streams:
                     break
         for download in finished:
-            del self._wanting[download]
-        return lanes, probes, is_full
+            del self._active[download]
+        return streams, probes, is_full
 
     def _size_for(self, download: Download) -> int:
         source, offset = download.source, download.next_offset
-        limit = self._share.fair_bytes // (4 * self._lanes + 4)
+        limit = self._quota.fair_bytes // (4 * self._streams + 4)
         if source.is_local:
-            size = min(LOCAL_AHEAD_BYTES, max(256 << 10, 2 * LOCAL_AHEAD_BYTES // self._lanes), limit)
+            size = min(LOCAL_PREFETCH_BYTES, max(256 << 10, 2 * LOCAL_PREFETCH_BYTES // self._streams), limit)
         else:
-            # Downloads fill their whole share, so the few blocks that later stages hold must fit beside it.
-            size = min(source.block_bytes, limit, self._share.fair_bytes // 32)
+            # Downloads fill their whole quota, so the few blocks that later stages hold must fit beside it.
+            size = min(source.block_bytes, limit, self._quota.fair_bytes // 32)
             is_probe = source.info.size is None and source.is_ranged
             if is_probe or self._is_first_request or not download.wants_more:
                 size = min(size, FIRST_BLOCK_BYTES)
@@ -245,11 +251,11 @@ class ReadAhead:
         size = max(MIN_BLOCK_BYTES, size - size % MIN_BLOCK_BYTES) - offset % MIN_BLOCK_BYTES
         return size if source.info.size is None else min(size, source.info.size - offset)
 
-    async def _fetch(self, download: Download, block: _Block, size: int) -> memoryview:
+    async def _fetch(self, download: Download, block: _BlockRequest, size: int) -> memoryview:
         memory = core.Block(size)
         if memory.is_fresh() and not block.is_local:
-            self._fresh.append(memory)
-            if len(self._fresh) == 1:
+            self._unpopulated.append(memory)
+            if len(self._unpopulated) == 1:
                 self._scope.spawn(self._populate())
         buffer = memoryview(memory)
         count = await download.source.read_into(block.offset, buffer)
@@ -264,8 +270,8 @@ class ReadAhead:
         """Take blocks' page faults during the wait for their first byte, and not on the loop once bytes are coming."""
         # Not at once: it locks the address space, which the requests that go out with these need.
         await asyncio.sleep(POPULATE_DELAY_SECONDS)
-        blocks, self._fresh = self._fresh, []
-        thread = self._scope.root.keep("pages", lambda root: root.thread_pool(1, "pages"))
+        blocks, self._unpopulated = self._unpopulated, []
+        thread = self._scope.root.memoize("pages", lambda root: root.thread_pool(1, "pages"))
         await thread.call(list, map(core.Block.populate, blocks))
 
     def _finished(self, download: Download, task: asyncio.Task[memoryview]) -> None:
@@ -277,8 +283,8 @@ class ReadAhead:
             self.pump()
 
     async def _close(self) -> None:
-        self._share.users -= 1
-        self._fresh.clear()
+        self._quota.users -= 1
+        self._unpopulated.clear()
         for download in list(self._open):
             await download.aclose()
 

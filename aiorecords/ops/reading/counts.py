@@ -1,7 +1,7 @@
-"""Record counts that took a pass over the files to learn, remembered on disk for every process of this user.
+"""Record counts that took a full read of the files to learn, remembered on disk for every process of this user.
 
 An entry is one small JSON file, named for the format and the versions of the files. It is only ever an aid: one that
-is missing, damaged or unwritable means counting again.
+is missing, corrupt or unwritable means counting again.
 """
 
 import contextlib

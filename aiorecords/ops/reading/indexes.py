@@ -12,7 +12,7 @@ from aiorecords.values.composite import Indices
 
 
 class IndexFinder:
-    """One dataset names its indexes in one way, so the way that worked last is tried first."""
+    """A dataset names all its indexes by one convention, so the one that worked last is tried first."""
 
     def __init__(self, scope: Scope, access: Access) -> None:
         self._scope = scope
@@ -22,13 +22,13 @@ class IndexFinder:
     async def boundaries(self, info: FileInfo) -> Indices | None:
         """Where each record of `info` starts, and where the last one ends. None if it has no index."""
         names = index_names(info.url)
-        for way in sorted(range(len(names)), key=lambda way: way != self._likeliest):
-            index = FileInfo(names[way], redact(names[way]))
+        for convention in sorted(range(len(names)), key=lambda convention: convention != self._likeliest):
+            index = FileInfo(names[convention], redact(names[convention]))
             try:
                 data = await read_whole(self._access.open(self._scope, index))
             except (NotFoundError, AccessError, NotCachedError):  # If it may not list, S3 refuses a missing name.
                 continue
-            self._likeliest = way
+            self._likeliest = convention
             (info,) = await self._access.with_details(self._scope, [info])
             if info.size is None:
                 return None

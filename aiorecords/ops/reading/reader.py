@@ -1,164 +1,125 @@
-"""The plan of every reader that cuts files into records."""
+"""`read_tfrecord`, `read_text`, `read_csv` and `read_fixed`: one plan, with a `Format` from formats/ for each."""
 
-import asyncio
-import math
 from dataclasses import field, replace
 
 from aiorecords import hashing
-from aiorecords.engine.checkpoint.seeds import Draws
-from aiorecords.engine.checkpoint.validation import check_counts, misfit
-from aiorecords.engine.chunk import Mark, Stage
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.format import stored_identity
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.checkpoint.resume import Migrating
+from aiorecords.engine.chunk import Stage
 from aiorecords.engine.driver import run_blocking
-from aiorecords.engine.plan import Length, Marked, Part, Plan, keywords, operator
+from aiorecords.engine.plan import Length, Stateful, operator
 from aiorecords.engine.scope import Scope
-from aiorecords.formats.compression.streams import COMPRESSIONS
+from aiorecords.engine.skipping import SkipCounter
+from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.formats.protocols import Format
-from aiorecords.formats.tfrecord.framing import TFRecordFormat
-from aiorecords.ops.ignore_errors import SkipCounter
-from aiorecords.ops.reading.access import Access, Listing
-from aiorecords.ops.reading.file_reader import ShardReader, Unpacking
-from aiorecords.ops.reading.measuring import Sharing
-from aiorecords.ops.reading.streaming import open_shards, prepared_format
-from aiorecords.ops.round_robin import Reopening, interleaved
-from aiorecords.ops.sharding.files import Shard
-from aiorecords.storage.names.paths import describe_paths
+from aiorecords.ops.reading.file_reader import FileReader, ReadOptions
+from aiorecords.ops.reading.file_source import FileSource
+from aiorecords.ops.reading.listing import Listing
+from aiorecords.ops.reading.measuring import FileSizer
+from aiorecords.ops.reading.sampling import infer_format
+from aiorecords.ops.reading.streaming import open_files
+from aiorecords.ops.round_robin import RoundRobinState, interleaved
+from aiorecords.ops.sharding.files import FileSlice, assign_files
 
 MIN_UNORDERED_FILES = 8
 
 
 @operator
-class Reader(Marked):
-    name = "read"
-    advice = "Use fewer and larger files, or a longer block_length."
-    paths: tuple[str, ...]
+class Reader(FileSource, Stateful, Migrating):
+    state_type = RoundRobinState
     format: Format
-    access: Access
     compression: str = "auto"
     cycle_length: int = 1
     block_length: int = 1
-    file_draws: Draws | None = None
+    random: RandomState | None = None
     """Set if the files are shuffled."""
-    skips_damage: bool = False
+    skips_corrupt: bool = False
     max_skips: int | None = None
     ordered: bool = True
-    parts: tuple[Part, ...] = ()
-    _lengths: dict[tuple[Part, ...], Length] = field(default_factory=dict)
+    _lengths: dict[tuple[ShardSpec, ...], Length] = field(default_factory=dict)
 
     @property
-    def label(self) -> str:
-        return str(self.format.identity()).partition("(")[0]
+    def name(self) -> str:
+        return self.format.name
 
     @property
-    def randomness(self) -> Draws | None:
-        return self.file_draws
+    def traits(self) -> Traits:
+        return Traits(
+            advice="Use fewer and larger files, or a longer block_length.",
+            ordered=self.ordered,
+            random=self.random,
+            epochs="reshuffled" if self.random else "same",
+            shard=self.last_shard,
+        )
 
-    @property
-    def reshuffles(self) -> bool:
-        return bool(self.file_draws)
-
-    @property
-    def part(self) -> Part | None:
-        return self.parts[-1] if self.parts else None
-
-    @property
-    def is_ordered(self) -> bool:
-        return self.ordered
-
-    def identity(self) -> str:
-        return ".".join([self._call(), *map(str, self.parts)])
-
-    def stricter_identity(self) -> str | None:
-        # Skipping changes the counts that an even split rests on.
-        return None if any(part.even for part in self.parts) else replace(self, skips_damage=False).identity()
-
-    def describe(self) -> str:
-        return self._call(describe_paths(self.paths), "" if self.ordered else "ordered=False")
-
-    def _call(self, first: str = "", last: str = "") -> str:
-        options = keywords(
+    def options(self) -> Call:
+        return self.format.identity().with_options(
             compression=self.compression != "auto" and self.compression,
             cycle_length=self.cycle_length > 1 and self.cycle_length,
             block_length=self.block_length > 1 and self.block_length,
-            shuffle_files=bool(self.file_draws),
-            seed=self.file_draws.seed if self.file_draws else None,
-            on_error=self.skips_damage and "skip",
+            shuffle_files=bool(self.random),
+            seed=self.random and self.random.seed,
+            on_error=self.skips_corrupt and "skip",
         )
-        arguments = [first, str(self.format.identity()).partition("(")[2][:-1], *options, last]
-        return f"{self.label}({', '.join(filter(None, arguments))})"
+
+    def describe(self) -> Call:
+        return super().describe().with_last("" if self.ordered else "ordered=False")
+
+    def accepts(self, saved_identity: str) -> bool:
+        """A checkpoint taken under `on_error="raise"` still loads after skipping is turned on."""
+        is_even = any(shard.even for shard in self.shards)  # Skipping changes the counts that this rests on.
+        return not is_even and saved_identity == stored_identity(replace(self, skips_corrupt=False))
 
     def length(self, may_read: bool) -> Length:
-        has_indexes = isinstance(self.format, TFRecordFormat) and not self.skips_damage
-        if not has_indexes or (self.parts and (len(self.parts) > 1 or not self.parts[0].even)):
+        is_uneven = len(self.shards) > 1 or not all(shard.even for shard in self.shards)
+        if not self.format.has_indexes or self.skips_corrupt or is_uneven:
             return None
-        if may_read and self._lengths.get(self.parts) is None:
-            self._lengths[self.parts] = run_blocking(self._indexed_length)
-        return self._lengths.get(self.parts)
+        if may_read and self._lengths.get(self.shards) is None:
+            self._lengths[self.shards] = run_blocking(self._indexed_length)
+        return self._lengths.get(self.shards)
 
-    def split(self, part: Part) -> Plan | None:
-        # An even split needs counts, which a rank's cut of the bytes does not have.
-        if part.even and self.parts and not self.parts[-1].even:
-            return None
-        return replace(self, parts=(*self.parts, part))
+    def can_select(self, shard: ShardSpec) -> bool:
+        # An even shard needs record counts, which a shard by bytes does not have.
+        return not (shard.even and self.last_shard and not self.last_shard.even)
 
-    async def data(self, scope: Scope) -> object:
-        return await self.access.listed_versions(scope, self.paths)
-
-    async def chunks(self, scope: Scope, mark: Mark) -> Stage:
+    async def chunks(self, scope: Scope, state: RoundRobinState) -> Stage:
         listing = await self.access.listing(scope, self.paths)
-        reopening = Reopening.of(mark)
-        if mark:
-            listing.check(scope, reopening.anchor)
-        on_skip = SkipCounter(scope, self.max_skips) if self.skips_damage else scope.setting.on_skip
-        unpacking = Unpacking(await self._format(scope, listing), self.compression, on_skip)
-        shards = await self._shards(scope, listing, unpacking)
-        for number, (shard_mark, _) in reopening.positions.items():
-            if shard_mark:
-                self._check_shard_mark(unpacking, shards[number], shard_mark)
-        width = self.cycle_length if self.ordered else max(MIN_UNORDERED_FILES, self.cycle_length)
-        lanes = max(1, min(len(shards), width))
-        children = open_shards(scope, self.access, unpacking, shards, lanes, reopening, listing.fingerprint)
-        async for chunk in interleaved(scope, children, lanes, self.block_length, mark, ordered=self.ordered):
+        listing.check(scope, state.origin)
+        on_skip = SkipCounter(scope, self.max_skips) if self.skips_corrupt else scope.settings.on_skip
+        form = await scope.once(
+            (self, "format"), lambda _: infer_format(scope, self.access, self.format, self.compression, listing.files)
+        )
+        options = ReadOptions(form, self.compression, on_skip)
+        files = await self._assigned_files(scope, listing, options)
+        for number, saved, _ in state.open_inputs:
+            FileReader(options, files[number], saved)  # Validates the state now, since the file may open much later.
+        width = max(1, min(len(files), max(self.cycle_length, 1 if self.ordered else MIN_UNORDERED_FILES)))
+        inputs = open_files(scope, self.access, options, files, width, state.positions(), listing.fingerprint)
+        async for chunk in interleaved(scope, inputs, width, self.block_length, state, ordered=self.ordered):
             yield chunk
 
-    def _check_shard_mark(self, unpacking: Unpacking, shard: Shard, mark: Mark) -> None:
-        """Now, since a shard may be opened long after the first chunk."""
-        _, compression, ordinal, (offset, number, extra) = mark
-        if compression not in COMPRESSIONS:
-            raise misfit(self.label)
-        extras = extra.values() if isinstance(extra, dict) else extra or ()
-        counts = [value for value in extras if not isinstance(value, bool | None)]
-        check_counts(self.label, ordinal, offset, number, *counts)
-        ShardReader(unpacking, shard, mark)  # The format takes its `extra` apart.
+    async def _assigned_files(self, scope: Scope, listing: Listing, options: ReadOptions) -> list[FileSlice]:
+        if not self.shards:
+            return self._in_order(scope, list(map(FileSlice, listing.files)))
+        key = self, bool(options.on_skip)
+        sizer = scope.owner.memoize(
+            (key, FileSizer), lambda at: FileSizer(at.child(scope.metrics), self.access, options)
+        )
+        whole = await scope.once((key, "sizes"), lambda _: sizer.whole_files(listing.files, bool(self.shards[0].even)))
+        return [await sizer.with_offsets(file) for file in assign_files(self._in_order(scope, whole), self.shards)]
 
-    async def _format(self, scope: Scope, listing: Listing) -> Format:
-        def prepare(owner: Scope) -> asyncio.Task[Format]:
-            return owner.spawn(prepared_format(scope, self.access, self.format, self.compression, listing.files))
-
-        return await asyncio.shield(scope.keeper.keep((self, "format"), prepare))
-
-    async def _shards(self, scope: Scope, listing: Listing, unpacking: Unpacking) -> list[Shard]:
-        if not self.parts:
-            return self._in_order(scope, list(map(Shard, listing.files)))
-
-        def weigh(owner: Scope) -> tuple[Sharing, asyncio.Task[list[Shard]]]:
-            sharing = Sharing(owner.child(scope.meter), self.access, unpacking, listing.files)
-            return sharing, owner.spawn(sharing.whole_shards(self.parts))
-
-        sharing, weighing = scope.keeper.keep((self, "sharing", bool(unpacking.on_skip)), weigh)
-        return await sharing.share(self._in_order(scope, await asyncio.shield(weighing)), self.parts)
-
-    def _in_order(self, scope: Scope, shards: list[Shard]) -> list[Shard]:
-        if not self.file_draws:
-            return shards
-        seed = scope.seed(self.file_draws, math.prod(part.world_size for part in self.parts))
-        order = hashing.permutation(hashing.digest(seed, "shuffle_files", scope.setting.epoch), len(shards))
-        return [shards[index] for index in order.tolist()]
+    def _in_order(self, scope: Scope, files: list[FileSlice]) -> list[FileSlice]:
+        if not self.random:
+            return files
+        key = hashing.digest(self.shared_seed(scope, self.random), "shuffle_files", scope.settings.epoch)
+        return [files[index] for index in hashing.permutation(key, len(files)).tolist()]
 
     async def _indexed_length(self, scope: Scope) -> int | None:
         files = (await self.access.listing(scope, self.paths)).files
-        sharing = Sharing(scope, self.access, Unpacking(self.format, self.compression, None), files)
-        counts = await sharing.indexed_counts(files)
+        counts = await FileSizer(scope, self.access, ReadOptions(self.format, self.compression)).indexed_counts(files)
         if None in counts:
             return None
         total = sum(count or 0 for count in counts)
-        return self.parts[0].length_of(total) if self.parts else total
+        return self.shards[0].length_of(total) if self.shards else total

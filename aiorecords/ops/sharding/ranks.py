@@ -1,62 +1,59 @@
-"""Dividing a plan among the ranks of a training job: exactly once, and never unevenly without a word."""
+"""Sharding a plan among the ranks of a training job on behalf of an adapter: exactly once, and knowing if evenly."""
 
-from typing import Literal
+import os
 
-from aiorecords.engine.plan import Part, Plan
+from aiorecords.engine.plan import Plan
+from aiorecords.engine.traits import Even, ShardSpec
 from aiorecords.errors import ArgumentError
-from aiorecords.ops.from_arrays import Range
+from aiorecords.ops.range import Range
 from aiorecords.ops.repeat import Repeat, is_endless
-from aiorecords.ops.sharding.partition import Partition, partitioned
-
-Even = bool | Literal["pad"]
+from aiorecords.ops.sharding.partition import partition, sharded_by_rank
 
 
-def rank_share(plan: Plan, rank: int, world_size: int, partition: bool | None, even: Even) -> Plan:
-    """What `rank` reads. With `partition=None`, a plan that is split already stays as it is."""
-    if partition is False and even:
+def rank_from_environment() -> tuple[int, int] | None:
+    """RANK and WORLD_SIZE, as torchrun sets them, if both are integers."""
+    try:
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    except (KeyError, ValueError):
+        return None
+
+
+def rank_shard(plan: Plan, rank: int, world_size: int, should_partition: bool | None, even: Even) -> Plan:
+    """The plan that `rank` reads. With `should_partition=None`, a plan that is sharded already stays as it is."""
+    if should_partition is False and even:
         raise ArgumentError("even= has nothing to even out with partition=False. Pass it to partition() instead.")
-    if partition is None:
-        partition = world_size > 1 and not _is_split(plan, world_size)
-        if world_size > 1 and not partition and even and not has_equal_steps(plan):
+    if should_partition is None:
+        should_partition = world_size > 1 and not _is_sharded(plan, world_size)
+        if world_size > 1 and not should_partition and even and not has_equal_steps(plan):
             raise ArgumentError("This dataset is split already, so pass even= to its partition() instead.")
-    if not partition or world_size == 1:
+    if not should_partition or world_size == 1:
         return plan
-    return partitioned(plan, Part(rank, world_size, even, regroups=True))
+    return partition(plan, ShardSpec(rank, world_size, even, rebatches=True))
 
 
 def has_equal_steps(plan: Plan) -> bool:
     """Whether every rank is sure to get as many elements as the others."""
-    if not any(operator.part for operator in plan.walk()):
-        return True
-    least, most = (_with_parts_of(plan, size).length(may_read=False) for size in (1, 1 << 40))
+    least, most = (_with_shard_size(plan, size).length(may_read=False) for size in (1, 1 << 40))
     return least is not None and least == most
 
 
-def _with_parts_of(plan: Plan, size: int) -> Plan:
-    """`plan` with `size` elements in each uneven part. Whatever is the same on all ranks gets some fixed length."""
+def _with_shard_size(plan: Plan, size: int) -> Plan:
+    """A model of `plan` with `size` elements in each uneven shard. What all ranks share gets some fixed length."""
     if is_endless(plan):
         return Repeat(Range(range(1)), None)
-    if plan.part:
-        return Range(range(1 << 20 if plan.part.even else size))
-    if not any(operator.part for operator in plan.walk()):
+    if shard := plan.traits.shard:
+        return Range(range(1 << 20 if shard.even else size))
+    if not plan.find(lambda traits: traits.shard):
         return Range(range(1 << 20))
-    return plan.with_inputs(tuple(_with_parts_of(source, size) for source in plan.inputs))
+    return plan.with_inputs(tuple(_with_shard_size(source, size) for source in plan.inputs))
 
 
-def _is_split(plan: Plan, world_size: int) -> bool:
-    verdicts = _verdicts(plan, world_size)
-    if verdicts not in ({True}, {False}):
+def _is_sharded(plan: Plan, world_size: int) -> bool:
+    answers = sharded_by_rank(plan, world_size)
+    if answers not in ({True}, {False}):
         raise ArgumentError(
             f"It is not clear whether this dataset is already divided among the {world_size} ranks: it has a shard() "
             "of another number, or a partition() of only some inputs. Pass partition=False if each rank has its own "
             "data, or partition=True to divide it."
         )
-    return True in verdicts
-
-
-def _verdicts(plan: Plan, world_size: int) -> set[bool | None]:
-    """For each source, whether a split by rank lies on the way to it. None where a split may have another purpose."""
-    if isinstance(plan, Partition) or (plan.part and plan.part.world_size == world_size):
-        return {True}
-    verdicts = {verdict for source in plan.inputs for verdict in _verdicts(source, world_size)} or {False}
-    return {None} if plan.part and verdicts != {True} else verdicts
+    return True in answers

@@ -1,7 +1,7 @@
-"""Which records of an epoch one rank gets, and in what order. It is all arithmetic, so any place costs the same.
+"""Assigning the records of a global shuffle to ranks. It is all arithmetic, so any offset costs the same.
 
-An epoch is a permutation of the records. Ranks are dealt its places in turn. When their number changes, a *cut* notes
-how many cards each had played, and the places that are left are dealt anew, in their order.
+An epoch is a permutation of the records, whose indices go to the ranks round-robin. When the number of ranks changes,
+a `Consumed` notes how many records each had received, and the indices that are left are assigned anew, in order.
 """
 
 from collections.abc import Sequence
@@ -10,57 +10,57 @@ from itertools import accumulate, zip_longest
 import numpy as np
 
 from aiorecords import hashing
-from aiorecords.engine.checkpoint.validation import misfit
-from aiorecords.engine.plan import Part
+from aiorecords.engine.checkpoint.start import Consumed
+from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.traits import ShardSpec
 from aiorecords.values.composite import Indices
 
-Cut = list[list[int]]
-"""`[ranks, count]` for each run of neighbouring ranks that had consumed the same count."""
 
-
-def remaining(total: int, cuts: Sequence[Cut]) -> int:
-    """How many of `total` records the cuts leave. No rank can have played more cards than it was dealt."""
-    for cut in cuts:
-        ends = list(accumulate(ranks for ranks, _ in cut))
-        if any(count > Part(end - 1, ends[-1]).length_of(total) for end, (_, count) in zip(ends, cut, strict=True)):
-            raise misfit("read_tfrecord")
-        total -= sum(ranks * count for ranks, count in cut)
+def remaining(total: int, history: Sequence[Consumed]) -> int:
+    """How many of `total` records earlier ranks have left. None can have consumed more than it was assigned."""
+    for consumed in history:
+        ends = list(accumulate(ranks for ranks, _ in consumed))
+        for end, (_, count) in zip(ends, consumed, strict=True):
+            require(count <= ShardSpec(end - 1, ends[-1]).length_of(total), "read_tfrecord")
+        total -= sum(ranks * count for ranks, count in consumed)
     return total
 
 
-class Hand:
-    def __init__(self, key: int, total: int, cuts: Sequence[Cut], parts: Sequence[Part]) -> None:
+class RankRecords:
+    """The numbers of the records that one rank gets in one epoch, in order."""
+
+    def __init__(self, key: int, total: int, history: Sequence[Consumed], shards: Sequence[ShardSpec]) -> None:
         self._key = key
         self._total = total
-        self._cuts = cuts
-        self._deals: list[tuple[Part, int]] = []
-        self.length = remaining(total, cuts)
-        for part in parts:
-            self._deals.append((part, self.length))
-            self.length = part.length_of(self.length)
+        self._history = history
+        self._shards: list[tuple[ShardSpec, int]] = []
+        """Each with the length of the sequence that it is taken from."""
+        self.length = remaining(total, history)
+        for shard in shards:
+            self._shards.append((shard, self.length))
+            self.length = shard.length_of(self.length)
 
     def numbers(self, start: int, stop: int) -> Indices:
-        """The records from `start` to `stop` in this hand."""
-        places = np.arange(start, min(stop, self.length), dtype=np.int64)
-        for part, length in reversed(self._deals):
-            places = (places * part.world_size + part.rank) % length  # Padding wraps round.
-        for cut in reversed(self._cuts):
-            places = _before(cut, places)
-        return hashing.permuted(self._key, self._total, places)
+        indices = np.arange(start, min(stop, self.length), dtype=np.int64)
+        for shard, length in reversed(self._shards):
+            indices = (indices * shard.world_size + shard.rank) % length  # Padding wraps round.
+        for consumed in reversed(self._history):
+            indices = _original_indices(consumed, indices)
+        return hashing.permuted(self._key, self._total, indices)
 
 
-def _before(cut: Cut, places: Indices) -> Indices:
-    """Where `places`, among those that `cut` left, were before it."""
-    runs = np.array(cut, np.int64)
+def _original_indices(consumed: Consumed, indices: Indices) -> Indices:
+    """Map `indices` among the records that `consumed` left to their indices before those were removed."""
+    runs = np.array(consumed, np.int64)
     counts = np.repeat(runs[:, 1], runs[:, 0])
     levels = np.unique(counts).tolist()
-    result, passed = np.empty_like(places), 0
-    # From one level to the next, each round of the old deal has a place left for the same ranks.
+    result, passed = np.empty_like(indices), 0
+    # From one level to the next, each round of the old assignment has a record left for the same ranks.
     for low, high in zip_longest(levels, levels[1:]):
         ranks = np.flatnonzero(counts <= low)
-        is_here = places >= passed
-        rounds, seats = np.divmod(places[is_here] - passed, len(ranks))
-        result[is_here] = (low + rounds) * len(counts) + ranks[seats]
+        is_here = indices >= passed
+        rounds, within = np.divmod(indices[is_here] - passed, len(ranks))
+        result[is_here] = (low + rounds) * len(counts) + ranks[within]
         if high is not None:
             passed += (high - low) * len(ranks)
     return result

@@ -8,13 +8,12 @@ import functools
 import json
 import os
 import tempfile
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 import aiorecords as ar
-from aiorecords.engine.checkpoint import format as states
+from aiorecords.engine.checkpoint.format import checksum_of, stored_identity
 from tests.support.pipelines import chunks_of
 from tests.support.shards import write_shards
 
@@ -56,9 +55,8 @@ def check(data):
     except (ValueError, TypeError, KeyError, RecursionError):
         return
     with contextlib.suppress(TypeError, KeyError, AttributeError, RecursionError):
-        state["pipeline"] += states._pipeline(dataset._plan)[1:]
-        header = states._header(state["pipeline"], state["epoch"], state["seeds"], state.get("resized"))
-        state["checksum"] = states._checksum([state["mark"], state["breaks"]], header)
+        state["pipeline"] += [stored_identity(plan) for plan in dataset._plan.walk() if plan.identity()][1:]
+        state["checksum"] = checksum_of(state)
     with contextlib.suppress(ar.Error), dataset.iterator(state, check_files=check_files is True) as elements:
         for _ in islice(elements, MAX_ELEMENTS):
             pass

@@ -276,7 +276,7 @@ def test_memory_holds_records_packed_and_is_not_pickled(tmp_path):
 def test_only_a_frozen_draw_or_an_endless_input_warns():
     numbers = ar.range(5)
     for dataset in (numbers.shuffle(3).batch(2), numbers.random_map(lambda x, rng: x), ar.mix([numbers, numbers])):
-        with pytest.warns(UserWarning, match="freezes the random draw"):
+        with pytest.warns(UserWarning, match="freezes the randomness"):
             dataset.cache()
     for dataset in (numbers.repeat(), numbers.filter(bool).repeat().map(abs)):
         with pytest.warns(UserWarning, match="grows for ever"):

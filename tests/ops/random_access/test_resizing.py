@@ -183,7 +183,7 @@ def test_other_differences_are_still_refused(tmp_path):
     with pytest.raises(ar.CheckpointError, match="another pipeline"):
         world(path, build, 3, seed=6)[0].iterator(states[0])
     _, (state, *_) = advance(world(path, build, 3), states[0], 1)
-    with pytest.raises(ar.CheckpointError, match="damaged"):
+    with pytest.raises(ar.CheckpointError, match="corrupt"):
         world(path, build, 3)[0].iterator(state | {"resized": state["resized"] | {"cuts": {}}})
     write(tmp_path, 21)
     with pytest.raises(ar.SourceChangedError):

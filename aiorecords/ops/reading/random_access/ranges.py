@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords.formats.records import BUFFER, LENGTH, NUMBER, OFFSET, ORIGIN, START, TABLE_WIDTH, Records, origin_id
-from aiorecords.ops.random_access.catalog import Catalog
+from aiorecords.ops.reading.random_access.catalog import Catalog
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Items, concat
 
 
-class Merging(NamedTuple):
+class MergePolicy(NamedTuple):
     """When reading the bytes between two records is cheaper than reading twice."""
 
     max_gap_bytes: int
@@ -21,15 +21,15 @@ class Merging(NamedTuple):
     reads_per_job: int
 
 
-LOCAL = Merging(8 << 10, 63, 8192)
-REMOTE = Merging(64 << 10, 7, 256)
+LOCAL = MergePolicy(8 << 10, 63, 8192)
+REMOTE = MergePolicy(64 << 10, 7, 256)
 
 
-def merging_of(catalog: Catalog) -> Merging:
+def merge_policy(catalog: Catalog) -> MergePolicy:
     return LOCAL if catalog.is_local else REMOTE
 
 
-class Job(NamedTuple):
+class ReadJob(NamedTuple):
     """Reads that together fill one buffer."""
 
     reads: Indices
@@ -47,7 +47,7 @@ class Job(NamedTuple):
         return frames if self.table[:, LENGTH].sum() == len(buffer) else frames.compact()
 
 
-class Request:
+class ReadPlan:
     """The jobs that read the records `numbers`, each of about `job_bytes`. No record is read twice."""
 
     def __init__(self, catalog: Catalog, numbers: Indices, job_bytes: int) -> None:
@@ -61,8 +61,8 @@ class Request:
         return joined.take(self._order)
 
 
-def _jobs(catalog: Catalog, wanted: Indices, job_bytes: int) -> Iterator[Job]:
-    merging = merging_of(catalog)
+def _jobs(catalog: Catalog, wanted: Indices, job_bytes: int) -> Iterator[ReadJob]:
+    policy = merge_policy(catalog)
     starts, stops = catalog.edges[wanted], catalog.edges[wanted + 1]
     files = np.searchsorted(catalog.firsts, wanted, "right") - 1
     first_numbers = catalog.firsts[files]
@@ -76,22 +76,22 @@ def _jobs(catalog: Catalog, wanted: Indices, job_bytes: int) -> Iterator[Job]:
     table[:, ORIGIN] = np.repeat(origins, np.diff(heads, append=len(files)))
 
     gaps = starts[1:] - stops[:-1]
-    may_join = (gaps <= merging.max_gap_bytes) & (files[1:] == files[:-1])
+    may_join = (gaps <= policy.max_gap_bytes) & (files[1:] == files[:-1])
     may_join &= starts[1:] // job_bytes == starts[:-1] // job_bytes
-    joins = _smallest(gaps, may_join, merging.max_waste * int(lengths.sum()))
+    joins = _smallest(gaps, may_join, policy.max_waste * int(lengths.sum()))
     # Where each record lies if all the reads are laid end to end.
-    places = np.append(0, np.cumsum(lengths[:-1] + gaps * joins))
+    offsets = np.append(0, np.cumsum(lengths[:-1] + gaps * joins))
     rows = np.flatnonzero(np.append(True, ~joins))
-    bounds = np.append(places[rows], places[-1] + lengths[-1])
+    bounds = np.append(offsets[rows], offsets[-1] + lengths[-1])
     reads = np.stack([files[rows], table[rows, OFFSET], bounds[:-1], bounds[1:]], axis=1)
 
-    groups = bounds[:-1] // job_bytes + np.arange(len(rows)) // merging.reads_per_job
+    groups = bounds[:-1] // job_bytes + np.arange(len(rows)) // policy.reads_per_job
     row_edges = np.append(rows, len(wanted))
     for low, high in pairwise([*np.flatnonzero(np.diff(groups, prepend=-1)).tolist(), len(rows)]):
         own = slice(row_edges[low], row_edges[high])
         reads[low:high, 2:] -= bounds[low]
-        table[own, START] = places[own] - bounds[low]
-        yield Job(reads[low:high], table[own])
+        table[own, START] = offsets[own] - bounds[low]
+        yield ReadJob(reads[low:high], table[own])
 
 
 def _smallest(gaps: Indices, candidates: np.ndarray, total: int) -> np.ndarray:

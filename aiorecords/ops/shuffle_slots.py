@@ -15,33 +15,33 @@ class Slots:
     """Numbered slots. If the elements change their form, all of them go on as Python objects."""
 
     def __init__(self) -> None:
-        self._store: _Store | None = None
+        self._store: _SlotStore | None = None
         self._count = 0
 
     def store(self, items: Items, slots: Indices) -> None:
         """Put each element in its slot, in order."""
-        store = self._fitted(items)
+        store = self._store_for(items)
         self._count = max(self._count, int(slots.max()) + 1)
         store.reserve(self._count)
         store.store(items, slots)
 
     def exchange(self, items: Items, slots: Indices) -> Items:
-        """As `store` for slots that are full, and return what each element pushed out."""
-        return self._fitted(items).exchange(items, slots)
+        """As `store` for slots that are full, and return the element that each evicts."""
+        return self._store_for(items).exchange(items, slots)
 
     def read(self, slots: Indices) -> Items:
         assert self._store
         return self._store.read(slots)
 
-    def _fitted(self, items: Items) -> "_Store":
+    def _store_for(self, items: Items) -> "_SlotStore":
         if self._store is None:
             self._store = _new_store(items)
         elif not self._store.accepts(items):
-            self._store = _ObjectStore(self._store.read(np.arange(self._count)).tolist())
+            self._store = _ObjectSlots(self._store.read(np.arange(self._count)).tolist())
         return self._store
 
 
-class _Store(ABC):
+class _SlotStore(ABC):
     @abstractmethod
     def accepts(self, items: Items) -> bool: ...
 
@@ -58,13 +58,13 @@ class _Store(ABC):
     def read(self, slots: Indices) -> Items: ...
 
 
-def _new_store(items: Items) -> _Store:
+def _new_store(items: Items) -> _SlotStore:
     if isinstance(items, Records):
-        return _RecordStore(type(items))
-    return _ColumnStore(items) if isinstance(items, Columns) else _ObjectStore([])
+        return _RecordSlots(type(items))
+    return _ColumnSlots(items) if isinstance(items, Columns) else _ObjectSlots([])
 
 
-class _RecordStore(RecordArena, _Store):
+class _RecordSlots(RecordArena, _SlotStore):
     def accepts(self, items: Items) -> bool:
         return type(items) is self._kind
 
@@ -72,7 +72,7 @@ class _RecordStore(RecordArena, _Store):
         """An arena grows by itself."""
 
 
-class _ObjectStore(_Store):
+class _ObjectSlots(_SlotStore):
     def __init__(self, values: list[Any]) -> None:
         self._values = values
 
@@ -96,7 +96,7 @@ class _ObjectStore(_Store):
         return Objects(self._values).take(slots)
 
 
-class _ColumnStore(_Store):
+class _ColumnSlots(_SlotStore):
     def __init__(self, first: Columns) -> None:
         self._layout = first.layout()
         self._plain = first.plain
@@ -122,14 +122,14 @@ class _ColumnStore(_Store):
     def read(self, slots: Indices) -> Columns:
         return Columns(self._arrays, 0, plain=self._plain).take(slots)
 
-    def _write(self, items: Columns, slots: Indices, passing: Indices) -> None:
-        staying = np.delete(np.arange(len(slots)), passing) if len(passing) else slice(None)
+    def _write(self, items: Columns, slots: Indices, overwritten: Indices) -> None:
+        staying = np.delete(np.arange(len(slots)), overwritten) if len(overwritten) else slice(None)
         for held, new in zip(nested.leaves(self._arrays), nested.leaves(items.arrays), strict=True):
             held[slots[staying]] = new[staying]
 
 
 def _collisions(slots: Indices) -> tuple[Indices, Indices]:
-    """Pairs of inputs where the second pushes out the first, which came in the same run."""
+    """Pairs of inputs where the second evicts the first, which came in the same chunk."""
     order = np.argsort(slots.astype(np.uint16) if slots.max() < 1 << 16 else slots, kind="stable")
     repeats = np.flatnonzero(np.diff(slots[order]) == 0)
     return order[repeats], order[repeats + 1]

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from aiorecords._native import core
-from aiorecords.engine.budget import DEFAULT_BYTES, Budget
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.driver import Driver
 from aiorecords.engine.run import Run
@@ -20,10 +19,10 @@ from aiorecords.errors import StorageError
 from aiorecords.formats.records import Records, origin_id
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES
 from aiorecords.formats.tfrecord.index import verified
-from aiorecords.ops.random_access.catalog import Catalog
-from aiorecords.ops.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
-from aiorecords.ops.random_access.ranges import Request
 from aiorecords.ops.reading.access import Access
+from aiorecords.ops.reading.random_access.catalog import Catalog
+from aiorecords.ops.reading.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
+from aiorecords.ops.reading.random_access.ranges import ReadPlan
 from aiorecords.runtime.threads import post
 from aiorecords.values.composite import Indices
 
@@ -40,8 +39,8 @@ def closed_error() -> StorageError:
     return StorageError("This TFRecordSource is closed.")
 
 
-class Service:
-    """An engine that stays up to run jobs."""
+class _JobRunner:
+    """An engine that stays up to run the jobs that are submitted to it."""
 
     def __init__(self) -> None:
         started: Future[tuple[asyncio.AbstractEventLoop, Scope]] = Future()
@@ -50,7 +49,7 @@ class Service:
             started.set_result((asyncio.get_running_loop(), root))
             await asyncio.Event().wait()
 
-        self.driver = Driver(Run(Budget(DEFAULT_BYTES), {}), 0, serve)
+        self.driver = Driver(Run(), serve)
         self._loop, self._root = started.result()
         # A fork drops the engine's thread, and with it the only other reference.
         weakref.finalize(self, _abandon, self.driver, self._root).atexit = False
@@ -93,7 +92,7 @@ class Lookup:
     def __init__(self, access: Access) -> None:
         self._access = access
         self._lock = threading.Lock()
-        self._service: Service | None = None
+        self._runner: _JobRunner | None = None
         self._local: LocalFiles | None = None
         self._is_closed = False
 
@@ -101,8 +100,8 @@ class Lookup:
         with self._lock:  # So that no job arrives after the engine was told to stop.
             if self._is_closed:
                 raise closed_error()
-            self._service = self._service or Service()
-            return self._service.submit(job)
+            self._runner = self._runner or _JobRunner()
+            return self._runner.submit(job)
 
     def read(self, catalog: Catalog, numbers: list[int]) -> list[bytes]:
         if not catalog.is_local:
@@ -117,16 +116,13 @@ class Lookup:
             files = self._local = self._local or LocalFiles(catalog)
         if len(numbers) < FEW_RECORDS:
             return [_read_one(catalog, files, number) for number in numbers]
-        request = Request(catalog, np.array(numbers, np.int64), MAX_JOB_BYTES)
-        return _payloads(request.in_order([files.read(job) for job in request.jobs]))
+        plan = ReadPlan(catalog, np.array(numbers, np.int64), MAX_JOB_BYTES)
+        return _payloads(plan.in_order([files.read(job) for job in plan.jobs]))
 
     async def fetch(self, scope: Scope, catalog: Catalog, numbers: list[int]) -> list[bytes]:
         if not numbers:
             return []
-        scratch_bytes = scope.run.budget.downloads.limit // 4
-        fetcher = scope.keep(
-            Fetcher, lambda owner: Fetcher(owner.child(owner.meter), self._access, catalog, scratch_bytes)
-        )
+        fetcher = scope.memoize(Fetcher, lambda owner: Fetcher(owner.child(owner.metrics), self._access, catalog))
         frames = await fetcher.frames(np.array(numbers, np.int64))
         return await scope.work(_payloads, frames, nbytes=frames.nbytes)
 
@@ -136,7 +132,7 @@ class Lookup:
             self._is_closed = True
             if self._local:
                 self._local.close()
-            return self._service.driver if self._service else None
+            return self._runner.driver if self._runner else None
 
 
 def _read_one(catalog: Catalog, files: LocalFiles, number: int) -> bytes:

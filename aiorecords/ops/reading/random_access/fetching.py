@@ -10,9 +10,9 @@ import numpy as np
 from aiorecords._native import core
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.records import Records
-from aiorecords.ops.random_access.catalog import Catalog
-from aiorecords.ops.random_access.ranges import Job, Request
 from aiorecords.ops.reading.access import Access
+from aiorecords.ops.reading.random_access.catalog import Catalog
+from aiorecords.ops.reading.random_access.ranges import ReadJob, ReadPlan
 from aiorecords.runtime.requests import max_requests
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.source import Source
@@ -28,7 +28,7 @@ MAX_JOB_BYTES = 4 << 20
 
 
 class LocalFiles:
-    """Blocking reads, from any number of threads. A file that is let go closes when its last reader leaves."""
+    """Blocking reads, from any number of threads. An evicted file closes when its last reader leaves."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -45,7 +45,7 @@ class LocalFiles:
                 self._sources.popitem(last=False)
         return source
 
-    def read(self, job: Job) -> Records:
+    def read(self, job: ReadJob) -> Records:
         buffer = memoryview(core.Block(job.nbytes))
         files, *columns = job.reads.T.tolist()
         for low, high in pairwise([*np.flatnonzero(np.diff(job.reads[:, 0], prepend=-1)).tolist(), len(files)]):
@@ -70,7 +70,7 @@ class _StoredFiles:
         self._limit = max_requests()
         self._requests = asyncio.Semaphore(self._limit)
 
-    async def read(self, job: Job) -> Records:
+    async def read(self, job: ReadJob) -> Records:
         buffer = memoryview(core.Block(job.nbytes))
         await map_ordered(lambda read: self._fill(buffer, *read), job.reads.tolist(), limit=self._limit)
         return await self._scope.work(job.frames, buffer, nbytes=len(buffer))
@@ -95,9 +95,10 @@ class _StoredFiles:
 
 
 class Fetcher:
-    """Reads frames for as long as `scope` lasts, in scratch buffers of about `scratch_bytes` in all."""
+    """Reads frames for as long as `scope` lasts, in scratch buffers of about a quarter of the download quota."""
 
-    def __init__(self, scope: Scope, access: Access, catalog: Catalog, scratch_bytes: int) -> None:
+    def __init__(self, scope: Scope, access: Access, catalog: Catalog) -> None:
+        scratch_bytes = scope.run.budget.downloads.limit // 4
         self._catalog = catalog
         self._scope = scope
         self._width = LOCAL_JOBS if catalog.is_local else REMOTE_JOBS
@@ -112,11 +113,11 @@ class Fetcher:
     async def frames(self, numbers: Indices) -> Records:
         """The stored bytes of the records `numbers`, of which there is at least one. They are not yet verified."""
         work, nbytes = self._scope.work, len(numbers) * 64
-        request = await work(Request, self._catalog, numbers, self._job_bytes, nbytes=nbytes)
-        parts = await map_ordered(self._read, request.jobs, limit=self._width)
-        return await work(request.in_order, parts, nbytes=nbytes)
+        plan = await work(ReadPlan, self._catalog, numbers, self._job_bytes, nbytes=nbytes)
+        parts = await map_ordered(self._read, plan.jobs, limit=self._width)
+        return await work(plan.in_order, parts, nbytes=nbytes)
 
-    async def _read(self, job: Job) -> Records:
+    async def _read(self, job: ReadJob) -> Records:
         async with self._jobs:
             if self._catalog.is_local:
                 return await self._scope.work(self._local.read, job, pool=self._pool)

@@ -1,7 +1,7 @@
-"""Reading a hand a window at a time, as far ahead as the budget allows.
+"""Prefetching a rank's shuffled records, a window at a time, as far as the budget allows.
 
-Within a window the records are read in file order. The larger its share of the data, the closer they lie and the more
-reads merge. Where even the largest is too sparse for that, small windows flow better.
+Within a window the records are read in file order. The larger its fraction of the data, the closer they lie and the
+more reads merge. Where even the largest is too sparse for that, small windows flow better.
 
 A large window gives nothing until all of it has come. So while a cache is cold, and keeps what small windows fetch,
 they double from the first, until their requests have cost a good part of what the large one will.
@@ -16,97 +16,99 @@ import numpy as np
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.records import Records
-from aiorecords.ops.random_access.catalog import Catalog
-from aiorecords.ops.random_access.fetching import Fetcher
-from aiorecords.ops.random_access.ranges import merging_of
-from aiorecords.ops.sharding.records import Hand
+from aiorecords.ops.reading.random_access.catalog import Catalog
+from aiorecords.ops.reading.random_access.fetching import Fetcher
+from aiorecords.ops.reading.random_access.ranges import merge_policy
+from aiorecords.ops.sharding.records import RankRecords
 from aiorecords.values.composite import Indices
 
 BOOKKEEPING_BYTES = 160
-"""What the tables of a window weigh for each record."""
+"""The size of a window's tables for each record."""
 
 FIRST_WINDOW_RECORDS = 256
 SMALL_WINDOW_BYTES = 4 * CHUNK_BYTES
 MAX_WINDOWS = 6
 
 
-class _Window(NamedTuple):
+class _PendingWindow(NamedTuple):
     task: asyncio.Task[Records]
     nbytes: int
 
 
-class Windows:
-    """The frames of `hand` from `start` on. A quarter of this reader's budget is the fetcher's."""
+class ReadWindows:
+    """The frames of `records` from `start` on. A quarter of this reader's budget is the fetcher's."""
 
     def __init__(
-        self, scope: Scope, catalog: Catalog, fetcher: Fetcher, hand: Hand, start: int, *, is_cached: bool
+        self, scope: Scope, catalog: Catalog, fetcher: Fetcher, records: RankRecords, start: int, *, is_cached: bool
     ) -> None:
         self._scope = scope
         self._catalog = catalog
         self._fetcher = fetcher
-        self._hand = hand
+        self._records = records
         self._first = self._next = start
-        self._windows: deque[_Window] = deque()
+        self._windows: deque[_PendingWindow] = deque()
         self._held_bytes = self._given_bytes = 0
         self._is_ramping = is_cached and not catalog.is_local and catalog.nbytes > SMALL_WINDOW_BYTES
-        self._share = scope.run.budget.downloads
-        self._share.users += 1
+        self._quota = scope.run.budget.downloads
+        self._quota.users += 1
         scope.on_close(self._release)
 
     async def next(self) -> Records | None:
-        """The next window. The caller has let go of the one before."""
+        """The next window. The caller has released the one before."""
         self._charge(-self._given_bytes)
         self._given_bytes = 0
-        meters = self._scope.run.meters
-        missed_bytes = meters.cache_miss_bytes
+        metrics = self._scope.run.metrics
+        missed_bytes = metrics.cache_miss_bytes
         await self._start_windows()
         if not self._windows:
             return None
         task, self._given_bytes = self._windows.popleft()
         frames = await task
         if self._is_ramping:
-            self._is_ramping = self._next - self._first > FIRST_WINDOW_RECORDS or meters.cache_miss_bytes > missed_bytes
+            self._is_ramping = (
+                self._next - self._first > FIRST_WINDOW_RECORDS or metrics.cache_miss_bytes > missed_bytes
+            )
             await self._start_windows()
         return frames
 
     async def _start_windows(self) -> None:
-        while self._next < self._hand.length and len(self._windows) < (1 if self._is_ramping else MAX_WINDOWS):
+        while self._next < self._records.length and len(self._windows) < (1 if self._is_ramping else MAX_WINDOWS):
             count, nbytes = self._size()
-            if self._held_bytes and self._held_bytes + nbytes > self._share.fair_bytes * 3 // 4:
+            if self._held_bytes and self._held_bytes + nbytes > self._quota.fair_bytes * 3 // 4:
                 break
             numbers, nbytes = await self._scope.work(self._choose, count, nbytes, nbytes=count * 16)
             self._next += len(numbers)
             self._charge(nbytes)
-            self._windows.append(_Window(self._scope.spawn(self._fetcher.frames(numbers)), nbytes))
+            self._windows.append(_PendingWindow(self._scope.spawn(self._fetcher.frames(numbers)), nbytes))
 
     def _size(self) -> tuple[int, int]:
         """The most records, and the most bytes, for the next window."""
-        catalog, merging = self._catalog, merging_of(self._catalog)
-        weight = catalog.nbytes // len(catalog) + BOOKKEEPING_BYTES
-        nbytes = self._share.fair_bytes * 3 // 8
-        count = max(1, min(nbytes // weight, self._hand.length - self._next))
+        catalog, policy = self._catalog, merge_policy(self._catalog)
+        record_bytes = catalog.nbytes // len(catalog) + BOOKKEEPING_BYTES
+        nbytes = self._quota.fair_bytes * 3 // 8
+        count = max(1, min(nbytes // record_bytes, self._records.length - self._next))
         mean_gap_bytes = catalog.nbytes // count - catalog.nbytes // len(catalog)
-        if mean_gap_bytes > 2 * merging.max_gap_bytes or len(catalog) > 16 * merging.max_waste * count:
-            count = max(1, min(count, SMALL_WINDOW_BYTES // weight, 4 * merging.reads_per_job))
+        if mean_gap_bytes > 2 * policy.max_gap_bytes or len(catalog) > 16 * policy.max_waste * count:
+            count = max(1, min(count, SMALL_WINDOW_BYTES // record_bytes, 4 * policy.reads_per_job))
         # The first records should not wait for a large download.
         begun = self._next - self._first
-        download_bytes = min(catalog.nbytes, count * weight * (merging.max_waste + 1))
-        self._is_ramping &= 4 * begun * merging.max_gap_bytes < download_bytes
+        download_bytes = min(catalog.nbytes, count * record_bytes * (policy.max_waste + 1))
+        self._is_ramping &= 4 * begun * policy.max_gap_bytes < download_bytes
         if self._is_ramping or (not begun and catalog.nbytes > SMALL_WINDOW_BYTES):
             count = min(count, begun + FIRST_WINDOW_RECORDS)
-        return count, min(nbytes, 2 * count * weight)
+        return count, min(nbytes, 2 * count * record_bytes)
 
     def _choose(self, count: int, nbytes: int) -> tuple[Indices, int]:
-        numbers, edges = self._hand.numbers(self._next, self._next + count), self._catalog.edges
+        numbers, edges = self._records.numbers(self._next, self._next + count), self._catalog.edges
         totals = np.cumsum(edges[numbers + 1] - edges[numbers] + BOOKKEEPING_BYTES)
         count = max(1, int(np.searchsorted(totals, nbytes, "right")))
         return numbers[:count], int(totals[count - 1])
 
     def _charge(self, nbytes: int) -> None:
         self._held_bytes += nbytes
-        self._scope.run.budget.charge(self._share, nbytes)
+        self._scope.run.budget.charge(self._quota, nbytes)
 
     def _release(self) -> None:
         self._windows.clear()
         self._charge(-self._held_bytes)
-        self._share.users -= 1
+        self._quota.users -= 1

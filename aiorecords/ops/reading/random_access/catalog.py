@@ -1,6 +1,5 @@
-"""Where every record is. The files are laid end to end, so one array of 8 bytes a record places them all."""
+"""The offset of every record. The files are laid end to end, so one array of 8 bytes a record locates them all."""
 
-import asyncio
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +23,8 @@ from aiorecords.values.composite import Indices
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Catalog:
+    """Pickles and cache keys of a `TFRecordSource` hold this class's name and fields, so they never change."""
+
     files: list[FileInfo]
     """Each with the version that its index was checked against."""
     firsts: Indices
@@ -38,15 +39,6 @@ class Catalog:
     @property
     def nbytes(self) -> int:
         return int(self.edges[-1])
-
-
-async def kept_catalog(scope: Scope, access: Access, paths: tuple[str, ...], max_record_bytes: int) -> Catalog:
-    """The catalog of `paths`, which is loaded once in a pass, however many epochs it has."""
-
-    def load(owner: Scope) -> asyncio.Task[Catalog]:
-        return owner.spawn(load_catalog(owner.child(scope.meter), access, paths, max_record_bytes))
-
-    return await asyncio.shield(scope.keeper.keep((access, "catalog"), load))
 
 
 async def load_catalog(scope: Scope, access: Access, paths: tuple[str, ...], max_record_bytes: int) -> Catalog:

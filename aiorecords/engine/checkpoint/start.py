@@ -1,0 +1,36 @@
+"""Where an iteration begins: all that a checkpoint holds, as Python values."""
+
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypedDict
+
+from aiorecords.engine.checkpoint.position import START, Position
+from aiorecords.engine.checkpoint.random_state import RandomState
+
+MAX_RANKS = 1 << 20
+
+Flushes: TypeAlias = dict[str, list[int]]
+"""By `Scope.path`, the input ordinals at which a failure made an operator flush its buffer."""
+
+Consumed: TypeAlias = list[list[int]]
+"""What one set of ranks consumed of an epoch: `[ranks, records]` for each run of ranks that had the same number."""
+
+
+class Resharded(TypedDict):
+    """What an iteration inherited from another number of ranks. The keys are those of the stored JSON."""
+
+    seed: int
+    turn: int
+    """The first repetition that the earlier ranks had not all finished."""
+    cuts: dict[str, list[Consumed]]
+    """By epoch, what each earlier set of ranks consumed."""
+
+
+@dataclass
+class Start:
+    epoch: int
+    seeds: dict[RandomState, int]
+    """The automatic seed of each operator that was given none."""
+    position: Position = START
+    flushes: Flushes = field(default_factory=dict)
+    is_finished: bool = False
+    resharded: Resharded | None = None

@@ -1,0 +1,33 @@
+"""The input of operators that count elements, such as `take` and `enumerate`."""
+
+from typing import NamedTuple
+
+from aiorecords.engine.checkpoint.position import Position, State
+from aiorecords.engine.checkpoint.validation import require, restore
+from aiorecords.engine.chunk import Chunk
+from aiorecords.engine.plan import Plan
+from aiorecords.engine.scope import Scope
+
+
+class NumberedState(NamedTuple):
+    input: State = None
+    ordinal: int = 0
+    """The number of the element at the input's state. It is negative if that lies among skipped elements."""
+
+
+class NumberedInput:
+    """Reads `source` and adds the count to its states. A position's skip goes upstream, so nothing is made in vain."""
+
+    def __init__(self, source: Plan, scope: Scope, position: Position) -> None:
+        state = restore(NumberedState, position.state, scope.metrics.name)
+        self.ordinal = state.ordinal + position.skip
+        require(self.ordinal >= 0, scope.metrics.name)
+        self.cursor = source.open(scope, Position(state.input, position.skip))
+
+    async def pull(self, limit: int | None = None) -> Chunk | None:
+        chunk = await self.cursor.pull(limit)
+        if chunk is None:
+            return None
+        state = NumberedState(chunk.state, self.ordinal - chunk.skip)
+        self.ordinal += len(chunk.items)
+        return Chunk(chunk.items, state, chunk.skip)

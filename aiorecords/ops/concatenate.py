@@ -1,0 +1,40 @@
+"""`concatenate`: several inputs, one after another."""
+
+from typing import NamedTuple
+
+from aiorecords.engine.checkpoint.position import START, Count, Position
+from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.chunk import Chunk, Stage
+from aiorecords.engine.plan import Length, Nary, Plan, Stateful, operator, total_length
+from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import ShardSpec
+
+
+def concatenate(first: Plan, second: Plan) -> Plan:
+    """A chain of calls makes one operator, so that its state does not nest."""
+    return Concatenate((*(first.inputs if isinstance(first, Concatenate) else [first]), second))
+
+
+class ConcatenateState(NamedTuple):
+    number: Count = 0
+    input: Position = START
+
+
+@operator
+class Concatenate(Nary, Stateful):
+    name = "concatenate"
+    state_type = ConcatenateState
+
+    def length(self, may_read: bool) -> Length:
+        return total_length(self.sources, may_read)
+
+    def commutes_with(self, shard: ShardSpec) -> bool:
+        return not shard.even
+
+    async def chunks(self, scope: Scope, state: ConcatenateState) -> Stage:
+        require(state.number < len(self.sources), self.name)
+        for number in range(state.number, len(self.sources)):
+            cursor = self.sources[number].open(scope, state.input if number == state.number else START, str(number))
+            while chunk := await cursor.pull():
+                yield Chunk(chunk.items, ConcatenateState(number, chunk.position))
+            await cursor.aclose()

@@ -1,0 +1,68 @@
+"""The plan that `map` and `filter` share, and the fusing of neighbouring ones."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from aiorecords.arguments import function_name
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.chunk import Stage
+from aiorecords.engine.plan import Unary, operator
+from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import Traits
+from aiorecords.ops.execution.options import Execution
+from aiorecords.ops.execution.runners import make_runner
+from aiorecords.ops.execution.tasks import run_in_tasks
+from aiorecords.workers.steps import Step
+
+
+def function_call(operator_name: str, fn: Callable[..., Any]) -> Call:
+    """How errors, `repr` and `stats()` refer to a user's function, such as `map(tokenize)`."""
+    return Call(operator_name, (function_name(fn),))
+
+
+@operator
+class Apply(Unary):
+    is_filter: ClassVar[bool] = False
+    fn: Callable[[Any], Any]
+    call: Call
+    execution: Execution = Execution()
+
+    @property
+    def traits(self) -> Traits:
+        if self.execution.concurrency:
+            advice = "Raise concurrency=."
+        elif self.execution.workers:
+            advice = "Raise workers= if there are idle cores, make the function cheaper, or cache() after it."
+        else:
+            advice = "Pass workers= (or threads=, if the function releases the GIL), or map whole batches."
+        stage_name = " + ".join(str(plan.call) for plan in self._fused())
+        functions = (self.fn, self.execution.initializer) if self.execution.initializer else (self.fn,)
+        return Traits(stage_name, advice, functions, ordered=self.execution.ordered, forwards_gaps=not self.is_filter)
+
+    def describe(self) -> Call:
+        widths = {name: getattr(self.execution, name) or None for name in ("workers", "threads", "concurrency")}
+        return self.call.with_options(**widths).with_last("" if self.execution.ordered else "ordered=False")
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        plans = [self] if scope.settings.on_skip else self._fused()
+        steps = [Step(plan.fn, plan.is_filter, str(plan.call)) for plan in plans]
+        # On the owner, so that threads and workers stay from one epoch to the next.
+        runner = scope.owner.memoize((self, len(steps)), lambda owner: make_runner(owner, steps, self.execution))
+        drops = any(step.is_filter for step in steps)
+        stage = run_in_tasks(scope, plans[0].source, position, runner, drops=drops, ordered=self.execution.ordered)
+        async for chunk in stage:
+            yield chunk
+
+    def _fused(self) -> list["Apply"]:
+        """This operator, after those before it that can share its round trip.
+
+        Each step that drops elements nests the state once. With at most one filter in a group, the state is the same
+        however the steps are fused, so a checkpoint resumes with any worker counts.
+        """
+        plans = [self]
+        while isinstance(source := plans[0].source, Apply) and source.execution == self.execution:
+            if self.execution.concurrency or sum(plan.is_filter for plan in [source, *plans]) > 1:
+                break
+            plans.insert(0, source)
+        return plans

@@ -1,0 +1,52 @@
+"""The options of `map`, `random_map` and `filter` that say where the function runs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from aiorecords.arguments import check_flag, check_function, check_width, is_async
+from aiorecords.errors import ArgumentError
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Neighbouring functions with equal options are fused, and share one round trip to a thread or worker."""
+
+    workers: int = 0
+    threads: int = 0
+    concurrency: int = 0
+    """Set exactly for `async def` functions."""
+    ordered: bool = True
+    initializer: Callable[[], object] | None = None
+    timeout_seconds: float | None = None
+
+
+def check_execution(
+    fn: Callable[..., Any],
+    workers: object,
+    threads: object,
+    concurrency: object,
+    ordered: object,
+    initializer: Callable[[], object] | None = None,
+    timeout_seconds: float | None = None,
+) -> Execution:
+    widths = {"workers": workers, "threads": threads, "concurrency": concurrency or 0}
+    workers, threads, concurrency = (check_width(name, value) for name, value in widths.items())
+    if bool(workers) + bool(threads) + bool(concurrency) > 1:
+        raise ArgumentError("Pass only one of workers=, threads= and concurrency=.")
+    if is_async(fn) and (workers or threads):
+        raise ArgumentError("An async def function runs on an event loop. Pass concurrency= to run many at once.")
+    if not workers and (initializer is not None or timeout_seconds is not None):
+        raise ArgumentError("initializer= and timeout_seconds= are for worker processes. Pass workers= too.")
+    is_number = isinstance(timeout_seconds, int | float)
+    if timeout_seconds is not None and not (is_number and 0 < timeout_seconds < math.inf):
+        raise ArgumentError(f"timeout_seconds must be a positive number, not {timeout_seconds!r}")
+    if initializer is not None:
+        check_function("initializer", initializer)
+    if workers:
+        from aiorecords.workers.pool import check_sendable
+
+        check_sendable((fn, initializer))
+    threads, concurrency = (0, concurrency or 1) if is_async(fn) else (threads or concurrency, 0)
+    return Execution(workers, threads, concurrency, check_flag("ordered", ordered), initializer, timeout_seconds)

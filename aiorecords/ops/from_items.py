@@ -1,0 +1,32 @@
+"""`from_items`: the values of a list. Its position is just a count, so resuming costs nothing."""
+
+from typing import Any
+
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.chunk import Chunk, Stage, elements_per_chunk
+from aiorecords.engine.plan import Length, Plan, operator
+from aiorecords.engine.scope import Scope
+from aiorecords.values import nested
+from aiorecords.values.items import Objects
+
+
+@operator
+class FromItems(Plan):
+    name = "from_items"
+    values: list[Any]
+
+    def identity(self) -> Call:
+        return Call(self.name, (f"{len(self.values)} items",))
+
+    def length(self, may_read: bool) -> Length:
+        return len(self.values)
+
+    async def data(self, scope: Scope) -> object:
+        return self.values
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        size = elements_per_chunk(Objects(self.values))
+        for start in range(position.skip, len(self.values), size):
+            items = Objects(self.values[start : start + size])
+            yield Chunk(Objects(await scope.work(nested.deep_copy, items.values, nbytes=items.nbytes)), None, start)

@@ -1,0 +1,62 @@
+"""`random_map`: a map whose function gets a generator that is seeded for its element."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.checkpoint.seeds import random_key
+from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.chunk import Stage
+from aiorecords.engine.numbering import NumberedInput, NumberedState
+from aiorecords.engine.plan import Plan, operator
+from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import Traits
+from aiorecords.ops.execution.apply import function_call
+from aiorecords.ops.execution.options import Execution
+from aiorecords.ops.map import Map
+from aiorecords.ops.sharding.countable import Countable
+from aiorecords.ops.sharding.epoch_lengths import EpochLengths
+from aiorecords.values.items import Objects
+from aiorecords.versioning import known_as
+
+
+def random_map(source: Plan, fn: Callable[..., Any], seed: int | None, execution: Execution) -> Plan:
+    def with_generator(entry: tuple[int, int, Any]) -> Any:
+        key, ordinal, element = entry
+        return fn(element, np.random.Generator(np.random.PCG64([key, ordinal])))
+
+    seeded = Seeded(source, RandomState(seed))
+    return Map(seeded, known_as("random_map", with_generator, fn), function_call("random_map", fn), execution)
+
+
+@operator
+class Seeded(Countable):
+    """Gives `(key, ordinal, element)`, from which the map after it makes that element's generator."""
+
+    name = "random_map"
+    random: RandomState
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(stage_name="random", random=self.random, epochs="random")
+
+    def identity(self) -> Call:
+        return Call.of("random", seed=self.random.seed)
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        key = random_key(scope, self, scope.settings.epoch)
+        source = NumberedInput(self.source, scope, position)
+        while chunk := await source.pull():
+            numbered = enumerate(chunk.items.tolist(), source.ordinal - len(chunk.items))
+            yield chunk._replace(items=Objects([(key, ordinal, element) for ordinal, element in numbered]))
+
+    def input_position(self, position: Position) -> Position:
+        return Position(restore(NumberedState, position.state, self.name).input, position.skip)
+
+    def position_at(self, count: int, input_at: Callable[[int], Position], epochs: EpochLengths) -> Position:
+        state, skip = input_at(count)
+        return Position(NumberedState(state, count - skip), skip)

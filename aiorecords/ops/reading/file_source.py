@@ -1,0 +1,29 @@
+"""What all the sources that take `paths` have in common."""
+
+from abc import abstractmethod
+
+from aiorecords.calls import Call
+from aiorecords.engine.plan import operator
+from aiorecords.engine.scope import Scope
+from aiorecords.ops.reading.access import Access
+from aiorecords.ops.sharding.source import ShardedSource
+from aiorecords.storage.names.paths import describe_paths
+
+
+@operator
+class FileSource(ShardedSource):
+    paths: tuple[str, ...]
+    access: Access
+
+    @abstractmethod
+    def options(self) -> Call:
+        """The call with the options that decide the elements. Checkpoints know the files by a fingerprint instead."""
+
+    def identity(self) -> Call:
+        return self.options()._replace(chained=tuple(shard.call() for shard in self.shards))
+
+    def describe(self) -> Call:
+        return self.options().with_first(describe_paths(self.paths))
+
+    async def data(self, scope: Scope) -> object:
+        return await self.access.versions(scope, (await self.access.listing(scope, self.paths)).files)

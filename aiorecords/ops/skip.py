@@ -1,0 +1,41 @@
+"""`skip`: all but the first elements. The count goes upstream in the position, so maps do not run on them."""
+
+from typing import NamedTuple
+
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.position import Position, State
+from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.chunk import Chunk, Stage
+from aiorecords.engine.plan import Length, Plan, Unary, operator
+from aiorecords.engine.scope import Scope
+
+
+class SkipState(NamedTuple):
+    """Wraps the input's state, which may be None, to tell a resumed iteration from a new one."""
+
+    input: State = None
+
+
+@operator
+class Skip(Unary):
+    name = "skip"
+    count: int
+
+    def identity(self) -> Call:
+        return Call.of(self.name, self.count)
+
+    def length(self, may_read: bool) -> Length:
+        length = self.source.length(may_read)
+        return None if length is None else max(0, length - self.count)
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        state = restore(SkipState, position.state, self.name)
+        skip = position.skip + (self.count if position.state is None else 0)
+        cursor = self.source.open(scope, Position(state.input, skip))
+        while chunk := await cursor.pull():
+            yield Chunk(chunk.items, SkipState(chunk.state), chunk.skip)
+
+
+def reshuffles(plan: Plan) -> bool:
+    """Whether each epoch has another order, so that `take` and `skip` would overlap. After a repeat they may."""
+    return bool(plan.find(lambda t: t.epochs == "reshuffled", lambda t: t.epochs == "frozen" or t.repeats is not None))

@@ -1,0 +1,27 @@
+"""`take`: the first elements."""
+
+from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.chunk import Stage
+from aiorecords.engine.numbering import NumberedInput
+from aiorecords.engine.plan import Length, Unary, operator
+from aiorecords.engine.scope import Scope
+
+
+@operator
+class Take(Unary):
+    name = "take"
+    count: int
+
+    def identity(self) -> Call:
+        return Call.of(self.name, self.count)
+
+    def length(self, may_read: bool) -> Length:
+        length = self.source.length(may_read) if self.count else 0
+        return None if length is None else min(length, self.count)
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        source = NumberedInput(self.source, scope, position)
+        while source.ordinal < self.count and (chunk := await source.pull(self.count - source.ordinal)):
+            yield chunk
+        await source.cursor.aclose()

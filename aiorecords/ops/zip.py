@@ -1,0 +1,58 @@
+"""`zip`: several inputs side by side."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from aiorecords.engine.checkpoint.position import START, Position
+from aiorecords.engine.chunk import GAP, Chunk, Stage
+from aiorecords.engine.plan import Length, Nary, Stateful, operator
+from aiorecords.engine.scope import Scope
+from aiorecords.values import nested
+from aiorecords.values.items import Columns, Items, Objects
+
+
+@operator
+class Zip(Nary, Stateful):
+    name = "zip"
+    state_type = list[Position]
+    shape: Any
+    """A nested value with each input's index in the place of its elements."""
+
+    def length(self, may_read: bool) -> Length:
+        lengths = [source.length(may_read) for source in self.sources]
+        return None if None in lengths else min(length or 0 for length in lengths)
+
+    async def data(self, scope: Scope) -> object:
+        return self.shape
+
+    async def chunks(self, scope: Scope, state: list[Position]) -> Stage:
+        inputs = enumerate(zip(self.sources, state or [START] * len(self.sources), strict=True))
+        has_gaps = scope.settings.on_skip is not None
+        cursors = [
+            source.open(scope, at, str(index), leaves_gaps=has_gaps).prefetch() for index, (source, at) in inputs
+        ]
+        while True:
+            for cursor in cursors:
+                if not await cursor.more():
+                    return
+            state = [cursor.position for cursor in cursors]
+            count = min(cursor.available for cursor in cursors)
+            parts = [cursor.take(count) for cursor in cursors]
+            if has_gaps:
+                parts = _without_gaps(parts)
+            if len(parts[0]):
+                yield Chunk(self._zipped(parts, len(parts[0])), state)
+
+    def _zipped(self, parts: Sequence[Items], count: int) -> Items:
+        columns = [part for part in parts if isinstance(part, Columns)]
+        if len(columns) == len(parts) and len({part.plain for part in columns}) == 1:
+            zipped = nested.map_leaves(lambda index: columns[index].arrays, self.shape)
+            return Columns(zipped, count, plain=columns[0].plain)
+        return Objects(list(nested.transpose(self.shape, lambda index: parts[index].tolist(), count)))
+
+
+def _without_gaps(parts: list[Items]) -> list[Items]:
+    gaps = [row for part in parts if isinstance(part, Objects) for row, value in enumerate(part.values) if value is GAP]
+    return [part.take(np.delete(np.arange(len(part)), gaps)) for part in parts] if gaps else parts
