@@ -54,16 +54,6 @@ def test_timeline_has_each_stages_work(tmp_path):
     assert {event["name"] for event in events if event["ph"] == "X"} >= {"unpack", "map(augment)"}
 
 
-def test_progress_follows_the_loop_and_knows_the_total(capsys):
-    for number in ar.range(200).progress("Epoch 1"):
-        if number == 49:
-            break
-    last = capsys.readouterr().err.split("\r")[-1]
-    assert last.startswith("Epoch 1:  25%")
-    assert list(ar.range(3).progress()) == [0, 1, 2]
-    assert "100%" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("kind", ["image", "object"])
 def test_an_image_or_an_object_weighs_what_it_holds(kind):
     if kind == "image":

@@ -8,8 +8,33 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.values.items import Columns
-from tests.support.pipelines import lists
+from tests.support.pipelines import (
+    check_random_pipeline,
+    lists,
+)
 from tests.support.shards import write_shards
+
+
+def test_small_buffer_is_seeded():
+    check_random_pipeline(lambda: ar.range(25).shuffle(4, seed=1))
+
+
+def test_buffer_larger_than_the_input_is_seeded():
+    check_random_pipeline(lambda: ar.range(12).shuffle(10**12, seed=1))
+
+
+def test_repeated_objects_are_seeded():
+    check_random_pipeline(lambda: ar.range(20).map(str).shuffle(5, seed=1).repeat(2))
+
+
+def test_elements_may_change_their_form():
+    check_random_pipeline(lambda: ar.range(8).concatenate(ar.from_items(list("abcdef"))).shuffle(5, seed=1))
+
+
+def test_nested_arrays_are_seeded():
+    check_random_pipeline(
+        lambda: ar.from_arrays((np.arange(40).reshape(20, 2), list("ab" * 10))).shuffle(3, seed=1).batch(3)
+    )
 
 
 def test_each_pass_is_the_next_epoch():

@@ -103,3 +103,8 @@ def check_pipeline(build, expected=None, *, epoch=0, sizes=(1, 3)):
             hop = min(len(rest), step % 2 + 1)
             assert list(map(plain, build().iterator(later_states[hop]))) == rest[hop:]
     return elements
+
+
+def check_random_pipeline(build):
+    """As `check_pipeline`, for a seeded pipeline, whose output must also differ from epoch to epoch."""
+    assert check_pipeline(build, epoch=3) != list(map(plain, build()))

@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import tempfile
+from itertools import islice
 from pathlib import Path
 
 import numpy as np

@@ -21,6 +21,22 @@ def flat(lists):
     return sorted(element for elements in lists for element in elements)
 
 
+def test_endless_input_leaves_no_rank_empty():
+    check_pipeline(lambda: ar.range(3).repeat().partition(3, 4, even=True).take(3), [0, 1, 2])
+
+
+def test_few_batches_are_sharded_after_unbatch():
+    check_pipeline(lambda: ar.from_items([[0, 1, 2, 3]]).unbatch().partition(1, 2), [1, 3])
+
+
+def test_even_drops_the_last_short_round():
+    check_pipeline(lambda: ar.range(11).partition(1, 3, even=True), [1, 4, 7])
+
+
+def test_pad_fills_the_last_short_round():
+    check_pipeline(lambda: ar.range(10).partition(2, 3, even="pad"), [2, 5, 8, 9])
+
+
 @pytest.mark.parametrize("seed", range(16))
 def test_parts_are_disjoint_complete_and_even_on_request(seed, tmp_path):
     rng = random.Random(seed)

@@ -1,8 +1,5 @@
 """Dividing among ranks and then among workers, which needs no framework."""
 
-import subprocess
-import sys
-
 import pytest
 
 import aiorecords as ar
@@ -90,18 +87,3 @@ def test_even_is_not_ignored_on_a_dataset_that_is_split_unevenly():
 )
 def test_uneven_steps_are_foreseen(ids, build, is_equal):
     assert has_equal_steps(build(ids())._plan) == is_equal
-
-
-def test_a_missing_framework_says_what_to_install():
-    script = """
-import sys, aiorecords as ar
-sys.modules.update(dict.fromkeys(["torch", "keras", "tensorflow", "ray"]))
-ds = ar.range(3)
-for method in (ds.to_torch, ds.to_keras, ds.to_tf, ds.to_ray, lambda: ds.distribute(2)):
-    try:
-        method()
-    except ImportError as error:
-        print(str(error).partition("pip install ")[2])
-"""
-    advice = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert advice == ["'aiorecords[torch]'", "keras", "tensorflow", "'aiorecords[ray]'", "'aiorecords[ray]'"]

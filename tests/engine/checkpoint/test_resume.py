@@ -11,7 +11,7 @@ from tests.support.pipelines import chunks_of, lists, through_json, until_error
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import flipped
 
-STORED = Path(__file__).parents[1] / "fixtures" / "states" / "version-1.json"
+STORED = Path(__file__).parents[2] / "fixtures" / "states" / "version-1.json"
 
 
 def state_after(dataset, count):

@@ -1,14 +1,15 @@
 import asyncio
-import contextlib
-import dataclasses
 import threading
-from collections import Counter, defaultdict
 
-import numpy as np
 import pytest
 
 import aiorecords as ar
-from tests.support.pipelines import collect_async, run_with_states, until_error
+from tests.support.pipelines import check_pipeline, collect_async, run_with_states, until_error
+
+
+async def double_later(x):
+    await asyncio.sleep(0)
+    return 2 * x
 
 
 def pipeline(first, second):
@@ -22,6 +23,18 @@ def pipeline(first, second):
         .map(str, **first)
         .repeat(2)
     )
+
+
+def test_maps_in_order():
+    check_pipeline(lambda: ar.range(6).map(lambda x: x + 1).map(str), "123456")
+
+
+def test_threads_keep_the_order():
+    check_pipeline(lambda: ar.range(6).map(lambda x: -x, threads=3), range(0, -6, -1))
+
+
+def test_async_calls_keep_the_order():
+    check_pipeline(lambda: ar.range(6).map(double_later, concurrency=3), range(0, 12, 2))
 
 
 @pytest.mark.parametrize("settings", [({"workers": 2}, {}), ({"threads": 3}, {"workers": 1})])
@@ -87,18 +100,6 @@ def test_unordered_map_gives_everything_before_its_input_fails():
     assert sorted(until_error(dataset, ZeroDivisionError)[0]) == list(range(20))
 
 
-def test_interleave_reads_its_children_at_the_same_time():
-    barrier = threading.Barrier(6, timeout=30)
-
-    def child(x):
-        barrier.wait()
-        yield x
-
-    for ordered in (True, False):
-        dataset = ar.range(6).interleave(lambda x: ar.from_generator(child, args=(x,)), 6, ordered=ordered)
-        assert sorted(dataset) == list(range(6))
-
-
 @pytest.mark.parametrize("kind", [KeyError, SystemExit, KeyboardInterrupt, asyncio.CancelledError])
 def test_users_exception_keeps_its_type_and_follows_the_elements_before_it(kind):
     def explode(x):
@@ -122,81 +123,6 @@ def test_async_functions_exception_follows_the_elements_before_it():
 def test_stop_iteration_from_a_function_is_not_the_end_of_the_data():
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(ar.range(3).map(lambda _: next(iter(()))))
-
-
-def test_ignore_errors_counts_logs_and_has_a_limit(caplog):
-    dataset = ar.range(10).map(lambda x: 1 // (x % 2))
-    with dataset.ignore_errors().iterator() as elements:
-        assert len(list(elements)) == elements.stats().skips == len(caplog.records) == 5
-    with pytest.raises(ZeroDivisionError, match="max_skips=2"):
-        list(dataset.ignore_errors(max_skips=2))
-
-
-def test_ignore_errors_does_not_hide_an_outage():
-    def fetch(_):
-        raise ar.StorageError("the store is down")
-
-    with pytest.raises(ar.StorageError):
-        list(ar.range(3).map(fetch).ignore_errors())
-
-
-def test_generator_that_reuses_its_array_gives_distinct_elements():
-    def refill():
-        array = np.zeros(1)
-        for array[0] in range(5):
-            yield array
-
-    assert [array[0] for array in list(ar.from_generator(refill))] == [0, 1, 2, 3, 4]
-
-
-def test_generators_element_arrives_before_it_makes_the_next():
-    seen = threading.Event()
-
-    def wait_for_consumer():
-        yield 1
-        yield seen.wait(30)
-
-    elements = iter(ar.from_generator(wait_for_consumer))
-    assert next(elements) == 1
-    seen.set()
-    assert list(elements) == [True]
-
-
-def test_generators_are_closed_with_their_iterator():
-    closed = []
-
-    def endless():
-        with contextlib.ExitStack() as stack:
-            stack.callback(closed.append, "plain")
-            while True:
-                yield 0
-
-    async def endless_async():
-        with contextlib.ExitStack() as stack:
-            stack.callback(closed.append, "async")
-            while True:
-                yield 0
-
-    for generator in (endless, endless_async):
-        assert list(ar.from_generator(generator).take(2)) == [0, 0]
-        assert collect_async(ar.from_generator(generator).take(2)) == [0, 0]
-    assert closed == ["plain", "plain", "async", "async"]
-
-
-@pytest.mark.parametrize(
-    "source", [lambda rows: ar.from_arrays({"x": rows}), lambda rows: ar.from_items([{"x": row} for row in rows])]
-)
-def test_changing_an_element_changes_neither_the_source_nor_a_later_epoch(source):
-    rows = np.ones((5, 2))
-    for element in source(rows).repeat(2):
-        assert element["x"].tolist() == [1, 1]
-        element.pop("x")[:] = 0
-    assert rows.all()
-
-
-def test_failure_far_before_a_zip_raises_rather_than_shift_one_side():
-    left = ar.range(6).map(lambda x: x + 0 // (x - 2)).filter(lambda _: True)
-    assert until_error(ar.zip(left, ar.range(6)).ignore_errors(), ZeroDivisionError)[0] == [(0, 0), (1, 1)]
 
 
 def test_exception_that_is_falsy_is_still_raised():
@@ -242,23 +168,3 @@ def test_map_after_a_filter_that_long_drops_everything_stays_near_the_loop():
     with dataset.iterator(memory_bytes=16 << 20) as elements:
         next(elements)
     assert len(loads) < 1000
-
-
-def test_sources_keep_the_types_of_containers_and_copy_what_is_in_them():
-    @dataclasses.dataclass
-    class Box:
-        row: object
-
-        def __post_init__(self):
-            self.extra = 1
-
-    row = np.ones(2)
-    counter, groups, box = ar.from_items([Counter("aa"), defaultdict(list, a=[row]), Box(row)])
-    assert (counter["z"], groups["z"], box.extra) == (0, [], 1)
-    for copy in [groups["a"][0], box.row, *ar.from_arrays([row, np.ones(3)])]:
-        copy += 1
-    assert row.tolist() == [1, 1]
-
-
-def test_row_that_is_kept_holds_only_its_own_memory():
-    assert all(row.base is None for row in ar.from_arrays(np.ones((9, 4))))

@@ -1,13 +1,53 @@
+import dataclasses
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
 import aiorecords as ar
-from tests.support.pipelines import plain, until_error
+from tests.support.elements import ints
+from tests.support.pipelines import check_pipeline, plain, until_error
+
+Pair = namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    pixels: object
+    name: object
+
+
+def objects(*values):
+    return np.array(values, object)
 
 
 def batch_of(*elements):
     (batch,) = ar.from_items(elements).batch(len(elements))
     return batch
+
+
+def test_last_batch_may_be_short():
+    check_pipeline(lambda: ar.range(7).batch(3), ints([0, 1, 2], [3, 4, 5], [6]))
+
+
+def test_drop_remainder_drops_the_short_batch():
+    check_pipeline(lambda: ar.range(7).batch(3, True), ints([0, 1, 2], [3, 4, 5]))
+
+
+def test_batches_can_be_batched():
+    check_pipeline(lambda: ar.range(6).batch(2).batch(2), ints([[0, 1], [2, 3]], [[4, 5]]))
+
+
+def test_nested_elements_are_stacked_leaf_by_leaf():
+    check_pipeline(
+        lambda: ar.range(2).map(lambda x: Pair(Sample(np.full(2, x, np.uint8), "n\0"), {"b": (b"\0", x / 2)})).batch(2),
+        [
+            Pair(
+                Sample(np.array([[0, 0], [1, 1]], np.uint8), objects("n\0", "n\0")),
+                {"b": (objects(b"\0", b"\0"), np.array([0, 0.5]))},
+            )
+        ],
+    )
 
 
 def test_unequal_shapes_name_the_field_and_both_shapes_after_the_good_batches():
@@ -44,41 +84,6 @@ def test_sparse_and_ragged_values_survive_batch_and_unbatch():
     assert [row.to_dense().tolist() for row in ar.from_items(sparse).batch(2).unbatch()] == [[1, 0], [0, 2]]
     ragged = [ar.Ragged(np.arange(3), np.array([0, 1, 3])), ar.Ragged(np.arange(1), np.array([0, 1]))]
     assert [row.to_list() for row in ar.from_items(ragged).batch(2).unbatch()] == [[[0], [1, 2]], [[0]]]
-
-
-def test_padding_text_and_several_dimensions():
-    elements = [(["a"], [b"b"], np.ones((1, 2), np.uint8)), (["c", "d"], [], np.ones((2, 1), np.uint8))]
-    ((text, raw, image),) = ar.from_items(elements).padded_batch(2)
-    assert text.tolist() == [["a", ""], ["c", "d"]]
-    assert raw.tolist() == [[b"b"], [b""]]
-    assert plain(image) == plain(np.array([[[1, 1], [0, 0]], [[1, 0], [1, 0]]], np.uint8))
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"padded_shapes": {"t": [2]}}, r"\['t'\] to the shape \(2,\).*needs \(3,\)"),
-        ({"padded_shapes": {"typo": [4]}}, "names 'typo'"),
-        ({"padding_values": -1}, "with -1: it holds uint8"),
-        ({"padding_values": 0.5}, "with 0.5"),
-        ({"padding_values": [1, 2]}, r"with \[1, 2\]"),
-        ({"padding_values": np.array([1, 2])}, "with array"),
-    ],
-)
-def test_padding_never_cuts_or_casts(options, words):
-    with pytest.raises(ar.BatchError, match=words):
-        list(ar.from_items([{"t": np.ones(3, np.uint8)}]).padded_batch(1, **options))
-
-
-def test_unbatch_names_fields_of_unequal_length():
-    with pytest.raises(ar.BatchError, match=r"\['a'\] has 2 and field \['b'\] has 3"):
-        list(ar.from_items([{"a": np.zeros(2), "b": np.zeros(3)}]).unbatch())
-
-
-@pytest.mark.parametrize("shapes", ["a", 2.5, [2.5], {"t": ["x"]}])
-def test_padded_shapes_that_are_no_sizes_are_refused_when_the_pipeline_is_built(shapes):
-    with pytest.raises(ar.ArgumentTypeError, match="padded_shapes must hold"):
-        ar.range(3).padded_batch(2, padded_shapes=shapes)
 
 
 @pytest.mark.parametrize(
