@@ -13,7 +13,7 @@ from aiorecords.arguments import check_choice, check_count, check_flag, check_fu
 from aiorecords.dataset import Dataset
 from aiorecords.engine.iterator import LOOP_HOLD_SECONDS
 from aiorecords.errors import ArgumentError, ArgumentTypeError, QueueClosedError
-from aiorecords.ops.queues.exchange import Exchange, Put, Take
+from aiorecords.ops.queues.bounded_buffer import BoundedBuffer, GetRequest, PutRequest
 from aiorecords.ops.queues.feeding import QueueRunner
 from aiorecords.ops.queues.from_queue import FromQueue
 from aiorecords.ops.queues.orders import AtRandom, ByPriority, Fifo, Order
@@ -23,7 +23,7 @@ from aiorecords.values.padding import Padding
 
 T = TypeVar("T")
 
-_ONE = Take(1, 1, itemgetter(0))
+_ONE = GetRequest(1, 1, itemgetter(0))
 
 
 class Queue(Generic[T]):
@@ -59,7 +59,7 @@ class Queue(Generic[T]):
         elements: Order = ByPriority() if order == "priority" else Fifo()
         if order == "random":
             elements = AtRandom(secrets.randbits(48) if seed is None else seed)
-        self._exchange = Exchange(elements, capacity, reserve)
+        self._exchange = BoundedBuffer(elements, capacity, reserve)
         self._order = order
         self._key = key
         self._pause_at = 0.0
@@ -203,17 +203,17 @@ class Queue(Generic[T]):
     def __repr__(self) -> str:
         return f"<Queue {self._order}: {self.size()} of {self.capacity}{', closed' if self.closed else ''}>"
 
-    async def _wait(self, request: Put | Take, timeout_seconds: float | None) -> Any:
+    async def _wait(self, request: PutRequest | GetRequest, timeout_seconds: float | None) -> Any:
         # Before the step, so that a cancellation here loses nothing.
         if perf_counter() > self._pause_at:
             await asyncio.sleep(0)
             self._pause_at = perf_counter() + LOOP_HOLD_SECONDS
         return await self._exchange.wait(request, _timeout(timeout_seconds))
 
-    def _put(self, element: T, priority: float | None = None) -> Put:
-        return Put([self._entry(element, priority)])
+    def _put(self, element: T, priority: float | None = None) -> PutRequest:
+        return PutRequest([self._entry(element, priority)])
 
-    def _put_many(self, elements: Iterable[T], priorities: Iterable[float] | None) -> Put:
+    def _put_many(self, elements: Iterable[T], priorities: Iterable[float] | None) -> PutRequest:
         if not isinstance(elements, Iterable) or isinstance(elements, str | bytes | Mapping):
             raise ArgumentTypeError(f"put_many needs a sequence of elements, not {type(elements).__name__}")
         given = None if priorities is None else iter(priorities)
@@ -229,7 +229,7 @@ class Queue(Generic[T]):
             entries.append(self._entry(element, priority))
         if given and next(given, None) is not None:
             raise ArgumentError("put_many was given more priorities than elements.")
-        return Put(entries)
+        return PutRequest(entries)
 
     def _entry(self, element: T, priority: Any) -> tuple[Any, float]:
         if self._order != "priority":
@@ -246,7 +246,7 @@ class Queue(Generic[T]):
             raise ArgumentError("A priority cannot be NaN.")
         return nested.deep_copy(element), priority  # type: ignore[return-value]
 
-    def _batch(self, count: int, padded: bool, shapes: Any, values: Any) -> Take:
+    def _batch(self, count: int, padded: bool, shapes: Any, values: Any) -> GetRequest:
         count, exchange = check_count("count", count), self._exchange
         if count + exchange.reserve > self.capacity and not self.closed:
             keeps = f" and keeps min_after_dequeue={exchange.reserve}" if exchange.reserve else ""
@@ -254,7 +254,7 @@ class Queue(Generic[T]):
                 f"get_many({count}) could never be served: the queue holds {self.capacity}{keeps}. Raise its capacity."
             )
         pads = check_flag("padded", padded) or shapes is not None or values is not None
-        return Take(count, count, Padding(shapes, values).collate if pads else collate)
+        return GetRequest(count, count, Padding(shapes, values).collate if pads else collate)
 
 
 def _timeout(seconds: Any) -> float | None:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from aiorecords.arguments import function_name
 from aiorecords.engine.iterator import LOOP_HOLD_SECONDS, DatasetIterator
 from aiorecords.errors import ArgumentTypeError, QueueClosedError, WorkerError
-from aiorecords.ops.queues.exchange import Exchange, Put
+from aiorecords.ops.queues.bounded_buffer import BoundedBuffer, PutRequest
 from aiorecords.runtime.threads import STUCK_SECONDS
 from aiorecords.workers.steps import add_note
 
@@ -29,8 +29,8 @@ class QueueRunner:
 
     def __init__(
         self,
-        exchange: Exchange,
-        request: Callable[[Any], Put],
+        exchange: BoundedBuffer,
+        request: Callable[[Any], PutRequest],
         producers: Sequence[Any],
         loop: asyncio.AbstractEventLoop | None,
     ) -> None:

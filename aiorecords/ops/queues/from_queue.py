@@ -9,7 +9,7 @@ from aiorecords.engine.chunk import Chunk, Position, Stage, elements_per_chunk
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import QueueClosedError, QueueTimeoutError
-from aiorecords.ops.queues.exchange import Exchange, Take
+from aiorecords.ops.queues.bounded_buffer import BoundedBuffer, GetRequest
 from aiorecords.values.items import Objects
 
 MAX_ELEMENTS_AT_ONCE = 64
@@ -25,7 +25,7 @@ log = logging.getLogger("aiorecords")
 class FromQueue(Plan):
     name = "from_queue"
     advice = "Add producers, or make them faster."
-    exchange: Exchange
+    exchange: BoundedBuffer
     token: str = field(default_factory=secrets.token_hex)
 
     @property
@@ -39,7 +39,7 @@ class FromQueue(Plan):
         count, size, has_warned = 0, 1, False
         while True:
             try:
-                items = await self.exchange.wait(Take(1, size, Objects), STARVED_SECONDS)
+                items = await self.exchange.wait(GetRequest(1, size, Objects), STARVED_SECONDS)
             except BaseException as error:
                 if error is self.exchange.error or isinstance(error, QueueClosedError):
                     break

@@ -24,11 +24,11 @@ _ENDINGS = (StopIteration, StopAsyncIteration, GeneratorExit, asyncio.CancelledE
 Waker = Callable[[], object]
 
 
-class Put(NamedTuple):
+class PutRequest(NamedTuple):
     entries: list[tuple[Any, float]]
 
 
-class Take(NamedTuple):
+class GetRequest(NamedTuple):
     """At least `least` elements unless the queue is closed, and at most `most`. The result is `finish` of them."""
 
     least: int
@@ -36,7 +36,7 @@ class Take(NamedTuple):
     finish: Callable[[list[Any]], Any]
 
 
-class Exchange:
+class BoundedBuffer:
     def __init__(self, order: Order, capacity: int, reserve: int) -> None:
         """`reserve` elements stay inside until it is closed."""
         self.capacity = capacity
@@ -59,7 +59,7 @@ class Exchange:
         with self._lock:
             return len(self._order)
 
-    def block(self, request: Put | Take, timeout_seconds: float | None) -> Any:
+    def block(self, request: PutRequest | GetRequest, timeout_seconds: float | None) -> Any:
         deadline = _deadline(timeout_seconds)
         while True:
             signal = threading.Lock()
@@ -67,7 +67,11 @@ class Exchange:
             try:
                 if (result := self._attempt(request, signal.release)) is not _LATER:
                     return result
-                if deadline is None and isinstance(request, Take) and asyncio._get_running_loop() in self.feeding_loops:
+                if (
+                    deadline is None
+                    and isinstance(request, GetRequest)
+                    and asyncio._get_running_loop() in self.feeding_loops
+                ):
                     raise WorkerError(
                         "This queue's producers run on this event loop, so a blocking get would wait for ever. "
                         "Use aget() or async for, or start them with feed() rather than afeed()."
@@ -77,7 +81,7 @@ class Exchange:
             finally:
                 self._withdraw(signal.release)
 
-    async def wait(self, request: Put | Take, timeout_seconds: float | None) -> Any:
+    async def wait(self, request: PutRequest | GetRequest, timeout_seconds: float | None) -> Any:
         deadline = _deadline(timeout_seconds)
         while True:
             signal = asyncio.get_running_loop().create_future()
@@ -132,14 +136,14 @@ class Exchange:
                 return self._on_close.append(callback)
         callback()
 
-    def _attempt(self, request: Put | Take, wake: Waker) -> Any:
+    def _attempt(self, request: PutRequest | GetRequest, wake: Waker) -> Any:
         """Its result, or `_LATER`, and then `wake` is called when it is worth another try."""
         if os.getpid() != self._pid:
             raise WorkerError("A Queue serves one process, and this is a forked child. Use a multiprocessing queue.")
         with self._lock:
-            return self._put(request, wake) if isinstance(request, Put) else self._take(request, wake)
+            return self._put(request, wake) if isinstance(request, PutRequest) else self._take(request, wake)
 
-    def _put(self, request: Put, wake: Waker) -> Any:
+    def _put(self, request: PutRequest, wake: Waker) -> Any:
         if self.is_closed:
             raise QueueClosedError("The queue is closed, so nothing was put.")
         size, count = len(self._order), len(request.entries)
@@ -153,7 +157,7 @@ class Exchange:
         _wake(self._takers, size + count)
         return None
 
-    def _take(self, request: Take, wake: Waker) -> Any:
+    def _take(self, request: GetRequest, wake: Waker) -> Any:
         size = len(self._order)
         if self.is_closed and not size:
             self.is_error_seen = True
@@ -172,13 +176,13 @@ class Exchange:
                 self._putters.pop(wake, None)
                 self._takers.pop(wake, None)
 
-    def _left(self, request: Put | Take, deadline: float | None) -> float | None:
+    def _left(self, request: PutRequest | GetRequest, deadline: float | None) -> float | None:
         if deadline is None:
             return None
         if (left := deadline - time.monotonic()) > 0:
             return left
         holds = f"it holds {len(self)} of {self.capacity}"
-        if isinstance(request, Put):
+        if isinstance(request, PutRequest):
             raise QueueTimeoutError(f"The queue had no room for {len(request.entries)} more in time: {holds}.")
         keeps = f" and keeps min_after_dequeue={self.reserve}" if self.reserve else ""
         raise QueueTimeoutError(f"The queue could not give {request.least} in time: {holds}{keeps}.")
