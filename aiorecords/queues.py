@@ -1,4 +1,4 @@
-"""`Queue`: the arguments and the promises. The workings are in `ops/queues`."""
+"""The public `Queue`. The buffer and the producers are implemented in `ops/queues`."""
 
 import asyncio
 import math
@@ -16,24 +16,34 @@ from aiorecords.errors import ArgumentError, ArgumentTypeError, QueueClosedError
 from aiorecords.ops.queues.bounded_buffer import BoundedBuffer, GetRequest, PutRequest
 from aiorecords.ops.queues.feeding import QueueRunner
 from aiorecords.ops.queues.from_queue import FromQueue
-from aiorecords.ops.queues.orders import AtRandom, ByPriority, Fifo, Order
+from aiorecords.ops.queues.orders import FifoOrder, PriorityOrder, QueueOrder, RandomOrder
 from aiorecords.values import nested
 from aiorecords.values.collate import collate
 from aiorecords.values.padding import Padding
 
 T = TypeVar("T")
 
-_ONE = GetRequest(1, 1, itemgetter(0))
+_GET_ONE = GetRequest(1, 1, itemgetter(0))
 
 
 class Queue(Generic[T]):
     """A bounded queue for the threads of one process and for tasks on any of its event loops.
 
-    `order` is "fifo", "priority" (the lowest first, by `put`'s `priority` or else by `key(element)`) or "random" (by
-    `seed`, keeping `min_after_dequeue` elements to choose among until the queue is closed).
+    - `capacity`: the most elements that it holds.
+    - `order`: which element is next. `"fifo"` is the oldest; `"priority"` is the one with the lowest priority, and
+      among ties the oldest; `"random"` is any, with equal probability.
+    - `key`: for `"priority"`, gives the priority of an element that is put without one.
+    - `min_after_dequeue`: for `"random"`, how many elements stay to choose among until the queue is closed.
+    - `seed`: for `"random"`, fixes the order for a given sequence of calls.
 
-    Every call happens whole or not at all, so one that is cancelled or times out loses nothing. `for` and `async for`
-    take one element at a time, and end when the queue is closed and empty.
+    Every put and get is atomic: one that is cancelled, or that exceeds its `timeout_seconds` and raises
+    `QueueTimeoutError`, has changed nothing. `for` and `async for` get one element at a time, and end when the queue is
+    closed and empty. Leaving a `with` block closes the queue. A queue cannot be pickled or used in a forked child.
+
+    >>> queue = ar.Queue(capacity=2)
+    >>> with queue.feed(range(5)):
+    ...     [batch.tolist() for batch in queue.dataset().batch(2)]
+    [[0, 1], [2, 3], [4]]
     """
 
     def __init__(
@@ -45,55 +55,56 @@ class Queue(Generic[T]):
         min_after_dequeue: int = 0,
         seed: int | None = None,
     ) -> None:
-        capacity, reserve = check_count("capacity", capacity), check_count("min_after_dequeue", min_after_dequeue, 0)
+        capacity = check_count("capacity", capacity)
+        min_after_dequeue = check_count("min_after_dequeue", min_after_dequeue, 0)
         seed = check_optional_int("seed", seed)
         check_choice("order", order, "fifo", "priority", "random")
-        if order != "random" and (reserve or seed is not None):
+        if order != "random" and (min_after_dequeue or seed is not None):
             raise ArgumentError("min_after_dequeue and seed are for order='random'.")
-        if reserve >= capacity:
-            raise ArgumentError(f"min_after_dequeue={reserve} needs a capacity above it, or nothing could be taken.")
+        if min_after_dequeue >= capacity:
+            raise ArgumentError(f"{min_after_dequeue=} needs a capacity above it, or nothing could be taken.")
         if key is not None:
             check_function("key", key)
             if order != "priority":
                 raise ArgumentError("key is for order='priority'.")
-        elements: Order = ByPriority() if order == "priority" else Fifo()
+        elements: QueueOrder = PriorityOrder() if order == "priority" else FifoOrder()
         if order == "random":
-            elements = AtRandom(secrets.randbits(48) if seed is None else seed)
-        self._exchange = BoundedBuffer(elements, capacity, reserve)
+            elements = RandomOrder(secrets.randbits(48) if seed is None else seed)
+        self._buffer = BoundedBuffer(elements, capacity, min_after_dequeue)
         self._order = order
         self._key = key
-        self._pause_at = 0.0
+        self._yield_at = 0.0
 
     @property
     def capacity(self) -> int:
-        """How many elements fit inside."""
-        return self._exchange.capacity
+        """The most elements that the queue holds."""
+        return self._buffer.capacity
 
     @property
     def closed(self) -> bool:
-        """Whether it accepts no more. There may still be elements to take."""
-        return self._exchange.is_closed
+        """Whether the queue rejects new elements. It may still hold some."""
+        return self._buffer.is_closed
 
     def size(self) -> int:
-        """How many elements are inside."""
-        return len(self._exchange)
+        """The number of elements in the queue."""
+        return len(self._buffer)
 
     def put(self, element: T, *, priority: float | None = None, timeout_seconds: float | None = None) -> None:
         """Add `element`, waiting for room. Its arrays and containers are copied, so the caller may reuse them."""
-        self._exchange.block(self._put(element, priority), _timeout(timeout_seconds))
+        self._buffer.wait_blocking(self._put_request(element, priority), _check_timeout(timeout_seconds))
 
     def put_many(
         self, elements: Iterable[T], *, priorities: Iterable[float] | None = None, timeout_seconds: float | None = None
     ) -> None:
-        """Add all of `elements` in one step. They must not be more than the capacity.
+        """Add all of `elements` atomically. There must be no more of them than the capacity.
 
-        If a consumer needs more than the queue holds and these do not fit, they go in over the capacity.
+        If they do not fit while a consumer waits for more than the queue holds, they are added beyond the capacity.
         """
-        self._exchange.block(self._put_many(elements, priorities), _timeout(timeout_seconds))
+        self._buffer.wait_blocking(self._put_many_request(elements, priorities), _check_timeout(timeout_seconds))
 
     def get(self, *, timeout_seconds: float | None = None) -> T:
         """The next element. A closed, empty queue raises the error that closed it, or else `QueueClosedError`."""
-        element: T = self._exchange.block(_ONE, _timeout(timeout_seconds))
+        element: T = self._buffer.wait_blocking(_GET_ONE, _check_timeout(timeout_seconds))
         return element
 
     def get_many(
@@ -107,25 +118,24 @@ class Queue(Generic[T]):
     ) -> Any:
         """The next `count` elements, stacked as by `Dataset.batch`. Once the queue is closed, the last may be fewer.
 
-        With any of the padding options, they are stacked as by `padded_batch`. If they cannot be, they stay inside.
+        With any of the padding options, they are stacked as by `padded_batch`. If stacking fails, they stay queued.
         """
-        return self._exchange.block(
-            self._batch(count, padded, padded_shapes, padding_values), _timeout(timeout_seconds)
-        )
+        request = self._batch_request(count, padded, padded_shapes, padding_values)
+        return self._buffer.wait_blocking(request, _check_timeout(timeout_seconds))
 
     async def aput(self, element: T, *, priority: float | None = None, timeout_seconds: float | None = None) -> None:
         """As `put`, without blocking the event loop."""
-        await self._wait(self._put(element, priority), timeout_seconds)
+        await self._wait(self._put_request(element, priority), timeout_seconds)
 
     async def aput_many(
         self, elements: Iterable[T], *, priorities: Iterable[float] | None = None, timeout_seconds: float | None = None
     ) -> None:
         """As `put_many`, without blocking the event loop."""
-        await self._wait(self._put_many(elements, priorities), timeout_seconds)
+        await self._wait(self._put_many_request(elements, priorities), timeout_seconds)
 
     async def aget(self, *, timeout_seconds: float | None = None) -> T:
         """As `get`, without blocking the event loop."""
-        element: T = await self._wait(_ONE, timeout_seconds)
+        element: T = await self._wait(_GET_ONE, timeout_seconds)
         return element
 
     async def aget_many(
@@ -138,13 +148,13 @@ class Queue(Generic[T]):
         timeout_seconds: float | None = None,
     ) -> Any:
         """As `get_many`, without blocking the event loop while it waits."""
-        return await self._wait(self._batch(count, padded, padded_shapes, padding_values), timeout_seconds)
+        return await self._wait(self._batch_request(count, padded, padded_shapes, padding_values), timeout_seconds)
 
     def close(self, error: BaseException | None = None) -> None:
-        """Accept no more, and stop the producers. What is inside can still be taken, and `error` is raised after it."""
+        """Reject further puts and stop the producers. Gets return the remaining elements, and then raise `error`."""
         if error is not None and not isinstance(error, BaseException):
             raise ArgumentTypeError(f"error must be an exception, not {type(error).__name__}")
-        self._exchange.close(error)
+        self._buffer.close(error)
 
     def feed(self, *producers: Any) -> QueueRunner:
         """Start filling the queue from `producers`, each on a thread of its own. It closes when all have ended.
@@ -152,21 +162,21 @@ class Queue(Generic[T]):
         A producer is an iterable or an async iterable, a function that returns one, or a function (plain or async) that
         calls `put` itself. The first error stops them all, and is raised in the consumer after the elements before it.
         """
-        return QueueRunner(self._exchange, self._put, producers, None)
+        return QueueRunner(self._buffer, self._put_request, producers, None)
 
     def afeed(self, *producers: Any) -> QueueRunner:
         """As `feed`, with the asynchronous producers on the running event loop, where your clients may be bound."""
         if (loop := asyncio._get_running_loop()) is None:
             raise ArgumentError("afeed() needs a running event loop. Call feed() instead.")
-        return QueueRunner(self._exchange, self._put, producers, loop)
+        return QueueRunner(self._buffer, self._put_request, producers, loop)
 
     def dataset(self) -> Dataset[T]:
         """The elements as a dataset, which ends when the queue is closed and empty. It has no `state_dict()`.
 
-        A pass reads ahead, and one that is closed early drops what it had taken and not yet given. To stop and go on,
-        keep the iterator open, or use `get_many`.
+        Its iterator prefetches, and drops the prefetched elements if it is closed early. To pause without loss, keep
+        the iterator open, or use `get_many`.
         """
-        return Dataset(FromQueue(self._exchange))
+        return Dataset(FromQueue(self._buffer))
 
     def __iter__(self) -> Self:
         return self
@@ -175,7 +185,7 @@ class Queue(Generic[T]):
         try:
             return self.get()
         except QueueClosedError as error:
-            if error is self._exchange.error:
+            if error is self._buffer.error:
                 raise
         raise StopIteration
 
@@ -186,7 +196,7 @@ class Queue(Generic[T]):
         try:
             return await self.aget()
         except QueueClosedError as error:
-            if error is self._exchange.error:
+            if error is self._buffer.error:
                 raise
         raise StopAsyncIteration
 
@@ -194,26 +204,26 @@ class Queue(Generic[T]):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """Closes the queue, with the block's error if it has one, so that a producer that fails leaves none waiting."""
+        """Close the queue with the block's error, if any, so that a failing producer leaves no consumer waiting."""
         self.close(None if isinstance(error, QueueClosedError) else error)
 
     def __reduce__(self) -> NoReturn:
-        raise ArgumentTypeError("A Queue serves one process and cannot be sent to another. Use threads= or feed().")
+        raise ArgumentTypeError("A Queue cannot be sent to another process. Use threads= or feed().")
 
     def __repr__(self) -> str:
         return f"<Queue {self._order}: {self.size()} of {self.capacity}{', closed' if self.closed else ''}>"
 
     async def _wait(self, request: PutRequest | GetRequest, timeout_seconds: float | None) -> Any:
-        # Before the step, so that a cancellation here loses nothing.
-        if perf_counter() > self._pause_at:
+        # Yield before the request, so that a cancellation here loses nothing.
+        if perf_counter() > self._yield_at:
             await asyncio.sleep(0)
-            self._pause_at = perf_counter() + LOOP_HOLD_SECONDS
-        return await self._exchange.wait(request, _timeout(timeout_seconds))
+            self._yield_at = perf_counter() + LOOP_HOLD_SECONDS
+        return await self._buffer.wait(request, _check_timeout(timeout_seconds))
 
-    def _put(self, element: T, priority: float | None = None) -> PutRequest:
+    def _put_request(self, element: T, priority: float | None = None) -> PutRequest:
         return PutRequest([self._entry(element, priority)])
 
-    def _put_many(self, elements: Iterable[T], priorities: Iterable[float] | None) -> PutRequest:
+    def _put_many_request(self, elements: Iterable[T], priorities: Iterable[float] | None) -> PutRequest:
         if not isinstance(elements, Iterable) or isinstance(elements, str | bytes | Mapping):
             raise ArgumentTypeError(f"put_many needs a sequence of elements, not {type(elements).__name__}")
         given = None if priorities is None else iter(priorities)
@@ -246,20 +256,20 @@ class Queue(Generic[T]):
             raise ArgumentError("A priority cannot be NaN.")
         return nested.deep_copy(element), priority  # type: ignore[return-value]
 
-    def _batch(self, count: int, padded: bool, shapes: Any, values: Any) -> GetRequest:
-        count, exchange = check_count("count", count), self._exchange
-        if count + exchange.reserve > self.capacity and not self.closed:
-            keeps = f" and keeps min_after_dequeue={exchange.reserve}" if exchange.reserve else ""
+    def _batch_request(self, count: int, padded: bool, shapes: Any, values: Any) -> GetRequest:
+        count, min_after_dequeue = check_count("count", count), self._buffer.min_after_dequeue
+        if count + min_after_dequeue > self.capacity and not self.closed:
+            reserved = f" and keeps {min_after_dequeue=}" if min_after_dequeue else ""
             raise ArgumentError(
-                f"get_many({count}) could never be served: the queue holds {self.capacity}{keeps}. Raise its capacity."
+                f"get_many({count}) can never succeed: the queue holds {self.capacity}{reserved}. Raise its capacity."
             )
-        pads = check_flag("padded", padded) or shapes is not None or values is not None
-        return GetRequest(count, count, Padding(shapes, values).collate if pads else collate)
+        is_padded = check_flag("padded", padded) or shapes is not None or values is not None
+        return GetRequest(count, count, Padding(shapes, values).collate if is_padded else collate)
 
 
-def _timeout(seconds: Any) -> float | None:
+def _check_timeout(seconds: Any) -> float | None:
     if seconds is None or seconds == math.inf:
         return None
     if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not float(seconds) >= 0:
-        raise ArgumentError(f"timeout_seconds must be None or a number from 0 up, not {seconds!r}")
+        raise ArgumentError(f"timeout_seconds must be None or a non-negative number, not {seconds!r}")
     return float(seconds)

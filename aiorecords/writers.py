@@ -1,37 +1,46 @@
-"""Writing TFRecord files to any store. A file appears whole or not at all."""
+"""Writing TFRecord files to any store. Files are published atomically."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any, Protocol, Self, TypeAlias
 
-import numpy as np
-
+from aiorecords.arguments import check_int
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.compression.streams import check_compression
-from aiorecords.ops.writing.session import Session
-from aiorecords.ops.writing.sinks import FileSink, Layout, ShardSink
+from aiorecords.ops.writing.session import WriteSession
+from aiorecords.ops.writing.sinks import FileSink, OutputOptions, ShardSink
 from aiorecords.storage.names.paths import PathLike, check_path, redact
 
 SHARD_BYTES = 100_000_000
 
 
-class _Message(Protocol):
+class _ProtobufMessage(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-Record: TypeAlias = bytes | bytearray | memoryview | Mapping[str, Any] | _Message
+Record: TypeAlias = bytes | bytearray | memoryview | Mapping[str, Any] | _ProtobufMessage
 
 
 class TFRecordWriter:
     """Writes one TFRecord file, in a `with` or an `async with` block.
 
-    `compression` is None, "gzip", "zlib" or "zstd"; TensorFlow reads all but the last. With `index`, an uncompressed
-    file gets `<url>.tfindex` beside it, for random access.
+    - `url`: a local path, or an `s3://`, `gs://` or `hdfs://` URL.
+    - `compression`: None, `"gzip"`, `"zlib"` or `"zstd"`, in upper or lower case. It is never inferred from the name.
+      TensorFlow reads all but zstd.
+    - `index`: also write `<url>.tfindex`, for random access. It needs `compression=None`.
+    - `storage_options`: as for the readers.
 
     Only `close` publishes the file, replacing any of that name. An exception in the block, a failed or cancelled
-    write, `abort` and dropping the writer unclosed all leave the store as it was. A record or batch that is refused
-    is left out whole, and the writer stays usable. Memory does not grow with the file.
+    write, `abort` and dropping the writer unclosed all leave the store as it was. An invalid record or batch is
+    rejected as a whole, and the writer stays usable. Memory does not grow with the file.
+
+    >>> with ar.TFRecordWriter("pets.tfrecord") as writer:
+    ...     writer.write({"label": 3})
+    ...     writer.write_batch({"label": [1, 2]})
+    >>> (batch,) = ar.read_tfrecord("pets.tfrecord").batch(3).parse_example({"label": ar.FixedLenFeature((), "int64")})
+    >>> batch["label"].tolist()
+    [3, 1, 2]
     """
 
     def __init__(
@@ -42,14 +51,12 @@ class TFRecordWriter:
         index: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        url = check_path(url)
-        self._name = redact(url)
-        self._session = Session(self._name, FileSink(url, _layout(compression, index)), storage_options)
-        if not _is_on_a_loop():
+        self._session = WriteSession(FileSink(check_path(url), _output_options(compression, index)), storage_options)
+        if asyncio._get_running_loop() is None:  # Opening blocks, so on a loop it is left to `async with`.
             self.__enter__()
 
     def __repr__(self) -> str:
-        return f"TFRecordWriter({self._name!r})"
+        return f"TFRecordWriter({self._session.name!r})"
 
     def write(self, record: Record) -> None:
         """Add a record: bytes as they are, a dict as by `encode_example`, or a protobuf message serialized."""
@@ -64,7 +71,7 @@ class TFRecordWriter:
         self._session.write_batch(columns)
 
     def flush(self) -> None:
-        """Wait until the upload has taken every record, and raise if it failed. This publishes nothing."""
+        """Wait until the upload has received every record, and raise if it failed. This publishes nothing."""
         self._session.flush()
 
     def close(self) -> None:
@@ -72,11 +79,11 @@ class TFRecordWriter:
         try:
             self._session.commit()
         finally:
-            self._session.end()
+            self._session.close()
 
     def abort(self) -> None:
         """Close without publishing."""
-        self._session.end()
+        self._session.close()
 
     def __enter__(self) -> Self:
         try:
@@ -98,22 +105,22 @@ class TFRecordWriter:
 
     async def awrite_batch(self, columns: Mapping[str, Any]) -> None:
         """As `write_batch`, without blocking the loop."""
-        await self._session.off_loop(self._session.write_batch, columns)
+        await self._session.run_in_thread(self._session.write_batch, columns)
 
     async def aclose(self) -> None:
         """As `close`, without blocking the loop."""
         try:
-            await self._session.off_loop(self._session.commit)
+            await self._session.run_in_thread(self._session.commit)
         finally:
-            await self._session.aend()
+            await self._session.aclose()
 
     async def aabort(self) -> None:
         """As `abort`, without blocking the loop."""
-        await self._session.aend()
+        await self._session.aclose()
 
     async def __aenter__(self) -> Self:
         try:
-            await self._session.off_loop(self._session.flush)
+            await self._session.run_in_thread(self._session.flush)
         except BaseException:
             await self.aabort()
             raise
@@ -135,20 +142,27 @@ def write_tfrecords(
 ) -> list[str]:
     """Write `items` in order to shards named like `prefix-00000-of-00008`, and return their URLs.
 
-    `items` is a dataset or any other iterable of what `TFRecordWriter.write` takes. With `batched`, each is a batch
-    as for `write_batch`. A shard holds up to `shard_bytes` before compression, or one larger record. No items give
-    one empty shard.
+    - `items`: a dataset or any other iterable of records, as for `TFRecordWriter.write`. If it is empty, one empty
+      shard is written.
+    - `shard_bytes`: the most that a shard holds before compression, except for one larger record.
+    - `batched`: `items` is an iterable of batches as for `TFRecordWriter.write_batch`, or is one such batch.
+    - `compression`, `index`, `storage_options`: as for `TFRecordWriter`.
 
-    The shards get their names only once all are written, and after an exception none is left.
+    The shards get their names only once all are written, and after an exception none is left. Shards of an earlier run
+    with a different count have other names, so they are kept, and a warning is logged.
+
+    >>> urls = ar.write_tfrecords(({"id": i} for i in range(100)), "data/ids", shard_bytes=2000)
+    >>> [url.rpartition("/")[2] for url in urls]
+    ['ids-00000-of-00002', 'ids-00001-of-00002']
     """
     items = _check_items(items, batched, (Iterable,))
-    session = _shard_session(prefix, shard_bytes, _layout(compression, index), storage_options)
+    session = WriteSession(_shard_sink(prefix, shard_bytes, _output_options(compression, index)), storage_options)
     try:
         session.flush()
         session.write_all(items, batched)
         return session.commit()
     finally:
-        session.end()
+        session.close()
 
 
 async def awrite_tfrecords(
@@ -161,18 +175,27 @@ async def awrite_tfrecords(
     batched: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[str]:
-    """As `write_tfrecords`, without blocking the loop. `items` may be async; if not, it is iterated on a thread."""
+    """As `write_tfrecords`, without blocking the loop. `items` may be async; if not, it is iterated on a thread.
+
+    >>> import asyncio
+    >>> async def records():
+    ...     for text in (b"one", b"two"):
+    ...         yield text
+    >>> urls = asyncio.run(ar.awrite_tfrecords(records(), "data/words"))
+    >>> list(ar.read_tfrecord(urls))
+    [b'one', b'two']
+    """
     items = _check_items(items, batched, (Iterable, AsyncIterable))
-    session = _shard_session(prefix, shard_bytes, _layout(compression, index), storage_options)
+    session = WriteSession(_shard_sink(prefix, shard_bytes, _output_options(compression, index)), storage_options)
     try:
-        await session.off_loop(session.flush)
+        await session.run_in_thread(session.flush)
         await session.awrite_all(items, batched)
-        return await session.off_loop(session.commit)
+        return await session.run_in_thread(session.commit)
     finally:
-        await session.aend()
+        await session.aclose()
 
 
-def _layout(compression: str | None, index: bool) -> Layout:
+def _output_options(compression: str | None, index: bool) -> OutputOptions:
     kind = check_compression(compression)
     if kind == "auto":
         raise ArgumentError("compression='auto' is for reading. Write with None, 'gzip', 'zlib' or 'zstd'.")
@@ -180,7 +203,7 @@ def _layout(compression: str | None, index: bool) -> Layout:
         raise ArgumentTypeError(f"index must be True or False, not {type(index).__name__}")
     if index and kind != "none":
         raise ArgumentError("index=True needs compression=None: a compressed file cannot be read from the middle.")
-    return Layout(kind, index)
+    return OutputOptions(kind, index)
 
 
 def _check_items(items: Any, batched: bool, kinds: tuple[type, ...]) -> Any:
@@ -194,21 +217,10 @@ def _check_items(items: Any, batched: bool, kinds: tuple[type, ...]) -> Any:
     return items
 
 
-def _shard_session(prefix: PathLike, shard_bytes: int, layout: Layout, options: Mapping[str, Any] | None) -> Session:
-    if isinstance(shard_bytes, bool) or not isinstance(shard_bytes, int | np.integer):
-        raise ArgumentTypeError(f"shard_bytes must be an integer, not {type(shard_bytes).__name__}")
-    if shard_bytes < 1:
-        raise ArgumentError(f"shard_bytes must be positive, not {shard_bytes}")
+def _shard_sink(prefix: PathLike, shard_bytes: int, options: OutputOptions) -> ShardSink:
+    shard_bytes = check_int("shard_bytes", shard_bytes, 1)
     url = check_path(prefix)
     if url.endswith("/") or "/" not in url.split("://", 1)[-1]:
         example = redact(url).rstrip("/") + "/train"
         raise ArgumentError(f"prefix must end in the start of a file name, such as {example!r}.")
-    return Session(redact(url), ShardSink(url, min(int(shard_bytes), 1 << 62), layout), options)
-
-
-def _is_on_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    return ShardSink(url, min(shard_bytes, 1 << 62), options)

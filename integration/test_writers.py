@@ -74,7 +74,7 @@ def test_tensorflow_parses_a_sequence_example(tf):
 
 
 @on_writable_stores
-def test_a_file_of_several_parts_appears_whole_on_close(store):
+def test_a_file_of_several_parts_appears_atomically_on_close(store):
     records = RECORDS * 8
 
     async def main():
@@ -111,6 +111,6 @@ def test_an_exception_publishes_nothing_and_leaves_nothing(store):
     assert (store.names(), store.get("f")) == (["f"], b"old")
 
 
-def test_http_is_refused_before_any_record_is_taken(new_store):
+def test_http_is_rejected_before_any_record_is_taken(new_store):
     with pytest.raises(StorageError, match="cannot write"):
         ar.TFRecordWriter(new_store("http").url("f"))

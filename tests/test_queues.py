@@ -37,7 +37,7 @@ def test_a_closed_queue_gives_what_it_holds_and_then_ends():
     assert list(queue) == collect_async(queue) == list(queue.dataset().repeat()) == []
 
 
-def test_the_lowest_priority_comes_first_and_equals_keep_their_order():
+def test_the_lowest_priority_comes_first_and_ties_keep_their_order():
     queue = ar.Queue(9, "priority", key=len)
     queue.put_many([{"a": 1}, {"b": 1}, {}])
     queue.put("first", priority=-0.5)
@@ -45,7 +45,7 @@ def test_the_lowest_priority_comes_first_and_equals_keep_their_order():
     assert [queue.get() for _ in range(6)] == ["first", {}, "early", {"a": 1}, {"b": 1}, "last"]
 
 
-def test_a_random_order_follows_its_seed_and_favours_none():
+def test_a_random_order_follows_its_seed_and_is_uniform():
     def order(seed, count=50):
         return list(filled(range(count), "random", seed=seed))
 
@@ -151,7 +151,7 @@ def test_cancelling_at_any_moment_loses_and_repeats_nothing():
     asyncio.run(main())
 
 
-def test_threads_and_loops_with_awkward_batch_sizes_never_wait_for_each_other():
+def test_threads_and_loops_with_awkward_batch_sizes_never_deadlock():
     queue = ar.Queue(10)
 
     def put(start):
@@ -171,7 +171,7 @@ def test_threads_and_loops_with_awkward_batch_sizes_never_wait_for_each_other():
         assert sorted(consumers[0].result() + consumers[1].result()) == list(range(2100))
 
 
-def test_closing_wakes_all_who_wait():
+def test_closing_wakes_every_waiter():
     empty, full = ar.Queue(1), ar.Queue(1)
     full.put(0)
 
@@ -233,14 +233,14 @@ def test_the_first_error_stops_all_and_follows_the_elements_before_it(consume, f
     assert "Raised in producer 2 (failing) of a Queue." in error.__notes__
 
 
-def test_an_error_that_no_consumer_met_is_raised_on_leaving():
+def test_an_error_that_no_consumer_received_is_raised_on_exit():
     queue = ar.Queue(1)
     with pytest.raises(ar.ArgumentTypeError, match="returned int"), queue.feed(lambda: 3, itertools.count):
         while not queue.closed:
             threading.Event().wait(0.001)
 
 
-def test_a_producers_with_block_hands_its_error_on():
+def test_a_producers_with_block_propagates_its_error():
     with pytest.raises(KeyError), ar.Queue(2) as queue:
         queue.put(1)
         raise KeyError("x")
@@ -263,7 +263,7 @@ def test_afeed_runs_on_the_callers_loop_and_refuses_to_block_it():
         queue = ar.Queue(2)
         async with queue.afeed(produce):
             assert await queue.aget() is asyncio.get_running_loop()
-            with pytest.raises(ar.WorkerError, match="wait for ever"):
+            with pytest.raises(ar.WorkerError, match="would deadlock"):
                 queue.get()
             go.set()
             assert await queue.aget() is None
@@ -272,7 +272,7 @@ def test_afeed_runs_on_the_callers_loop_and_refuses_to_block_it():
     asyncio.run(main())
 
 
-def test_producers_whose_loop_ends_do_not_pass_for_finished():
+def test_producers_whose_loop_ends_do_not_look_finished():
     queue = ar.Queue(2)
 
     async def produce():
@@ -288,12 +288,12 @@ def test_producers_whose_loop_ends_do_not_pass_for_finished():
         queue.get()
 
 
-def test_a_loop_over_the_queue_takes_only_what_it_gives():
+def test_a_loop_over_the_queue_does_not_prefetch():
     queue = filled(range(9))
     assert (list(itertools.islice(queue, 2)), queue.size()) == ([0, 1], 7)
 
 
-def test_a_pass_takes_a_bounded_number_ahead_and_tells_how_many():
+def test_a_dataset_prefetches_a_bounded_number_and_reports_it():
     queue = filled(range(5000))
     with queue.dataset().iterator() as elements:
         assert next(elements) == 0
@@ -304,7 +304,7 @@ def test_a_pass_takes_a_bounded_number_ahead_and_tells_how_many():
     assert list(queue) == list(range(taken, 5000))
 
 
-def test_a_closed_pass_takes_nothing_more():
+def test_a_closed_iterator_takes_nothing_more():
     queue = ar.Queue(2)
     queue.put(0)
     with queue.dataset().iterator() as elements:
@@ -329,7 +329,7 @@ def test_a_script_that_forgets_its_producers_exits_quietly():
 
 @pytest.mark.parametrize("ending", [StopIteration, StopAsyncIteration, GeneratorExit, asyncio.CancelledError])
 @pytest.mark.parametrize("is_fed", [False, True])
-def test_a_producer_that_is_cut_short_does_not_pass_for_the_end(ending, is_fed):
+def test_an_interrupted_producer_does_not_look_like_the_end_of_the_data(ending, is_fed):
     def produce():
         queue.put(1)
         raise ending
@@ -345,7 +345,7 @@ def test_a_producer_that_is_cut_short_does_not_pass_for_the_end(ending, is_fed):
         next(queue)
 
 
-def test_a_get_that_already_blocks_the_producers_loop_is_told():
+def test_a_get_that_already_blocks_the_producers_loop_raises():
     async def elements():
         yield 1
 
@@ -356,7 +356,7 @@ def test_a_get_that_already_blocks_the_producers_loop_is_told():
     async def main():
         queue = ar.Queue(4)
         async with queue.afeed(slow_start):
-            with pytest.raises(ar.WorkerError, match="wait for ever"):
+            with pytest.raises(ar.WorkerError, match="would deadlock"):
                 queue.get()
 
     asyncio.run(main())
@@ -375,7 +375,7 @@ def test_an_error_in_a_producers_clean_up_is_logged(caplog):
     assert "could not flush" in caplog.text
 
 
-def test_a_blocking_loop_that_starves_its_own_producers_is_warned_and_goes_on(monkeypatch, caplog):
+def test_a_blocking_loop_that_starves_its_own_producers_is_warned_and_continues(monkeypatch, caplog):
     monkeypatch.setattr("aiorecords.ops.queues.from_queue.STARVED_SECONDS", 0.01)
 
     async def produce():
@@ -395,4 +395,4 @@ def test_a_blocking_loop_that_starves_its_own_producers_is_warned_and_goes_on(mo
             assert next(elements) == 2
 
     asyncio.run(main())
-    assert caplog.text.count("may wait for ever") == 1
+    assert caplog.text.count("blocking the event loop") == 1

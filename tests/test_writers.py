@@ -20,7 +20,7 @@ RECORDS = [b"%04d" % i * (i % 7) for i in range(200)]
 
 
 @pytest.fixture(autouse=True)
-def small_pieces_and_no_thread_left(monkeypatch):
+def small_blocks_and_no_thread_left(monkeypatch):
     monkeypatch.setattr(session, "PIECE_BYTES", 2000)
     before = set(threading.enumerate())
     yield
@@ -87,7 +87,7 @@ def test_an_exception_leaves_the_old_file_and_nothing_else(tmp_path):
     assert (names(tmp_path), (tmp_path / "f").read_bytes()) == (["f"], b"old")
 
 
-def test_a_refused_record_or_batch_is_left_out_whole(tmp_path):
+def test_an_invalid_record_or_batch_is_rejected_as_a_whole(tmp_path):
     with ar.TFRecordWriter(tmp_path / "f", "GZIP") as writer:
         writer.write(b"a")
         with pytest.raises(EncodeError):
@@ -107,14 +107,14 @@ def test_a_failed_write_cannot_be_published_by_catching_it(tmp_path, monkeypatch
     assert names(tmp_path) == []
 
 
-def test_the_index_is_taken_back_if_its_file_fails(tmp_path, monkeypatch):
+def test_the_index_is_rolled_back_if_its_file_fails(tmp_path, monkeypatch):
     fail_in(monkeypatch, LocalUpload, "_commit", lambda upload: not upload.name.endswith(".tfindex"))
     with pytest.raises(StorageError, match="disk is full"), ar.TFRecordWriter(tmp_path / "f", index=True) as writer:
         writer.write(b"a")
     assert names(tmp_path) == []
 
 
-def test_a_writer_dropped_unclosed_says_so_and_leaves_nothing(tmp_path, caplog):
+def test_a_writer_dropped_unclosed_warns_and_leaves_nothing(tmp_path, caplog):
     ar.TFRecordWriter(tmp_path / "f").write(bytes(5000))
     gc.collect()
     assert names(tmp_path) == []
@@ -138,7 +138,7 @@ ar.write_tfrecords(items(), sys.argv[1] + "/train", 1000)
     assert [name for name in names(tmp_path) if "kill" not in ending or not name.startswith(".")] == []
 
 
-def test_a_place_that_cannot_be_written_fails_at_once(tmp_path):
+def test_a_path_that_cannot_be_written_fails_at_once(tmp_path):
     with pytest.raises(StorageError, match="folder"):
         ar.TFRecordWriter(tmp_path)
 
@@ -155,7 +155,7 @@ def test_concurrent_async_writes_keep_the_order_of_the_calls(tmp_path):
     assert unframed((tmp_path / "f").read_bytes()) == RECORDS + examples + RECORDS
 
 
-def test_a_stalled_store_holds_back_the_writer_but_not_the_loop_and_cancelling_leaves_nothing(tmp_path, monkeypatch):
+def test_a_stalled_store_blocks_the_writer_but_not_the_loop_and_cancelling_leaves_nothing(tmp_path, monkeypatch):
     taken, stalled = [], threading.Event()
 
     async def stall(self, view):
@@ -209,7 +209,7 @@ def test_batches_give_the_same_shards_as_their_rows(tmp_path):
         assert [Path(url).read_bytes() for url in urls] == [Path(url).read_bytes() for url in rows]
 
 
-def test_a_dataset_is_written_and_read_back_by_a_pattern_that_passes_over_the_indexes(tmp_path):
+def test_a_dataset_is_written_and_read_back_by_a_pattern_that_skips_the_indexes(tmp_path):
     dataset = ar.range(300).map(lambda i: {"i": i})
     ar.write_tfrecords(dataset, tmp_path / "a", 2000, index=True)
     asyncio.run(ar.awrite_tfrecords(dataset.batch(64), tmp_path / "b", 2000, batched=True))
@@ -232,7 +232,7 @@ def test_a_failure_while_writing_or_renaming_leaves_no_shard(tmp_path, monkeypat
     assert names(tmp_path) == []
 
 
-def test_shards_of_an_earlier_run_are_pointed_out_and_kept(tmp_path, caplog):
+def test_shards_of_an_earlier_run_are_kept_with_a_warning(tmp_path, caplog):
     for _ in range(2):
         ar.write_tfrecords([b"a", b"b"], tmp_path / "train", 1)
     assert not caplog.text
@@ -253,7 +253,7 @@ def test_shards_of_an_earlier_run_are_pointed_out_and_kept(tmp_path, caplog):
         ({"items": {"a": [1]}}, ArgumentTypeError),
     ],
 )
-def test_unusable_arguments_are_refused_by_name(tmp_path, monkeypatch, changes, kind):
+def test_unusable_arguments_are_rejected_by_name(tmp_path, monkeypatch, changes, kind):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(kind, match=next(iter(changes))):
         ar.write_tfrecords(**{"items": [b"a"], "prefix": "train", **changes})
@@ -261,18 +261,18 @@ def test_unusable_arguments_are_refused_by_name(tmp_path, monkeypatch, changes, 
 
 
 def test_a_call_that_comes_while_the_file_is_published_leaves_the_loop_free(tmp_path, monkeypatch):
-    begun, go_on, commit, waits = threading.Event(), threading.Event(), LocalUpload._commit, []
+    begun, proceed, commit, waits = threading.Event(), threading.Event(), LocalUpload._commit, []
 
     async def slow_commit(self):
         begun.set()
-        waits.append(go_on.wait(2))
+        waits.append(proceed.wait(2))
         await commit(self)
 
     async def main():
         writer = ar.TFRecordWriter(tmp_path / "f")
         closing = asyncio.create_task(writer.aclose())
         await asyncio.to_thread(begun.wait)
-        asyncio.get_running_loop().call_soon(go_on.set)
+        asyncio.get_running_loop().call_soon(proceed.set)
         with pytest.raises(StorageError, match="closed"):
             await writer.awrite(b"late")
         await closing
@@ -282,7 +282,7 @@ def test_a_call_that_comes_while_the_file_is_published_leaves_the_loop_free(tmp_
     assert waits == [True]
 
 
-def test_shards_and_indexes_that_wait_for_their_names_are_not_listed(tmp_path):
+def test_uncommitted_shards_and_indexes_are_not_listed(tmp_path):
     def items():
         yield from RECORDS
         assert names(tmp_path) and not ar.fs.listdir(tmp_path)

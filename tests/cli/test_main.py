@@ -110,7 +110,7 @@ def test_an_interrupted_conversion_leaves_nothing(cli, monkeypatch):
 
     Path("a").write_bytes(framed([b"x"]))
     threads = set(threading.enumerate())
-    monkeypatch.setattr("aiorecords.ops.writing.session.Session.write", interrupt)
+    monkeypatch.setattr("aiorecords.ops.writing.session.WriteSession.write", interrupt)
     assert cli("convert", "a", "b", "--shards", 2, status=130) == (130, "", "")
     assert os.listdir() == ["a"]
     assert set(threading.enumerate()) <= threads

@@ -15,7 +15,7 @@ from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.outputs import check_output
 from aiorecords.errors import ArgumentError
 from aiorecords.formats.compression.streams import COMPRESSIONS
-from aiorecords.ops.writing.sinks import FileSink, Layout, ShardSink, Sink
+from aiorecords.ops.writing.sinks import FileSink, OutputOptions, ShardSink, Sink
 from aiorecords.storage.names.paths import check_path, redact
 
 FORMATS = ("tfrecord", "csv", "jsonl")
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     url = check_path(arguments.output)
     ending, named_compression = _endings(redact(url))
     target = arguments.target or _format_of(redact(url), "--to")
-    layout = Layout(arguments.compression or named_compression, arguments.index)
+    layout = OutputOptions(arguments.compression or named_compression, arguments.index)
     is_sharded = bool(arguments.shards or arguments.shard_bytes)
     _check_output_options(arguments, url, target, layout, is_sharded)
     inputs = Inputs.of(arguments)
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
             total = sum(count for _, count in counts(inputs)) if total is None else total
             sink = to_tfrecord.EvenShardSink(url, arguments.shards, total, layout)
         with contextlib.closing(_plain(inputs) if source == "tfrecord" else _unplaced(records())) as payloads:
-            count, urls = to_tfrecord.write(payloads, sink, redact(url), inputs.storage_options)
+            count, urls = to_tfrecord.write(payloads, sink, inputs.storage_options)
     place = f"{redact(url)}-*-of-{len(urls):05}" if is_sharded else redact(url)
     console.show(f"Wrote {console.plural(count, 'record')} to {place}")
     return 0
@@ -94,7 +94,7 @@ def _unplaced(records: Iterable[tuple[str, bytes]]) -> Generator[bytes, None, No
 
 
 def _check_output_options(
-    arguments: argparse.Namespace, url: str, target: str, layout: Layout, is_sharded: bool
+    arguments: argparse.Namespace, url: str, target: str, layout: OutputOptions, is_sharded: bool
 ) -> None:
     if url.endswith("/") or "/" not in url.split("://", 1)[-1]:
         raise ArgumentError(f"The output must end in a file's name, as in {redact(url).rstrip('/')}/train.")

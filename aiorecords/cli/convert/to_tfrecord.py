@@ -6,14 +6,14 @@ from typing import Any
 from aiorecords.cli import console
 from aiorecords.errors import SourceChangedError
 from aiorecords.formats.tfrecord.framing import Framed
-from aiorecords.ops.writing.session import Session
-from aiorecords.ops.writing.sinks import Layout, ShardSink, Sink
+from aiorecords.ops.writing.session import WriteSession
+from aiorecords.ops.writing.sinks import OutputOptions, ShardSink, Sink
 
 
 class EvenShardSink(ShardSink):
     """`shard_count` shards of `total` records in order, whose numbers of records differ by one at most."""
 
-    def __init__(self, prefix: str, shard_count: int, total: int, layout: Layout) -> None:
+    def __init__(self, prefix: str, shard_count: int, total: int, layout: OutputOptions) -> None:
         super().__init__(prefix, 0, layout)
         self._later = [total // shard_count + (number < total % shard_count) for number in range(shard_count)][::-1]
         self._room = self._later.pop()
@@ -39,9 +39,9 @@ class EvenShardSink(ShardSink):
         self._room = self._later.pop()
 
 
-def write(records: Iterable[bytes], sink: Sink, name: str, storage_options: Mapping[str, Any]) -> tuple[int, list[str]]:
+def write(records: Iterable[bytes], sink: Sink, storage_options: Mapping[str, Any]) -> tuple[int, list[str]]:
     """The number of records, and the files that they went to."""
-    session, count = Session(name, sink, storage_options), 0
+    session, count = WriteSession(sink, storage_options), 0
     try:
         session.flush()
         with console.progress("Writing", "records") as advance:
@@ -51,4 +51,4 @@ def write(records: Iterable[bytes], sink: Sink, name: str, storage_options: Mapp
                 advance(1)
         return count, session.commit()
     finally:
-        session.end()
+        session.close()

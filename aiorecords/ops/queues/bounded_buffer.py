@@ -1,7 +1,7 @@
-"""The inside of a queue, shared by threads and by tasks on any loops.
+"""The bounded buffer behind a `Queue`, shared by threads and by tasks on any event loop.
 
-Each put and take happens whole, in one step of its caller. A waiter is only told to try again and is never handed
-anything, so a wait that is cancelled or runs out loses nothing.
+Each put and get is atomic, and is done by its own caller. A waiter is only woken to retry and is never sent an element,
+so a wait that is cancelled or times out loses nothing.
 """
 
 import asyncio
@@ -14,44 +14,45 @@ from typing import Any, NamedTuple
 
 from aiorecords.engine.channel import waker_of
 from aiorecords.errors import QueueClosedError, QueueTimeoutError, WorkerError
-from aiorecords.ops.queues.orders import Order
+from aiorecords.ops.queues.orders import QueueOrder
 
-_LATER: Any = object()
+_WOULD_BLOCK: Any = object()
 
-_ENDINGS = (StopIteration, StopAsyncIteration, GeneratorExit, asyncio.CancelledError)
+_STOP_EXCEPTIONS = (StopIteration, StopAsyncIteration, GeneratorExit, asyncio.CancelledError)
 """Raised in a consumer, these would end its loop or its task as if nothing were wrong."""
 
 Waker = Callable[[], object]
 
 
 class PutRequest(NamedTuple):
+    """Add all of `entries`, each an element and its priority."""
+
     entries: list[tuple[Any, float]]
 
 
 class GetRequest(NamedTuple):
-    """At least `least` elements unless the queue is closed, and at most `most`. The result is `finish` of them."""
+    """Remove `min_count` to `max_count` elements, or fewer from a closed queue, and return `combine(elements)`."""
 
-    least: int
-    most: int
-    finish: Callable[[list[Any]], Any]
+    min_count: int
+    max_count: int
+    combine: Callable[[list[Any]], Any]
 
 
 class BoundedBuffer:
-    def __init__(self, order: Order, capacity: int, reserve: int) -> None:
-        """`reserve` elements stay inside until it is closed."""
+    def __init__(self, order: QueueOrder, capacity: int, min_after_dequeue: int) -> None:
         self.capacity = capacity
-        self.reserve = reserve
+        self.min_after_dequeue = min_after_dequeue
         self.is_closed = False
         self.error: BaseException | None = None
-        self.is_error_seen = False
+        self.is_error_delivered = False
         self.feeding_loops: list[asyncio.AbstractEventLoop] = []
-        """Users' loops that producers run on. Blocking one of them to wait for an element would wait for ever."""
+        """Users' event loops that producers run on. A blocking get on one of them would deadlock."""
         self._order = order
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._putters: dict[Waker, int] = {}
-        self._takers: dict[Waker, int] = {}
-        """With how many elements each waits for."""
+        self._getters: dict[Waker, int] = {}
+        """The waiting gets, each with the size that the buffer must reach to satisfy it."""
         self._producers = 0
         self._on_close: list[Waker] = []
 
@@ -59,46 +60,44 @@ class BoundedBuffer:
         with self._lock:
             return len(self._order)
 
-    def block(self, request: PutRequest | GetRequest, timeout_seconds: float | None) -> Any:
+    def wait_blocking(self, request: PutRequest | GetRequest, timeout_seconds: float | None) -> Any:
         deadline = _deadline(timeout_seconds)
         while True:
             signal = threading.Lock()
             signal.acquire()
             try:
-                if (result := self._attempt(request, signal.release)) is not _LATER:
+                if (result := self._attempt(request, signal.release)) is not _WOULD_BLOCK:
                     return result
-                if (
-                    deadline is None
-                    and isinstance(request, GetRequest)
-                    and asyncio._get_running_loop() in self.feeding_loops
-                ):
+                is_untimed_get = deadline is None and isinstance(request, GetRequest)
+                if is_untimed_get and asyncio._get_running_loop() in self.feeding_loops:
                     raise WorkerError(
-                        "This queue's producers run on this event loop, so a blocking get would wait for ever. "
+                        "This queue's producers run on this event loop, so a blocking get would deadlock. "
                         "Use aget() or async for, or start them with feed() rather than afeed()."
                     )
-                left = self._left(request, deadline)
-                signal.acquire(timeout=-1 if left is None else min(left, threading.TIMEOUT_MAX))
+                seconds = self._seconds_left(request, deadline)
+                signal.acquire(timeout=-1 if seconds is None else min(seconds, threading.TIMEOUT_MAX))
             finally:
-                self._withdraw(signal.release)
+                self._remove_waiter(signal.release)
 
     async def wait(self, request: PutRequest | GetRequest, timeout_seconds: float | None) -> Any:
+        """Carry out `request` as soon as it is possible, and return its result."""
         deadline = _deadline(timeout_seconds)
         while True:
             signal = asyncio.get_running_loop().create_future()
             wake = waker_of(signal)
             try:
-                if (result := self._attempt(request, wake)) is not _LATER:
+                if (result := self._attempt(request, wake)) is not _WOULD_BLOCK:
                     return result
-                left = self._left(request, deadline)
+                seconds = self._seconds_left(request, deadline)
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(left):
+                    async with asyncio.timeout(seconds):
                         await signal
             finally:
-                self._withdraw(wake)
+                self._remove_waiter(wake)
 
     def close(self, error: BaseException | None = None) -> None:
-        """Only the first call counts."""
-        if isinstance(error, _ENDINGS):
+        """Wake every waiter and run the `on_close` callbacks. Later calls do nothing."""
+        if isinstance(error, _STOP_EXCEPTIONS):
             cause = error
             error = WorkerError(f"A producer was stopped by {type(cause).__name__} before its data ended.")
             error.__cause__ = cause
@@ -107,7 +106,7 @@ class BoundedBuffer:
                 return
             self.error, self.is_closed = error, True
             _wake(self._putters)
-            _wake(self._takers)
+            _wake(self._getters)
             callbacks, self._on_close = self._on_close, []
         for callback in callbacks:
             callback()
@@ -121,7 +120,7 @@ class BoundedBuffer:
     def add_feeding_loop(self, loop: asyncio.AbstractEventLoop) -> None:
         with self._lock:
             self.feeding_loops.append(loop)
-            _wake(self._takers)  # One may be blocking that loop already.
+            _wake(self._getters)  # One may be blocking that loop already.
 
     def remove_producer(self) -> None:
         with self._lock:
@@ -137,55 +136,56 @@ class BoundedBuffer:
         callback()
 
     def _attempt(self, request: PutRequest | GetRequest, wake: Waker) -> Any:
-        """Its result, or `_LATER`, and then `wake` is called when it is worth another try."""
+        """Return the result of `request`, or `_WOULD_BLOCK` after registering `wake` to signal a retry."""
         if os.getpid() != self._pid:
-            raise WorkerError("A Queue serves one process, and this is a forked child. Use a multiprocessing queue.")
+            raise WorkerError("A Queue cannot be used in a forked child. Use a multiprocessing queue.")
         with self._lock:
-            return self._put(request, wake) if isinstance(request, PutRequest) else self._take(request, wake)
+            return self._put(request, wake) if isinstance(request, PutRequest) else self._get(request, wake)
 
     def _put(self, request: PutRequest, wake: Waker) -> Any:
         if self.is_closed:
             raise QueueClosedError("The queue is closed, so nothing was put.")
         size, count = len(self._order), len(request.entries)
-        # With too few inside for a taker, and too little room for this put, each would wait for the other.
-        is_needed = size <= self.reserve or any(size < need for need in self._takers.values())
-        if count and size + count > self.capacity and not is_needed:
+        # With too few elements for a get and too little room for this put, each would wait for the other.
+        would_deadlock = size <= self.min_after_dequeue or any(size < needed for needed in self._getters.values())
+        if count and size + count > self.capacity and not would_deadlock:
             self._putters[wake] = count
-            return _LATER
+            return _WOULD_BLOCK
         for element, priority in request.entries:
             self._order.add(element, priority)
-        _wake(self._takers, size + count)
+        _wake(self._getters, size + count)
         return None
 
-    def _take(self, request: GetRequest, wake: Waker) -> Any:
+    def _get(self, request: GetRequest, wake: Waker) -> Any:
         size = len(self._order)
         if self.is_closed and not size:
-            self.is_error_seen = True
+            self.is_error_delivered = True
             raise QueueClosedError("The queue is closed and empty.") if self.error is None else self.error
-        if not self.is_closed and size < self.reserve + request.least:
-            self._takers[wake] = self.reserve + request.least
+        if not self.is_closed and size < self.min_after_dequeue + request.min_count:
+            self._getters[wake] = self.min_after_dequeue + request.min_count
             _wake(self._putters)
-            return _LATER
-        result = self._order.take(min(request.most, size if self.is_closed else size - self.reserve), request.finish)
+            return _WOULD_BLOCK
+        available = size if self.is_closed else size - self.min_after_dequeue
+        result = self._order.take(min(request.max_count, available), request.combine)
         _wake(self._putters)
         return result
 
-    def _withdraw(self, wake: Waker) -> None:
-        if wake in self._putters or wake in self._takers:
+    def _remove_waiter(self, wake: Waker) -> None:
+        if wake in self._putters or wake in self._getters:
             with self._lock:
                 self._putters.pop(wake, None)
-                self._takers.pop(wake, None)
+                self._getters.pop(wake, None)
 
-    def _left(self, request: PutRequest | GetRequest, deadline: float | None) -> float | None:
+    def _seconds_left(self, request: PutRequest | GetRequest, deadline: float | None) -> float | None:
         if deadline is None:
             return None
-        if (left := deadline - time.monotonic()) > 0:
-            return left
-        holds = f"it holds {len(self)} of {self.capacity}"
+        if (seconds := deadline - time.monotonic()) > 0:
+            return seconds
+        occupancy = f"it holds {len(self)} of {self.capacity}"
         if isinstance(request, PutRequest):
-            raise QueueTimeoutError(f"The queue had no room for {len(request.entries)} more in time: {holds}.")
-        keeps = f" and keeps min_after_dequeue={self.reserve}" if self.reserve else ""
-        raise QueueTimeoutError(f"The queue could not give {request.least} in time: {holds}{keeps}.")
+            raise QueueTimeoutError(f"The queue had no room for {len(request.entries)} more in time: {occupancy}.")
+        reserved = f" and keeps min_after_dequeue={self.min_after_dequeue}" if self.min_after_dequeue else ""
+        raise QueueTimeoutError(f"The queue could not supply {request.min_count} in time: {occupancy}{reserved}.")
 
 
 def _wake(waiters: dict[Waker, int], up_to: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The three orders in which a queue gives its elements. None of them locks or waits."""
+"""The three orders in which a queue returns its elements. None of them locks or waits."""
 
 import heapq
 from abc import ABC, abstractmethod
@@ -10,10 +10,10 @@ from aiorecords import hashing
 
 R = TypeVar("R")
 
-DRAWS_AT_ONCE = 256
+_RANDOM_BATCH = 256
 
 
-class Order(ABC):
+class QueueOrder(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -21,11 +21,11 @@ class Order(ABC):
     def add(self, element: Any, priority: float) -> None: ...
 
     @abstractmethod
-    def take(self, count: int, finish: Callable[[list[Any]], R]) -> R:
-        """`finish` of the next `count` elements. If it raises, they stay."""
+    def take(self, count: int, combine: Callable[[list[Any]], R]) -> R:
+        """Remove the next `count` elements and return `combine(elements)`. If that raises, put them back."""
 
 
-class Fifo(Order):
+class FifoOrder(QueueOrder):
     def __init__(self) -> None:
         self._elements: deque[Any] = deque()
 
@@ -35,17 +35,17 @@ class Fifo(Order):
     def add(self, element: Any, priority: float) -> None:
         self._elements.append(element)
 
-    def take(self, count: int, finish: Callable[[list[Any]], R]) -> R:
+    def take(self, count: int, combine: Callable[[list[Any]], R]) -> R:
         taken = [self._elements.popleft() for _ in range(count)]
         try:
-            return finish(taken)
+            return combine(taken)
         except BaseException:
             self._elements.extendleft(reversed(taken))
             raise
 
 
-class ByPriority(Order):
-    """The lowest first, and of equals the oldest."""
+class PriorityOrder(QueueOrder):
+    """The lowest priority first. Ties go to the oldest element."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Any]] = []
@@ -58,22 +58,22 @@ class ByPriority(Order):
         self._added += 1
         heapq.heappush(self._heap, (priority, self._added, element))
 
-    def take(self, count: int, finish: Callable[[list[Any]], R]) -> R:
+    def take(self, count: int, combine: Callable[[list[Any]], R]) -> R:
         taken = [heapq.heappop(self._heap) for _ in range(count)]
         try:
-            return finish([element for _, _, element in taken])
+            return combine([element for _, _, element in taken])
         except BaseException:
             for entry in taken:
                 heapq.heappush(self._heap, entry)
             raise
 
 
-class AtRandom(Order):
+class RandomOrder(QueueOrder):
     def __init__(self, seed: int) -> None:
         self._elements: list[Any] = []
         self._key = hashing.digest(seed, "queue")
-        self._drawn = 0
-        self._draws: list[int] = []
+        self._counter = 0
+        self._random_values: list[int] = []
 
     def __len__(self) -> int:
         return len(self._elements)
@@ -81,19 +81,19 @@ class AtRandom(Order):
     def add(self, element: Any, priority: float) -> None:
         self._elements.append(element)
 
-    def take(self, count: int, finish: Callable[[list[Any]], R]) -> R:
-        taken = [self._pick() for _ in range(count)]
+    def take(self, count: int, combine: Callable[[list[Any]], R]) -> R:
+        taken = [self._pop_random() for _ in range(count)]
         try:
-            return finish(taken)
+            return combine(taken)
         except BaseException:
             self._elements += taken
             raise
 
-    def _pick(self) -> Any:
-        if not self._draws:
-            self._draws = hashing.draws(self._key, self._drawn, DRAWS_AT_ONCE).tolist()
-            self._drawn += DRAWS_AT_ONCE
+    def _pop_random(self) -> Any:
+        if not self._random_values:
+            self._random_values = hashing.draws(self._key, self._counter, _RANDOM_BATCH).tolist()
+            self._counter += _RANDOM_BATCH
         elements = self._elements
-        slot = self._draws.pop() % len(elements)
+        slot = self._random_values.pop() % len(elements)
         elements[slot], elements[-1] = elements[-1], elements[slot]
         return elements.pop()

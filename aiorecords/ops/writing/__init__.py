@@ -1,1 +1,1 @@
-"""Writing TFRecord files: `session` takes records from the caller, and `sinks` puts them in a store."""
+"""Writing TFRecord files."""

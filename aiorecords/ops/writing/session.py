@@ -1,7 +1,7 @@
-"""One run of a writer. The caller encodes a piece while the piece before it is compressed and stored elsewhere.
+"""Buffering a writer's records. The caller encodes one block while the previous one is compressed and uploaded.
 
-The logic is blocking code. The awaitable forms run it on a thread, one call after another, except for small records.
-Once records may have been lost, by a failure or an interruption, nothing can be published any more.
+The logic is blocking code. The async methods run it on a thread, one call at a time, except for small records.
+Once a failure or an interruption may have lost records, the output can no longer be committed.
 """
 
 import asyncio
@@ -26,47 +26,47 @@ from aiorecords.storage.tasks import retrieve
 
 T = TypeVar("T")
 
-_OVERHEAD_BYTES = 100  # of a record that waits in a list
-_PIECE_OVERHEAD_BYTES = 500
+_RECORD_OVERHEAD_BYTES = 100  # of a buffered record
+_BLOCK_OVERHEAD_BYTES = 500
 _SMALL_VALUES = 20_000  # Encoding this many takes less than a millisecond, so it may happen on the caller's loop.
-_RECORDS_PER_TURN = 32
+_RECORDS_PER_YIELD = 32
 
 
-class Session:
-    def __init__(self, name: str, sink: Sink, storage_options: Mapping[str, Any] | None) -> None:
-        self._name = name
+class WriteSession:
+    def __init__(self, sink: Sink, storage_options: Mapping[str, Any] | None) -> None:
+        self.name = sink.name
         self._sink = sink
         self._background = Background(storage_options)
-        self._helper = ThreadPool(1, "write")
-        self._finalizer = weakref.finalize(self, _drop_unclosed, name, self._background, self._helper)
+        self._thread_pool = ThreadPool(1, "write")
+        self._finalizer = weakref.finalize(self, _drop_unclosed, self.name, self._background, self._thread_pool)
         self._lock = threading.Lock()
         self._framed: list[Framed] = []
-        self._waiting: list[bytes] = []  # They come after those that are framed.
-        self._waiting_bytes = 0
+        self._buffered: list[bytes] = []  # Not framed yet. They follow the framed ones.
+        self._buffered_bytes = 0
         self._calls: set[asyncio.Future[Any]] = set()
-        self._direct_count = 0
+        self._inline_count = 0
         self._has_failed = False
-        self._is_closed = self._has_ended = False
-        self._steps = _Steps(self._background, sink)
-        self._last: Future[Any] = self._background.submit(self._steps.open)
+        self._is_closed = self._is_shut_down = False
+        self._lifecycle = _SinkLifecycle(self._background, sink)
+        self._pending: Future[Any] = self._background.submit(self._lifecycle.open)
 
     def write(self, record: object) -> None:
-        payload = _payload(record)
+        payload = _serialize(record)
         with self._lock:
             if self._add(payload):
-                self._send()
+                self._submit_buffered()
 
     def write_batch(self, columns: Mapping[str, Any]) -> None:
-        pieces = frame_columns(columns)
+        blocks = frame_columns(columns)
         with self._lock:
             self._check_open()
-            with self._failing_for_good():
-                self._frame_waiting()
-                for piece in pieces:
-                    self._framed.append(piece)
-                    self._waiting_bytes += len(piece.data) + _PIECE_OVERHEAD_BYTES
-                    if self._waiting_bytes >= PIECE_BYTES:
-                        self._send()
+            with self._abort_on_error():
+                self._frame_buffered()
+                for block in blocks:
+                    self._framed.append(block)
+                    self._buffered_bytes += len(block.data) + _BLOCK_OVERHEAD_BYTES
+                    if self._buffered_bytes >= PIECE_BYTES:
+                        self._submit_buffered()
 
     def write_all(self, items: Iterable[Any], batched: bool) -> None:
         write: Callable[[Any], None] = self.write_batch if batched else self.write
@@ -79,62 +79,62 @@ class Session:
                 iterator.close()
 
     def flush(self) -> None:
-        """Wait until the sink has taken every record."""
+        """Wait until the sink has received every record."""
         with self._lock:
-            self._send()
-            with self._failing_for_good():
-                self._last.result()
+            self._submit_buffered()
+            with self._abort_on_error():
+                self._pending.result()
 
     def commit(self) -> list[str]:
-        """Publish. Follow with `end` or `aend`, whatever happens."""
+        """Publish the output and return its URLs. Always follow with `close` or `aclose`."""
         with self._lock:
             if self._is_closed and not self._has_failed:
                 return []
-            self._send()
-            with self._failing_for_good():
-                self._last.result()
+            self._submit_buffered()
+            with self._abort_on_error():
+                self._pending.result()
                 self._is_closed = True
-                return self._background.call(self._steps.commit)
+                return self._background.call(self._lifecycle.commit)
 
-    def end(self) -> None:
-        """Drop all that is not published, and stop the threads."""
+    def close(self) -> None:
+        """Discard any uncommitted output, and stop the threads."""
         self._finalizer.detach()
-        self._is_closed = self._has_ended = True
+        self._is_closed = self._is_shut_down = True
         self._background.close()
-        self._helper.shutdown()
+        self._thread_pool.shutdown()
         self._has_failed = False
 
     def _check_open(self) -> None:
         if self._has_failed:
-            raise StorageError(f"{self._name} was not written, since an earlier write failed or was interrupted.")
+            raise StorageError(f"{self.name} was not written, since an earlier write failed or was interrupted.")
         if self._is_closed:
-            raise StorageError(f"The writer of {self._name} is closed.")
+            raise StorageError(f"The writer of {self.name} is closed.")
 
     def _add(self, payload: bytes) -> bool:
-        """Returns whether enough records wait to be sent."""
+        """Buffer one record, and return whether the buffer is full."""
         self._check_open()
-        self._waiting.append(payload)
-        self._waiting_bytes += len(payload) + _OVERHEAD_BYTES
-        return self._waiting_bytes >= PIECE_BYTES
+        self._buffered.append(payload)
+        self._buffered_bytes += len(payload) + _RECORD_OVERHEAD_BYTES
+        return self._buffered_bytes >= PIECE_BYTES
 
-    def _frame_waiting(self) -> None:
-        if self._waiting:
-            self._framed.append(frame(Records.of(self._waiting)))
-            self._waiting = []
+    def _frame_buffered(self) -> None:
+        if self._buffered:
+            self._framed.append(frame(Records.of(self._buffered)))
+            self._buffered = []
 
-    def _send(self) -> None:
-        """Hand all that waits to the sink as one piece: a hand-over costs as much as writing a megabyte."""
+    def _submit_buffered(self) -> None:
+        """Send the buffer to the sink as one block, since each round trip costs as much as writing a megabyte."""
         self._check_open()
-        with self._failing_for_good():
-            self._frame_waiting()
+        with self._abort_on_error():
+            self._frame_buffered()
             if self._framed:
-                sink, piece = self._sink, joined(self._framed)
-                self._framed, self._waiting_bytes = [], 0
-                self._last.result()
-                self._last = self._background.submit(lambda _: sink.write(piece))
+                sink, block = self._sink, joined(self._framed)
+                self._framed, self._buffered_bytes = [], 0
+                self._pending.result()
+                self._pending = self._background.submit(lambda _: sink.write(block))
 
     @contextlib.contextmanager
-    def _failing_for_good(self) -> Iterator[None]:
+    def _abort_on_error(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
@@ -143,60 +143,60 @@ class Session:
             self._background.stop()
             raise
 
-    async def off_loop(self, fn: Callable[..., T], *args: Any) -> T:
-        """Run one of the blocking methods."""
-        if self._has_ended:
+    async def run_in_thread(self, fn: Callable[..., T], *args: Any) -> T:
+        """Run one of the blocking methods. Cancelling the call aborts the session."""
+        if self._is_shut_down:
             return fn(*args)  # There is no thread any more, and nothing to wait for.
-        call = self._helper.call(fn, *args)
+        call = self._thread_pool.call(fn, *args)
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
         call.add_done_callback(retrieve)
         try:
             return await asyncio.shield(call)
         except asyncio.CancelledError:
-            with self._failing_for_good():
+            with self._abort_on_error():
                 raise
 
     async def awrite(self, record: object) -> None:
-        # Behind any call that is under way, so that records keep the order in which they were given.
-        if self._calls or self._waiting_bytes >= PIECE_BYTES or not _is_small(record):
-            return await self.off_loop(self.write, record)
-        payload = _payload(record)
+        # Queued behind any call in progress, so that records keep the order in which they were given.
+        if self._calls or self._buffered_bytes >= PIECE_BYTES or not _is_small(record):
+            return await self.run_in_thread(self.write, record)
+        payload = _serialize(record)
         if not self._lock.acquire(blocking=False):
-            return await self.off_loop(self.write, payload)
+            return await self.run_in_thread(self.write, payload)
         try:
             self._add(payload)
         finally:
             self._lock.release()
-        self._direct_count += 1
-        if self._direct_count % _RECORDS_PER_TURN == 0:
+        self._inline_count += 1
+        if self._inline_count % _RECORDS_PER_YIELD == 0:
             await asyncio.sleep(0)
 
     async def awrite_all(self, items: Iterable[Any] | AsyncIterable[Any], batched: bool) -> None:
         if not isinstance(items, AsyncIterable):
-            return await self.off_loop(self.write_all, items, batched)
+            return await self.run_in_thread(self.write_all, items, batched)
         iterator = aiter(items)
         try:
             async for item in iterator:
-                await (self.off_loop(self.write_batch, item) if batched else self.awrite(item))
+                await (self.run_in_thread(self.write_batch, item) if batched else self.awrite(item))
         finally:
             if iterator is not items and hasattr(iterator, "aclose"):
                 await iterator.aclose()
 
-    async def aend(self) -> None:
+    async def aclose(self) -> None:
         self._finalizer.detach()
-        self._is_closed = self._has_ended = True
+        self._is_closed = self._is_shut_down = True
         try:
             await self._background.aclose()
             if self._calls:
                 await asyncio.wait(self._calls, timeout=STUCK_SECONDS)
         finally:
-            self._helper.shutdown(wait=not self._calls)
+            self._thread_pool.shutdown(wait=not self._calls)
         self._has_failed = False
 
 
-class _Steps:
-    """The ends of a sink's life, on the storage's loop. They hold no reference to the session, which may be dropped."""
+class _SinkLifecycle:
+    """Opens and commits a sink on the storage's loop, with no reference that would keep a dropped session alive."""
 
     def __init__(self, background: Background, sink: Sink) -> None:
         self._cleanup = background.cleanup
@@ -209,18 +209,18 @@ class _Steps:
         await self._sink.open(storage, pool)
 
     def commit(self, _: Storage) -> Awaitable[list[str]]:
-        # Once begun it runs to its end, since half of it could have replaced half of the old files.
+        # Shielded, since an interrupted commit could replace only some of the old files.
         task = asyncio.create_task(self._sink.commit())
         self._cleanup.push_async_callback(lambda: asyncio.gather(task, return_exceptions=True))
         return asyncio.shield(task)
 
 
-def _drop_unclosed(name: str, background: Background, helper: ThreadPool) -> None:
+def _drop_unclosed(name: str, background: Background, thread_pool: ThreadPool) -> None:
     background.drop(name)
-    helper.shutdown(wait=False)
+    thread_pool.shutdown(wait=False)
 
 
-def _payload(record: Any) -> bytes:
+def _serialize(record: Any) -> bytes:
     if type(record) is bytes:
         return record
     if isinstance(record, Mapping):

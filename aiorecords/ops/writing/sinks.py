@@ -1,4 +1,4 @@
-"""Where framed records go: one file, or numbered shards. Nothing has its final name before `commit`.
+"""Destinations for framed records: one file, or numbered shards. Nothing has its final name before `commit`.
 
 A sink runs on the storage's loop, one call at a time. Uploads that are still open are aborted by the storage itself.
 """
@@ -26,102 +26,107 @@ log = getLogger("aiorecords.writing")
 
 
 @dataclass(frozen=True)
-class Layout:
+class OutputOptions:
     compression: str
     index: bool
 
 
 class Sink(Protocol):
+    name: str
+    """The URL or prefix without secrets, for messages."""
+
     async def open(self, storage: Storage, pool: ThreadPool) -> None: ...
 
     async def write(self, framed: Framed) -> None: ...
 
     async def commit(self) -> list[str]:
-        """Publish, and return the URLs. If this fails it takes back what it published. Never cancel it."""
+        """Publish, and return the URLs. On failure, roll back what was published. Never cancel it."""
 
     async def discard(self) -> None:
-        """Remove what is stored and was not published."""
+        """Remove any stored files that were not published."""
 
 
 class FileSink:
-    def __init__(self, url: str, layout: Layout) -> None:
+    def __init__(self, url: str, options: OutputOptions) -> None:
+        self.name = redact(url)
         self.size = 0
         """The bytes written so far, before compression."""
         self._url = url
-        self._layout = layout
-        self._deflater: Compressor | None = None
+        self._options = options
+        self._compressor: Compressor | None = None
         self._index: Upload | None = None
 
     async def open(self, storage: Storage, pool: ThreadPool) -> None:
         self._storage, self._pool = storage, pool
         self._data = await storage.create(self._url)
-        if self._layout.index:
-            self._index = await storage.create(_index_of(self._url))
-        if self._layout.compression != "none":
-            self._deflater = await in_thread(pool, Compressor, self._layout.compression)
+        if self._options.index:
+            self._index = await storage.create(_index_url(self._url))
+        if self._options.compression != "none":
+            self._compressor = await in_thread(pool, Compressor, self._options.compression)
 
     async def write(self, framed: Framed) -> None:
-        if self._deflater is None:
+        if self._compressor is None:
             await self._data.write(framed.data)
         else:
-            await self._data.write(await in_thread(self._pool, self._deflater.compress, framed.data))
+            await self._data.write(await in_thread(self._pool, self._compressor.compress, framed.data))
         if self._index is not None:
             await self._index.write(format_index(np.concatenate([[0], framed.ends]) + self.size))
         self.size += len(framed.data)
 
     async def commit(self) -> list[str]:
-        if self._deflater is not None:
-            await self._data.write(await in_thread(self._pool, self._deflater.finish))
-        # The index first: it is the one that can be taken back without losing data.
+        if self._compressor is not None:
+            await self._data.write(await in_thread(self._pool, self._compressor.finish))
+        # The index first: it is the one that can be rolled back without losing data.
         if self._index is not None:
             await self._index.commit()
         try:
             await self._data.commit()
         except Exception:
-            await _remove(self._storage, [_index_of(self._url)] if self._index else [])
+            await _remove(self._storage, [_index_url(self._url)] if self._index else [])
             raise
         return [self._url]
 
     async def discard(self) -> None:
-        """A file has nothing stored but its uploads."""
+        """Nothing to remove: the storage aborts the open uploads."""
 
 
 class ShardSink:
-    """Shards wait under hidden names, since their final ones hold a count that is known only at the end."""
+    """Writes shards under hidden temporary names, since the final names include the number of shards."""
 
-    def __init__(self, prefix: str, shard_bytes: int, layout: Layout) -> None:
+    def __init__(self, prefix: str, shard_bytes: int, options: OutputOptions) -> None:
+        self.name = redact(prefix)
         self._prefix = prefix
         self._folder = prefix[: prefix.rindex("/") + 1]
         self._shard_bytes = shard_bytes
-        self._layout = layout
-        self._waiting: list[str] = []
+        self._options = options
+        self._staged: list[str] = []
 
     async def open(self, storage: Storage, pool: ThreadPool) -> None:
         self._storage, self._pool = storage, pool
         await self._begin_shard()
 
     async def _begin_shard(self) -> None:
-        self._waiting.append(self._folder + temporary_name())
-        self._shard = FileSink(self._waiting[-1], self._layout)
+        self._staged.append(self._folder + temporary_name())
+        self._shard = FileSink(self._staged[-1], self._options)
         await self._shard.open(self._storage, self._pool)
 
     async def write(self, framed: Framed) -> None:
         while len(framed.ends):
             count = int(np.searchsorted(framed.ends, self._shard_bytes - self._shard.size, "right"))
             if count or not self._shard.size:
-                part, framed = framed.cut(max(count, 1))
-                await self._shard.write(part)
+                head, framed = framed.cut(max(count, 1))
+                await self._shard.write(head)
             else:
                 await self._shard.commit()
                 await self._begin_shard()
 
     async def commit(self) -> list[str]:
         await self._shard.commit()
-        urls = [f"{self._prefix}-{number:05}-of-{len(self._waiting):05}" for number in range(len(self._waiting))]
-        earlier = await self._earlier_files()
-        await self._rename(list(zip(self._with_indexes(self._waiting), self._with_indexes(urls), strict=True)), earlier)
-        self._waiting = []
-        if stale := sorted(url for url in (earlier or set()).difference(urls) if url[-1].isdigit()):
+        urls = [f"{self._prefix}-{number:05}-of-{len(self._staged):05}" for number in range(len(self._staged))]
+        existing = await self._existing_files()
+        await self._rename(list(zip(self._with_indexes(self._staged), self._with_indexes(urls), strict=True)), existing)
+        self._staged = []
+        if stale := sorted(url for url in (existing or set()).difference(urls) if url[-1].isdigit()):
             log.warning(
                 "%s has %d shards of an earlier run beside the %d new ones, such as %s. A pattern would read both "
                 "sets: remove the old one.",
@@ -129,7 +134,7 @@ class ShardSink:
             )
         return urls
 
-    async def _earlier_files(self) -> set[str] | None:
+    async def _existing_files(self) -> set[str] | None:
         """The shards and indexes that have this prefix already. None where listing is not allowed."""
         name = re.compile(re.escape(self._prefix) + r"-\d{5,}-of-\d{5,}(\.tfindex)?")
         try:
@@ -137,7 +142,7 @@ class ShardSink:
         except Error:
             return None
 
-    async def _rename(self, moves: list[tuple[str, str]], earlier: set[str] | None) -> None:
+    async def _rename(self, moves: list[tuple[str, str]], existing: set[str] | None) -> None:
         published: list[str] = []
         errors: list[Exception] = []
 
@@ -150,7 +155,7 @@ class ShardSink:
                 published.append(move[1])
             except Exception as error:
                 errors.append(error)
-                if earlier is not None and move[1] not in earlier:
+                if existing is not None and move[1] not in existing:
                     published.append(move[1])  # It may have been copied before the failure.
 
         await map_ordered(rename, moves, limit=8)
@@ -159,19 +164,19 @@ class ShardSink:
             raise errors[0]
 
     def _with_indexes(self, urls: list[str]) -> list[str]:
-        return [*map(_index_of, urls), *urls] if self._layout.index else urls
+        return [*map(_index_url, urls), *urls] if self._options.index else urls
 
     async def discard(self) -> None:
-        if self._waiting:
-            await _remove(self._storage, self._with_indexes(self._waiting))
+        if self._staged:
+            await _remove(self._storage, self._with_indexes(self._staged))
 
 
-def _index_of(url: str) -> str:
+def _index_url(url: str) -> str:
     return index_names(url)[0]
 
 
 async def _remove(storage: Storage, urls: list[str]) -> None:
-    """Remove the files that exist. A failure is only logged, so as to hide no other."""
+    """Remove the files that exist. A failure is only logged, so that it hides no earlier error."""
 
     async def remove(url: str) -> None:
         with contextlib.suppress(NotFoundError):
