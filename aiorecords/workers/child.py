@@ -1,4 +1,4 @@
-"""The program that a worker runs: load the functions, then answer one chunk after another.
+"""The program that a worker runs: load the functions, then process chunks one at a time.
 
 A worker loads this folder as the package `_aiorecords_worker`, so that it does not pay for importing numpy and
 asyncio through the root of `aiorecords`. This module, and those that it uses, therefore import only each other, by
@@ -13,22 +13,25 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from .channel import NO_SLOT, Channel, Message
-from .imports import adopt_imports
+from .imports import restore_imports
+from .ipc import NO_SLOT, IpcChannel, IpcMessage
 from .steps import Step, add_note, apply_steps
 
 if TYPE_CHECKING:
     from .pickling import Codec, Pickled
 
-# The first item of each reply.
+# The first item of each response.
 READY, NOT_READY, APPLIED, BAD_ELEMENT, BAD_RESULT = range(5)
 
 PROGRESS_BYTES = 16
 _PR_SET_PDEATHSIG = 1
 
 
-class Progress:
-    """Writes down which element is running, where the parent can read it even if this process is stuck or dead."""
+class ElementTracker:
+    """Records which element is running, in a file that the parent can read even if this process is stuck or dead.
+
+    It is a `StopFlag` that is never set, since `apply_steps` polls one before each element.
+    """
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
@@ -58,12 +61,12 @@ def running_index(progress: bytes) -> int | None:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent_pid, socket_fd, progress_fd, *slot_fds = map(int, sys.argv[2:])
-    _die_with(parent_pid)
-    _keep_from_children([fd for fd in (socket_fd, progress_fd, *slot_fds) if fd >= 0])
+    _die_with_parent(parent_pid)
+    _prevent_inheritance([fd for fd in (socket_fd, progress_fd, *slot_fds) if fd >= 0])
     status = 0
     try:
         with contextlib.suppress(EOFError, ConnectionError):
-            _serve(Channel(socket_fd, slot_fds), Progress(progress_fd) if progress_fd >= 0 else None)
+            _serve(IpcChannel(socket_fd, slot_fds), ElementTracker(progress_fd) if progress_fd >= 0 else None)
     except BaseException as error:
         status = _exit_status(error)
     # Tearing down an interpreter can take longer than the work did, and would wait for the user's threads.
@@ -73,7 +76,7 @@ def main() -> None:
 
 
 def _exit_status(error: BaseException) -> int:
-    """As the interpreter would give it, printing what it would print."""
+    """The exit status that the interpreter would use for an uncaught `error`. Prints what it would print."""
     if not isinstance(error, SystemExit):
         sys.excepthook(type(error), error, error.__traceback__)
     elif error.code is None or isinstance(error.code, int):
@@ -83,8 +86,8 @@ def _exit_status(error: BaseException) -> int:
     return 1
 
 
-def _serve(channel: Channel, progress: Progress | None) -> None:
-    adopt_imports(channel.receive().stream)
+def _serve(channel: IpcChannel, tracker: ElementTracker | None) -> None:
+    restore_imports(channel.receive().stream)
     # Only now, since cloudpickle itself may be on the parent's path alone.
     from .failures import pack
     from .pickling import Codec
@@ -102,17 +105,17 @@ def _serve(channel: Channel, progress: Progress | None) -> None:
     channel.send(NO_SLOT, *codec.dump((READY,)))
     while True:
         request = channel.receive()
-        reply = _answer(request, steps, codec, progress)
+        response = _process_chunk(request, steps, codec, tracker)
         _flush_output()
-        channel.send(request.slot, *reply)
-        del request, reply
+        channel.send(request.slot, *response)
+        del request, response
 
 
 def _set_up(codec: "Codec", setup: memoryview) -> list[Step]:
     try:
         fields, initializer = codec.load_setup(setup)
     except Exception as error:
-        add_note(error, "Raised while a worker loaded the function. A worker imports the function's modules anew.")
+        add_note(error, "Raised while a worker loaded the function. A worker imports the function's modules again.")
         raise
     # A module that seeds these as it is imported would give every worker the same numbers.
     for name in ("random", "numpy.random", "torch.random"):
@@ -127,19 +130,19 @@ def _set_up(codec: "Codec", setup: memoryview) -> list[Step]:
     return [Step(*step) for step in fields]
 
 
-def _answer(request: Message, steps: list[Step], codec: "Codec", progress: Progress | None) -> "Pickled":
+def _process_chunk(request: IpcMessage, steps: list[Step], codec: "Codec", tracker: ElementTracker | None) -> "Pickled":
     from .failures import pack, summary
 
     try:
         elements, tracked = codec.load(request.stream, request.buffers)
     except Exception as error:
         return codec.dump((BAD_ELEMENT, summary(error)))
-    progress = progress if tracked else None
-    applied = apply_steps(steps, elements, progress)
+    tracker = tracker if tracked else None
+    applied = apply_steps(steps, elements, tracker)
     if isinstance(applied.error, SystemExit):
         raise applied.error
-    if progress:
-        progress.end_chunk()
+    if tracker:
+        tracker.end_chunk()
     failure = None if applied.error is None else pack(applied.error, codec)
     try:
         return codec.dump((APPLIED, applied.results, applied.consumed, failure, applied.seconds))
@@ -147,9 +150,9 @@ def _answer(request: Message, steps: list[Step], codec: "Codec", progress: Progr
         return codec.dump((BAD_RESULT, summary(error)))
 
 
-def _die_with(parent_pid: int) -> None:
-    """End with the parent. The socket cannot tell: nobody reads it during a call, and a fork may hold it open."""
-    if not _ask_kernel_to_kill_orphan():
+def _die_with_parent(parent_pid: int) -> None:
+    """Exit when the parent does. EOF is no use: the socket is not read during a call, and a fork may hold it open."""
+    if not _set_parent_death_signal():
         import threading
 
         def watch() -> None:
@@ -162,8 +165,8 @@ def _die_with(parent_pid: int) -> None:
         os._exit(1)
 
 
-def _ask_kernel_to_kill_orphan() -> bool:
-    """Unlike a watching thread, this also ends a call that holds the GIL."""
+def _set_parent_death_signal() -> bool:
+    """Have Linux kill us when the parent dies. Unlike a watchdog thread, this works while a call holds the GIL."""
     try:
         import ctypes
 
@@ -172,7 +175,7 @@ def _ask_kernel_to_kill_orphan() -> bool:
         return False
 
 
-def _keep_from_children(fds: list[int]) -> None:
+def _prevent_inheritance(fds: list[int]) -> None:
     """A process that the user's function starts must not hold the socket open, which would hide our death."""
 
     def close() -> None:

@@ -1,4 +1,4 @@
-"""A worker's exception on its way to the parent: whole if possible, and always as text."""
+"""Serializing a worker's exception for the parent: pickled if possible, and always as text too."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ Packed = tuple[list[bytes], str, str, list[str]]
 
 
 class WorkerTraceback(Exception):
-    """The cause of an exception from a worker, which shows where it was raised there."""
+    """Holds the remote traceback of a worker's exception, as its `__cause__`."""
 
 
 class _Reduced:
@@ -50,7 +50,7 @@ def pack(error: BaseException, codec: Codec) -> Packed:
 
 
 def unpack(packed: Packed, codec: Codec, fallback: type[Exception]) -> BaseException:
-    """The exception, or a `fallback` that quotes it."""
+    """Rebuild a packed exception, or return a `fallback` that quotes it if it cannot be unpickled."""
     pickles, line, text, notes = packed
     error: BaseException = fallback(f"A worker raised an exception that cannot be pickled. It was {line}")
     for data in pickles:

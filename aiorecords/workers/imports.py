@@ -12,21 +12,21 @@ from types import ModuleType
 
 
 def describe_imports() -> bytes:
-    """Call in the parent."""
+    """Serialize the parent's `sys.path`, `sys.argv` and the file of each imported module."""
     files: dict[str, str | None] = {}
     for spec in _specs():
         if spec.origin and spec.origin.endswith(".py"):
             files[name := str(spec.name)] = str(spec.origin)
             while (name := name.rpartition(".")[0]) and name not in files:
-                files[name] = None  # a package with no file, unless its own turn shows one
+                files[name] = None  # a package with no file, unless its own spec has one
     path = [str(entry) for entry in sys.path if isinstance(entry, str)]
     return marshal.dumps((path, [str(argument) for argument in sys.argv], files))
 
 
-def adopt_imports(description: memoryview) -> None:
-    """Call in the worker."""
+def restore_imports(description: memoryview) -> None:
+    """Apply the result of `describe_imports` in a worker."""
     sys.path[:], sys.argv[:], files = marshal.loads(description)
-    sys.meta_path.append(_LastResort(files))
+    sys.meta_path.append(_FallbackFinder(files))
 
 
 def unfinished_imports() -> list[str]:
@@ -43,7 +43,7 @@ def _specs() -> Iterator[ModuleSpec]:
                 yield spec
 
 
-class _LastResort:
+class _FallbackFinder:
     def __init__(self, files: dict[str, str | None]) -> None:
         self._files = files
 

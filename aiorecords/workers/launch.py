@@ -25,7 +25,7 @@ _THREAD_LIMITS = (
     "NUMEXPR_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-# By default glibc gives the memory of each chunk's results back, and the next chunk faults it in again page by page.
+# By default glibc returns the memory of each chunk's results to the OS, and the next chunk faults it in again.
 _MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 
 # A fork during a launch would inherit the worker's end of the socket, and the pipe whose closing Popen waits for.
@@ -37,42 +37,42 @@ os.register_at_fork(
 )
 
 
-class Launched(NamedTuple):
+class ChildProcess(NamedTuple):
     process: subprocess.Popen[bytes]
-    link: socket.socket
+    sock: socket.socket
     slot_fds: list[int]
     progress_fd: int | None
 
 
-def launch(slots: int, cleanup: contextlib.ExitStack) -> Launched:
+def launch(slots: int, cleanup: contextlib.ExitStack) -> ChildProcess:
     """Start a worker, whose descriptors `cleanup` will close. On Linux it is killed when the calling thread ends."""
     slot_fds = []
     progress_fd = None
     with contextlib.suppress(OSError, AttributeError):
         for _ in range(slots):
-            slot_fds.append(_adopt(os.memfd_create("aiorecords"), cleanup))
+            slot_fds.append(_own_fd(os.memfd_create("aiorecords"), cleanup))
             cleanup.callback(os.ftruncate, slot_fds[-1], 0)  # frees the memory even if a fork holds the file
     with contextlib.suppress(OSError):
-        fd = _adopt(_nameless_file(), cleanup)
+        fd = _own_fd(_anonymous_file(), cleanup)
         os.pwrite(fd, bytes(PROGRESS_BYTES), 0)
         progress_fd = fd
 
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    with _launching, contextlib.ExitStack() as theirs:
-        link, other_end = socket.socketpair()
-        cleanup.enter_context(link)
-        for end in (link, other_end):
+    with _launching, contextlib.ExitStack() as child_fds:
+        sock, other_end = socket.socketpair()
+        cleanup.enter_context(sock)
+        for end in (sock, other_end):
             end.setblocking(True)  # whatever socket.setdefaulttimeout says
-        fds = [_adopt(other_end.detach(), theirs), -1 if progress_fd is None else progress_fd, *slot_fds]
+        fds = [_own_fd(other_end.detach(), child_fds), -1 if progress_fd is None else progress_fd, *slot_fds]
         process = subprocess.Popen(
             [sys.executable, *flags, "-P", "-c", _BOOTSTRAP, _FOLDER, *map(str, [os.getpid(), *fds])],
             stdin=subprocess.DEVNULL,
             pass_fds=[fd for fd in fds if fd >= 0],
             env=_environment(),
-            # Out of the terminal's reach from the first instant, and one signal ends whatever it starts in turn.
+            # Terminal signals never reach it, and one signal to its group also kills its own children.
             start_new_session=True,
         )
-    return Launched(process, link, slot_fds, progress_fd)
+    return ChildProcess(process, sock, slot_fds, progress_fd)
 
 
 def _environment() -> dict[str, str]:
@@ -81,7 +81,7 @@ def _environment() -> dict[str, str]:
     return {**dict.fromkeys(_THREAD_LIMITS, threads), **_MALLOC_SETTINGS, **os.environ}
 
 
-def _nameless_file() -> int:
+def _anonymous_file() -> int:
     try:
         return os.memfd_create("aiorecords")
     except (OSError, AttributeError):
@@ -91,8 +91,8 @@ def _nameless_file() -> int:
             return os.dup(file.fileno())
 
 
-def _adopt(fd: int, cleanup: contextlib.ExitStack) -> int:
-    """Renumber `fd` above 2: in a parent that has closed its stdout, it could become where the worker prints."""
+def _own_fd(fd: int, cleanup: contextlib.ExitStack) -> int:
+    """Move `fd` above 2, for `cleanup` to close. If the parent has closed its stdout, `fd` could be the worker's."""
     try:
         moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
     finally:

@@ -1,8 +1,8 @@
-"""Values to bytes and back, between a parent and its workers. Nothing from a dataset is ever unpickled.
+"""Pickling between a parent and its workers. Nothing from a dataset is ever unpickled.
 
 This is cloudpickle, with these differences:
 
-- Large arrays and bytes are handed to the channel uncopied, and every array arrives writable.
+- Large arrays and bytes are passed to the channel uncopied, and every array arrives writable.
 - A class that went out by value (one from a script or notebook) comes back as a token. cloudpickle would send its
   definition back and overwrite the methods of the original with copies that no longer see the script's globals.
 - Exceptions are rebuilt without calling their `__init__`, which seldom takes what `args` holds.
@@ -29,7 +29,7 @@ _NAMES_OF_THIS_MODULE = ("aiorecords.workers.pickling", "_aiorecords_worker.pick
 
 
 class Pickled(NamedTuple):
-    """A pickle in pieces, and the memory of the large arrays that it refers to."""
+    """The parts of a pickle stream, and the out-of-band buffers of its large arrays."""
 
     stream: list[Any]
     buffers: list[Any]
@@ -38,8 +38,8 @@ class Pickled(NamedTuple):
 class Codec:
     """Pickles for one side of a pool, and remembers the classes that both sides have.
 
-    It refuses what the other side would have to import from the packages or modules named in `unfinished`, for as
-    long as they are being imported.
+    `unfinished` names modules or packages that are being imported. Until they finish, a value that the other side would
+    have to import from one of them raises `PicklingError`.
     """
 
     def __init__(self, *, in_worker: bool = False, unfinished: Collection[str] = ()) -> None:
@@ -51,15 +51,15 @@ class Codec:
 
     def dump(self, value: object) -> Pickled:
         """Pickle `value`. The result points into its arrays, so send it before they change."""
-        return self._dump(value, split=True)[0]
+        return self._dump(value, out_of_band=True)[0]
 
     def dump_bytes(self, value: object) -> bytes:
-        return b"".join(self._dump(value, split=False)[0].stream)
+        return b"".join(self._dump(value, out_of_band=False)[0].stream)
 
     def dump_setup(self, value: object) -> bytes:
         """Pickle what every worker loads first. Later pickles refer to its classes by token."""
-        pickled, classes = self._dump(value, split=False)
-        self._agree_on(classes)
+        pickled, classes = self._dump(value, out_of_band=False)
+        self._register_shared(classes)
         return b"".join(pickled.stream)
 
     def load(self, stream: bytes | memoryview, buffers: Sequence[Any] = ()) -> Any:
@@ -73,19 +73,19 @@ class Codec:
     def _load(self, stream: bytes | memoryview, buffers: Sequence[Any]) -> tuple[Any, dict[int, type]]:
         value, classes = _Unpickler(stream, buffers, self._classes).load()
         if self._in_worker:
-            self._agree_on(classes)
+            self._register_shared(classes)
         return value, classes
 
-    def _dump(self, value: object, *, split: bool) -> tuple[Pickled, dict[int, type]]:
+    def _dump(self, value: object, *, out_of_band: bool) -> tuple[Pickled, dict[int, type]]:
         pickled = Pickled([], [])
-        pickler = _Pickler(pickled, self._tokens, self._unfinished, split)
-        # The table fills while the value is pickled, and is complete when its own turn comes.
+        pickler = _Pickler(pickled, self._tokens, self._unfinished, out_of_band)
+        # The table fills while the value is pickled, and is complete by the time it is pickled itself.
         pickler.dump((value, pickler.by_value))
         if not self._in_worker:
             self._classes.update(pickler.by_value)
         return pickled, pickler.by_value
 
-    def _agree_on(self, classes: dict[int, type]) -> None:
+    def _register_shared(self, classes: dict[int, type]) -> None:
         for token, cls in classes.items():
             self._classes[token] = cls
             self._tokens[cls] = token
@@ -93,22 +93,22 @@ class Codec:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(
-        self, out: Pickled, tokens: weakref.WeakKeyDictionary[type, int], unfinished: Collection[str], split: bool
+        self, out: Pickled, tokens: weakref.WeakKeyDictionary[type, int], unfinished: Collection[str], out_of_band: bool
     ) -> None:
-        # Stands in the pickle for each large array, whose own buffer would be marked read-only if it is so here.
-        stand_in = self._stand_in = bytearray(1)
+        # Replaces each large array, whose own buffer would be marked read-only if it is so here.
+        placeholder = self._placeholder = bytearray(1)
 
-        def write(piece: Any) -> None:
-            out.stream.append(piece.raw() if isinstance(piece, pickle.PickleBuffer) else piece)
+        def write(part: Any) -> None:
+            out.stream.append(part.raw() if isinstance(part, pickle.PickleBuffer) else part)
 
-        def stays_in_stream(buffer: pickle.PickleBuffer) -> bool:
-            return memoryview(buffer).obj is not stand_in
+        def is_in_band(buffer: pickle.PickleBuffer) -> bool:
+            return memoryview(buffer).obj is not placeholder
 
-        super().__init__(types.SimpleNamespace(write=write), protocol=5, buffer_callback=stays_in_stream)
+        super().__init__(types.SimpleNamespace(write=write), protocol=5, buffer_callback=is_in_band)
         self.by_value: dict[int, type] = {}
         self._tokens = tokens
         self._unfinished = unfinished
-        self._buffers = out.buffers if split else None
+        self._buffers = out.buffers if out_of_band else None
         self._ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
 
     def reducer_override(self, value: Any) -> Any:
@@ -121,22 +121,22 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_exception(value)
         if kind is _CACHED_FUNCTION and _is_local(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        if place := _GENERATORS.get(kind.__name__):
-            module = sys.modules.get(place[0])
-            if value is getattr(module, place[1], None):
-                return getattr, (module, place[1])
-        return self._reduce_plainly(value)
+        if location := _GENERATORS.get(kind.__name__):
+            module = sys.modules.get(location[0])
+            if value is getattr(module, location[1], None):
+                return getattr, (module, location[1])
+        return self._reduce_default(value)
 
-    def _reduce_plainly(self, value: Any) -> Any:
+    def _reduce_default(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
         if self._unfinished and reduced is NotImplemented:
-            _refuse_unfinished(value, self._unfinished)
+            _reject_unfinished(value, self._unfinished)
         return reduced
 
     def _reduce_class(self, cls: type) -> Any:
         if (token := self._tokens.get(cls)) is not None:
             return _class_of, (token,)
-        reduced = self._reduce_plainly(cls)
+        reduced = self._reduce_default(cls)
         if reduced is not NotImplemented:
             self.by_value[id(cls)] = cls
         return reduced
@@ -150,7 +150,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             data = bytearray(array.tobytes(order))
         else:
             self._buffers.append(array.ravel(order).view("u1"))
-            data = pickle.PickleBuffer(self._stand_in)
+            data = pickle.PickleBuffer(self._placeholder)
         return self._ndarray, (array.shape, array.dtype, data, 0, None, order)
 
 
@@ -158,7 +158,7 @@ class _Unpickler(pickle.Unpickler):
     def __init__(
         self, stream: bytes | memoryview, buffers: Sequence[Any], classes: weakref.WeakValueDictionary[int, type]
     ) -> None:
-        super().__init__(_Reader(memoryview(stream)), buffers=buffers)
+        super().__init__(_MemoryViewFile(memoryview(stream)), buffers=buffers)
         self._classes = classes
 
     def find_class(self, module: str, name: str) -> Any:
@@ -167,7 +167,7 @@ class _Unpickler(pickle.Unpickler):
         return self._classes.__getitem__ if name == _class_of.__name__ else globals()[name]
 
 
-class _Reader:
+class _MemoryViewFile:
     """A file over a view, which BytesIO would first copy whole."""
 
     def __init__(self, view: memoryview) -> None:
@@ -189,8 +189,11 @@ def _class_of(token: int) -> type:
     raise pickle.UnpicklingError(f"only a Codec can look up class {token}")
 
 
-def _refuse_unfinished(value: object, unfinished: Collection[str]) -> None:
-    """Pickling it by name would wait for ever for an import that waits for us. A worker would start workers in turn."""
+def _reject_unfinished(value: object, unfinished: Collection[str]) -> None:
+    """Raise if `value` belongs to a module that is still being imported.
+
+    Pickling it by name would deadlock with that import, and a worker that imported the module would start workers too.
+    """
     if isinstance(value, types.ModuleType):
         name = value.__name__
     elif isinstance(value, type | types.FunctionType | _CACHED_FUNCTION):
@@ -198,7 +201,7 @@ def _refuse_unfinished(value: object, unfinished: Collection[str]) -> None:
     else:
         return
     for module in unfinished:
-        # An import that some other thread had under way has ended by now.
+        # An import that some other thread had in progress has ended by now.
         if f"{name}.".startswith(f"{module}.") and module in unfinished_imports():
             raise pickle.PicklingError(
                 f"a worker would have to import {module}, which runs this loop as it is imported; move the loop into a "

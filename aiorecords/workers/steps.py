@@ -1,4 +1,4 @@
-"""Neighbouring maps and filters, fused into one pass over a chunk.
+"""Adjacent maps and filters, fused into one loop over a chunk.
 
 The same loop runs inline, on threads and in worker processes, so a function behaves alike in all three.
 """
@@ -19,7 +19,7 @@ class Step:
 
 
 class Applied(NamedTuple):
-    """What became of a chunk.
+    """The result of applying steps to a chunk.
 
     `results` come from the first `consumed` elements. If there is an `error`, the next element caused it.
     """
@@ -30,13 +30,13 @@ class Applied(NamedTuple):
     seconds: float
 
 
-class Stop(Protocol):
-    """Asked once before each element. A `threading.Event` is one."""
+class StopFlag(Protocol):
+    """Polled once before each element. A `threading.Event` is one."""
 
     def is_set(self) -> bool: ...
 
 
-def apply_steps(steps: Sequence[Step], elements: list[Any], stop: Stop | None = None) -> Applied:
+def apply_steps(steps: Sequence[Step], elements: list[Any], stop: StopFlag | None = None) -> Applied:
     """Take each element through all the steps, until one raises or `stop` is set."""
     started = time.perf_counter()
     results: list[Any] = []
@@ -62,11 +62,11 @@ def apply_steps(steps: Sequence[Step], elements: list[Any], stop: Stop | None = 
                 else:
                     results.append(element)
     except BaseException as raised:
-        error = _blamed(raised, label)
+        error = _annotate(raised, label)
     return Applied(results, len(results) + dropped, error, time.perf_counter() - started)
 
 
-def _until(stop: Stop, elements: list[Any]) -> Iterator[Any]:
+def _until(stop: StopFlag, elements: list[Any]) -> Iterator[Any]:
     is_set = stop.is_set
     for element in elements:
         if is_set():
@@ -74,9 +74,9 @@ def _until(stop: Stop, elements: list[Any]) -> Iterator[Any]:
         yield element
 
 
-def _blamed(error: BaseException, label: str) -> BaseException:
+def _annotate(error: BaseException, label: str) -> BaseException:
     if isinstance(error, StopIteration | StopAsyncIteration):
-        # Raised from an iterator, either would pass for the end of the data.
+        # Raised from an iterator, either would be mistaken for the end of the data.
         cause, error = error, RuntimeError(f"the function raised {type(error).__name__}")
         error.__cause__ = cause
     add_note(error, f"Raised in {label}.")
@@ -84,7 +84,7 @@ def _blamed(error: BaseException, label: str) -> BaseException:
 
 
 def add_note(error: BaseException, note: str) -> None:
-    """Add `note` once, even to an exception that is raised again and again or that forbids new attributes."""
+    """Add `note` once, even to an exception that is raised repeatedly or that forbids new attributes."""
     notes = vars(error).setdefault("__notes__", [])
     if isinstance(notes, list) and note not in notes:
         notes.append(note)

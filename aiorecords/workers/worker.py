@@ -1,6 +1,6 @@
-"""The parent's side of one worker process, from its launch to its end.
+"""The parent's side of one worker process, from its launch to its exit.
 
-One thread pickles and sends. Another launches the process, receives, keeps the time limit and reaps. So the event
+One thread pickles and sends. Another launches the process, receives, enforces the timeout and reaps. So the event
 loop never waits for a pickle, a copy or a process; it is told what happened through `report`.
 """
 
@@ -17,32 +17,32 @@ from typing import Any, NamedTuple
 
 from aiorecords.errors import WorkerError
 from aiorecords.workers import child
-from aiorecords.workers.channel import NO_SLOT, Channel, Message
 from aiorecords.workers.failures import summary, unpack
 from aiorecords.workers.imports import describe_imports, unfinished_imports
-from aiorecords.workers.launch import Launched, launch
+from aiorecords.workers.ipc import NO_SLOT, IpcChannel, IpcMessage
+from aiorecords.workers.launch import ChildProcess, launch
 from aiorecords.workers.pickling import Codec
-from aiorecords.workers.recycler import Recycler
+from aiorecords.workers.result_buffers import ResultBufferPool
 from aiorecords.workers.steps import Applied, Step
 
 SLOTS = 2  # the chunk that is running, and the next
 _CHECK_SECONDS = 1.0
 
 
-class Untransferable(NamedTuple):
+class PickleFailure(NamedTuple):
     """Some element of the chunk, or some result, did not survive pickling."""
 
     is_result: bool
     reason: str
 
 
-class Answered(NamedTuple):
+class ChunkDone(NamedTuple):
     slot: int
-    outcome: Applied | Untransferable
+    outcome: Applied | PickleFailure
 
 
-class Ended(NamedTuple):
-    """The process is gone. `running_index` is its last element, if known. `fatal` would befall any other too."""
+class Exited(NamedTuple):
+    """The process has exited. `running_index` is its last element, if known. `fatal` is an error no retry can fix."""
 
     status: int | None = None
     was_ready: bool = False
@@ -51,8 +51,8 @@ class Ended(NamedTuple):
     fatal: BaseException | None = None
 
 
-class Program:
-    """What all the workers of a pool run. It is pickled once, so a replacement gets just what the first ones got."""
+class WorkerSetup:
+    """A pool's steps and initializer. They are pickled once, so a replacement worker gets the same as the first."""
 
     def __init__(self, steps: Sequence[Step], initializer: Callable[[], object] | None) -> None:
         self._value = [(step.fn, step.is_filter, step.label) for step in steps], initializer
@@ -74,17 +74,17 @@ class Program:
 
 
 class Worker:
-    """Starts at once. Reports `Answered` for each chunk, and `Ended` last of all."""
+    """Starts at once. Reports `ChunkDone` for each chunk, and `Exited` last of all."""
 
     def __init__(
-        self, program: Program, timeout_seconds: float | None, report: Callable[["Worker", Answered | Ended], None]
+        self, setup: WorkerSetup, timeout_seconds: float | None, report: Callable[["Worker", ChunkDone | Exited], None]
     ) -> None:
-        self._program = program
+        self._setup = setup
         self._timeout_seconds = timeout_seconds
         self._report = report
         self._outbox: queue.SimpleQueue[tuple[int, list[Any], bool] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()  # no signal is sent to a process id that has been reaped
-        self._running: Launched | None = None
+        self._child: ChildProcess | None = None
         self._killed = False
         self._ready = False
         self._timed_out = False
@@ -98,8 +98,8 @@ class Worker:
         """Queue a chunk in a free slot. If it is `tracked`, the worker records each element before it starts on it."""
         self._outbox.put((slot, elements, tracked))
 
-    def dismiss(self) -> None:
-        """Let an idle worker run its exit handlers and leave."""
+    def stop_gracefully(self) -> None:
+        """Let an idle worker run its exit handlers and exit. Kill one that is still starting."""
         if self._ready:
             self._outbox.put(None)
         else:
@@ -108,38 +108,38 @@ class Worker:
     def kill(self) -> None:
         with self._lock:
             self._killed = True
-            if self._running is not None:
+            if self._child is not None:
                 with contextlib.suppress(OSError):
-                    os.killpg(self._running.process.pid, signal.SIGKILL)
+                    os.killpg(self._child.process.pid, signal.SIGKILL)
                 with contextlib.suppress(OSError):
-                    self._running.link.shutdown(socket.SHUT_RDWR)
+                    self._child.sock.shutdown(socket.SHUT_RDWR)
 
     def join(self) -> None:
-        """Call after `Ended`, when the thread has nothing left to do."""
+        """Call after `Exited`, when the thread has nothing left to do."""
         self._thread.join()
 
     def _supervise(self) -> None:
-        ended = Ended()
+        exited = Exited()
         try:
             with contextlib.ExitStack() as cleanup:
-                ended = self._run(launch(SLOTS, cleanup))
+                exited = self._run(launch(SLOTS, cleanup))
         except BaseException as error:
             self._fail("A worker process could not be run", error)
-        self._report(self, ended._replace(fatal=self._fatal))
+        self._report(self, exited._replace(fatal=self._fatal))
 
-    def _run(self, launched: Launched) -> Ended:
-        recycler = Recycler()
-        channel = Channel(launched.link.fileno(), launched.slot_fds, recycler.allocate, lambda: self._check(launched))
-        sender = threading.Thread(target=self._send, args=(channel, launched), name="aiorecords-sender", daemon=True)
+    def _run(self, proc: ChildProcess) -> Exited:
+        buffers = ResultBufferPool()
+        channel = IpcChannel(proc.sock.fileno(), proc.slot_fds, buffers.allocate, lambda: self._check_health(proc))
+        sender = threading.Thread(target=self._send, args=(channel, proc), name="aiorecords-sender", daemon=True)
         with self._lock:
-            self._running = launched
+            self._child = proc
         try:
-            if self._timeout_seconds is not None and launched.progress_fd is None:
+            if self._timeout_seconds is not None and proc.progress_fd is None:
                 raise OSError("timeout_seconds needs a temporary file, and none can be made")
             # A timeout on the socket itself costs no call of its own, and each call may have to wait for the GIL.
             seconds = max(0.005, min(_CHECK_SECONDS, (self._timeout_seconds or float("inf")) / 8))
             timeval = struct.pack("ll", *divmod(int(seconds * 1e6), 1_000_000))
-            launched.link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+            proc.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
             sender.start()
             with contextlib.suppress(EOFError):
                 while not self._killed:
@@ -147,17 +147,17 @@ class Worker:
         finally:
             self.kill()
             with self._lock:
-                self._running = None
-            status = launched.process.wait()
+                self._child = None
+            status = proc.process.wait()
             self._outbox.put(None)
             if sender.ident is not None:
                 sender.join()
-            recycler.close()
-        progress = self._progress if self._timed_out else _read_progress(launched)
-        return Ended(status, self._ready, child.running_index(progress), self._timed_out)
+            buffers.close()
+        progress = self._progress if self._timed_out else _read_progress(proc)
+        return Exited(status, self._ready, child.running_index(progress), self._timed_out)
 
-    def _deliver(self, message: Message) -> None:
-        codec = self._program.codec
+    def _deliver(self, message: IpcMessage) -> None:
+        codec = self._setup.codec
         try:
             kind, *fields = codec.load(message.stream, message.buffers)
         except Exception as error:
@@ -170,35 +170,35 @@ class Worker:
         elif kind == child.APPLIED:
             results, consumed, failure, seconds = fields
             raised = None if failure is None else unpack(failure, codec, WorkerError)
-            self._report(self, Answered(message.slot, Applied(results, consumed, raised, seconds)))
+            self._report(self, ChunkDone(message.slot, Applied(results, consumed, raised, seconds)))
         else:
-            self._report(self, Answered(message.slot, Untransferable(kind == child.BAD_RESULT, fields[0])))
+            self._report(self, ChunkDone(message.slot, PickleFailure(kind == child.BAD_RESULT, fields[0])))
 
-    def _check(self, launched: Launched) -> None:
-        """Called while the worker is silent."""
+    def _check_health(self, proc: ChildProcess) -> None:
+        """Raise EOFError if the worker has died or timed out. Called whenever a read of its socket times out."""
         with self._lock:
-            if launched.process.poll() is not None:  # and yet some other process holds its socket open
+            if proc.process.poll() is not None:  # and yet some other process holds its socket open
                 raise EOFError
         if self._timeout_seconds is None:
             return
-        progress, now = _read_progress(launched), time.monotonic()
+        progress, now = _read_progress(proc), time.monotonic()
         if progress != self._progress or child.running_index(progress) is None:
             self._progress, self._progress_seen_at = progress, now
         elif now - self._progress_seen_at >= self._timeout_seconds:
             self._timed_out = True
             raise EOFError
 
-    def _send(self, channel: Channel, launched: Launched) -> None:
+    def _send(self, channel: IpcChannel, proc: ChildProcess) -> None:
         # In a program that has restored this signal's default action, writing to a dead worker would be fatal.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         try:
-            channel.send(NO_SLOT, [self._program.imports()])
-            channel.send(NO_SLOT, [self._program.pickled()])
+            channel.send(NO_SLOT, [self._setup.imports()])
+            channel.send(NO_SLOT, [self._setup.pickled()])
             while not self._killed and (job := self._outbox.get()):
                 self._send_chunk(channel, *job)
                 del job
             with contextlib.suppress(OSError):
-                launched.link.shutdown(socket.SHUT_WR)
+                proc.sock.shutdown(socket.SHUT_WR)
         except ConnectionError:
             pass  # the other thread finds out why
         except BaseException as error:
@@ -206,18 +206,18 @@ class Worker:
                 self._fail("A worker process could not be sent its work", error)
                 self.kill()
 
-    def _send_chunk(self, channel: Channel, slot: int, elements: list[Any], tracked: bool) -> None:
+    def _send_chunk(self, channel: IpcChannel, slot: int, elements: list[Any], tracked: bool) -> None:
         try:
-            pickled = self._program.codec.dump((elements, tracked))
+            pickled = self._setup.codec.dump((elements, tracked))
         except Exception as error:
-            self._report(self, Answered(slot, Untransferable(False, summary(error))))
+            self._report(self, ChunkDone(slot, PickleFailure(False, summary(error))))
         else:
             channel.send(slot, *pickled)
 
     def _fail(self, what: str, cause: BaseException) -> None:
-        self._fatal = WorkerError(f"{what} ({type(cause).__name__}: {cause}). threads= needs no other process.")
+        self._fatal = WorkerError(f"{what} ({summary(cause)}). threads= needs no other process.")
         self._fatal.__cause__ = cause
 
 
-def _read_progress(launched: Launched) -> bytes:
-    return b"" if launched.progress_fd is None else os.pread(launched.progress_fd, child.PROGRESS_BYTES, 0)
+def _read_progress(proc: ChildProcess) -> bytes:
+    return b"" if proc.progress_fd is None else os.pread(proc.progress_fd, child.PROGRESS_BYTES, 0)

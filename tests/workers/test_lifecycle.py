@@ -253,7 +253,7 @@ def test_a_module_that_needs_itself_in_workers_as_it_is_imported_is_an_error(sta
     assert "import prepare, which runs this loop as it is imported" in error
 
 
-def test_an_import_that_was_under_way_as_the_workers_started_is_no_error_once_it_has_ended(start, tmp_path):
+def test_an_import_that_was_in_progress_as_the_workers_started_is_no_error_once_it_has_ended(start, tmp_path):
     module = """
         import __main__
         if hasattr(__main__, "is_importing"):  # not in the worker

@@ -24,7 +24,7 @@ from aiorecords.workers.steps import Step
 
 
 def run(fn, *chunks, workers=1, **options):
-    """What becomes of each chunk, when all are given to a new pool at once."""
+    """The `Applied` of each chunk, when all are given to a new pool at once."""
 
     async def main():
         pool = ProcessPool(fn if isinstance(fn, list) else [Step(fn)], workers=workers, **options)
@@ -237,7 +237,7 @@ def test_an_exception_that_cannot_be_pickled_arrives_as_text():
     assert ", in fails\n" in str(error.__cause__)
 
 
-def test_a_value_that_cannot_travel_fails_at_its_element():
+def test_a_value_that_cannot_be_pickled_fails_at_its_element():
     class Unloadable:
         def __reduce__(self):
             return int, ("nonsense",)
@@ -254,7 +254,7 @@ def test_a_value_that_cannot_travel_fails_at_its_element():
         assert ("nonsense" if i % 2 else "_thread.lock") in str(chunk.error)
 
 
-def test_a_function_that_cannot_be_sent_is_refused_early():
+def test_a_function_that_cannot_be_sent_is_rejected_early():
     lock = threading.Lock()
     check_sendable(lambda x: x)
     with pytest.raises(ArgumentTypeError, match="<lambda> cannot be sent.*_thread.lock.*initializer="):

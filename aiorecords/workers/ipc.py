@@ -1,9 +1,9 @@
 """Messages between a worker and its parent: a header on a socket, and a large body in shared memory.
 
-Each chunk in flight has a slot, a nameless file in memory that holds first the request and then the reply, so its
-pages are used again and again. Slots are read and written, never mapped. That makes a lack of memory an error to
-recover from (the body then follows the header on the socket) instead of a SIGBUS, and nothing that a consumer holds
-can point into one.
+Each chunk in flight has a slot, an anonymous in-memory file that holds first the request and then the response, so
+its pages are reused. Slots are read and written, never mapped. That makes a lack of memory a recoverable error
+(the body then follows the header on the socket) instead of a SIGBUS, and nothing that a consumer holds can point
+into a slot.
 """
 
 import os
@@ -16,12 +16,12 @@ NO_SLOT = 255
 
 _HEADER = struct.Struct("=B?I")  # slot, whether the body is in it, number of sizes that follow
 _SMALL_BYTES = 32 * 1024
-_KEPT_BYTES = 256 * 1024 * 1024
+_MAX_RETAINED_BYTES = 256 * 1024 * 1024
 _MAX_VECTORS = 1024
 _MAX_CALL_BYTES = 1 << 30  # macOS refuses a call that moves 2 GiB
 
 
-class Message(NamedTuple):
+class IpcMessage(NamedTuple):
     """`stream` is valid until the next message is received. `buffers` belong to the receiver."""
 
     slot: int
@@ -29,10 +29,10 @@ class Message(NamedTuple):
     buffers: list[Any]
 
 
-class Channel:
-    """One end of the link. One thread may send while another receives. The descriptors stay the caller's.
+class IpcChannel:
+    """One end of the channel. One thread may send while another receives. The caller owns the descriptors.
 
-    `allocate` gives a writable buffer of a size. `on_silence` is called whenever a read of the socket times out.
+    `allocate(size)` returns a writable buffer. `on_timeout` is called whenever a read of the socket times out.
     """
 
     def __init__(
@@ -40,46 +40,46 @@ class Channel:
         socket_fd: int,
         slot_fds: Sequence[int],
         allocate: Callable[[int], Any] = bytearray,
-        on_silence: Callable[[], None] = lambda: None,
+        on_timeout: Callable[[], None] = lambda: None,
     ) -> None:
         self._socket_fd = socket_fd
         self._slot_fds = slot_fds
         self._allocate = allocate
-        self._on_silence = on_silence
+        self._on_timeout = on_timeout
         self._unread = memoryview(b"")
         self._scratch = bytearray()
 
     def send(self, slot: int, stream: Sequence[Any], buffers: Sequence[Any] = ()) -> None:
-        """Send the pieces of `stream` as one run of bytes, and each of `buffers` apart."""
+        """Send one message. The parts of `stream` arrive concatenated, and each of `buffers` separately."""
         sizes = [sum(map(len, stream)), *map(len, buffers)]
         body = [*stream, *buffers]
-        shared = sum(sizes) > _SMALL_BYTES and self._store(slot, body)
+        shared = sum(sizes) > _SMALL_BYTES and self._write_slot(slot, body)
         header = _HEADER.pack(slot, shared, len(sizes)) + struct.pack(f"={len(sizes)}Q", *sizes)
-        _move([header] if shared else [header, *body], lambda views, _: os.writev(self._socket_fd, views))
+        _transfer_all([header] if shared else [header, *body], lambda views, _: os.writev(self._socket_fd, views))
 
-    def receive(self) -> Message:
+    def receive(self) -> IpcMessage:
         """Wait for the next message. Raises EOFError once the other end is gone."""
         slot, shared, count = _HEADER.unpack(self._read(_HEADER.size))
         stream_bytes, *buffer_sizes = struct.unpack(f"={count}Q", self._read(8 * count))
-        if not stream_bytes <= len(self._scratch) <= _KEPT_BYTES:
+        if not stream_bytes <= len(self._scratch) <= _MAX_RETAINED_BYTES:
             self._scratch = bytearray(stream_bytes + stream_bytes // 4)
-        message = Message(slot, memoryview(self._scratch)[:stream_bytes], [self._allocate(n) for n in buffer_sizes])
+        message = IpcMessage(slot, memoryview(self._scratch)[:stream_bytes], [self._allocate(n) for n in buffer_sizes])
         body = [message.stream, *message.buffers]
         if not shared:
-            _move(body, self._read_some)
+            _transfer_all(body, self._read_some)
             return message
         fd = self._slot_fds[slot]
-        _move(body, lambda views, offset: os.preadv(fd, views, offset))
-        if stream_bytes + sum(buffer_sizes) > _KEPT_BYTES:
+        _transfer_all(body, lambda views, offset: os.preadv(fd, views, offset))
+        if stream_bytes + sum(buffer_sizes) > _MAX_RETAINED_BYTES:
             os.ftruncate(fd, 0)
         return message
 
-    def _store(self, slot: int, body: list[Any]) -> bool:
+    def _write_slot(self, slot: int, body: list[Any]) -> bool:
         if slot >= len(self._slot_fds):
             return False
         fd = self._slot_fds[slot]
         try:
-            _move(body, lambda views, offset: os.pwritev(fd, views, offset))
+            _transfer_all(body, lambda views, offset: os.pwritev(fd, views, offset))
         except OSError:
             os.ftruncate(fd, 0)
             return False
@@ -87,7 +87,7 @@ class Channel:
 
     def _read(self, size: int) -> bytearray:
         data = bytearray(size)
-        _move([data], self._read_some)
+        _transfer_all([data], self._read_some)
         return data
 
     def _read_some(self, views: list[memoryview], _offset: int) -> int:
@@ -96,10 +96,10 @@ class Channel:
             try:
                 if len(target) > _SMALL_BYTES:
                     return os.readv(self._socket_fd, views)
-                # Reading ahead takes a small message in one call, and each call may have to wait for the GIL.
+                # Buffering reads a small message in one call, and each call may have to wait for the GIL.
                 self._unread = memoryview(os.read(self._socket_fd, 2 * _SMALL_BYTES))
             except BlockingIOError:
-                self._on_silence()
+                self._on_timeout()
             except ConnectionError:
                 return 0
             else:
@@ -111,22 +111,22 @@ class Channel:
         return size
 
 
-def _move(buffers: list[Any], call: Callable[[list[memoryview], int], int]) -> None:
-    """Repeat a vectored read or write, which is told the offset reached, until it has covered all of `buffers`."""
+def _transfer_all(buffers: list[Any], call: Callable[[list[memoryview], int], int]) -> None:
+    """Repeat the vectored read or write `call(views, offset)` until all of `buffers` are transferred."""
     views = [
         memoryview(buffer)[start : start + _MAX_CALL_BYTES]
         for buffer in buffers
         for start in range(0, len(buffer), _MAX_CALL_BYTES)
     ]
-    at_once = _MAX_VECTORS if sum(map(len, views)) <= _MAX_CALL_BYTES else 1
+    max_vectors = _MAX_VECTORS if sum(map(len, views)) <= _MAX_CALL_BYTES else 1
     first = offset = 0
     while first < len(views):
-        moved = call(views[first : first + at_once], offset)
-        if not moved:
+        count = call(views[first : first + max_vectors], offset)
+        if not count:
             raise EOFError
-        offset += moved
-        while moved and moved >= len(views[first]):
-            moved -= len(views[first])
+        offset += count
+        while count and count >= len(views[first]):
+            count -= len(views[first])
             first += 1
-        if moved:
-            views[first] = views[first][moved:]
+        if count:
+            views[first] = views[first][count:]
