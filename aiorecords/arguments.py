@@ -1,4 +1,4 @@
-"""Checks of users' arguments, made when a pipeline is built."""
+"""Validation of users' arguments, done when a pipeline is built."""
 
 import inspect
 import operator
@@ -22,7 +22,7 @@ def check_int(name: str, value: Any, low: int | None = None, high: int | None = 
 
 
 def check_count(name: str, value: Any, low: int = 1) -> int:
-    """An integer small enough for numpy to count with."""
+    """An integer of at least `low` that fits in int64."""
     return check_int(name, value, low, (1 << 63) - 1)
 
 
@@ -31,7 +31,7 @@ def check_optional_int(name: str, value: Any, low: int | None = None) -> int | N
 
 
 def check_width(name: str, value: Any, low: int = 0) -> int:
-    """A number of things to run at once, where "auto" is the cores that this process may use."""
+    """A degree of parallelism, where "auto" is the number of cores that this process may use."""
     return usable_cores() if isinstance(value, str) and value == "auto" else check_int(name, value, low, 1 << 20)
 
 
@@ -58,7 +58,7 @@ def is_async(fn: Callable[..., Any]) -> bool:
 
 
 def function_name(fn: Callable[..., Any]) -> str:
-    """Never its repr: that of a partial or a bound method shows arguments, which may be secret."""
+    """The name of `fn` for messages. The repr of a partial or bound method could show secret arguments."""
     return str(getattr(fn, "__name__", None) or getattr(getattr(fn, "func", None), "__name__", type(fn).__name__))
 
 

@@ -22,7 +22,7 @@ class OutOfRangeError(Error, IndexError):
 
 
 class DataError(Error, ValueError):
-    """The data is at fault. `url`, `record` (counted from 0) and `offset` (in bytes) say where, when known."""
+    """The data is invalid. `url`, `record` (counted from 0) and `offset` (in bytes) say where, when known."""
 
     def __init__(
         self, message: str, *, url: str | None = None, record: int | None = None, offset: int | None = None
@@ -34,11 +34,11 @@ class DataError(Error, ValueError):
 
 
 class CorruptRecordError(DataError):
-    """A file is damaged or cut short."""
+    """A file is corrupt or truncated."""
 
 
 class ParseError(DataError):
-    """A record is intact, but does not hold what was asked of it."""
+    """A record is intact, but does not match the requested features or types."""
 
 
 class IndexMismatchError(DataError):
@@ -66,7 +66,7 @@ class AccessError(StorageError, PermissionError):
 
 
 class AlreadyExistsError(StorageError, FileExistsError):
-    """A file is in the way."""
+    """A file with that name already exists."""
 
 
 class SourceChangedError(Error, OSError):
@@ -74,15 +74,15 @@ class SourceChangedError(Error, OSError):
 
 
 class WorkerError(Error, RuntimeError):
-    """A worker process or Ray actor died, got stuck or could not be sent its work, or a queue cannot be served."""
+    """A worker process or Ray actor died, got stuck or could not be sent its work, or a queue cannot make progress."""
 
 
 class CheckpointError(Error, ValueError):
-    """A state cannot be taken from this pipeline, or does not belong to it."""
+    """This pipeline cannot be checkpointed, or the checkpoint does not belong to it."""
 
 
 class QueueClosedError(Error, EOFError):
-    """A queue is closed, so it takes no more elements, or has none left to give."""
+    """A queue is closed, so it accepts no more elements, or has none left."""
 
 
 class QueueTimeoutError(Error, TimeoutError):

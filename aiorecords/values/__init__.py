@@ -1,1 +1,1 @@
-"""What elements are made of, and how runs of them are held and batched."""
+"""Nested values, batching, and the in-memory representations of a chunk's elements."""

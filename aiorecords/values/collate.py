@@ -1,4 +1,4 @@
-"""Making one batch of many elements, and many elements of one batch."""
+"""Stacking elements into a batch, and splitting a batch into elements."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def collate(elements: Sequence[Any], stack: StackLeaves | None = None, keys: tup
     for element in elements:
         parts = element if type(element) is dict else nested.children(element)
         if parts is None or parts.keys() != shape.keys():
-            raise _mismatch(keys, "structures", _outline(first), _outline(element))
+            raise _mismatch(keys, "structures", _describe_structure(first), _describe_structure(element))
         rows.append(parts)
     return nested.builder(first)([collate([row[key] for row in rows], stack, (*keys, key)) for key in shape])
 
@@ -49,7 +49,7 @@ def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...], allocate: Callabl
     if not any(issubclass(kind, (*_NUMBERS, list)) or hasattr(kind, "__array__") for kind in kinds):
         for value in values if len(kinds) > 1 else ():
             if nested.children(value) is not None:
-                raise _mismatch(keys, "structures", _outline(values[0]), _outline(value))
+                raise _mismatch(keys, "structures", _describe_structure(values[0]), _describe_structure(value))
         return object_array(values)
     arrays = as_arrays(values, keys)
     for array in arrays:
@@ -62,16 +62,16 @@ def stack_leaves(values: Sequence[Any], keys: tuple[Any, ...], allocate: Callabl
 
 
 def common_type(arrays: Sequence[Array]) -> np.dtype[Any]:
-    """The type that holds all of `arrays`. Unlike numpy's, it is no float for uint64 beside a signed type."""
+    """The dtype that holds all of `arrays`. Unlike numpy, this never promotes uint64 and a signed type to float."""
     dtypes = {array.dtype for array in arrays}
     dtype = np.result_type(*dtypes)
     if dtype.kind == "f" and all(each.kind in "iub" for each in dtypes):
-        return _integers([int(edge) for array in arrays for edge in (array.min(initial=0), array.max(initial=0))]).dtype
+        return _integers([int(end) for array in arrays for end in (array.min(initial=0), array.max(initial=0))]).dtype
     return dtype
 
 
 def as_arrays(values: Sequence[Any], keys: tuple[Any, ...]) -> list[Array]:
-    """The leaves as arrays that can share a type. Numbers never turn into text or objects to get there."""
+    """The leaves as arrays that can share a type. Numbers are never promoted to text or objects for that."""
     arrays = [
         value if type(value) is np.ndarray and value.dtype.kind not in "SU" else as_array(value) for value in values
     ]
@@ -155,7 +155,7 @@ def _integers(values: Sequence[int]) -> Array:
         return np.array(values, np.uint64) if min(values) >= 0 and max(values) < 1 << 64 else object_array(values)
 
 
-def _outline(value: Any) -> str:
+def _describe_structure(value: Any) -> str:
     parts = nested.children(value)
     return type(value).__name__ + ("" if parts is None else f" of {list(parts)}")
 

@@ -21,7 +21,12 @@ def filled(shape: tuple[int, ...], like: Array, value: object = None) -> Array:
 
 
 class Sparse(NamedTuple):
-    """An array of shape `dense_shape` that holds `values[i]` at `indices[i]`, like `tf.SparseTensor`."""
+    """An array of shape `dense_shape` that holds `values[i]` at `indices[i]`, like `tf.SparseTensor`.
+
+    >>> sparse = ar.Sparse(np.array([[0, 1], [1, 0]]), np.array([7, 8]), np.array([2, 3]))
+    >>> sparse.to_dense().tolist()
+    [[0, 7, 0], [8, 0, 0]]
+    """
 
     indices: Indices
     values: Array
@@ -35,13 +40,20 @@ class Sparse(NamedTuple):
 
 
 class Ragged(NamedTuple):
-    """Rows of unequal length: row `i` is `values[row_splits[i]:row_splits[i + 1]]`. `values` may be ragged too."""
+    """Rows of unequal length: row `i` is `values[row_splits[i]:row_splits[i + 1]]`. `values` may be ragged too.
+
+    >>> ragged = ar.Ragged(np.array([1, 2, 3]), row_splits=np.array([0, 2, 2, 3]))
+    >>> ragged.to_list()
+    [[1, 2], [], [3]]
+    >>> ragged.to_dense(-1).tolist()
+    [[1, 2], [-1, -1], [3, -1]]
+    """
 
     values: "Array | Ragged"
     row_splits: Array
 
     def rows(self) -> "list[Array | Ragged]":
-        """Each row on its own."""
+        """The rows, each an array or a `Ragged`."""
         return [slice_rows(self.values, start, stop) for start, stop in pairwise(self.row_splits.tolist())]
 
     def to_list(self) -> list[Any]:

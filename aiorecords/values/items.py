@@ -1,6 +1,6 @@
-"""Runs of elements, in the forms in which they travel between stages.
+"""The representations of a chunk's elements as they move between stages.
 
-Every form can be cut, joined and reordered without touching its elements one by one. They become Python objects
+Each can be sliced, joined and reordered without touching its elements one by one. They become Python objects
 only in `tolist`, when a user's function or loop asks.
 """
 
@@ -18,7 +18,7 @@ from aiorecords.values.composite import Indices
 
 
 class Items(ABC):
-    """A run of elements. No method changes it."""
+    """An immutable sequence of elements."""
 
     __slots__ = ()
 
@@ -32,7 +32,7 @@ class Items(ABC):
 
     @abstractmethod
     def slice(self, start: int, stop: int) -> "Items":
-        """The elements from `start` to `stop`, both within the run."""
+        """The elements from `start` to `stop`, which must be in bounds."""
 
     @abstractmethod
     def take(self, indices: Indices) -> "Items":
@@ -47,11 +47,11 @@ class Items(ABC):
         return collate(self.tolist())
 
     def compact(self) -> "Items":
-        """The same elements, holding on to no memory but their own."""
+        """The same elements, copied if they would keep a larger buffer alive."""
         return self
 
     def join(self, others: Sequence[Self]) -> "Items | None":
-        """These elements and then the others', in this same form, or None where that cannot be."""
+        """Concatenate with `others` in this same representation, or return None if that is not possible."""
         return None
 
 
@@ -81,8 +81,8 @@ class Objects(Items):
         return self._nbytes
 
     def slice(self, start: int, stop: int) -> "Objects":
-        share = self._nbytes * (stop - start) // len(self.values) if self._nbytes and self.values else None
-        return Objects(self.values[start:stop], share)
+        nbytes = self._nbytes * (stop - start) // len(self.values) if self._nbytes and self.values else None
+        return Objects(self.values[start:stop], nbytes)
 
     def take(self, indices: Indices) -> "Objects":
         return Objects(list(map(self.values.__getitem__, indices.tolist())))
@@ -133,7 +133,7 @@ class Columns(Items):
         return self.arrays
 
     def layout(self) -> object:
-        """Equal for two runs exactly when their rows can share arrays."""
+        """A key that is equal for two `Columns` exactly when their arrays can be concatenated."""
         fields = [(path, array.dtype, array.shape[1:]) for path, array in nested.named_leaves(self.arrays)]
         return self.plain, type(self.arrays), fields
 
@@ -192,7 +192,7 @@ class Batches(Items):
 
 
 def concat(parts: Sequence[Items]) -> Items:
-    """The elements of all the parts, still in their form if they share one."""
+    """Concatenate `parts`, keeping their representation if they share one."""
     parts = [part for part in parts if len(part)]
     if len(parts) == 1:
         return parts[0]
@@ -210,10 +210,10 @@ def interleave_items(parts: Sequence[Items], order: Indices) -> Items:
     joined = concat(parts)
     if bool((order[1:] >= order[:-1]).all()):
         return joined
-    places = np.empty(len(order), np.int64)
+    sources = np.empty(len(order), np.int64)
     keys = order.astype(np.uint16) if len(parts) < 1 << 16 else order  # numpy sorts 16-bit keys in linear time.
-    places[np.argsort(keys, kind="stable")] = np.arange(len(order))
-    return joined.take(places)
+    sources[np.argsort(keys, kind="stable")] = np.arange(len(order))
+    return joined.take(sources)
 
 
 def _join(parts: Sequence[Items]) -> Items | None:

@@ -15,7 +15,7 @@ from aiorecords.values.composite import Ragged, Sparse
 _IMMUTABLE = frozenset({int, float, bool, bytes, str, type(None)})
 _COMMON_LEAVES = _IMMUTABLE | {np.ndarray, list, Sparse, Ragged}
 _CYCLE_BYTES = 64 << 10
-"""A guess at the weight of a value that holds itself."""
+"""The size assumed for a value with a reference cycle."""
 
 
 def children(value: Any) -> Mapping[Any, Any] | None:
@@ -47,10 +47,10 @@ def builder(like: Any) -> Callable[[Sequence[Any]], Any]:
 
 def instance(kind: type, fields: Sequence[str], parts: Sequence[Any]) -> Any:
     """A dataclass made without `__init__`, whose checks were written for one new element and not for a batch."""
-    made: object = object.__new__(kind)
+    result: object = object.__new__(kind)
     for field, part in zip(fields, parts, strict=True):
-        object.__setattr__(made, field, part)
-    return made
+        object.__setattr__(result, field, part)
+    return result
 
 
 def map_leaves(fn: Callable[[Any], Any], value: Any) -> Any:
@@ -93,32 +93,32 @@ def deep_copy(value: Any) -> Any:
     if type(value) in _IMMUTABLE:
         return value
     try:
-        return _copied(value)
-    except RecursionError:  # It holds itself, as a node does that knows its parent.
+        return _copy(value)
+    except RecursionError:  # A reference cycle, such as a node that refers to its parent.
         return copy.deepcopy(value)
 
 
-def _copied(value: Any) -> Any:
+def _copy(value: Any) -> Any:
     kind = type(value)
     if kind in _IMMUTABLE:
         return value
     if isinstance(value, np.ndarray):
-        return copy_entries(value.copy(), _copied)
+        return copy_entries(value.copy(), _copy)
     if kind in (list, tuple):
-        return kind(map(_copied, value))
+        return kind(map(_copy, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(map(_copied, value))
-    # Copied whole, so that a subclass keeps its type and a dataclass its other attributes.
+        return value._make(map(_copy, value))
+    # A shallow copy first, so that a subclass keeps its type and a dataclass its other attributes.
     if isinstance(value, dict):
-        twin = copy.copy(value)
+        clone = copy.copy(value)
         for key, part in value.items():
-            twin[key] = _copied(part)
-        return twin
+            clone[key] = _copy(part)
+        return clone
     if dataclasses.is_dataclass(kind):
-        twin = copy.copy(value)
+        clone = copy.copy(value)
         for field in dataclasses.fields(value):
-            object.__setattr__(twin, field.name, _copied(getattr(value, field.name)))
-        return twin
+            object.__setattr__(clone, field.name, _copy(getattr(value, field.name)))
+        return clone
     return copy.copy(value) if isinstance(value, bytearray | set) else value
 
 
@@ -138,7 +138,7 @@ def field_name(path: str) -> str:
 def estimate_bytes(value: Any) -> int:
     """About how many bytes `value` keeps alive. Long lists and object arrays are sampled."""
     try:
-        return _weight(value)
+        return _estimate(value)
     except RecursionError:
         return _CYCLE_BYTES
 
@@ -149,21 +149,21 @@ def estimate_total_bytes(values: Any, estimate_one: Callable[[Any], int] = estim
     return sum(map(estimate_one, sample)) * count // len(sample) if count else 0
 
 
-def _weight(value: Any) -> int:
+def _estimate(value: Any) -> int:
     if isinstance(value, np.ndarray):
-        return 100 + (estimate_total_bytes(value.reshape(-1), _weight) if value.dtype.hasobject else value.nbytes)
+        return 100 + (estimate_total_bytes(value.reshape(-1), _estimate) if value.dtype.hasobject else value.nbytes)
     if isinstance(value, (bytes, bytearray, str)):
         return 40 + len(value)
     if isinstance(value, (list, Sparse, Ragged)):
-        return 60 + estimate_total_bytes(value, _weight)
+        return 60 + estimate_total_bytes(value, _estimate)
     parts = children(value)
     if parts is not None:
-        return 60 + sum(map(_weight, parts.values()))
-    return 32 if type(value) in _IMMUTABLE else 32 + _held_bytes(value)
+        return 60 + sum(map(_estimate, parts.values()))
+    return 32 if type(value) in _IMMUTABLE else 32 + _estimate_object(value)
 
 
-def _held_bytes(value: Any) -> int:
-    """A guess for an object of any other kind. It looks only one level down, so that it stays cheap."""
+def _estimate_object(value: Any) -> int:
+    """The approximate size of an arbitrary object. It looks only one level down, so that it stays cheap."""
     if isinstance(size := getattr(value, "nbytes", None), int):
         return size
     image: Any = getattr(sys.modules.get("PIL.Image"), "Image", ())

@@ -59,7 +59,7 @@ class Padding:
         if len(sizes) != len(longest) or any(s is not None and s < n for s, n in zip(sizes, longest, strict=True)):
             raise BatchError(
                 f"Cannot pad {describe_field(keys)} to the shape {tuple(sizes)}: this batch needs {longest}. "
-                "Allow a larger shape, or cut the element in a map first."
+                "Allow a larger shape, or truncate the element in a map first."
             )
         return tuple(needed if size is None else size for size, needed in zip(sizes, longest, strict=True))
 

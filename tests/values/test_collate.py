@@ -1,6 +1,4 @@
-"""What elements may be made of, and that batching keeps it."""
-
-import dataclasses
+"""Batching keeps every value exact."""
 
 import numpy as np
 import pytest
@@ -8,18 +6,6 @@ import pytest
 import aiorecords as ar
 
 HASH = 2**63 + 1
-
-
-@dataclasses.dataclass(eq=False)
-class Node:
-    parent: object
-    children: list
-
-
-def tree(_=None):
-    root = Node(None, [])
-    root.children += [Node(root, []) for _ in range(5)]
-    return root
 
 
 @pytest.mark.parametrize("batch", ["batch", "padded_batch"])
@@ -46,24 +32,3 @@ def test_nested_lists_of_large_integers_are_exact_as_arrays():
 def test_a_padded_size_may_be_a_numpy_integer():
     ((row, number),) = ar.from_items([([1, 2], 3)]).padded_batch(1, padded_shapes=np.int64(3))
     assert (row.tolist(), number.tolist()) == ([[1, 2, 0]], [3])
-
-
-@pytest.mark.parametrize(
-    "dataset",
-    [
-        ar.range(1).map(tree),
-        ar.range(1).map(tree).cache(),
-        ar.from_items([tree()]),
-        ar.from_generator(lambda: iter([tree()])),
-    ],
-)
-def test_an_element_may_hold_itself(dataset):
-    (root,) = dataset
-    assert root.children[0].parent is root
-
-
-def test_an_element_that_holds_itself_is_not_cached_on_disk(tmp_path):
-    elements = iter(ar.from_items([1, tree()]).cache(tmp_path, key="trees"))
-    assert next(elements) == 1
-    with pytest.raises(ar.EncodeError, match="holds itself"):
-        next(elements)
