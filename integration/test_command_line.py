@@ -37,8 +37,8 @@ def test_every_command_works_on_s3(new_store, capsys, tmp_path):
     cli("convert", shards, store.url("back.csv"))
     assert store.get("back.csv").decode() == table
 
-    other_spelling = store.url("train").replace("s3://", "s3a://")
-    assert "replace the input" in cli("convert", shards, other_spelling, "--shards", "4", "--overwrite", status=2)
+    alias = store.url("train").replace("s3://", "s3a://")
+    assert "replace the input" in cli("convert", shards, alias, "--shards", "4", "--overwrite", status=2)
     store.put(names[2], flipped(store.get(names[2]), 20))
     assert f"{names[2]}: record 0 at byte 0" in cli("verify", shards, status=1)
     before = store.names()

@@ -1,7 +1,7 @@
 """Measure how fast this host reads some files, and what limits it.
 
 There are two trials: reading with checksums, then reading and parsing if the records are Examples. Each stops after one
-pass or half of --seconds. Local files may come from the operating system's cache.
+epoch or half of --seconds. Local files may come from the operating system's cache.
 
   aiorecords bench 'gs://bucket/train-*' --seconds 20
 """
@@ -16,15 +16,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from aiorecords.cli import console, options
-from aiorecords.cli.contents import contents_of
+from aiorecords.cli.decoding import decode_record
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.scanning import Piece, pieces
+from aiorecords.cli.scanning import ScanBlock, scan
 from aiorecords.dataset import Dataset
 from aiorecords.engine.stats import Stats
 from aiorecords.errors import ParseError, StorageError
 from aiorecords.formats.example.schema import Schema
 from aiorecords.formats.records import LENGTH, Records
-from aiorecords.values.composite import Ragged
+from aiorecords.values.composite import row_count
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_arguments(parser)
     parser.add_argument("--seconds", type=_seconds, default=10.0, help="the most to spend on reading (default: 10)")
     parser.add_argument(
-        "--cycle-length", type=options.positive, default=16, metavar="N", help="files read in turns (default: 16)"
+        "--cycle-length", type=options.positive, default=16, metavar="N", help="files to interleave (default: 16)"
     )
     parser.add_argument("--json", action="store_true", help="one JSON object for each trial")
 
@@ -51,13 +51,13 @@ def _seconds(text: str) -> float:
 
 
 @dataclass
-class _Seen:
+class _ReadTotals:
     records: int = 0
     nbytes: int = 0
     sample: Records | None = None
 
-    def add(self, piece: Piece) -> int:
-        records = piece.records
+    def add(self, block: ScanBlock) -> int:
+        records = block.records
         self.records += len(records)
         self.nbytes += int(records.table[:, LENGTH].sum())
         if self.sample is None and len(records):
@@ -66,28 +66,28 @@ class _Seen:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inputs, seconds, seen = Inputs.of(arguments), arguments.seconds / 2, _Seen()
-    count, is_whole, stats = _trial("Reading", pieces(inputs, cycle_length=arguments.cycle_length), seen.add, seconds)
-    if seen.sample is None:
-        if is_whole:
+    inputs, seconds, totals = Inputs.of(arguments), arguments.seconds / 2, _ReadTotals()
+    count, finished, stats = _trial("Reading", scan(inputs, cycle_length=arguments.cycle_length), totals.add, seconds)
+    if totals.sample is None:
+        if finished:
             raise ParseError("The files hold no records, so there is nothing to measure.")
         raise StorageError(f"No record arrived in {seconds:g} s. Pass more --seconds, or try `aiorecords head`.")
-    record_bytes = seen.nbytes / seen.records
+    record_bytes = totals.nbytes / totals.records
     _report("read", count, record_bytes, stats, arguments.json)
-    if any(isinstance(contents_of(record), bytes) for record in seen.sample.tolist()):
+    if any(isinstance(decode_record(record), bytes) for record in totals.sample.tolist()):
         return 0
     batch_size = max(1, min(BATCH_SIZE, int(BATCH_BYTES / (record_bytes + 1))))
     try:
-        parsed = _parsed(inputs.records(cycle_length=arguments.cycle_length).batch(batch_size), seen.sample)
+        parsed = _with_parser(inputs.records(cycle_length=arguments.cycle_length).batch(batch_size), totals.sample)
         if parsed is not None:
             count, _, stats = _trial("Parsing", parsed, _row_count, seconds)
             _report("read and parse", count, record_bytes, stats, arguments.json)
     except ParseError as error:
-        console.complain(f"warning: parsing was not measured, as the first records' spec does not fit all: {error}")
+        console.show_error(f"warning: parsing was not measured, as the first records' spec does not fit all: {error}")
     return 0
 
 
-def _parsed(batches: Dataset[Any], sample: Records) -> Dataset[Any] | None:
+def _with_parser(batches: Dataset[Any], sample: Records) -> Dataset[Any] | None:
     schema = Schema()
     schema.add(sample)
     features, lists = schema.feature_specs(), schema.list_specs()
@@ -98,15 +98,17 @@ def _parsed(batches: Dataset[Any], sample: Records) -> Dataset[Any] | None:
 
 def _row_count(batch: Any) -> int:
     parts = batch if isinstance(batch, tuple) else [batch]
-    column = next(column for part in parts for column in part.values())
-    return len(column.row_splits) - 1 if isinstance(column, Ragged) else len(column)
+    return row_count(next(column for part in parts for column in part.values()))
 
 
 def _trial(title: str, dataset: Dataset[T], count_of: Callable[[T], int], seconds: float) -> tuple[int, bool, Stats]:
-    """The records that came, whether they were all, and the statistics. It is async so as to end in a stall too."""
+    """Iterate for up to `seconds`, and return the record count, whether the dataset ended, and the statistics.
+
+    It iterates asynchronously, so that the timeout also ends a stalled read.
+    """
 
     async def measure() -> tuple[int, bool, Stats]:
-        count, is_whole = 0, False
+        count, finished = 0, False
         with console.progress(title, "records") as advance:
             async with dataset.iterator() as elements:
                 with contextlib.suppress(TimeoutError):
@@ -114,8 +116,8 @@ def _trial(title: str, dataset: Dataset[T], count_of: Callable[[T], int], second
                         async for element in elements:
                             count += (added := count_of(element))
                             advance(added)
-                        is_whole = True
-        return count, is_whole, elements.stats()
+                        finished = True
+        return count, finished, elements.stats()
 
     return asyncio.run(measure())
 
@@ -138,7 +140,7 @@ def _report(trial: str, count: int, record_bytes: float, stats: Stats, as_json: 
             f"  Downloaded {stats.bytes_downloaded / 1e6 / stats.seconds:,.1f} MB/s in {stats.requests:,} requests, "
             f"with {stats.retries:,} retries and {stats.first_byte_seconds * 1e3:.0f} ms to first byte."
         )
-    # The loop here does nothing but count, so what holds it up is getting a turn on a core.
+    # The loop here does nothing but count, so it can only be waiting for a core.
     limit = "this host's cores." if stats.bottleneck == "consumer" else f"{stats.bottleneck}. {stats.advice}"
     console.show(f"  Limited by: {limit}".rstrip())
     if stats.seconds < RELIABLE_SECONDS:

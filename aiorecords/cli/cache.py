@@ -1,7 +1,7 @@
 """List or clear what is kept in a cache folder.
 
-That is a folder given as cache_dir= to a reader, or to Dataset.cache(). Other files in it are left alone, and passes
-that are using it carry on.
+That is a folder given as cache_dir= to a reader, or to Dataset.cache(). Other files in it are left alone, and
+iterators that are using it keep working.
 
   aiorecords cache list ~/.cache/shards
 """

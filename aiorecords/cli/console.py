@@ -1,4 +1,4 @@
-"""All that the commands print. Text from files and their names is escaped here, so it cannot steer a terminal."""
+"""The commands' output. Text from files and their names is escaped here, so it cannot inject terminal controls."""
 
 import contextlib
 import logging
@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 
 _ESCAPED = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-# The library's advice names its keyword arguments. Here it must name flags.
-_ADVICE = [
-    (r", or pass on_error='skip' to read around the damage\.", ". `aiorecords verify` lists all the damage."),
+_FLAG_REWRITES = [
+    (r", or pass on_error='skip' to [\w ]+\.", ". `aiorecords verify` lists all the corruption."),
     (r"which read_text or read_csv reads", "and `aiorecords convert` makes records of CSV and JSON Lines"),
     (r"Give it as (\w+).* in columns, as in \{(.+): \w+, \.\.\.: None\}", r"Pass --type \2=\1"),
     (r"[Gg]ive the column as str in columns", "pass --type COLUMN=str"),
@@ -29,15 +28,15 @@ _ADVICE = [
 ]
 
 
-def escaped(text: str, spell: Callable[[str], str] = lambda character: ascii(character)[1:-1]) -> str:
-    """`text` with control characters, line breaks and marks that reorder text spelt out."""
-    return _ESCAPED.sub(lambda match: spell(match[0]), text)
+def escaped(text: str, render: Callable[[str], str] = lambda character: ascii(character)[1:-1]) -> str:
+    """`text` with control characters, line breaks and bidirectional marks replaced by escape sequences."""
+    return _ESCAPED.sub(lambda match: render(match[0]), text)
 
 
 def show(*fields: str) -> None:
     """Print one line of a command's result, with tabs between its fields."""
     encoding = sys.stdout.encoding or "utf-8"
-    with _bars_aside():
+    with _hide_progress():
         print("\t".join(map(escaped, fields)).encode(encoding, "backslashreplace").decode(encoding))
 
 
@@ -48,14 +47,15 @@ def show_table(rows: list[list[str]]) -> None:
         show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def complain(problem: object) -> None:
+def show_error(problem: object) -> None:
     """Print one line on stderr."""
-    with _bars_aside():
-        print(f"aiorecords: {escaped(in_flags(str(problem)))}", file=sys.stderr)
+    with _hide_progress():
+        print(f"aiorecords: {escaped(with_flag_names(str(problem)))}", file=sys.stderr)
 
 
-def in_flags(message: str) -> str:
-    for pattern, replacement in _ADVICE:
+def with_flag_names(message: str) -> str:
+    """Rewrite the advice in a library message to name command-line flags instead of keyword arguments."""
+    for pattern, replacement in _FLAG_REWRITES:
         message = re.sub(pattern, replacement, message)
     return message
 
@@ -83,7 +83,7 @@ def progress(description: str, unit: str, total: int | None = None) -> Iterator[
         yield bar.update
 
 
-def _bars_aside() -> contextlib.AbstractContextManager[None]:
+def _hide_progress() -> contextlib.AbstractContextManager[None]:
     if "tqdm" not in sys.modules or not sys.stderr.isatty():
         return contextlib.nullcontext()
     from tqdm import tqdm
@@ -91,22 +91,22 @@ def _bars_aside() -> contextlib.AbstractContextManager[None]:
     return tqdm.external_write_mode(nolock=True)
 
 
-class _Warnings(logging.Handler):
-    """Says each thing once, since a command may read a file twice."""
+class _WarningHandler(logging.Handler):
+    """Shows each message once, since a command may read a file twice."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self._said: set[str] = set()
+        self._shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._said:
-            self._said.add(message)
-            complain(f"warning: {message}")
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            show_error(f"warning: {message}")
 
 
 @contextlib.contextmanager
-def warnings_shown() -> Iterator[None]:
-    log, handler = logging.getLogger("aiorecords"), _Warnings()
+def show_warnings() -> Iterator[None]:
+    log, handler = logging.getLogger("aiorecords"), _WarningHandler()
     log.addHandler(handler)
     try:
         yield

@@ -1,6 +1,6 @@
 """Print the number of records.
 
-Every record is read and its checksums are verified. A damaged file is an error, and then no total is printed.
+Every record is read and its checksums are verified. A corrupt file is an error, and then no total is printed.
 
   steps=$(aiorecords count 'gs://bucket/train-*')
 """
@@ -32,9 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def counts(inputs: Inputs) -> Iterator[tuple[str, int]]:
     with console.progress("Counting", "records") as advance, by_file(inputs) as files:
-        for info, pieces in files:
+        for info, blocks in files:
             count = 0
-            for piece in pieces:
-                count += len(piece.records)
-                advance(len(piece.records))
+            for block in blocks:
+                count += len(block.records)
+                advance(len(block.records))
             yield info.name, count

@@ -1,6 +1,6 @@
 """Train a small model, with no account or server.
 
-Writes shards, serves them as slowly as a cloud would, and trains on them for three epochs.
+Writes shards, serves them with the latency of cloud storage, and trains on them for three epochs.
 """
 
 import argparse
@@ -28,7 +28,7 @@ CLASSES = 10
 FEATURES: dict[str, Any] = {"image": ar.RawFeature((SIDE, SIDE), "uint8"), "label": ar.FixedLenFeature((), "int64")}
 
 
-def draw_images(rng: np.random.Generator, count: int) -> dict[str, Array]:
+def generate_images(rng: np.random.Generator, count: int) -> dict[str, Array]:
     """Faint stripes in heavy noise. The label is their angle."""
     labels = rng.integers(CLASSES, size=count)
     angles = np.pi * np.arange(CLASSES)[:, None, None] / CLASSES
@@ -42,7 +42,7 @@ def write_shards(folder: Path) -> None:
     rng = np.random.default_rng(0)
     counts = {f"train-{n:05}-of-{SHARDS:05}": RECORDS_PER_SHARD for n in range(SHARDS)} | {"test": TEST_RECORDS}
     for name, count in counts.items():
-        columns = draw_images(rng, count)
+        columns = generate_images(rng, count)
         with ar.TFRecordWriter(folder / name) as writer:
             writer.write_batch(columns | {"image": [image.tobytes() for image in columns["image"]]})
 
@@ -57,13 +57,11 @@ def augment(batch: dict[str, Array], rng: np.random.Generator) -> tuple[Array, A
     return pixels * rng.uniform(0.8, 1.2, (len(pixels), 1)).astype(np.float32), labels
 
 
-class Model:
-    """Softmax regression."""
-
+class SoftmaxRegression:
     def __init__(self) -> None:
         self.weights = np.zeros((SIDE * SIDE, CLASSES), np.float32)
 
-    def learn(self, pixels: Array, labels: Array) -> None:
+    def train_step(self, pixels: Array, labels: Array) -> None:
         scores = pixels @ self.weights
         errors = np.exp(scores - scores.max(axis=1, keepdims=True))
         errors /= errors.sum(axis=1, keepdims=True)
@@ -84,13 +82,13 @@ async def train(url: str, cache_dir: Path) -> None:
         .parse_example(FEATURES)
         .random_map(augment, seed=7, workers=2)
     )
-    model, records = Model(), SHARDS * RECORDS_PER_SHARD
+    model, records = SoftmaxRegression(), SHARDS * RECORDS_PER_SHARD
     print(f"Accuracy before training: {model.accuracy(*held_out):.1%}")
     for epoch in range(1, EPOCHS + 1):
         started = time.perf_counter()
         async with dataset.progress(f"Epoch {epoch}", total=records // BATCH_SIZE).iterator() as batches:
             async for pixels, labels in batches:
-                model.learn(pixels, labels)
+                model.train_step(pixels, labels)
         speed, downloaded = records / (time.perf_counter() - started), batches.stats().bytes_downloaded
         print(
             f"Epoch {epoch}: {speed:,.0f} records/s, {downloaded / 1e6:.1f} MB downloaded, "
@@ -111,7 +109,7 @@ async def serve_and_train(scratch: Path) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """The demo takes no arguments."""
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""A loopback object store for the demo: a folder behind HTTP, as slow to answer as a cloud."""
+"""A loopback object store for the demo: a folder behind HTTP, with the latency of cloud storage."""
 
 import asyncio
 import contextlib
@@ -10,16 +10,16 @@ from aiohttp import web
 
 @contextlib.asynccontextmanager
 async def serve(folder: Path, first_byte_seconds: float) -> AsyncIterator[str]:
-    """Serve the files that are in `folder` now, and give the URL that they are under."""
+    """Serve the files that are in `folder` now, and yield their base URL."""
     files = {path.name: path for path in folder.iterdir()}
 
-    async def reply(request: web.Request) -> web.StreamResponse:
+    async def handle(request: web.Request) -> web.StreamResponse:
         await asyncio.sleep(first_byte_seconds)
         path = files.get(request.match_info["name"])
         return web.FileResponse(path) if path else web.Response(status=404)
 
     app = web.Application()
-    app.router.add_get("/{name}", reply)
+    app.router.add_get("/{name}", handle)
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:

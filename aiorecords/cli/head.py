@@ -1,6 +1,6 @@
 """Show the first records.
 
-Examples and SequenceExamples are shown by feature, and any other record as bytes. Long values are cut short, except
+Examples and SequenceExamples are shown by feature, and any other record as bytes. Long values are truncated, except
 with --json, whose lines `aiorecords convert` turns back into records.
 
   aiorecords head 's3://bucket/train-*' -n 3
@@ -12,8 +12,8 @@ import sys
 from collections.abc import Iterator
 from itertools import islice
 
-from aiorecords.cli import console, json_form, options
-from aiorecords.cli.contents import Contents, Values, contents_of, placed_records
+from aiorecords.cli import console, options, record_json
+from aiorecords.cli.decoding import DecodedRecord, FeatureValues, decode_record, located_records
 from aiorecords.cli.inputs import Inputs
 
 SHOWN_VALUES = 8
@@ -33,50 +33,50 @@ def _count(text: str) -> int:
 
 def run(arguments: argparse.Namespace) -> int:
     ascii_only = (sys.stdout.encoding or "utf-8").lower() != "utf-8"
-    with contextlib.closing(placed_records(Inputs.of(arguments))) as records:
-        for where, record in islice(records, arguments.records):
-            contents = contents_of(record)
+    with contextlib.closing(located_records(Inputs.of(arguments))) as records:
+        for location, record in islice(records, arguments.records):
+            decoded = decode_record(record)
             if arguments.json:
-                console.show(json_form.to_line(contents, ascii_only=ascii_only))
+                console.show(record_json.to_line(decoded, ascii_only=ascii_only))
                 continue
-            console.show(f"{where}: {_kind(contents)}, {console.plural(len(record), 'byte')}")
-            for line in _lines(contents):
+            console.show(f"{location}: {_kind(decoded)}, {console.plural(len(record), 'byte')}")
+            for line in _lines(decoded):
                 console.show(f"  {line}")
     return 0
 
 
-def _kind(contents: Contents | bytes) -> str:
-    if isinstance(contents, bytes):
+def _kind(decoded: DecodedRecord | bytes) -> str:
+    if isinstance(decoded, bytes):
         return "not an Example"
-    return "Example" if contents.feature_lists is None else "SequenceExample"
+    return "Example" if decoded.feature_lists is None else "SequenceExample"
 
 
-def _lines(contents: Contents | bytes) -> Iterator[str]:
-    if isinstance(contents, bytes):
-        yield _bytes_text(contents)
+def _lines(decoded: DecodedRecord | bytes) -> Iterator[str]:
+    if isinstance(decoded, bytes):
+        yield _bytes_text(decoded)
         return
-    for name, values in contents.features.items():
+    for name, values in decoded.features.items():
         yield f"{name}: {_values_text(values)}"
-    for name, steps in (contents.feature_lists or {}).items():
+    for name, steps in (decoded.feature_lists or {}).items():
         yield f"{name}: {console.plural(len(steps), 'step')}"
         yield from (f"  {_values_text(step)}" for step in steps[:SHOWN_STEPS])
         if len(steps) > SHOWN_STEPS:
             yield "  ..."
 
 
-def _values_text(values: Values) -> str:
+def _values_text(values: FeatureValues) -> str:
     dtype, items = values
     if dtype is None:
         return "no values"
-    spell = _bytes_text if dtype == "bytes" else json_form.shortest if dtype == "float32" else int
-    shown = [str(spell(item)) for item in items[:SHOWN_VALUES]] + ["..."] * (len(items) > SHOWN_VALUES)
+    render = _bytes_text if dtype == "bytes" else record_json.shortest_float32 if dtype == "float32" else int
+    shown = [str(render(item)) for item in items[:SHOWN_VALUES]] + ["..."] * (len(items) > SHOWN_VALUES)
     return f"{dtype}[{len(items)}] {', '.join(shown)}".rstrip()
 
 
 def _bytes_text(data: bytes) -> str:
     try:
         text = data.decode()
-        shown, is_cut = repr(text[:SHOWN_CHARACTERS]), len(text) > SHOWN_CHARACTERS
+        shown, is_truncated = repr(text[:SHOWN_CHARACTERS]), len(text) > SHOWN_CHARACTERS
     except UnicodeDecodeError:
-        shown, is_cut = repr(data[: SHOWN_CHARACTERS // 3]), len(data) > SHOWN_CHARACTERS // 3
-    return f"{shown}... ({len(data):,} bytes)" if is_cut else shown
+        shown, is_truncated = repr(data[: SHOWN_CHARACTERS // 3]), len(data) > SHOWN_CHARACTERS // 3
+    return f"{shown}... ({len(data):,} bytes)" if is_truncated else shown

@@ -1,6 +1,6 @@
 """Write FILE.tfindex beside each file, for len(), random access and global shuffling.
 
-Every checksum is verified on the way. A compressed or damaged file gets no index: it is named, the other files are
+Every checksum is verified on the way. A compressed or corrupt file gets no index: it is named, the other files are
 still indexed, and the exit status is 1.
 
   aiorecords index 's3://bucket/train-*'
@@ -15,8 +15,8 @@ import numpy as np
 
 from aiorecords.cli import console, options
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.outputs import refuse_inputs
-from aiorecords.cli.scanning import Piece, by_file
+from aiorecords.cli.outputs import check_not_inputs
+from aiorecords.cli.scanning import ScanBlock, by_file
 from aiorecords.errors import ArgumentError, DataError
 from aiorecords.formats.tfrecord.index import format_index, index_names
 from aiorecords.storage.background import Background
@@ -32,26 +32,26 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = Inputs.of(arguments)
     for info in inputs.files:
         if family_of(info.url) == "http":
-            raise ArgumentError(f"{info.name}: an index cannot be written over HTTP. Index the files where they lie.")
+            raise ArgumentError(f"{info.name}: an index cannot be written over HTTP. Index the files at their source.")
     indexes = [index_names(info.url)[0] for info in inputs.files]
-    refuse_inputs([FileInfo(url, url) for url in indexes if family_of(url) == "local"], inputs)
-    refused = records = 0
+    check_not_inputs([FileInfo(url, url) for url in indexes if family_of(url) == "local"], inputs)
+    failed = records = 0
     with (
         contextlib.closing(Background(inputs.storage_options)) as background,
         console.progress("Indexing", "records") as advance,
-        by_file(inputs, plain_only=True) as files,
+        by_file(inputs, for_index=True) as files,
     ):
-        for url, (_, pieces) in zip(indexes, files, strict=True):
+        for url, (_, blocks) in zip(indexes, files, strict=True):
             try:
-                records += _write_index(background, url, pieces, advance)
+                records += _index_file(background, url, blocks, advance)
             except DataError as error:
-                refused += 1
-                console.complain(error)
-    console.show(f"Indexed {console.plural(records, 'record')} in {console.plural(len(indexes) - refused, 'file')}")
-    return 1 if refused else 0
+                failed += 1
+                console.show_error(error)
+    console.show(f"Indexed {console.plural(records, 'record')} in {console.plural(len(indexes) - failed, 'file')}")
+    return 1 if failed else 0
 
 
-def _write_index(background: Background, url: str, stream: Iterator[Piece], advance: Callable[[int], object]) -> int:
+def _index_file(background: Background, url: str, stream: Iterator[ScanBlock], advance: Callable[[int], object]) -> int:
     first = next(stream)  # Before the upload, which would make the folder of a mistyped path.
     upload = background.call(lambda storage: storage.create(url))
 
@@ -60,11 +60,11 @@ def _write_index(background: Background, url: str, stream: Iterator[Piece], adva
 
     count = end = 0
     try:
-        for piece in chain([first], stream):
-            boundaries = np.concatenate([[end], piece.ends])
+        for block in chain([first], stream):
+            boundaries = np.concatenate([[end], block.ends])
             write(format_index(boundaries))
-            count, end = count + len(piece.records), int(boundaries[-1])
-            advance(len(piece.records))
+            count, end = count + len(block.records), int(boundaries[-1])
+            advance(len(block.records))
     except DataError:
         background.call(lambda _: upload.abort())
         raise

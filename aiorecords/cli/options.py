@@ -23,7 +23,7 @@ def add_input_arguments(parser: argparse.ArgumentParser, *, compression_flag: st
             dest="input_compression",
             type=str.lower,
             choices=COMPRESSIONS,
-            help="of the input (default: told from each file's content)",
+            help="of the input (default: detected from each file's content)",
         )
     group.add_argument(
         "--max-record-bytes",

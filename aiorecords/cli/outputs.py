@@ -1,4 +1,4 @@
-"""Keeping an output from replacing an input, by whatever name, or any other file unasked."""
+"""Checks that an output overwrites no input, under any alias, and no other file without --overwrite."""
 
 import contextlib
 import os
@@ -37,12 +37,12 @@ def check_output(url: str, inputs: Inputs, *, is_prefix: bool, with_index: bool,
     existing = run(inputs.storage_options, find)
     if not is_prefix and any(info.is_dir for info in existing):
         raise ArgumentError(f"{redact(url)} is a folder. Name the output, as in {redact(url).rstrip('/')}/train.")
-    refuse_inputs(existing, inputs)
+    check_not_inputs(existing, inputs)
     if existing and not overwrite:
         raise AlreadyExistsError(f"{existing[0].name} exists. Pass --overwrite to replace it.")
 
 
-def refuse_inputs(targets: list[FileInfo], inputs: Inputs) -> None:
+def check_not_inputs(targets: list[FileInfo], inputs: Inputs) -> None:
     sources = {identity: info for info in inputs.files for identity in _identities(info, is_input=True)}
     for target in targets:
         for identity in _identities(target, is_input=False) & sources.keys():
@@ -58,7 +58,7 @@ def _local_path(url: str) -> str:
 
 
 def _identities(info: FileInfo, *, is_input: bool) -> set[object]:
-    """Two names of one file share one of these. Where that cannot be known, they are taken to be the same."""
+    """Keys of which any two names of one file share at least one. Doubtful cases count as the same file."""
     family = family_of(info.url)
     if family == "local":
         try:

@@ -1,6 +1,6 @@
-"""Going through TFRecord files a block at a time, knowing where each file ends and where it is damaged.
+"""Scanning TFRecord files a block at a time, with the end of each file and any corruption reported.
 
-This is one pass of the usual reader, so it fetches ahead across files, and no record becomes a Python object.
+A scan is one iteration of the usual reader, so it prefetches across files, and no record becomes a Python object.
 """
 
 import contextlib
@@ -22,47 +22,50 @@ from aiorecords.values.composite import Indices
 from aiorecords.values.items import Objects, Outcome
 
 
-class Piece(NamedTuple):
-    """What one block of a file completed."""
+class ScanBlock(NamedTuple):
+    """The records that end in one block of a file, and the corruption that was skipped there."""
 
     records: Records
-    damage: list[DataError]
+    errors: list[DataError]
     is_last: bool
 
     @property
     def ends(self) -> Indices:
-        """The offset in the file, after inflating, at which each record ends."""
+        """The offset in the file, after decompression, at which each record ends."""
         return self.records.table[:, OFFSET] + self.records.table[:, LENGTH] + FRAME_BYTES
 
 
-def pieces(inputs: Inputs, *, past_damage: bool = False, plain_only: bool = False, **options: Any) -> Dataset[Piece]:
-    """The pieces of all the files. Damage is an error, unless `past_damage` has it listed in the pieces."""
+def scan(inputs: Inputs, *, skip_corrupt: bool = False, for_index: bool = False, **options: Any) -> Dataset[ScanBlock]:
+    """The blocks of all the files.
+
+    Corruption raises, unless `skip_corrupt` lists it in each block's `errors`. `for_index` rejects compressed files.
+    """
     plan = inputs.plan(read_tfrecord, **options)
-    form = _PieceFormat(inputs.max_record_bytes, past_damage, plain_only)
-    return Dataset(replace(plan, format=form, compression="none" if plain_only else plan.compression))
+    fmt = _ScanFormat(inputs.max_record_bytes, skip_corrupt, for_index)
+    return Dataset(replace(plan, format=fmt, compression="none" if for_index else plan.compression))
 
 
 @contextlib.contextmanager
-def by_file(inputs: Inputs, **options: Any) -> Iterator[Iterator[tuple[FileInfo, Iterator[Piece]]]]:
-    """Each file with its `pieces`. A caller that has caught an error in one file may go on to the next."""
-    is_read = False
+def by_file(inputs: Inputs, **options: Any) -> Iterator[Iterator[tuple[FileInfo, Iterator[ScanBlock]]]]:
+    """Each file with its blocks. A caller that has caught an error in one file may go on to the next."""
+    is_file_done = False
 
-    def until_file_end(stream: Iterator[Piece]) -> Iterator[Piece]:
-        nonlocal is_read
-        for piece in stream:
-            is_read = piece.is_last
-            yield piece
-            if is_read:
+    def until_file_end(stream: Iterator[ScanBlock]) -> Iterator[ScanBlock]:
+        nonlocal is_file_done
+        for block in stream:
+            is_file_done = block.is_last
+            yield block
+            if is_file_done:
                 return
 
-    def files() -> Generator[tuple[FileInfo, Iterator[Piece]], None, None]:
-        nonlocal is_read
+    def files() -> Generator[tuple[FileInfo, Iterator[ScanBlock]], None, None]:
+        nonlocal is_file_done
         rest = deque(inputs.files)
-        while rest:  # An error ends a pass, so another takes up the files after it.
-            with pieces(inputs.only(list(rest)), **options).iterator() as stream:
-                is_read = True
-                while rest and is_read:
-                    is_read = False
+        while rest:  # An error ends a scan, so a new one continues with the files after it.
+            with scan(inputs.only(list(rest)), **options).iterator() as stream:
+                is_file_done = True
+                while rest and is_file_done:
+                    is_file_done = False
                     yield rest.popleft(), until_file_end(stream)
 
     with contextlib.closing(files()) as each:
@@ -70,20 +73,20 @@ def by_file(inputs: Inputs, **options: Any) -> Iterator[Iterator[tuple[FileInfo,
 
 
 @dataclass(frozen=True)
-class _PieceFormat(TFRecordFormat):
-    past_damage: bool = False
-    plain_only: bool = False
+class _ScanFormat(TFRecordFormat):
+    skip_corrupt: bool = False
+    for_index: bool = False
 
-    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
-        return _PieceSplitter(self, name, place)
+    def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
+        return _ScanSplitter(self, name, state)
 
 
-class _PieceSplitter(Splitter):
-    def __init__(self, form: _PieceFormat, name: str, place: SplitterState) -> None:
-        self._form = form
+class _ScanSplitter(Splitter):
+    def __init__(self, fmt: _ScanFormat, name: str, state: SplitterState) -> None:
+        self._format = fmt
         self._name = name
-        self._damage: list[DataError] = []
-        self._inner = TFRecordFormat.splitter(form, name, place, self._damage.append if form.past_damage else None)
+        self._errors: list[DataError] = []
+        self._inner = TFRecordFormat.splitter(fmt, name, state, self._errors.append if fmt.skip_corrupt else None)
 
     @property
     def state(self) -> SplitterState:
@@ -94,19 +97,19 @@ class _PieceSplitter(Splitter):
         return self._inner.wanted_offset
 
     def feed(self, data: memoryview) -> Outcome:
-        if self._form.plain_only and not self.wanted_offset:
-            kind = detect_compression(bytes(data[:1024]), self._form.is_uncompressed)
+        if self._format.for_index and not self.wanted_offset:
+            kind = detect_compression(bytes(data[:1024]), self._format.is_uncompressed)
             if kind != "none":
-                problem = f"it is compressed with {kind}, so it cannot have an index. `aiorecords convert` unpacks it."
+                problem = f"it is compressed with {kind}, so it cannot be indexed. Run `aiorecords convert` first."
                 return Outcome(Objects([]), DataError(f"{self._name}: {problem}", url=self._name))
-        return self._piece(self._inner.feed(data), is_last=False)
+        return self._block(self._inner.feed(data), is_last=False)
 
     def finish(self) -> Outcome:
-        return self._piece(self._inner.finish(), is_last=True)
+        return self._block(self._inner.finish(), is_last=True)
 
-    def _piece(self, outcome: Outcome, *, is_last: bool) -> Outcome:
+    def _block(self, outcome: Outcome, *, is_last: bool) -> Outcome:
         records, error = outcome
         assert isinstance(records, Records)
-        piece = Piece(records, self._damage.copy(), is_last and error is None)
-        self._damage.clear()
-        return Outcome(Objects([piece], records.nbytes), error)
+        block = ScanBlock(records, self._errors.copy(), is_last and error is None)
+        self._errors.clear()
+        return Outcome(Objects([block], records.nbytes), error)

@@ -1,6 +1,6 @@
 """Show each feature's kind, length and presence, and a spec to paste.
 
-The sample is taken in turn from the starts of up to 16 files at a time.
+The sample is interleaved from the starts of up to 16 files at a time.
 
   aiorecords schema 'data/train-*' --all
 """
@@ -8,7 +8,7 @@ The sample is taken in turn from the starts of up to 16 files at a time.
 import argparse
 
 from aiorecords.cli import console, options
-from aiorecords.cli.contents import contents_of
+from aiorecords.cli.decoding import decode_record
 from aiorecords.cli.inputs import Inputs
 from aiorecords.formats.example.features import FeatureSpec
 from aiorecords.formats.example.schema import FeatureSummary, Schema
@@ -19,11 +19,11 @@ _BATCH_SIZE = 64
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_input_arguments(parser)
-    extent = parser.add_mutually_exclusive_group()
-    extent.add_argument(
+    sample_size = parser.add_mutually_exclusive_group()
+    sample_size.add_argument(
         "-n", "--records", type=options.positive, default=1000, metavar="N", help="the sample's size (default: 1000)"
     )
-    extent.add_argument("--all", action="store_true", help="look at every record")
+    sample_size.add_argument("--all", action="store_true", help="look at every record")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -33,12 +33,12 @@ def run(arguments: argparse.Namespace) -> int:
     schema, count = Schema(), 0
     with console.progress("Reading", "records") as advance, sample.batch(_BATCH_SIZE).iterator() as batches:
         for batch in batches:
-            schema.add(Records.of([record for record in batch if not isinstance(contents_of(record), bytes)]))
+            schema.add(Records.of([record for record in batch if not isinstance(decode_record(record), bytes)]))
             count += len(batch)
             advance(len(batch))
-    is_whole = arguments.all or count < arguments.records
+    is_complete = arguments.all or count < arguments.records
     console.show(
-        f"{console.plural(count, 'record')}{'' if is_whole else ', as a sample. --all looks at every record'}."
+        f"{console.plural(count, 'record')}{'' if is_complete else ', as a sample. --all looks at every record'}."
     )
     if others := count - schema.record_count:
         console.show(f"Neither an Example nor a SequenceExample: {others:,} of them. `aiorecords head` shows records.")
@@ -52,10 +52,10 @@ def run(arguments: argparse.Namespace) -> int:
 def _show_table(title: str, length_title: str, summaries: dict[str, FeatureSummary], total: int) -> None:
     rows = [[title, "kind", length_title, "present in"]]
     for name, summary in sorted(summaries.items()):
-        least, most = summary.min_length or 0, summary.max_length
+        shortest, longest = summary.min_length or 0, summary.max_length
         presence = "all" if summary.record_count == total else f"{summary.record_count:,} of {total:,}"
         kinds = " or ".join(sorted(summary.dtypes)) or "none"
-        rows.append([name, kinds, str(most) if least == most else f"{least} to {most}", presence])
+        rows.append([name, kinds, str(longest) if shortest == longest else f"{shortest} to {longest}", presence])
     if summaries:
         console.show()
         console.show_table(rows)
@@ -64,7 +64,7 @@ def _show_table(title: str, length_title: str, summaries: dict[str, FeatureSumma
 def _show_specs(schema: Schema) -> None:
     for summaries in (schema.features, schema.feature_lists):
         for name in [name for name, summary in summaries.items() if len(summary.dtypes) > 1]:
-            console.complain(f"warning: the spec leaves out {name!r}, since no spec fits more than one kind.")
+            console.show_error(f"warning: the spec leaves out {name!r}, since no spec fits more than one kind.")
             del summaries[name]
     console.show()
     _show_spec("context" if schema.feature_lists else "features", schema.feature_specs())

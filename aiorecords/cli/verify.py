@@ -1,7 +1,7 @@
-"""Check every checksum, and list each damaged place.
+"""Check every checksum, and list each corrupt region.
 
-A file's index is checked against its records too, if it has one. The exit status is 1 if anything is damaged or cannot
-be read. Offsets in a compressed file count its inflated bytes.
+A file's index is checked against its records too, if it has one. The exit status is 1 if anything is corrupt or cannot
+be read. Offsets in a compressed file count its decompressed bytes.
 
   aiorecords verify s3://bucket/train/
 """
@@ -14,7 +14,7 @@ import numpy as np
 
 from aiorecords.cli import console, options
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.scanning import Piece, by_file
+from aiorecords.cli.scanning import ScanBlock, by_file
 from aiorecords.errors import AccessError, Error, NotFoundError
 from aiorecords.formats.tfrecord.index import index_names, parse_index
 from aiorecords.storage.background import Background
@@ -34,39 +34,38 @@ def run(arguments: argparse.Namespace) -> int:
     with (
         contextlib.closing(Background(inputs.storage_options)) as background,
         console.progress("Verifying", "records") as advance,
-        by_file(inputs, past_damage=True) as each,
+        by_file(inputs, skip_corrupt=True) as each,
     ):
-        check = _Check(background, advance)
-        for info, pieces in each:
-            check.file(info, pieces)
-    files, records = console.plural(len(inputs.files), "file"), console.plural(check.records, "intact record")
-    if check.problems:
-        console.show(
-            f"FAILED: {console.plural(check.problems, 'problem')} in {check.bad_files:,} of {files}, {records}"
-        )
+        verifier = _Verifier(background, advance)
+        for info, blocks in each:
+            verifier.check_file(info, blocks)
+    files, records = console.plural(len(inputs.files), "file"), console.plural(verifier.records, "intact record")
+    if verifier.problems:
+        problems = console.plural(verifier.problems, "problem")
+        console.show(f"FAILED: {problems} in {verifier.bad_files:,} of {files}, {records}")
         return 1
-    console.show(f"OK: {files}, {records}" + (f", {check.indexes:,} with an index" if check.indexes else ""))
+    console.show(f"OK: {files}, {records}" + (f", {verifier.indexes:,} with an index" if verifier.indexes else ""))
     return 0
 
 
-class _Check:
+class _Verifier:
     def __init__(self, background: Background, advance: Callable[[int], object]) -> None:
         self.records = self.problems = self.bad_files = self.indexes = 0
         self._background = background
         self._advance = advance
 
-    def file(self, info: FileInfo, stream: Iterator[Piece]) -> None:
+    def check_file(self, info: FileInfo, stream: Iterator[ScanBlock]) -> None:
         """Check one file and its index."""
         problems_before = self.problems
         ends: list[Indices] = [np.zeros(1, np.int64)]
         try:
-            for piece in stream:
-                self.records += len(piece.records)
-                self._advance(len(piece.records))
-                ends.append(piece.ends)
-                for damage in piece.damage:
-                    self._report(damage)
-            # The records of a damaged file say nothing about its index.
+            for block in stream:
+                self.records += len(block.records)
+                self._advance(len(block.records))
+                ends.append(block.ends)
+                for corruption in block.errors:
+                    self._report(corruption)
+            # The records of a corrupt file say nothing about its index.
             if self.problems == problems_before:
                 self._check_index(info, np.concatenate(ends))
         except Error as error:
@@ -88,21 +87,21 @@ class _Check:
 
     def _report(self, problem: object) -> None:
         self.problems += 1
-        console.show(console.in_flags(str(problem)))
+        console.show(console.with_flag_names(str(problem)))
 
 
 async def _find_index(storage: Storage, info: FileInfo) -> tuple[str, bytes, int | None] | None:
     """The name and content of the index that a reader would use, and the stored size of its file."""
 
-    async def is_there(url: str) -> bool:
-        with contextlib.suppress(NotFoundError, AccessError):  # If it may not list, S3 refuses a missing name.
+    async def exists(url: str) -> bool:
+        with contextlib.suppress(NotFoundError, AccessError):  # S3 answers 403 if listing is denied.
             return not (await storage.stat(url)).is_dir
         return False
 
     urls = index_names(info.url)
     if info.name.endswith((".gz", ".zlib", ".zst")):
-        urls = urls[:1]  # Without that ending, the name is that of the index of an uncompressed twin.
-    for url, is_found in zip(urls, await map_ordered(is_there, urls), strict=True):
+        urls = urls[:1]  # The other name would be the index of an uncompressed copy.
+    for url, is_found in zip(urls, await map_ordered(exists, urls), strict=True):
         if is_found:
             size = info.size if info.size is not None else (await storage.stat(info.url)).size
             return redact(url), await storage.read_bytes(url), size

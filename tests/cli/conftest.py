@@ -25,7 +25,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def refusal(cli, tmp_path):
+def cli_error(cli, tmp_path):
     """Runs a command line that must fail with one line and change no file, and gives that line."""
 
     def files():

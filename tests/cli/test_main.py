@@ -1,4 +1,4 @@
-"""What holds for every command: help, mistakes, escaping, progress and endings."""
+"""What holds for every command: help, usage errors, escaping, progress and exit statuses."""
 
 import json
 import os
@@ -24,14 +24,17 @@ def test_help_names_every_command_and_each_has_its_own(cli):
     for name in NAMES:
         assert f"    {name} " in cli("--help").out
         assert cli(name, "--help").out.startswith(f"usage: aiorecords {name}")
-    assert cli("--version").out.startswith("aiorecords ")
+
+
+def test_version_is_that_of_the_package(cli):
+    assert cli("--version").out == f"aiorecords {ar.__version__}\n"
 
 
 @pytest.mark.parametrize("command", ["head", "count", "schema", "index", "bench"])
-def test_a_missing_file_is_one_line(refusal, command):
-    assert "nothing.tfrecord" in refusal(command, "no/nothing.tfrecord")
+def test_a_missing_file_is_one_line(cli_error, command):
+    assert "nothing.tfrecord" in cli_error(command, "no/nothing.tfrecord")
     assert not os.listdir()
-    assert "nothing-" in refusal(command, "nothing-*")
+    assert "nothing-" in cli_error(command, "nothing-*")
 
 
 @pytest.mark.parametrize(
@@ -47,8 +50,8 @@ def test_a_missing_file_is_one_line(refusal, command):
         (["convert", "a", "b", "--shard-bytes", "big"], "100MB"),
     ],
 )
-def test_misuse_is_one_line_and_status_2(refusal, words, expected):
-    assert expected in refusal(*words, status=2)
+def test_misuse_is_one_line_and_status_2(cli_error, words, expected):
+    assert expected in cli_error(*words, status=2)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +65,8 @@ def test_misuse_is_one_line_and_status_2(refusal, words, expected):
         ["--storage-options", '{"secret": "hunter2"}'],
     ],
 )
-def test_a_mistyped_secret_is_not_repeated(refusal, words):
-    assert "hunter2" not in refusal("count", "a", *words, status=2)
+def test_a_mistyped_secret_is_not_echoed(cli_error, words):
+    assert "hunter2" not in cli_error("count", "a", *words, status=2)
 
 
 def test_storage_options_come_from_flags_over_a_file(cli, monkeypatch):
@@ -135,4 +138,4 @@ def test_a_closed_pipe_or_a_signal_ends_the_program_quietly(tmp_path, ending):
 
 
 def test_advice_names_flags():
-    assert console.in_flags("pass compression='gzip', unless") == "pass --compression 'gzip', unless"
+    assert console.with_flag_names("pass compression='gzip', unless") == "pass --compression 'gzip', unless"

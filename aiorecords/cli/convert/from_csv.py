@@ -1,4 +1,4 @@
-"""The rows of CSV files, with the types that `read_csv` finds.
+"""The rows of CSV files, with the types that `read_csv` infers.
 
 Each file is read as text and as numbers side by side. Only the text tells a missing number from a NaN, and `7` from
 `7.0`, so a column of integers with gaps stays one of integers.
@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from aiorecords.cli.convert.examples import BLANK
+from aiorecords.cli.convert.to_examples import BLANK
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.json_form import Loose
+from aiorecords.cli.record_json import UntypedRow
 from aiorecords.errors import ArgumentError, ParseError, SourceChangedError
 from aiorecords.formats.csv.header import loose_name
 from aiorecords.readers import read_csv
@@ -21,13 +21,13 @@ from aiorecords.readers import read_csv
 TYPES = {"int": int, "float": float, "str": str}
 """What --type takes."""
 
-_SPELLING = ("header", "delimiter", "encoding", "decimal", "thousands", "skip_lines", "na_values", "quoting")
+_DIALECT_OPTIONS = ("header", "delimiter", "encoding", "decimal", "thousands", "skip_lines", "na_values", "quoting")
 _BATCH_SIZE = 256
 _INTEGER = re.compile(r"[-+]?([0-9]+)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("CSV input", "What is left out is worked out from each file.")
+    group = parser.add_argument_group("CSV input", "Options that are omitted are inferred from each file.")
     group.add_argument("--type", action="append", type=_typed_name, metavar="COLUMN=TYPE", help="int, float or str")
     header = group.add_mutually_exclusive_group()
     header.add_argument("--names", metavar="A,B,...", help="the columns of files that have no header")
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--decimal", metavar="CHAR", help="'.' or ','")
     group.add_argument("--thousands", metavar="CHAR", help="the separator inside numbers, which is never guessed")
-    group.add_argument("--na-value", dest="na_values", action="append", metavar="TEXT", help="spells a missing value")
+    group.add_argument("--na-value", dest="na_values", action="append", metavar="TEXT", help="text for a missing value")
     group.add_argument("--no-quoting", dest="quoting", action="store_const", const=False, help="quotes are plain text")
     group.add_argument("--encoding", help="of CSV or JSON Lines with no byte-order mark (default: utf-8)")
 
@@ -53,69 +53,68 @@ def _typed_name(text: str) -> tuple[str, type]:
     return name, TYPES[kind]
 
 
-def refuse_options(arguments: argparse.Namespace, *, allows_encoding: bool) -> None:
-    """An option that would do nothing is a mistake."""
+def reject_options(arguments: argparse.Namespace, *, allows_encoding: bool) -> None:
+    """Raise if a CSV option was given for another input format, where it would do nothing."""
     flags = {"na_values": "--na-value", "quoting": "--no-quoting"}
-    for name in (*_SPELLING, "type", "names"):
+    for name in (*_DIALECT_OPTIONS, "type", "names"):
         if getattr(arguments, name) is not None and not (allows_encoding and name == "encoding"):
             flag = flags.get(name, f"--{name.replace('_', '-')}")
             raise ArgumentError(f"{flag} is for CSV input. If these files are CSV, pass --from csv.")
 
 
-def rows(inputs: Inputs, arguments: argparse.Namespace) -> Iterator[tuple[str, Loose | bytes]]:
-    spelling = {name: value for name in _SPELLING if (value := getattr(arguments, name)) is not None}
-    spelling["max_row_bytes"] = min(inputs.max_record_bytes, 256 << 20)
-    given: dict[Any, Any] = dict(arguments.type or ())
-    columns = {**dict.fromkeys(given, ""), ...: None} if given else None
+def rows(inputs: Inputs, arguments: argparse.Namespace) -> Iterator[tuple[str, UntypedRow | bytes]]:
+    dialect = {name: value for name in _DIALECT_OPTIONS if (value := getattr(arguments, name)) is not None}
+    dialect["max_row_bytes"] = min(inputs.max_record_bytes, 256 << 20)
+    declared: dict[Any, Any] = dict(arguments.type or ())
+    columns = {**dict.fromkeys(declared, ""), ...: None} if declared else None
     if arguments.names is not None:
         names = [name.strip() for name in arguments.names.split(",")]
-        if len(set(names)) < len(names) or not all(names) or not given.keys() <= set(names):
+        if len(set(names)) < len(names) or not all(names) or not declared.keys() <= set(names):
             raise ArgumentError("--names must name every column once, also those in --type.")
-        columns, spelling["header"] = {name: "" if name in given else None for name in names}, False
+        columns, dialect["header"] = {name: "" if name in declared else None for name in names}, False
     # File by file, or a column that the first file lacks would be left out.
     known: list[str] = []
     for info in inputs.files:
-        yield from _File(inputs.only([info]), spelling, given).rows(columns, known)
+        yield from _CsvInput(inputs.only([info]), dialect, declared).rows(columns, known)
 
 
-def _as_first_spelt(names: list[str], known: list[str]) -> list[str]:
-    """`names`, spelt as in earlier files where only case, spaces or underscores differ. New ones join `known`."""
+def _unify_names(names: list[str], known: list[str]) -> list[str]:
+    """Replace names by those in `known` that differ only in case, spaces or underscores, and add new ones to it."""
     absent = {loose_name(name): name for name in known if name not in names}
-    spelt = [name if name in known else absent.pop(loose_name(name), name) for name in names]
-    known.extend([name for name in spelt if name not in known])
-    return spelt
+    unified = [name if name in known else absent.pop(loose_name(name), name) for name in names]
+    known.extend([name for name in unified if name not in known])
+    return unified
 
 
-class _File:
-    def __init__(self, inputs: Inputs, spelling: dict[str, Any], given: dict[str, type]) -> None:
+class _CsvInput:
+    def __init__(self, inputs: Inputs, dialect: dict[str, Any], declared: dict[str, type]) -> None:
         self._inputs = inputs
         self._name = inputs.files[0].name
-        self._spelling = spelling
-        self._given = given
-        thousands = spelling.get("thousands", "")
-        self._plain = str.maketrans("\u2212", "-", thousands + "\xa0\u202f" * (thousands == " "))
+        self._dialect = dialect
+        self._declared = declared
+        thousands = dialect.get("thousands", "")
+        self._normalize_table = str.maketrans("\u2212", "-", thousands + "\xa0\u202f" * (thousands == " "))
 
-    def rows(self, columns: dict[Any, Any] | None, known: list[str]) -> Iterator[tuple[str, Loose]]:
-        first = list(self._inputs.read(read_csv, columns=columns, **self._spelling).take(1))
+    def rows(self, columns: dict[Any, Any] | None, known: list[str]) -> Iterator[tuple[str, UntypedRow]]:
+        first = list(self._inputs.read(read_csv, columns=columns, **self._dialect).take(1))
         if not first:
             return
-        types = {name: self._given.get(name, type(value)) for name, value in first[0].items()}
-        names = _as_first_spelt(list(types), known)
+        types = {name: self._declared.get(name, type(value)) for name, value in first[0].items()}
+        names = _unify_names(list(types), known)
         # Booleans are read with both defaults: where the two differ, the value is missing.
         defaults = [{int: math.nan, float: math.nan, bool: truth, str: ""} for truth in (False, True)]
-        # With the rest taken, a value in a column that has no name is an error.
-        rest: dict[Any, Any] = {} if self._spelling.get("header") is False else {...: None}
-        readings = [dict.fromkeys(types, "") | rest] + [
+        # Selecting the other columns too makes a value in an unnamed column an error.
+        rest: dict[Any, Any] = {} if self._dialect.get("header") is False else {...: None}
+        specs = [dict.fromkeys(types, "") | rest] + [
             {name: default[kind] for name, kind in types.items()}
             for default in defaults[: 1 + (bool in types.values())]
         ]
         streams = [
-            self._inputs.read(read_csv, columns=reading, **self._spelling).batch(_BATCH_SIZE).iterator()
-            for reading in readings
+            self._inputs.read(read_csv, columns=spec, **self._dialect).batch(_BATCH_SIZE).iterator() for spec in specs
         ]
         count = 0
         try:
-            for texts, *typed in self._in_step(streams):
+            for texts, *typed in self._zip_batches(streams):
                 cells = [self._cells(name, kind, texts, typed, count) for name, kind in types.items()]
                 for row in zip(*cells, strict=True):
                     count += 1
@@ -124,11 +123,11 @@ class _File:
             for stream in streams:
                 stream.close()
 
-    def _in_step(self, streams: Sequence[Iterator[Any]]) -> Iterator[tuple[Any, ...]]:
+    def _zip_batches(self, streams: Sequence[Iterator[Any]]) -> Iterator[tuple[Any, ...]]:
         for batches in zip_longest(*streams, fillvalue={"": ()}):
             if len({len(next(iter(batch.values()))) for batch in batches}) > 1:
                 for stream in streams:
-                    next(stream, None)  # A batch is cut short before a bad row, whose error comes next.
+                    next(stream, None)  # A batch ends early before a bad row, whose error comes next.
                 raise SourceChangedError(f"{self._name} changed while it was being read.")
             yield batches
 
@@ -143,22 +142,22 @@ class _File:
             try:
                 cells.append(self._number(name, text.strip(), value))
             except ParseError as error:
-                where = f"{self._name}: row {rows_before + len(cells) + 1}"
-                raise ParseError(f"{where}: column {name!r}: {text[:40]!r} {error}", url=self._name) from None
+                location = f"{self._name}: row {rows_before + len(cells) + 1}"
+                raise ParseError(f"{location}: column {name!r}: {text[:40]!r} {error}", url=self._name) from None
         return cells
 
     def _number(self, name: str, text: str, value: float) -> int | float | None:
-        given = self._given.get(name)
-        if value != value and (given is int or text.lower().lstrip("+-") != "nan"):
+        declared = self._declared.get(name)
+        if value != value and (declared is int or text.lower().lstrip("+-") != "nan"):
             return None
         if not value and re.search("[1-9]", text.lower().partition("e")[0]):
             raise ParseError("is out of range for a float.")
-        if given is float:
+        if declared is float:
             return value
-        if match := _INTEGER.fullmatch(text.translate(self._plain)):
-            if not given and len(match[1]) > 1 and match[1][0] == "0":
+        if match := _INTEGER.fullmatch(text.translate(self._normalize_table)):
+            if not declared and len(match[1]) > 1 and match[1][0] == "0":
                 raise ParseError(f"would lose its leading zero. Pass --type {name}=str, or --type {name}=int.")
             return int(match[0])
-        if given and not (value.is_integer() and abs(value) < 1 << 53):
+        if declared and not (value.is_integer() and abs(value) < 1 << 53):
             raise ParseError("is not an integer.")
-        return int(value) if given else value
+        return int(value) if declared else value

@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Iterator
 
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.json_form import Loose, from_line
+from aiorecords.cli.record_json import UntypedRow, from_line
 from aiorecords.errors import ParseError
 from aiorecords.readers import read_text
 
 
-def rows(inputs: Inputs, arguments: argparse.Namespace) -> Iterator[tuple[str, Loose | bytes]]:
+def rows(inputs: Inputs, arguments: argparse.Namespace) -> Iterator[tuple[str, UntypedRow | bytes]]:
     for name, lines in inputs.each(read_text, encoding=arguments.encoding, max_line_bytes=inputs.max_record_bytes):
         for number, line in enumerate(lines, 1):
             # Files that were joined with `cat` keep their byte-order marks.

@@ -1,4 +1,4 @@
-"""Records to CSV or JSON Lines. A first pass finds the columns, and which features always have one value."""
+"""Records to CSV or JSON Lines. A first read finds the columns, and which features always have one value."""
 
 import csv
 import io
@@ -9,22 +9,22 @@ from typing import Any
 
 from aiorecords import fs
 from aiorecords.cli import console
-from aiorecords.cli.contents import Contents, Values, contents_of
-from aiorecords.cli.convert.examples import PlacedRecords
-from aiorecords.cli.json_form import shortest, to_line
+from aiorecords.cli.convert.to_examples import LocatedRecords
+from aiorecords.cli.decoding import DecodedRecord, FeatureValues, decode_record
+from aiorecords.cli.record_json import shortest_float32, to_line
 from aiorecords.errors import EncodeError
 from aiorecords.formats.compression.streams import Compressor
 
 Lines = Iterator[tuple[str, int]]
-"""Pieces of text, each with the number of records in it."""
+"""Blocks of text, each with the number of records in it."""
 
 _USE_JSON = "CSV cannot hold that. Convert to .jsonl instead."
-_NOT_ONLY_TEXT = re.compile(
+_LOOKS_NON_TEXT = re.compile(
     r"\s*([-+\u2212]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|[-+]?(inf(inity)?|nan)|true|false"
     r"|[#<]?n[/.]?a[.>]?|null|none|nil|\\N|--?|[?.])?\s*",
     re.IGNORECASE,
 )
-_EASILY_MISREAD = re.compile(r"\A\s|\s\Z|[,;|\t]")
+_NEEDS_QUOTES = re.compile(r"\A\s|\s\Z|[,;|\t]")
 """Unquoted, a reader might trim these, or take them for the file's delimiter."""
 _BLOCK_CHARACTERS = 1 << 20
 
@@ -32,26 +32,26 @@ _log = logging.getLogger("aiorecords.convert")
 
 
 def write(lines: Lines, url: str, compression: str, storage_options: Mapping[str, Any]) -> int:
-    """Write the file whole or not at all, and return its number of records."""
-    deflater, total = None if compression == "none" else Compressor(compression), 0
+    """Write the file atomically, and return its number of records."""
+    compressor, total = None if compression == "none" else Compressor(compression), 0
     with fs.open(url, "wb", storage_options=storage_options) as file, console.progress("Writing", "records") as advance:
         for line, count in lines:
-            file.write(deflater.compress(line.encode()) if deflater else line.encode())
+            file.write(compressor.compress(line.encode()) if compressor else line.encode())
             total += count
             advance(count)
-        if deflater:
-            file.write(deflater.finish())
+        if compressor:
+            file.write(compressor.finish())
     return total
 
 
-def _surveyed(records: PlacedRecords) -> Iterator[tuple[str, bytes, Contents | bytes]]:
+def _decode_all(records: LocatedRecords) -> Iterator[tuple[str, bytes, DecodedRecord | bytes]]:
     with console.progress("Checking", "records") as advance:
-        for where, record in records():
-            yield where, record, contents_of(record)
+        for location, record in records():
+            yield location, record, decode_record(record)
             advance(1)
 
 
-def _add_names(places: dict[str, int], contents: Contents, record: bytes) -> None:
+def _add_names(order: dict[str, int], decoded: DecodedRecord, record: bytes) -> None:
     """Number the features in the order in which they are stored, which protobuf's maps forget."""
 
     def offset(name: str) -> tuple[bool, int]:
@@ -59,52 +59,52 @@ def _add_names(places: dict[str, int], contents: Contents, record: bytes) -> Non
         found = record.find(b"\n" + bytes([len(key)]) + key + b"\x12") if len(key) < 128 else -1
         return found < 0, found
 
-    for name in sorted((name for name in contents.features if name not in places), key=offset):
-        places[name] = len(places)
+    for name in sorted((name for name in decoded.features if name not in order), key=offset):
+        order[name] = len(order)
 
 
-def json_lines(records: PlacedRecords) -> Lines:
-    places: dict[str, int] = {}
+def json_lines(records: LocatedRecords) -> Lines:
+    order: dict[str, int] = {}
     listed: set[str] = set()
     dtypes: dict[str, str] = {}
-    for _, record, contents in _surveyed(records):
-        if not isinstance(contents, bytes):
-            _add_names(places, contents, record)
-            for name, (dtype, items) in contents.features.items():
+    for _, record, decoded in _decode_all(records):
+        if not isinstance(decoded, bytes):
+            _add_names(order, decoded, record)
+            for name, (dtype, items) in decoded.features.items():
                 if len(items) != 1:
                     listed.add(name)
                 if dtype and items and dtypes.setdefault(name, dtype) not in (dtype, "mixed"):
                     dtypes[name] = "mixed"
                     _log.warning("%r has several kinds. The lines keep them, but converting back needs one.", name)
-    scalars = places.keys() - listed
+    scalars = order.keys() - listed
 
     def line(record: bytes) -> str:
-        contents = contents_of(record)
-        if isinstance(contents, bytes):
-            return to_line(contents) + "\n"
-        features = sorted(contents.features.items(), key=lambda item: places.get(item[0], 0))
+        decoded = decode_record(record)
+        if isinstance(decoded, bytes):
+            return to_line(decoded) + "\n"
+        features = sorted(decoded.features.items(), key=lambda item: order.get(item[0], 0))
         single = {name for name, values in features if name in scalars and len(values.items) == 1}
-        return to_line(contents._replace(features=dict(features)), scalars=single) + "\n"
+        return to_line(decoded._replace(features=dict(features)), scalars=single) + "\n"
 
     return ((line(record), 1) for _, record in records())
 
 
-def csv_lines(records: PlacedRecords, with_tabs: bool) -> Lines:
+def csv_lines(records: LocatedRecords, with_tabs: bool) -> Lines:
     names = _columns(records)
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t" if with_tabs else ",")
     quoting_writer = csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_ALL)
     # A reader would take a name such as "#id" or "a;b" for a comment or a sign of another delimiter.
-    is_uncompressed = all(re.fullmatch(r"\w[\w/.-]*", name) for name in names)
+    has_plain_names = all(re.fullmatch(r"\w[\w/.-]*", name) for name in names)
     if names:
-        (writer if is_uncompressed else quoting_writer).writerow(names)
+        (writer if has_plain_names else quoting_writer).writerow(names)
 
     def lines() -> Lines:
         count = 0
-        for where, record in records():
-            cells = _cells(where, contents_of(record))
+        for location, record in records():
+            cells = _cells(location, decode_record(record))
             row = [cells.get(name, "") for name in names]
-            (quoting_writer if any(map(_EASILY_MISREAD.search, row)) else writer).writerow(row)
+            (quoting_writer if any(map(_NEEDS_QUOTES.search, row)) else writer).writerow(row)
             count += 1
             if buffer.tell() > _BLOCK_CHARACTERS:
                 yield buffer.getvalue(), count
@@ -114,53 +114,53 @@ def csv_lines(records: PlacedRecords, with_tabs: bool) -> Lines:
     return lines()
 
 
-def _columns(records: PlacedRecords) -> list[str]:
-    places: dict[str, int] = {}
+def _columns(records: LocatedRecords) -> list[str]:
+    order: dict[str, int] = {}
     texts: dict[str, int] = {}  # How many records have each feature as text,
-    wordy: set[str] = set()  # and which of them ever hold more than a number.
+    non_numeric: set[str] = set()  # and which of them ever hold more than a number.
     dtypes: dict[str, str | None] = {}
     count, first_blank, has_only_spaces = 0, None, False
-    for where, record, contents in _surveyed(records):
-        cells = _cells(where, contents)
-        assert isinstance(contents, Contents)
-        _add_names(places, contents, record)
+    for location, record, decoded in _decode_all(records):
+        cells = _cells(location, decoded)
+        assert isinstance(decoded, DecodedRecord)
+        _add_names(order, decoded, record)
         count += 1
         if not any(cell.strip() for cell in cells.values()):
-            first_blank = first_blank or where
+            first_blank = first_blank or location
             has_only_spaces = has_only_spaces or any(cells.values())
-        for name, values in contents.features.items():
+        for name, values in decoded.features.items():
             if (dtype := dtypes.setdefault(name, values.dtype)) != values.dtype:
-                raise EncodeError(f"{where}: {name!r} is {values.dtype} here, but {dtype} before. {_USE_JSON}")
+                raise EncodeError(f"{location}: {name!r} is {values.dtype} here, but {dtype} before. {_USE_JSON}")
             if values.dtype == "bytes":
                 texts[name] = texts.get(name, 0) + 1
-                if name not in wordy and not _NOT_ONLY_TEXT.fullmatch(cells[name]):
-                    wordy.add(name)
-    if first_blank and (len(places) != 1 or has_only_spaces):  # A lone "" is a row.
-        raise EncodeError(f"{first_blank}: its row would be blank, and readers pass over such a row. {_USE_JSON}")
+                if name not in non_numeric and not _LOOKS_NON_TEXT.fullmatch(cells[name]):
+                    non_numeric.add(name)
+    if first_blank and (len(order) != 1 or has_only_spaces):  # A lone "" is a row.
+        raise EncodeError(f"{first_blank}: its row would be blank, and readers skip such a row. {_USE_JSON}")
     for name, seen in texts.items():
-        if name not in wordy:
+        if name not in non_numeric:
             _log.warning("%r is text that may be taken for numbers. To read it back, pass --type %s=str.", name, name)
         if seen < count:
             _log.warning("%r is missing from some records. In CSV that looks the same as empty text.", name)
-    return list(places)
+    return list(order)
 
 
-def _cells(where: str, contents: Contents | bytes) -> dict[str, str]:
-    if isinstance(contents, bytes) or contents.feature_lists is not None:
-        kind = "not an Example" if isinstance(contents, bytes) else "a SequenceExample"
-        raise EncodeError(f"{where}: it is {kind}. {_USE_JSON}")
-    return {name: _cell(where, name, values) for name, values in contents.features.items()}
+def _cells(location: str, decoded: DecodedRecord | bytes) -> dict[str, str]:
+    if isinstance(decoded, bytes) or decoded.feature_lists is not None:
+        kind = "not an Example" if isinstance(decoded, bytes) else "a SequenceExample"
+        raise EncodeError(f"{location}: it is {kind}. {_USE_JSON}")
+    return {name: _cell(location, name, values) for name, values in decoded.features.items()}
 
 
-def _cell(where: str, name: str, values: Values) -> str:
+def _cell(location: str, name: str, values: FeatureValues) -> str:
     if not name or name != name.strip():
-        raise EncodeError(f"{where}: the name {name!r} is empty, or has spaces around it. {_USE_JSON}")
+        raise EncodeError(f"{location}: the name {name!r} is empty, or has spaces around it. {_USE_JSON}")
     if len(values.items) != 1:
-        raise EncodeError(f"{where}: {name!r} has {len(values.items)} values. {_USE_JSON}")
+        raise EncodeError(f"{location}: {name!r} has {len(values.items)} values. {_USE_JSON}")
     (item,) = values.items
     if values.dtype != "bytes":
-        return str(shortest(item) if values.dtype == "float32" else item)
+        return str(shortest_float32(item) if values.dtype == "float32" else item)
     try:
         return str(item, "utf-8")
     except UnicodeDecodeError:
-        raise EncodeError(f"{where}: {name!r} is not UTF-8 text. {_USE_JSON}") from None
+        raise EncodeError(f"{location}: {name!r} is not UTF-8 text. {_USE_JSON}") from None

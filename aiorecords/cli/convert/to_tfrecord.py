@@ -13,34 +13,34 @@ from aiorecords.ops.writing.sinks import OutputOptions, ShardSink, Sink
 class EvenShardSink(ShardSink):
     """`shard_count` shards of `total` records in order, whose numbers of records differ by one at most."""
 
-    def __init__(self, prefix: str, shard_count: int, total: int, layout: OutputOptions) -> None:
-        super().__init__(prefix, 0, layout)
-        self._later = [total // shard_count + (number < total % shard_count) for number in range(shard_count)][::-1]
-        self._room = self._later.pop()
+    def __init__(self, prefix: str, shard_count: int, total: int, output: OutputOptions) -> None:
+        super().__init__(prefix, 0, output)
+        self._later_counts = [total // shard_count + (n < total % shard_count) for n in reversed(range(shard_count))]
+        self._remaining = self._later_counts.pop()
 
     async def write(self, framed: Framed) -> None:
         while len(framed.ends):
-            if not self._room:
+            if not self._remaining:
                 await self._next_shard()
-            part, framed = framed.cut(min(self._room, len(framed.ends)))
-            self._room -= len(part.ends)
-            await self._shard.write(part)
+            head, framed = framed.cut(min(self._remaining, len(framed.ends)))
+            self._remaining -= len(head.ends)
+            await self._shard.write(head)
 
     async def commit(self) -> list[str]:
-        while self._later or self._room:
+        while self._later_counts or self._remaining:
             await self._next_shard()
         return await super().commit()
 
     async def _next_shard(self) -> None:
-        if self._room or not self._later:
+        if self._remaining or not self._later_counts:
             raise SourceChangedError("The input changed after its records were counted. Nothing was written.")
         await self._shard.commit()
         await self._begin_shard()
-        self._room = self._later.pop()
+        self._remaining = self._later_counts.pop()
 
 
 def write(records: Iterable[bytes], sink: Sink, storage_options: Mapping[str, Any]) -> tuple[int, list[str]]:
-    """The number of records, and the files that they went to."""
+    """Write `records` to `sink`, and return their number and the URLs written."""
     session, count = WriteSession(sink, storage_options), 0
     try:
         session.flush()

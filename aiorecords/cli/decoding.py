@@ -1,4 +1,4 @@
-"""What a record holds, in Python's own values, whichever message it is."""
+"""Decoding records into Python values, without a feature spec."""
 
 from collections.abc import Generator
 from typing import Any, NamedTuple
@@ -9,19 +9,19 @@ from aiorecords.cli.scanning import by_file
 _DTYPES = {"bytes_list": "bytes", "float_list": "float32", "int64_list": "int64"}
 
 
-class Values(NamedTuple):
+class FeatureValues(NamedTuple):
     dtype: str | None
     items: list[Any]
 
 
-class Contents(NamedTuple):
-    features: dict[str, Values]
-    feature_lists: dict[str, list[Values]] | None = None
+class DecodedRecord(NamedTuple):
+    features: dict[str, FeatureValues]
+    feature_lists: dict[str, list[FeatureValues]] | None = None
     """None for an Example."""
 
 
-def contents_of(record: bytes) -> Contents | bytes:
-    """The features of an Example or a SequenceExample, by name. Any other record is given back as it is."""
+def decode_record(record: bytes) -> DecodedRecord | bytes:
+    """The features of an Example or a SequenceExample, by name. Any other record is returned unchanged."""
     from google.protobuf.message import DecodeError
 
     from aiorecords.formats.example.messages import SequenceExample
@@ -30,27 +30,27 @@ def contents_of(record: bytes) -> Contents | bytes:
         message = SequenceExample.FromString(record)  # An Example is one without lists.
     except (DecodeError, UnicodeDecodeError):
         return record
-    # Almost any protobuf message parses as this one, with all that it holds set aside as unknown.
+    # Almost any protobuf message parses as this one, with all its fields kept as unknown fields.
     size = message.ByteSize()
     message.DiscardUnknownFields()
     if message.ByteSize() != size:
         return record
     features = {name: _values(feature) for name, feature in sorted(message.context.feature.items())}
     if not message.HasField("feature_lists"):
-        return Contents(features)
+        return DecodedRecord(features)
     lists = sorted(message.feature_lists.feature_list.items())
-    return Contents(features, {name: [_values(step) for step in steps.feature] for name, steps in lists})
+    return DecodedRecord(features, {name: [_values(step) for step in steps.feature] for name, steps in lists})
 
 
-def _values(feature: Any) -> Values:
+def _values(feature: Any) -> FeatureValues:
     kind = feature.WhichOneof("kind")
-    return Values(_DTYPES[kind], list(getattr(feature, kind).value)) if kind else Values(None, [])
+    return FeatureValues(_DTYPES[kind], list(getattr(feature, kind).value)) if kind else FeatureValues(None, [])
 
 
-def placed_records(inputs: Inputs) -> Generator[tuple[str, bytes], None, None]:
-    """Each record, after the words that say where it is."""
+def located_records(inputs: Inputs) -> Generator[tuple[str, bytes], None, None]:
+    """Each record with its location for messages, as in `("train-0: record 3", record)`."""
     with by_file(inputs) as files:
-        for info, pieces in files:
-            records = (record for piece in pieces for record in piece.records.tolist())
+        for info, blocks in files:
+            records = (record for block in blocks for record in block.records.tolist())
             for number, record in enumerate(records):
                 yield f"{info.name}: record {number}", record

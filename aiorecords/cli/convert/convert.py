@@ -1,16 +1,23 @@
-"""Choosing the formats, and joining a source of records to a place for them."""
+"""Reshard, recompress, or convert between TFRecord, CSV and JSON Lines.
+
+Formats and the output's compression follow the names (.csv, .tsv, .jsonl, .gz, .zst); any other name is TFRecord. A
+value that the output cannot hold is an error that says where it is, and then nothing is written.
+
+  aiorecords convert 'raw/*.tfrecord' s3://bucket/train --shard-bytes 100MB --compression zstd
+  aiorecords convert sales.csv sales.tfrecord --type zip=str
+  aiorecords convert 'data/train-*' train.jsonl.gz
+"""
 
 import argparse
 import contextlib
 import re
-from collections.abc import Generator, Iterable
 from functools import partial
 
 from aiorecords.cli import console, options
-from aiorecords.cli.contents import placed_records
 from aiorecords.cli.convert import from_csv, from_json, to_text, to_tfrecord
-from aiorecords.cli.convert.examples import PlacedRecords, examples_of
+from aiorecords.cli.convert.to_examples import LocatedRecords, rows_to_examples
 from aiorecords.cli.count import counts
+from aiorecords.cli.decoding import located_records
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.outputs import check_output
 from aiorecords.errors import ArgumentError
@@ -21,9 +28,9 @@ from aiorecords.storage.names.paths import check_path, redact
 FORMATS = ("tfrecord", "csv", "jsonl")
 MAX_SHARDS = 99_999
 
-_FORMAT_ENDINGS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
-_COMPRESSION_ENDINGS = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zst": "zstd", "zstd": "zstd"}
-_FOREIGN_ENDINGS = ("txt", "parquet", "arrow", "avro", "xls", "xlsx", "npy", "npz", "h5", "zip", "tar", "bz2", "xz")
+_SUFFIX_FORMAT = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
+_SUFFIX_COMPRESSION = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zst": "zstd", "zstd": "zstd"}
+_OTHER_SUFFIXES = ("txt", "parquet", "arrow", "avro", "xls", "xlsx", "npy", "npz", "h5", "zip", "tar", "bz2", "xz")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,87 +55,79 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output == "-" or "-" in arguments.paths:
         raise ArgumentError("convert works on files, not on standard input or output. `aiorecords head --json` prints.")
     url = check_path(arguments.output)
-    ending, named_compression = _endings(redact(url))
+    suffix, named_compression = _parse_suffixes(redact(url))
     target = arguments.target or _format_of(redact(url), "--to")
-    layout = OutputOptions(arguments.compression or named_compression, arguments.index)
+    output = OutputOptions(arguments.compression or named_compression, arguments.index)
     is_sharded = bool(arguments.shards or arguments.shard_bytes)
-    _check_output_options(arguments, url, target, layout, is_sharded)
+    _check_output_options(arguments, url, target, output, is_sharded)
     inputs = Inputs.of(arguments)
     source = arguments.source or _common_format(inputs)
-    check_output(url, inputs, is_prefix=is_sharded, with_index=layout.index, overwrite=arguments.overwrite)
+    check_output(url, inputs, is_prefix=is_sharded, with_index=output.index, overwrite=arguments.overwrite)
 
     total = None
-    records: PlacedRecords
+    records: LocatedRecords
     if source != "csv":
-        from_csv.refuse_options(arguments, allows_encoding=source == "jsonl")
+        from_csv.reject_options(arguments, allows_encoding=source == "jsonl")
     if source == "tfrecord":
-        records = partial(placed_records, inputs)
+        records = partial(located_records, inputs)
     else:
         rows = partial((from_csv if source == "csv" else from_json).rows, inputs, arguments)
-        total, records = examples_of(rows, rounds_floats=arguments.round_floats, is_csv=source == "csv")
+        total, records = rows_to_examples(rows, rounds_floats=arguments.round_floats, is_csv=source == "csv")
 
     if target != "tfrecord":
-        lines = to_text.json_lines(records) if target == "jsonl" else to_text.csv_lines(records, ending == "tsv")
-        count, urls = to_text.write(lines, url, layout.compression, inputs.storage_options), [url]
+        lines = to_text.json_lines(records) if target == "jsonl" else to_text.csv_lines(records, suffix == "tsv")
+        count, urls = to_text.write(lines, url, output.compression, inputs.storage_options), [url]
     else:
-        sink: Sink = FileSink(url, layout)
+        sink: Sink = FileSink(url, output)
         if arguments.shard_bytes:
-            sink = ShardSink(url, arguments.shard_bytes, layout)
+            sink = ShardSink(url, arguments.shard_bytes, output)
         elif arguments.shards:
             total = sum(count for _, count in counts(inputs)) if total is None else total
-            sink = to_tfrecord.EvenShardSink(url, arguments.shards, total, layout)
-        with contextlib.closing(_plain(inputs) if source == "tfrecord" else _unplaced(records())) as payloads:
+            sink = to_tfrecord.EvenShardSink(url, arguments.shards, total, output)
+        payloads = inputs.records().iterator() if source == "tfrecord" else (record for _, record in records())
+        with contextlib.closing(payloads):
             count, urls = to_tfrecord.write(payloads, sink, inputs.storage_options)
-    place = f"{redact(url)}-*-of-{len(urls):05}" if is_sharded else redact(url)
-    console.show(f"Wrote {console.plural(count, 'record')} to {place}")
+    destination = f"{redact(url)}-*-of-{len(urls):05}" if is_sharded else redact(url)
+    console.show(f"Wrote {console.plural(count, 'record')} to {destination}")
     return 0
 
 
-def _plain(inputs: Inputs) -> Generator[bytes, None, None]:
-    with inputs.records().iterator() as records:
-        yield from records
-
-
-def _unplaced(records: Iterable[tuple[str, bytes]]) -> Generator[bytes, None, None]:
-    return (record for _, record in records)
-
-
 def _check_output_options(
-    arguments: argparse.Namespace, url: str, target: str, layout: OutputOptions, is_sharded: bool
+    arguments: argparse.Namespace, url: str, target: str, output: OutputOptions, is_sharded: bool
 ) -> None:
     if url.endswith("/") or "/" not in url.split("://", 1)[-1]:
         raise ArgumentError(f"The output must end in a file's name, as in {redact(url).rstrip('/')}/train.")
     if re.search(r"\*|@\d+\Z", url.rpartition("/")[2]):
         raise ArgumentError("The last argument is the output, and cannot be a pattern. For shards, pass --shards N.")
-    if target != "tfrecord" and (is_sharded or layout.index):
+    if target != "tfrecord" and (is_sharded or output.index):
         raise ArgumentError("--shards, --shard-bytes and --index are for TFRecord output.")
-    if layout.index and layout.compression != "none":
+    if output.index and output.compression != "none":
         raise ArgumentError("--index needs uncompressed output: a compressed file cannot be read from the middle.")
     if (arguments.shards or 0) > MAX_SHARDS:
         raise ArgumentError(f"--shards must be at most {MAX_SHARDS}.")
 
 
-def _endings(name: str) -> tuple[str, str]:
-    """The ending that tells the format, and the compression that the one after it tells."""
+def _parse_suffixes(name: str) -> tuple[str, str]:
+    """The format's suffix and the compression, as in `("csv", "gzip")` for `a.csv.gz`."""
     name = re.sub(r"\?<\w+>\Z", "", name).rpartition("/")[2].lower()
-    endings = re.sub(r"-\d+-of-\d+", "", name).split(".")[1:]
-    compression = _COMPRESSION_ENDINGS[endings.pop()] if endings and endings[-1] in _COMPRESSION_ENDINGS else "none"
-    return endings[-1] if endings else "", compression
+    suffixes = re.sub(r"-\d+-of-\d+", "", name).split(".")[1:]
+    compression = _SUFFIX_COMPRESSION[suffixes.pop()] if suffixes and suffixes[-1] in _SUFFIX_COMPRESSION else "none"
+    return suffixes[-1] if suffixes else "", compression
 
 
 def _format_of(name: str, flag: str) -> str:
-    ending, _ = _endings(name)
-    if ending in _FOREIGN_ENDINGS:
+    suffix, _ = _parse_suffixes(name)
+    if suffix in _OTHER_SUFFIXES:
         raise ArgumentError(
-            f"{name}: .{ending} is not TFRecord, CSV or JSON Lines. If this file is, say so with {flag}."
+            f"{name}: .{suffix} is not TFRecord, CSV or JSON Lines. If this file is, say so with {flag}."
         )
-    return _FORMAT_ENDINGS.get(ending, "tfrecord")
+    return _SUFFIX_FORMAT.get(suffix, "tfrecord")
 
 
 def _common_format(inputs: Inputs) -> str:
     names = {_format_of(info.name, "--from"): info.name for info in inputs.files}
     if len(names) > 1:
-        found = " and ".join(f"{name} is {form}" for form, name in names.items())
+        found = " and ".join(f"{name} is {kind}" for kind, name in names.items())
         raise ArgumentError(
             f"The inputs must have one format, but by their names {found}. If that is wrong, pass --from."
         )

@@ -1,7 +1,7 @@
 """Rows of text files to Examples, with no value changed unless that was asked for.
 
-It takes two passes. The first finds one kind for each feature, so that `1` in one row and `1.5` in another are both
-floats, and a parser can read all the records with one spec.
+The rows are read twice. The first read infers one kind for each feature, so that `1` in one row and `1.5` in
+another are both floats, and a parser can read all the records with one spec.
 """
 
 import logging
@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from aiorecords.cli import console
-from aiorecords.cli.json_form import Loose, shortest, utf8
+from aiorecords.cli.record_json import UntypedRow, shortest_float32, utf8
 from aiorecords.errors import EncodeError, ParseError
 from aiorecords.formats.example.encode import encode_example, encode_sequence_example
 
 BLANK = object()
 """An empty CSV field: empty text in a column of text, and a missing value in any other."""
 
-Rows = Callable[[], Iterator[tuple[str, Loose | bytes]]]
-PlacedRecords = Callable[[], Iterator[tuple[str, bytes]]]
+Rows = Callable[[], Iterator[tuple[str, UntypedRow | bytes]]]
+LocatedRecords = Callable[[], Iterator[tuple[str, bytes]]]
 
 _Key = tuple[bool, str]
-"""Whether it is a feature list, and its name."""
+"""Identifies a feature: whether it is a feature list, and its name."""
 _KINDS = {bool: "int64", int: "int64", float: "float32", str: "bytes", bytes: "bytes"}
 _NOT_FLAT: dict[type, str] = {dict: "an object", list: "a list of lists", type(None): "a list with null in it"}
 _EMPTY = {kind: np.empty(0, kind) for kind in ("int64", "float32")} | {"bytes": np.empty(0, "S1")}
@@ -32,84 +32,84 @@ _FLOAT32_MAX = 3.4028235e38
 _log = logging.getLogger("aiorecords.convert")
 
 
-def examples_of(rows: Rows, *, rounds_floats: bool, is_csv: bool) -> tuple[int, PlacedRecords]:
-    """The number of records, and a function that makes them."""
-    encoder, count = _Encoder(rounds_floats, is_csv), 0
+def rows_to_examples(rows: Rows, *, rounds_floats: bool, is_csv: bool) -> tuple[int, LocatedRecords]:
+    """Infer the features' kinds. Return the number of records, and a function that iterates over them."""
+    encoder, count = _RowEncoder(rounds_floats, is_csv), 0
     with console.progress("Checking", "rows") as advance:
-        for where, row in rows():
+        for location, row in rows():
             if not isinstance(row, bytes):
-                encoder.survey(where, row)
+                encoder.infer(location, row)
             count += 1
             advance(1)
     encoder.warn()
     return count, lambda: (
-        (where, row if isinstance(row, bytes) else encoder.encode(where, row)) for where, row in rows()
+        (location, row if isinstance(row, bytes) else encoder.encode(location, row)) for location, row in rows()
     )
 
 
-class _Encoder:
+class _RowEncoder:
     def __init__(self, rounds_floats: bool, is_csv: bool) -> None:
         self._rounds_floats = rounds_floats
         self._is_csv = is_csv
         self._kinds: dict[_Key, str] = {}
-        self._first_places: dict[_Key, dict[type, str]] = {}
+        self._first_seen: dict[_Key, dict[type, str]] = {}
 
-    def survey(self, where: str, row: Loose) -> None:
+    def infer(self, location: str, row: UntypedRow) -> None:
         features, lists = row
         for name, value in features.items():
-            self._see((False, name), value, where)
+            self._observe((False, name), value, location)
         for name, steps in (lists or {}).items():
             for step in steps:
-                self._see((True, name), [None] if step is None else step, where)
+                self._observe((True, name), [None] if step is None else step, location)
 
-    def _see(self, key: _Key, value: Any, where: str) -> None:
-        places = self._first_places.setdefault(key, {})
+    def _observe(self, key: _Key, value: Any, location: str) -> None:
+        seen_at = self._first_seen.setdefault(key, {})
         if value is None or value is BLANK:
-            places.setdefault(type(value), where)
+            seen_at.setdefault(type(value), location)
             return
         for kind in set(map(type, value)) if type(value) is list else (type(value),):
             if kind not in _KINDS:
                 found = _NOT_FLAT[kind]
-                raise ParseError(f"{where}: {key[1]!r} is {found}. A feature is a value or a flat list of values.")
-            if kind not in places:
-                self._add_kind(key, kind, where)
-                places[kind] = where
+                raise ParseError(f"{location}: {key[1]!r} is {found}. A feature is a value or a flat list of values.")
+            if kind not in seen_at:
+                self._add_kind(key, kind, location)
+                seen_at[kind] = location
 
-    def _add_kind(self, key: _Key, kind: type, where: str) -> None:
+    def _add_kind(self, key: _Key, kind: type, location: str) -> None:
         new = _KINDS[kind]
         old = self._kinds.setdefault(key, new)
         if old == new:
             return
         if "bytes" in (old, new):
-            earlier = next(place for seen, place in self._first_places[key].items() if seen in _KINDS)
+            earlier = next(at for seen, at in self._first_seen[key].items() if seen in _KINDS)
             here, there = ("text", "a number") if new == "bytes" else ("a number", "text")
             advice = f"Pass --type {key[1]}=str, or =float." if self._is_csv else "A feature needs one kind."
-            raise ParseError(f"{where}: {key[1]!r} is {here} here, but {there} at {earlier}. {advice}")
+            raise ParseError(f"{location}: {key[1]!r} is {here} here, but {there} at {earlier}. {advice}")
         self._kinds[key] = "float32"
 
     def warn(self) -> None:
-        for (_, name), places in self._first_places.items():
-            if bool in places:
-                _log.warning("%r: true and false are stored as 1 and 0, first at %s.", name, places[bool])
-            if type(None) in places:
-                _log.warning("%r is left out of records where it has no value, first at %s.", name, places[type(None)])
+        for (_, name), seen_at in self._first_seen.items():
+            if bool in seen_at:
+                _log.warning("%r: true and false are stored as 1 and 0, first at %s.", name, seen_at[bool])
+            if type(None) in seen_at:
+                _log.warning("%r is left out of records where it has no value, first at %s.", name, seen_at[type(None)])
 
-    def encode(self, where: str, row: Loose) -> bytes:
+    def encode(self, location: str, row: UntypedRow) -> bytes:
         features, lists = row
         try:
             context = {
-                name: self._stored((False, name), value)
+                name: self._convert((False, name), value)
                 for name, value in features.items()
                 if value is not None and (value is not BLANK or self._kinds.get((False, name), "bytes") == "bytes")
             }
             if lists is None:
                 return encode_example(context)
-            stored = {name: [self._stored((True, name), step) for step in steps] for name, steps in lists.items()}
+            stored = {name: [self._convert((True, name), step) for step in steps] for name, steps in lists.items()}
             return encode_sequence_example(context, stored)
         except (EncodeError, ParseError) as error:
-            raise EncodeError(f"{where}: {error}") from None
+            raise EncodeError(f"{location}: {error}") from None
 
-    def _stored(self, key: _Key, value: Any) -> Any:
+    def _convert(self, key: _Key, value: Any) -> Any:
         if value is BLANK:
             return b""
         kind, items = self._kinds.get(key), value if type(value) is list else [value]
@@ -128,11 +128,11 @@ class _Encoder:
         elif self._rounds_floats or (1e-30 < abs(number) < 1e6 and float(f"{number:.6g}") == number):
             return float(number)
         else:
-            # A float may be either the stored value or its shortest spelling. An integer must be both.
-            stored, spelling = float(np.float32(number)), shortest(number)
-            if number in (stored, spelling) and (type(number) is float or stored == spelling):
+            # A float may be either the stored value or its shortest decimal form. An integer must be both.
+            stored, printed = float(np.float32(number)), shortest_float32(number)
+            if number in (stored, printed) and (type(number) is float or stored == printed):
                 return float(number)
-            problem = f"would become {stored if spelling == number else spelling!r} as float32"
+            problem = f"would become {stored if printed == number else printed!r} as float32"
             advice = " Pass --round-floats to allow that."
         if self._is_csv:
             advice += f" --type {name}=str keeps it as text."

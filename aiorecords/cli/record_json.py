@@ -1,7 +1,7 @@
-"""Records as lines of JSON, and back. Users keep such files, so this form must always stay readable.
+"""Records as lines of JSON, and back. Users keep such files, so this format must always stay readable.
 
-What JSON lacks is an object with one key that starts with `$`. The values of a feature whose own name starts with `$`
-are always written as a list, so that the two cannot be confused.
+A value that JSON cannot represent is written as an object with one key that starts with `$`. The values of a feature
+whose own name starts with `$` are always written as a list, so that the two cannot be confused.
 """
 
 import base64
@@ -13,48 +13,48 @@ from typing import Any
 import numpy as np
 
 from aiorecords.cli.console import escaped
-from aiorecords.cli.contents import Contents, Values
+from aiorecords.cli.decoding import DecodedRecord, FeatureValues
 from aiorecords.errors import ParseError
 
-Loose = tuple[dict[str, Any], dict[str, list[Any]] | None]
-"""Features and feature lists as a text file gives them: each a value, a list of values or None, of no kind yet."""
+UntypedRow = tuple[dict[str, Any], dict[str, list[Any]] | None]
+"""Features and feature lists from a text file, before dtypes are inferred: each a value, a list or None."""
 
 
-def shortest(number: float) -> float:
+def shortest_float32(number: float) -> float:
     """The float with the fewest digits that is stored as the same float32."""
     return float(str(np.float32(number)))
 
 
-def to_line(contents: Contents | bytes, *, scalars: Container[str] = (), ascii_only: bool = False) -> str:
+def to_line(decoded: DecodedRecord | bytes, *, scalars: Container[str] = (), ascii_only: bool = False) -> str:
     """The features in `scalars` have one value, and are written without a list."""
     body: dict[str, Any]
-    if isinstance(contents, bytes):
-        body = {"$raw": _bytes_form(contents)}
+    if isinstance(decoded, bytes):
+        body = {"$raw": _bytes_to_json(decoded)}
     else:
         body = {
-            name: _list_form(values)[0] if name in scalars and not name.startswith("$") else _list_form(values)
-            for name, values in contents.features.items()
+            name: _to_json(values)[0] if name in scalars and not name.startswith("$") else _to_json(values)
+            for name, values in decoded.features.items()
         }
-        if contents.feature_lists is not None:
-            lists = {name: list(map(_list_form, steps)) for name, steps in contents.feature_lists.items()}
+        if decoded.feature_lists is not None:
+            lists = {name: list(map(_to_json, steps)) for name, steps in decoded.feature_lists.items()}
             body = {"context": body, "feature_lists": lists}
     return escaped(json.dumps(body, ensure_ascii=ascii_only), lambda character: f"\\u{ord(character):04x}")
 
 
-def _list_form(values: Values) -> list[Any]:
+def _to_json(values: FeatureValues) -> list[Any]:
     if values.dtype == "float32":
-        return [shortest(number) if math.isfinite(number) else {"$float": str(number)} for number in values.items]
-    return list(map(_bytes_form, values.items)) if values.dtype == "bytes" else values.items
+        return [shortest_float32(item) if math.isfinite(item) else {"$float": str(item)} for item in values.items]
+    return list(map(_bytes_to_json, values.items)) if values.dtype == "bytes" else values.items
 
 
-def _bytes_form(data: bytes) -> str | dict[str, str]:
+def _bytes_to_json(data: bytes) -> str | dict[str, str]:
     try:
         return data.decode()
     except UnicodeDecodeError:
         return {"$base64": base64.b64encode(data).decode()}
 
 
-def from_line(line: str) -> Loose | bytes:
+def from_line(line: str) -> UntypedRow | bytes:
     try:
         body = _DECODER.decode(line)
     except ParseError:
@@ -80,14 +80,14 @@ def utf8(text: str) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError as error:
-        raise ParseError(f"{text[error.start]!r} is half of a character, and has no UTF-8 form.") from None
+        raise ParseError(f"{text[error.start]!r} is a lone surrogate, which UTF-8 cannot encode.") from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> Any:
     body = dict(pairs)
     if len(body) < len(pairs):
-        twice = next(name for name, value in pairs if body.pop(name, pairs) is pairs)
-        raise ParseError(f"the key {twice!r} occurs twice, so a value would be lost.")
+        duplicate = next(name for name, value in pairs if body.pop(name, pairs) is pairs)
+        raise ParseError(f"the key {duplicate!r} occurs twice, so a value would be lost.")
     if len(pairs) == 1 and isinstance(text := pairs[0][1], str):
         if "$float" in body:
             if text not in ("nan", "inf", "-inf"):

@@ -53,9 +53,9 @@ def test_compression_follows_the_flag_or_else_the_name(cli):
 
 
 @pytest.mark.parametrize("output", [["b"], ["b", "--shard-bytes", 50], ["b.jsonl"]])
-def test_a_damaged_input_leaves_no_output(refusal, output):
+def test_a_corrupt_input_leaves_no_output(cli_error, output):
     Path("a").write_bytes(flipped(framed(RECORDS), 230))
-    assert "record 9" in refusal("convert", "a", *output)
+    assert "record 9" in cli_error("convert", "a", *output)
 
 
 @pytest.mark.parametrize("through", ["convert", "head"])
@@ -95,7 +95,7 @@ def test_json_lines_come_back_as_they_were(cli):
     assert Path("c.jsonl").read_text() == Path("a.jsonl").read_text()
 
 
-def test_a_feature_gets_one_kind_and_each_cast_is_told(cli):
+def test_a_feature_gets_one_kind_and_each_cast_is_reported(cli):
     Path("a.jsonl").write_bytes(b'\xef\xbb\xbf{"x": 1, "ok": true}\r\n\r\n{"x": 1.5, "ok": null}\r\n{"x": NaN}')
     warnings = cli("convert", "a.jsonl", "b").err
     same(stored("b"), [{"x": [1.0], "ok": [1]}, {"x": [1.5]}, {"x": [np.nan]}])
@@ -127,16 +127,16 @@ def test_a_feature_gets_one_kind_and_each_cast_is_told(cli):
         pytest.param("[" * 100_000, "nested", id="deep"),
     ],
 )
-def test_json_that_a_record_cannot_hold_is_an_error_that_says_where(refusal, line, expected):
+def test_json_that_a_record_cannot_hold_is_an_error_that_says_where(cli_error, line, expected):
     Path("a.jsonl").write_text('{"f": 0.5}\n' + line)
-    message = refusal("convert", "a.jsonl", "b")
+    message = cli_error("convert", "a.jsonl", "b")
     assert "a.jsonl: line 2: " in message
     assert expected in message
 
 
-def test_floats_are_rounded_only_on_request(cli, refusal):
+def test_floats_are_rounded_only_on_request(cli, cli_error):
     Path("a.csv").write_text("x,y\n0.5,1\n3.141592653589793,2\n")
-    assert "a.csv: row 2: 'x'" in refusal("convert", "a.csv", "b")
+    assert "a.csv: row 2: 'x'" in cli_error("convert", "a.csv", "b")
     cli("convert", "a.csv", "b", "--round-floats")
     assert stored("b")[1]["x"] == [float(np.float32(np.pi))]
     cli("convert", "a.csv", "c", "--type", "x=str")
@@ -187,10 +187,10 @@ def test_csv_kinds_hold_for_all_rows_and_files(cli):
         ("1,,x", "column"),
     ],
 )
-def test_a_value_past_the_sample_is_kept_or_refused(cli, refusal, last, expected):
+def test_a_value_past_the_sample_is_kept_or_rejected(cli, cli_error, last, expected):
     Path("a.csv").write_text("n,pad,\n" + f"1,{'x' * 4000},\n" * 300 + (last if last.endswith("x") else last + "x,"))
     if isinstance(expected, str):
-        assert expected in refusal("convert", "a.csv", "b")
+        assert expected in cli_error("convert", "a.csv", "b")
     else:
         cli("convert", "a.csv", "b")
         assert stored("b")[-1].get("n") == expected
@@ -205,7 +205,7 @@ def test_a_value_past_the_sample_is_kept_or_refused(cli, refusal, last, expected
         ("a,b,c\nn,x,s\n1200.0,0.5,é\n", ["--skip-lines", 1, "--type", "n=int"]),
     ],
 )
-def test_flags_say_how_a_csv_file_is_spelt(cli, text, flags):
+def test_flags_set_the_csv_dialect(cli, text, flags):
     Path("a.dat").write_text(text, "cp1252" if "cp1252" in flags else "utf-8")
     cli("convert", "a.dat", "b", "--from", "csv", *flags)
     same(stored("b"), [{"n": [1200], "x": [0.5], "s": ["é".encode()]}])
@@ -223,9 +223,9 @@ def test_flags_say_how_a_csv_file_is_spelt(cli, text, flags):
         (b"text", "not an Example"),
     ],
 )
-def test_a_record_that_csv_cannot_hold_is_an_error_that_says_where(refusal, record, expected):
+def test_a_record_that_csv_cannot_hold_is_an_error_that_says_where(cli_error, record, expected):
     Path("a").write_bytes(framed([ar.encode_example({"x": 1, "y": 2}), record]))
-    message = refusal("convert", "a", "b.csv")
+    message = cli_error("convert", "a", "b.csv")
     assert "a: record 1: " in message
     assert expected in message
 
@@ -250,7 +250,7 @@ def test_a_record_that_csv_cannot_hold_is_an_error_that_says_where(refusal, reco
         ["data/a", "linked", "--shards", "1"],
     ],
 )
-def test_an_input_is_never_replaced(refusal, tmp_path, words):
+def test_an_input_is_never_replaced(cli_error, tmp_path, words):
     Path("data").mkdir()
     for name in ["a", "b-00000-of-00001"]:
         Path("data", name).write_bytes(framed(RECORDS))
@@ -259,13 +259,13 @@ def test_an_input_is_never_replaced(refusal, tmp_path, words):
     Path("folder-link").symlink_to("data")
     os.link("data/a", "hard")
     words = [word.format(tmp_path) for word in words]
-    assert "would replace the input" in refusal("convert", *words, "--overwrite", status=2)
+    assert "would replace the input" in cli_error("convert", *words, "--overwrite", status=2)
 
 
-def test_another_file_is_replaced_only_on_request(cli, refusal):
+def test_another_file_is_replaced_only_on_request(cli, cli_error):
     Path("a").write_bytes(framed(RECORDS))
     Path("b").write_bytes(b"the last match of a glob, with the output forgotten")
-    assert "--overwrite" in refusal("convert", "a", "b")
+    assert "--overwrite" in cli_error("convert", "a", "b")
     cli("convert", "a", "b", "--overwrite")
     assert Path("b").read_bytes() == framed(RECORDS)
 
@@ -283,19 +283,38 @@ def test_another_file_is_replaced_only_on_request(cli, refusal):
         (["a", "-"], "standard"),
     ],
 )
-def test_options_that_cannot_work_are_refused(refusal, words, expected):
+def test_options_that_cannot_work_are_rejected(cli_error, words, expected):
     Path("a").write_bytes(framed(RECORDS))
     Path("a.csv").write_text("x\n1\n")
-    assert expected in refusal("convert", *words, status=2)
+    assert expected in cli_error("convert", *words, status=2)
 
 
-def test_a_column_is_one_feature_however_each_file_spells_it(cli, tmp_path):
+def test_a_column_is_one_feature_despite_case_spaces_and_underscores(cli, tmp_path):
     (tmp_path / "1.csv").write_text("user_id,b\n1,2\n")
     (tmp_path / "2.csv").write_text("B,User ID\n3,4\n")
     cli("convert", "1.csv", "2.csv", "out.jsonl")
     assert (tmp_path / "out.jsonl").read_text() == '{"user_id": 1, "b": 2}\n{"user_id": 4, "b": 3}\n'
 
 
-def test_text_given_for_records_points_to_convert(refusal, tmp_path):
+def test_text_given_for_records_points_to_convert(cli_error, tmp_path):
     (tmp_path / "a.csv").write_text("id,name\n1,cat\n2,dog\n")
-    assert "`aiorecords convert` makes records" in refusal("head", "a.csv")
+    assert "`aiorecords convert` makes records" in cli_error("head", "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("a,a\n1,2\n", "Name the columns with --names"),
+        ("a;b\n1,5;x\n1.5;y\n", "pass --type COLUMN=str"),
+    ],
+)
+def test_advice_about_a_csv_file_names_flags(cli_error, text, advice):
+    Path("a.csv").write_text(text)
+    assert advice in cli_error("convert", "a.csv", "b", status=1)
+
+
+def test_a_warning_about_a_csv_file_names_flags(cli):
+    Path("a.csv").write_text("n,s\n1,a\n2,b\nunknown,c\n")
+    warning = cli("convert", "a.csv", "b").err
+    assert "Pass --type COLUMN=TYPE" in warning
+    assert "with --na-value" in warning
