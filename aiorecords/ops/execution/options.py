@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from aiorecords.arguments import check_flag, check_function, check_width, is_async
+from aiorecords.arguments import check_flag, check_function, check_parallelism, is_async
 from aiorecords.errors import ArgumentError
 
 
@@ -32,7 +32,7 @@ def check_execution(
     timeout_seconds: float | None = None,
 ) -> Execution:
     widths = {"workers": workers, "threads": threads, "concurrency": concurrency or 0}
-    workers, threads, concurrency = (check_width(name, value) for name, value in widths.items())
+    workers, threads, concurrency = (check_parallelism(name, value) for name, value in widths.items())
     if bool(workers) + bool(threads) + bool(concurrency) > 1:
         raise ArgumentError("Pass only one of workers=, threads= and concurrency=.")
     if is_async(fn) and (workers or threads):
@@ -45,8 +45,8 @@ def check_execution(
     if initializer is not None:
         check_function("initializer", initializer)
     if workers:
-        from aiorecords.workers.pool import check_sendable
+        from aiorecords.workers.pool import check_picklable
 
-        check_sendable((fn, initializer))
+        check_picklable((fn, initializer))
     threads, concurrency = (0, concurrency or 1) if is_async(fn) else (threads or concurrency, 0)
     return Execution(workers, threads, concurrency, check_flag("ordered", ordered), initializer, timeout_seconds)

@@ -12,7 +12,7 @@ from aiorecords.errors import ArgumentTypeError
 from aiorecords.ops.execution.options import Execution
 from aiorecords.ops.execution.tasks import Runner, TaskResult
 from aiorecords.values.items import Items, Objects
-from aiorecords.workers.steps import Applied, Step, add_note, apply_steps
+from aiorecords.workers.steps import Step, StepResults, add_note, apply_steps
 
 
 def make_runner(owner: Scope, steps: Sequence[Step], execution: Execution) -> Runner:
@@ -24,7 +24,7 @@ def make_runner(owner: Scope, steps: Sequence[Step], execution: Execution) -> Ru
     return _ThreadRunner(owner, steps, max(1, execution.threads))
 
 
-def _as_result(applied: Applied) -> TaskResult:
+def _as_result(applied: StepResults) -> TaskResult:
     return TaskResult(Objects(applied.results), applied.consumed, applied.error, applied.seconds)
 
 
@@ -84,7 +84,7 @@ class _AsyncRunner(Runner):
         scope.run.metrics.record(scope.metrics, now - applied.seconds, now, "async")
         return _as_result(applied)
 
-    async def _apply(self, elements: list[Any]) -> Applied:
+    async def _apply(self, elements: list[Any]) -> StepResults:
         started, step = perf_counter(), self._step
         results: list[Any] = []
         for index, element in enumerate(elements):
@@ -100,5 +100,5 @@ class _AsyncRunner(Runner):
                 add_note(error, f"Raised in {step.label}.")
                 if isinstance(error, StopAsyncIteration):
                     raise RuntimeError("the function raised StopAsyncIteration") from error
-                return Applied(results, index, error, perf_counter() - started)
-        return Applied(results, len(elements), None, perf_counter() - started)
+                return StepResults(results, index, error, perf_counter() - started)
+        return StepResults(results, len(elements), None, perf_counter() - started)

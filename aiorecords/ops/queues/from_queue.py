@@ -11,7 +11,7 @@ from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.engine.traits import Traits
 from aiorecords.errors import QueueClosedError, QueueTimeoutError
-from aiorecords.ops.queues.exchange import Exchange, Take
+from aiorecords.ops.queues.bounded_buffer import BoundedBuffer, GetRequest
 from aiorecords.values.items import Objects
 
 MAX_ELEMENTS_AT_ONCE = 64
@@ -27,7 +27,7 @@ log = logging.getLogger("aiorecords")
 class FromQueue(Plan):
     name = "from_queue"
     traits = Traits(advice="Add producers, or make them faster.", ordered=False, rereadable=False)
-    exchange: Exchange
+    buffer: BoundedBuffer
     token: str = field(default_factory=secrets.token_hex)
 
     async def data(self, scope: Scope) -> object:
@@ -37,13 +37,13 @@ class FromQueue(Plan):
         count, size, has_warned = 0, 1, False
         while True:
             try:
-                items = await self.exchange.wait(Take(1, size, Objects), STARVED_SECONDS)
+                items = await self.buffer.wait(GetRequest(1, size, Objects), STARVED_SECONDS)
             except BaseException as error:
-                if error is self.exchange.error or isinstance(error, QueueClosedError):
+                if error is self.buffer.error or isinstance(error, QueueClosedError):
                     break
                 if not isinstance(error, QueueTimeoutError):
                     raise
-                if not has_warned and scope.run.blocked_loop in self.exchange.feeding_loops:
+                if not has_warned and scope.run.blocked_loop in self.buffer.feeding_loops:
                     has_warned = True
                     log.warning(
                         "A plain for is blocking the event loop that this queue's producers run on, and may wait for "
@@ -53,5 +53,5 @@ class FromQueue(Plan):
             size = min(MAX_ELEMENTS_AT_ONCE, elements_per_chunk(items))
             yield Chunk(items, None, count)
             count += len(items)
-        if self.exchange.error is not None:
-            raise wrap_for_loop(self.exchange.error)
+        if self.buffer.error is not None:
+            raise wrap_for_loop(self.buffer.error)
