@@ -1,10 +1,10 @@
 """The remote side of `distribute`: a Ray actor that runs one shard of a plan, from any position, and returns chunks."""
 
 import asyncio
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from aiorecords.engine.budget import Budget
-from aiorecords.engine.checkpoint.position import Position
 from aiorecords.engine.checkpoint.start import Flushes, Start
 from aiorecords.engine.driver import Driver, start_iteration
 from aiorecords.engine.run import Run
@@ -16,9 +16,8 @@ from aiorecords.workers.pickling import Codec
 class ActorRequest(NamedTuple):
     number: int
     num_workers: int
-    position: Position
-    flushes: Flushes
-    epoch: int
+    start: Start
+    """Without seeds, which come with the plan."""
     fixed_seed: int | None
     ignores_errors: bool
     memory_bytes: int
@@ -56,7 +55,7 @@ class ShardActor:
         plan = worker_shard(source, request.number, request.num_workers)
         self._ignored, self._reported_skips = [], 0
         on_skip = self._ignored.append if request.ignores_errors else None
-        start = Start(request.epoch, seeds, request.position, request.flushes)
+        start = replace(request.start, seeds=seeds)
         run = Run(Budget(request.memory_bytes), start, request.check_files)
         self._driver = start_iteration(plan, run, fixed_seed=request.fixed_seed, on_skip=on_skip)
 

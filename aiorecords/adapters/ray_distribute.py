@@ -16,7 +16,8 @@ import ray
 from aiorecords.adapters.ray_actor import ActorRequest, ActorResponse, ShardActor
 from aiorecords.calls import Call
 from aiorecords.engine.base_exceptions import wrap_for_loop
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.start import Start
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.driver import ReadyChunk
 from aiorecords.engine.plan import Length, Plan, Stateful, Unary, operator, total_length
@@ -187,16 +188,9 @@ class _ActorInput(Plan):
     async def _open(self, scope: Scope, actor: Any, position: Position) -> None:
         run, settings, under = scope.run, scope.settings, scope.path + "/"
         flushes = {path.removeprefix(scope.path): at for path, at in run.flushes.items() if path.startswith(under)}
+        options = settings.fixed_seed, settings.on_skip is not None, run.budget.total_bytes, run.check_files
         request = ActorRequest(
-            self.number,
-            self.whole.num_workers,
-            position,
-            flushes,
-            settings.epoch,
-            settings.fixed_seed,
-            settings.on_skip is not None,
-            run.budget.total_bytes,
-            run.check_files,
+            self.number, self.whole.num_workers, Start(settings.epoch, {}, position, flushes), *options
         )
         opening = scope.spawn(self.actors.ask(actor.open, request))
         if not (await asyncio.wait([opening], timeout=SLOW_START_SECONDS))[0]:

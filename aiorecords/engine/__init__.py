@@ -1,1 +1,25 @@
-"""Running a plan: stages on a private event loop, chunks between them, and checkpoints to resume from."""
+"""Running a plan: stages on a private event loop, chunks between them, and checkpoints to resume from.
+
+These are the names that every operator is written with. `Plan` is the contract.
+"""
+
+from aiorecords.calls import Call
+from aiorecords.engine.chunk import Chunk, Stage
+from aiorecords.engine.plan import Length, Nary, Plan, Stateful, Unary, operator
+from aiorecords.engine.scope import Scope
+from aiorecords.engine.traits import ShardSpec, Traits
+
+__all__ = [
+    "Call",
+    "Chunk",
+    "Length",
+    "Nary",
+    "Plan",
+    "Scope",
+    "ShardSpec",
+    "Stage",
+    "Stateful",
+    "Traits",
+    "Unary",
+    "operator",
+]

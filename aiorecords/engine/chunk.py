@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from typing import NamedTuple, TypeAlias
 
-from aiorecords.engine.checkpoint.position import Position, State
+from aiorecords.engine.checkpoint.state import Position, State
 from aiorecords.values.items import Items
 
 CHUNK_BYTES = 4 << 20

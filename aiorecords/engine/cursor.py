@@ -4,8 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 
-from aiorecords.engine.checkpoint.position import Position
-from aiorecords.engine.checkpoint.validation import as_checkpoint_error
+from aiorecords.engine.checkpoint.state import Position, as_checkpoint_error
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.engine.scope import Scope

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from aiorecords.engine.checkpoint.position import Position, State
-from aiorecords.engine.checkpoint.validation import require, restore
+from aiorecords.engine.checkpoint.state import Position, State, require, restore
 from aiorecords.engine.chunk import Chunk
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.scope import Scope

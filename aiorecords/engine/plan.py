@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
-from aiorecords.engine.checkpoint.validation import require, restore
+from aiorecords.engine.checkpoint.state import Position, require, restore
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.scope import Scope

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from aiorecords._native import arrays
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.flushes import BufferedInput
-from aiorecords.engine.checkpoint.position import START, Count, Position
-from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.checkpoint.buffered_input import BufferedInput
+from aiorecords.engine.checkpoint.state import InputState, Position, restore
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Length, Plan, Stateful, operator
 from aiorecords.engine.scope import Scope
@@ -25,16 +24,10 @@ from aiorecords.values.composite import Indices
 from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome
 
 
-class BatchState(NamedTuple):
-    input: Position = START
-    ordinal: Count = 0
-    """The number of the input's element at that position."""
-
-
 @operator
 class Batch(Countable, Stateful):
     name = "batch"
-    state_type = BatchState
+    state_type = InputState
     is_padded: ClassVar[bool] = False
     size: int
     drop_remainder: bool
@@ -58,7 +51,7 @@ class Batch(Countable, Stateful):
     def commutes_with(self, shard: ShardSpec) -> bool:
         return shard.rebatches
 
-    async def chunks(self, scope: Scope, state: BatchState) -> Stage:
+    async def chunks(self, scope: Scope, state: InputState) -> Stage:
         source = BufferedInput(scope, self.source, "batch", *state)
         # Where a short batch is never given out, a failure needs no flush.
         fill = source.cursor.fill if self.drop_remainder else source.fill
@@ -66,7 +59,7 @@ class Batch(Countable, Stateful):
             available = await fill(self.size)
             count = available - available % self.size or (0 if self.drop_remainder else available)
             if count:
-                state = BatchState(source.cursor.position, source.ordinal)
+                state = InputState(source.cursor.position, source.ordinal)
                 items, splits = source.take(count), np.array([*range(0, count, self.size), count])
                 if isinstance(items, Records | Columns) and not self.is_padded:
                     yield Chunk(Batches(items, splits), state)
@@ -97,13 +90,13 @@ class Batch(Countable, Stateful):
         return Outcome(Objects(batches))
 
     def input_position(self, position: Position) -> Position:
-        return restore(BatchState, position.state, self.name).input
+        return restore(InputState, position.state, self.name).input
 
     def count_at(self, position: Position, input_count: int, epochs: EpochLengths) -> int:
-        return restore(BatchState, position.state, self.name).ordinal // self.size + position.skip
+        return restore(InputState, position.state, self.name).ordinal // self.size + position.skip
 
     def position_at(self, count: int, input_at: Callable[[int], Position], epochs: EpochLengths) -> Position:
-        return Position(BatchState(input_at(count * self.size), count * self.size))
+        return Position(InputState(input_at(count * self.size), count * self.size))
 
 
 def batching_of(plan: Plan) -> Batching | None:

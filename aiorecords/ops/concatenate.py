@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from aiorecords.engine.checkpoint.position import START, Count, Position
-from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.checkpoint.state import START, Count, Position, require
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Length, Nary, Plan, Stateful, operator, total_length
 from aiorecords.engine.scope import Scope

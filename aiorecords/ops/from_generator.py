@@ -8,7 +8,7 @@ from typing import Any
 
 from aiorecords.engine.base_exceptions import unwrap_from_loop, wrap_for_loop
 from aiorecords.engine.channel import Channel
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Stage
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope

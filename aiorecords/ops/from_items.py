@@ -3,7 +3,7 @@
 from typing import Any
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Chunk, Stage, elements_per_chunk
 from aiorecords.engine.plan import Length, Plan, operator
 from aiorecords.engine.scope import Scope

@@ -7,8 +7,8 @@ import numpy as np
 
 from aiorecords.arguments import check_int
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.flushes import BufferedInput
-from aiorecords.engine.checkpoint.position import START, Count, Position, PositionLog
+from aiorecords.engine.checkpoint.buffered_input import BufferedInput, PositionLog
+from aiorecords.engine.checkpoint.state import START, Count, Position
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Plan, Stateful, Unary, operator
 from aiorecords.engine.scope import Scope

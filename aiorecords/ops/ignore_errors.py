@@ -1,6 +1,6 @@
 """`ignore_errors`. It only tells the operators upstream to skip, since each knows how to go on after its errors."""
 
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.plan import Unary, operator
 from aiorecords.engine.scope import Scope

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from aiorecords import hashing
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import START, Count, Position
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import effective_seed
-from aiorecords.engine.checkpoint.validation import input_ended, restore
+from aiorecords.engine.checkpoint.state import START, Count, Position, input_ended, restore
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.plan import Plan, Stateful, Unary, operator
 from aiorecords.engine.prefetcher import Prefetcher

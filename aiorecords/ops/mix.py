@@ -7,10 +7,9 @@ import numpy as np
 
 from aiorecords import hashing
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import START, Count, Position
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
-from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.checkpoint.state import START, Count, Position, require
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS, Chunk, Stage
 from aiorecords.engine.plan import Length, Nary, Stateful, operator, total_length
 from aiorecords.engine.scope import Scope

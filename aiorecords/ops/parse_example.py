@@ -1,7 +1,7 @@
 """`parse_example` and `parse_sequence_example`: a decoder from formats/example, run on the engine's threads."""
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.plan import operator
 from aiorecords.engine.scope import Scope

@@ -1,7 +1,7 @@
 """`prefetch`: a buffer of ready elements."""
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.plan import operator
 from aiorecords.engine.prefetcher import Prefetcher

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.plan import operator
 from aiorecords.engine.scope import Scope

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
-from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.checkpoint.state import Position, restore
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.numbering import NumberedInput, NumberedState
 from aiorecords.engine.plan import Plan, operator

@@ -3,7 +3,7 @@
 import numpy as np
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS, Chunk, Stage
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope

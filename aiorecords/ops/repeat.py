@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import START, Count, Position
 from aiorecords.engine.checkpoint.seeds import input_epoch
-from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.checkpoint.state import START, Count, Position, restore
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Length, Plan, Stateful, operator
 from aiorecords.engine.scope import Scope

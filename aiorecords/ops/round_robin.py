@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aiorecords.engine.checkpoint.position import START, Count, Position, State, UnboundedCount
-from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.checkpoint.state import START, Count, Position, State, UnboundedCount, require
 from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Stage, elements_per_chunk
 from aiorecords.engine.cursor import Cursor
 from aiorecords.engine.prefetcher import Prefetcher

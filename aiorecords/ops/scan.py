@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiorecords.engine.base_exceptions import wrap_for_loop
-from aiorecords.engine.checkpoint.position import START, Position
-from aiorecords.engine.checkpoint.validation import invalid_state, require
+from aiorecords.engine.checkpoint.state import START, Position, invalid_state, require
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Stateful, Unary, operator
 from aiorecords.engine.scope import Scope

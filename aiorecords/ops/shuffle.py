@@ -12,11 +12,10 @@ import numpy as np
 from aiorecords import hashing
 from aiorecords._native import arrays, core
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.flushes import BufferedInput
-from aiorecords.engine.checkpoint.position import START, Count, Position, PositionLog
+from aiorecords.engine.checkpoint.buffered_input import BufferedInput, PositionLog
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
-from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.checkpoint.state import START, Count, Position, require
 from aiorecords.engine.chunk import Chunk, Stage, elements_per_chunk
 from aiorecords.engine.plan import Stateful, Unary, operator
 from aiorecords.engine.scope import Scope

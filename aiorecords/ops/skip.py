@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position, State
-from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.checkpoint.state import Position, State, restore
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Length, Plan, Unary, operator
 from aiorecords.engine.scope import Scope

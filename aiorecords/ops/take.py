@@ -1,7 +1,7 @@
 """`take`: the first elements."""
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.numbering import NumberedInput
 from aiorecords.engine.plan import Length, Unary, operator

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Plan, Stateful, Unary, operator
 from aiorecords.engine.scope import Scope

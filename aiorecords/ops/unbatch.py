@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Stateful, Unary, operator
 from aiorecords.engine.scope import Scope

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import START, Count, Position, PositionLog, UnboundedCount
-from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.checkpoint.buffered_input import PositionLog
+from aiorecords.engine.checkpoint.state import START, Count, Position, UnboundedCount, require
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Length, Plan, Stateful, Unary, operator
 from aiorecords.engine.scope import Scope

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine.checkpoint.position import START, Position
+from aiorecords.engine.checkpoint.state import START, Position
 from aiorecords.engine.chunk import GAP, Chunk, Stage
 from aiorecords.engine.plan import Length, Nary, Stateful, operator
 from aiorecords.engine.scope import Scope

@@ -7,8 +7,8 @@ from itertools import chain
 from typing import Any
 
 from aiorecords import hashing
-from aiorecords.engine.checkpoint.position import State
 from aiorecords.engine.checkpoint.start import MAX_RANKS, Flushes, Resharded, Start
+from aiorecords.engine.checkpoint.state import State
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import CheckpointError
 

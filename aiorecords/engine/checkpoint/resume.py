@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 from aiorecords.engine.checkpoint.epochs import auto_seeds, continue_after
 from aiorecords.engine.checkpoint.format import check_ordered, stored_identity, verified_copy
-from aiorecords.engine.checkpoint.position import Position
 from aiorecords.engine.checkpoint.start import Start
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import CheckpointError
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypedDict
 
-from aiorecords.engine.checkpoint.position import START, Position
 from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.checkpoint.state import START, Position
 
 MAX_RANKS = 1 << 20
 

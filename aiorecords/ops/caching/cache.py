@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from aiorecords import hashing
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position, State
 from aiorecords.engine.checkpoint.seeds import SHARED_SEED
-from aiorecords.engine.checkpoint.validation import require, restore
+from aiorecords.engine.checkpoint.state import Position, State, require, restore
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Stage
 from aiorecords.engine.plan import Plan, Unary, operator
 from aiorecords.engine.scope import Scope

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from aiorecords.engine.checkpoint.position import START
+from aiorecords.engine.checkpoint.state import START
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError, Error

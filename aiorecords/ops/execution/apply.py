@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from aiorecords.arguments import function_name
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.plan import Unary, operator
 from aiorecords.engine.scope import Scope

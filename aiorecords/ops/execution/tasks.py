@@ -6,8 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import NamedTuple
 
 from aiorecords.engine.base_exceptions import wrap_for_loop
-from aiorecords.engine.checkpoint.position import Position
-from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.checkpoint.state import Position, restore
 from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS, Chunk, Stage
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.plan import Plan

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from aiorecords.engine.checkpoint.position import Count, State
-from aiorecords.engine.checkpoint.validation import require, restore
+from aiorecords.engine.checkpoint.state import Count, State, require, restore
 from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Stage
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import CorruptRecordError

@@ -2,9 +2,9 @@
 
 from aiorecords import hashing
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS, Chunk, Stage
 from aiorecords.engine.plan import operator
 from aiorecords.engine.scope import Scope

@@ -4,8 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from aiorecords import hashing
-from aiorecords.engine.checkpoint.position import Count
-from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.checkpoint.state import Count, restore
 from aiorecords.engine.scope import Scope
 from aiorecords.errors import CheckpointError, SourceChangedError
 from aiorecords.storage.source import FileInfo

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from aiorecords.engine.checkpoint.position import START
+from aiorecords.engine.checkpoint.state import START
 from aiorecords.engine.scope import Scope
 from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
 from aiorecords.formats.protocols import SplitterState

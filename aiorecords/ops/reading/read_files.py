@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.plan import Length, Unary, operator
 from aiorecords.engine.scope import Scope

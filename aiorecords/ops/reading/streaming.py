@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from aiorecords.engine.checkpoint.position import Position
+from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import CHUNK_BYTES, Chunk
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.prefetcher import Prefetcher

@@ -4,7 +4,7 @@ import math
 
 from aiorecords.engine.checkpoint.seeds import input_epoch
 from aiorecords.engine.checkpoint.start import Consumed, Start
-from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.checkpoint.state import require
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.traits import ShardSpec
 from aiorecords.errors import CheckpointError

@@ -11,7 +11,7 @@ import numpy as np
 
 from aiorecords import hashing
 from aiorecords.engine.checkpoint.start import Consumed
-from aiorecords.engine.checkpoint.validation import require
+from aiorecords.engine.checkpoint.state import require
 from aiorecords.engine.traits import ShardSpec
 from aiorecords.values.composite import Indices
 

@@ -13,9 +13,17 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from aiorecords.engine.checkpoint.format import is_valid_resharding
-from aiorecords.engine.checkpoint.position import MAX_COUNT, START, Count, Position, UnboundedCount
 from aiorecords.engine.checkpoint.start import MAX_RANKS, Resharded, Start
-from aiorecords.engine.checkpoint.validation import invalid_state, require, restore
+from aiorecords.engine.checkpoint.state import (
+    MAX_COUNT,
+    START,
+    Count,
+    Position,
+    UnboundedCount,
+    invalid_state,
+    require,
+    restore,
+)
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.traits import ShardSpec
 from aiorecords.errors import CheckpointError

@@ -1,12 +1,10 @@
 """`shard`: every n-th element. Each rank reads the whole input, so all must see it in the same order."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import START, Count, Position
 from aiorecords.engine.checkpoint.seeds import SHARED_SEED
+from aiorecords.engine.checkpoint.state import InputState
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Length, Stateful, Unary, operator
 from aiorecords.engine.scope import Scope
@@ -14,16 +12,10 @@ from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.errors import ArgumentError
 
 
-class ShardState(NamedTuple):
-    input: Position = START
-    ordinal: Count = 0
-    """The number of the input's element at that position."""
-
-
 @operator
 class Shard(Unary, Stateful):
     name = "shard"
-    state_type = ShardState
+    state_type = InputState
     shard: ShardSpec
 
     def __post_init__(self) -> None:
@@ -44,7 +36,7 @@ class Shard(Unary, Stateful):
         length = self.source.length(may_read)
         return self.shard.length_of(length) if isinstance(length, int) else length
 
-    async def chunks(self, scope: Scope, state: ShardState) -> Stage:
+    async def chunks(self, scope: Scope, state: InputState) -> Stage:
         position, ordinal = state
         rank, world_size, even, _ = self.shard
         settings = {"fixed_seed": SHARED_SEED} if world_size > 1 else {}
@@ -53,12 +45,12 @@ class Shard(Unary, Stateful):
         step = world_size if even else 1
         while (available := await cursor.fill(step)) >= step:
             count = available - available % step
-            state = ShardState(cursor.position, ordinal)
+            state = InputState(cursor.position, ordinal)
             items = cursor.take(count).take(np.arange((rank - ordinal) % world_size, count, world_size))
             ordinal += count
             if len(items):
                 yield Chunk(await scope.work(items.compact, nbytes=items.nbytes), state)
         cursor.raise_error()
         if available and even == "pad":
-            state = ShardState(cursor.position, ordinal)
+            state = InputState(cursor.position, ordinal)
             yield Chunk(cursor.take(available).take(np.array([rank % available])), state)

@@ -7,11 +7,10 @@ import numpy as np
 
 from aiorecords import hashing
 from aiorecords.calls import Call
-from aiorecords.engine.checkpoint.position import Position
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import Migrating
 from aiorecords.engine.checkpoint.start import Start
-from aiorecords.engine.checkpoint.validation import restore
+from aiorecords.engine.checkpoint.state import Position, restore
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Stage
 from aiorecords.engine.cursor import drop_first
 from aiorecords.engine.driver import run_blocking

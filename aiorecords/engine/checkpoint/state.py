@@ -1,17 +1,50 @@
-"""Turning stored JSON into operators' typed states, and refusing the states that no operator wrote.
+"""Operators' typed states and positions, and the validation of stored ones.
 
 A checkpoint's checksum catches corruption, but not a state that was made up along with its checksum. A wrong number
 could do harm at any later time, so every state is validated when its stage opens.
 """
 
 import contextlib
+import math
 from collections.abc import Sequence
 from types import UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from aiorecords.errors import CheckpointError
 
 T = TypeVar("T")
+
+MAX_COUNT = 1 << 62
+
+Count: TypeAlias = Annotated[int, 0, MAX_COUNT]
+"""A number of elements or bytes that were really read, with room left to count on in 64 bits."""
+
+UnboundedCount: TypeAlias = Annotated[int, 0, math.inf]
+"""A number that includes skipped elements, of which `range` skips any number at no cost."""
+
+State: TypeAlias = Any
+"""An operator's state at the start of a chunk, or None at the start of its output.
+
+It is a NamedTuple that only its operator reads, or the nested lists that JSON made of one. `restore` types either.
+"""
+
+
+class Position(NamedTuple):
+    """An operator's state, and how many elements to skip after opening it there. They may span many chunks."""
+
+    state: State = None
+    skip: UnboundedCount = 0
+
+
+START = Position()
+
+
+class InputState(NamedTuple):
+    """The state of an operator that needs only its input's position, and the number of the element there."""
+
+    input: Position = START
+    ordinal: Count = 0
+
 
 _SHAPE_ERRORS = (
     AssertionError,

@@ -7,8 +7,9 @@ failure is still there. Nothing is then lost or repeated.
 A transient error causes no flush. Resuming after one gives exactly the elements of an uninterrupted run.
 """
 
-from aiorecords.engine.checkpoint.position import Position
-from aiorecords.engine.checkpoint.validation import input_ended, require
+from collections import deque
+
+from aiorecords.engine.checkpoint.state import Position, input_ended, require
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.scope import Scope
 from aiorecords.engine.skipping import TRANSIENT_ERRORS
@@ -62,3 +63,19 @@ class BufferedInput:
             return True
         self.cursor.raise_error()
         return False
+
+
+class PositionLog:
+    """Recent positions of an input, so that a state can point at or before the oldest element that is still held."""
+
+    def __init__(self) -> None:
+        self._entries: deque[tuple[Position, int]] = deque()
+
+    def add(self, position: Position, ordinal: int) -> None:
+        self._entries.append((position, ordinal))
+
+    def back_to(self, ordinal: int) -> tuple[Position, int]:
+        """The last position at or before element `ordinal`, with its own ordinal. Earlier ones are dropped."""
+        while len(self._entries) > 1 and self._entries[1][1] <= ordinal:
+            self._entries.popleft()
+        return self._entries[0]
