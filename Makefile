@@ -8,7 +8,7 @@ PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
 BUILD := $(PY) setup.py --quiet build_ext --inplace
 
-.PHONY: demo test integration soak sanitize fuzz bench native clean
+.PHONY: demo test docs integration soak sanitize fuzz bench native clean
 
 demo: native
 	$(PY) -m aiorecords demo
@@ -19,6 +19,10 @@ test: $(VENV)/.dev
 	$(PY) -m mypy
 	AIORECORDS_WERROR=1 $(BUILD) --force
 	$(PY) -m pytest -n 2 tests
+
+# `make integration` fails if the committed page is out of date.
+docs: $(VENV)/.docs
+	$(PY) docs/generate_reference.py
 
 integration: $(VENV)/.integration native
 	$(PY) -m integration.servers.install
@@ -54,7 +58,11 @@ $(VENV)/.dev: $(VENV)/.runtime
 	$(INSTALL) --editable '.[dev]'
 	touch $@
 
-$(VENV)/.integration: $(VENV)/.dev
+$(VENV)/.docs: $(VENV)/.runtime
+	$(INSTALL) --editable '.[docs]'
+	touch $@
+
+$(VENV)/.integration: $(VENV)/.dev $(VENV)/.docs
 	$(INSTALL) --editable '.[dev,integration]'
 	touch $@
 

@@ -1,5 +1,6 @@
-"""The examples, the demo, and the code of the README and the guide all run."""
+"""The examples, the demo, and the code of the README and the guide all run, and the API reference is up to date."""
 
+import pkgutil
 import re
 import subprocess
 import sys
@@ -7,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.public import public_names
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = ROOT / "docs" / "reference.md"
 
 
 def run(*arguments, cwd):
@@ -40,9 +44,12 @@ def test_demo_learns_and_downloads_only_in_its_first_epoch(tmp_path):
     assert "100%" in result.stderr
 
 
+def headings(page):
+    return re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL), re.MULTILINE)
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings(page)}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -51,3 +58,23 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_reference_is_up_to_date(tmp_path):
+    run(ROOT / "docs" / "generate_reference.py", "reference.md", cwd=tmp_path)
+    assert REFERENCE.read_text() == (tmp_path / "reference.md").read_text(), "Run `make docs`, and commit the page."
+
+
+def test_the_reference_has_the_public_names_and_no_others():
+    """The generator reads the source, so compare its page with the imported package."""
+    entries = {heading.split("`")[1] for heading in headings(REFERENCE) if "`" in heading}
+    attributes = set(re.findall(r"^- `(\w+)`", REFERENCE.read_text(), re.MULTILINE))
+    for name, value in public_names():
+        assert name.rpartition(".")[2] in attributes if isinstance(value, property) else name in entries, name
+    exported = {name for name, _ in public_names()}
+    for name in entries - exported - {name for name in entries if name.startswith("TorchDataset")}:
+        assert name.rpartition(".")[0] in exported and pkgutil.resolve_name(f"aiorecords:{name}"), name
+
+
+def test_each_heading_of_the_reference_has_its_own_anchor():
+    assert len(anchors(REFERENCE)) == len(headings(REFERENCE))

@@ -6,8 +6,11 @@ from pathlib import Path
 from tests.support.public import public_names
 
 ROOT = Path(__file__).parents[1]
-MANUAL = "\n".join(path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))])
-CODE = " ".join(re.findall(r"```.*?```|`[^`]+`", MANUAL, re.DOTALL))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_in(pages):
+    return " ".join(code for page in pages for code in re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL))
 
 
 def test_every_public_name_has_a_docstring():
@@ -15,10 +18,11 @@ def test_every_public_name_has_a_docstring():
 
 
 def test_the_manual_has_every_public_name():
-    words = set(re.findall(r"\w+", CODE))
+    # The generated reference has every name, so it does not count.
+    words = set(re.findall(r"\w+", code_in(page for page in PAGES if page.name != "reference.md")))
     assert not [name for name, _ in public_names() if name.rpartition(".")[2] not in words]
 
 
 def test_the_manual_uses_only_public_names():
-    used = set(re.findall(r"\bar\.((?:fs\.|aiofs\.)?\w+)", CODE))
+    used = set(re.findall(r"\bar\.((?:fs\.|aiofs\.)?\w+)", code_in(PAGES)))
     assert not used - {name for name, _ in public_names()}
