@@ -107,14 +107,16 @@ def keeps(fact, now, was):
 def store(name):
     description = dict(CASES[name]())
     assert description
-    return description, []
+    return description, ""
 
 
 def load(name, stored):
     present = dict(CASES[name]())
-    return [f"{item} is gone" for item in stored if item not in present] + [
+    gone = [f"{item} is gone" for item in stored if item not in present]
+    changed = [
         f"{item}: {fact} was {was}, and is {present[item].get(fact)}"
         for item in sorted(stored.keys() & present.keys())
         for fact, was in stored[item].items()
         if not keeps(fact, present[item].get(fact), was)
     ]
+    return "\n".join(gone + changed)
