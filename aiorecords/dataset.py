@@ -17,14 +17,13 @@ from aiorecords.arguments import (
     check_int,
     check_optional_int,
 )
+from aiorecords.engine import Plan, ShardSpec
 from aiorecords.engine.budget import DEFAULT_BYTES
 from aiorecords.engine.checkpoint.epochs import begin_epoch
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import resume
 from aiorecords.engine.checkpoint.seeds import SHARED_SEED
 from aiorecords.engine.iterator import DatasetIterator
-from aiorecords.engine.plan import Plan
-from aiorecords.engine.traits import ShardSpec
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.example.decode import ExampleDecoder, SequenceExampleDecoder
 from aiorecords.formats.example.features import Features

@@ -9,8 +9,8 @@ import numpy as np
 
 from aiorecords.arguments import check_flag, check_function, check_int, check_optional_int
 from aiorecords.dataset import Dataset, plan_of
+from aiorecords.engine import Plan
 from aiorecords.engine.checkpoint.random_state import RandomState
-from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError
 from aiorecords.ops.from_arrays import FromArrays
 from aiorecords.ops.from_generator import FromGenerator, with_arguments

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from aiorecords.engine import Plan
 from aiorecords.engine.budget import DEFAULT_BYTES
 from aiorecords.engine.checkpoint.epochs import begin_epoch
 from aiorecords.engine.checkpoint.start import Start
 from aiorecords.engine.iterator import DatasetIterator
-from aiorecords.engine.plan import Plan
 
 
 def open_iterator(plan: Plan, start: Start, memory_bytes: int = DEFAULT_BYTES) -> DatasetIterator[Any]:

@@ -12,7 +12,7 @@ from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 
 from aiorecords.adapters.iteration import next_epoch
-from aiorecords.engine.plan import Plan
+from aiorecords.engine import Plan
 
 
 class KerasData(DataAdapter):  # type: ignore[misc]

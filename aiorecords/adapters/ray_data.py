@@ -10,8 +10,8 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockAccessor, BlockMetadata
 
 from aiorecords.adapters.iteration import open_iterator
+from aiorecords.engine import Plan
 from aiorecords.engine.checkpoint.epochs import begin_epoch
-from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, BatchError
 from aiorecords.ops.batch import batching_of
 from aiorecords.ops.repeat import is_endless

@@ -14,16 +14,13 @@ import numpy as np
 import ray
 
 from aiorecords.adapters.ray_actor import ActorRequest, ActorResponse, ShardActor
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.base_exceptions import wrap_for_loop
 from aiorecords.engine.checkpoint.start import Start
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.driver import ReadyChunk
-from aiorecords.engine.plan import Length, Plan, Stateful, Unary, operator, total_length
+from aiorecords.engine.plan import total_length
 from aiorecords.engine.prefetcher import Prefetcher
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.errors import ArgumentError, WorkerError
 from aiorecords.ops.round_robin import Input, RoundRobinState, interleaved
 from aiorecords.ops.sharding.partition import worker_shard

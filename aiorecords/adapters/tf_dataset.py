@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from aiorecords.adapters.iteration import next_epoch, open_iterator
+from aiorecords.engine import Plan
 from aiorecords.engine.checkpoint.epochs import auto_seeds
 from aiorecords.engine.checkpoint.start import Start
-from aiorecords.engine.plan import Plan
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError
 from aiorecords.ops.batch import batching_of
 from aiorecords.ops.repeat import is_endless

@@ -16,11 +16,11 @@ from aiorecords.adapters.epochs import EpochCounter, LoaderWorker, RankEpochs, c
 from aiorecords.adapters.iteration import open_iterator
 from aiorecords.adapters.torch_tensors import Transfer, pinning, to_tensors
 from aiorecords.arguments import check_int
+from aiorecords.engine import Plan
 from aiorecords.engine.checkpoint.epochs import auto_seeds
 from aiorecords.engine.checkpoint.resume import resume
 from aiorecords.engine.checkpoint.start import Start
 from aiorecords.engine.iterator import DatasetIterator
-from aiorecords.engine.plan import Plan
 from aiorecords.engine.stats import Stats
 from aiorecords.engine.traits import Even
 from aiorecords.errors import ArgumentError, CheckpointError, WorkerError

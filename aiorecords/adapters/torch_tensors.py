@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from aiorecords.calls import Call
-from aiorecords.engine.plan import Plan, operator
+from aiorecords.engine import Call, Plan, operator
 from aiorecords.ops.map import Map
 from aiorecords.values import nested
 from aiorecords.values.composite import Ragged, Sparse

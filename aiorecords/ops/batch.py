@@ -8,13 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aiorecords._native import arrays
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.buffered_input import BufferedInput
 from aiorecords.engine.checkpoint.state import InputState, Position, restore
-from aiorecords.engine.chunk import Chunk, Stage
-from aiorecords.engine.plan import Length, Plan, Stateful, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Batching, ShardSpec, Traits
+from aiorecords.engine.traits import Batching
 from aiorecords.errors import BatchError
 from aiorecords.formats.records import Records
 from aiorecords.ops.sharding.countable import Countable

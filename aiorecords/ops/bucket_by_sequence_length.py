@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from aiorecords.calls import Call
-from aiorecords.engine.plan import Plan, operator
+from aiorecords.engine import Call, Plan, operator
 from aiorecords.errors import ArgumentError, BatchError
 from aiorecords.ops.filter import Filter
 from aiorecords.ops.group_by_window import Group, with_keys

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
+from aiorecords.engine import Chunk, Length, Nary, Plan, Scope, ShardSpec, Stage, Stateful, operator
 from aiorecords.engine.checkpoint.state import START, Count, Position, require
-from aiorecords.engine.chunk import Chunk, Stage
-from aiorecords.engine.plan import Length, Nary, Plan, Stateful, operator, total_length
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import ShardSpec
+from aiorecords.engine.plan import total_length
 
 
 def concatenate(first: Plan, second: Plan) -> Plan:

@@ -1,11 +1,8 @@
 """`enumerate`: each element with its number."""
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Scope, Stage, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
 from aiorecords.engine.numbering import NumberedInput
-from aiorecords.engine.plan import Unary, operator
-from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Objects
 
 

@@ -1,7 +1,6 @@
 """`filter`: a user's function decides which elements stay. ops/execution runs it."""
 
-from aiorecords.engine.plan import operator
-from aiorecords.engine.traits import ShardSpec
+from aiorecords.engine import ShardSpec, operator
 from aiorecords.ops.execution.apply import Apply
 
 

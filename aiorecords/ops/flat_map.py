@@ -1,6 +1,6 @@
 """`flat_map`: an interleave of one dataset at a time."""
 
-from aiorecords.engine.plan import operator
+from aiorecords.engine import operator
 from aiorecords.ops.interleave import Interleave
 
 

@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Length, Plan, Scope, Stage, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Chunk, Stage, elements_per_chunk
-from aiorecords.engine.plan import Length, Plan, operator
-from aiorecords.engine.scope import Scope
+from aiorecords.engine.chunk import elements_per_chunk
 from aiorecords.values import nested
 from aiorecords.values.items import Columns
 

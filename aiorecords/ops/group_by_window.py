@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiorecords.arguments import check_int
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Plan, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.buffered_input import BufferedInput, PositionLog
 from aiorecords.engine.checkpoint.state import START, Count, Position
-from aiorecords.engine.chunk import Chunk, Stage
-from aiorecords.engine.plan import Plan, Stateful, Unary, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Batching, ShardSpec, Traits
+from aiorecords.engine.traits import Batching
 from aiorecords.ops.execution.apply import function_call
 from aiorecords.ops.from_items import FromItems
 from aiorecords.ops.map import Map

@@ -1,11 +1,8 @@
 """`ignore_errors`. It only tells the operators upstream to skip, since each knows how to go on after its errors."""
 
+from aiorecords.engine import Scope, ShardSpec, Stage, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
-from aiorecords.engine.plan import Unary, operator
-from aiorecords.engine.scope import Scope
 from aiorecords.engine.skipping import SkipCounter
-from aiorecords.engine.traits import ShardSpec
 
 
 @operator

@@ -6,15 +6,11 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 from aiorecords import hashing
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Plan, Scope, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import effective_seed
 from aiorecords.engine.checkpoint.state import START, Count, Position, input_ended, restore
-from aiorecords.engine.chunk import Stage
-from aiorecords.engine.plan import Plan, Stateful, Unary, operator
 from aiorecords.engine.prefetcher import Prefetcher
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Traits
 from aiorecords.errors import ArgumentError
 from aiorecords.ops.caching.data_version import DataProbe, FindsData
 from aiorecords.ops.execution.apply import function_call

@@ -1,6 +1,6 @@
 """`map`: a user's function replaces each element. ops/execution runs it."""
 
-from aiorecords.engine.plan import operator
+from aiorecords.engine import operator
 from aiorecords.ops.execution.apply import Apply
 from aiorecords.ops.sharding.countable import Countable
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from aiorecords.calls import Call
-from aiorecords.engine.plan import operator
+from aiorecords.engine import Call, operator
 from aiorecords.ops.batch import Batch
 from aiorecords.values.padding import Padding
 

@@ -1,11 +1,7 @@
 """`parse_example` and `parse_sequence_example`: a decoder from formats/example, run on the engine's threads."""
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Scope, Stage, Traits, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
-from aiorecords.engine.plan import operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Traits
 from aiorecords.formats.protocols import Decoder
 from aiorecords.ops.execution.tasks import Runner, TaskResult, run_in_tasks
 from aiorecords.ops.sharding.countable import Countable

@@ -1,12 +1,8 @@
 """`prefetch`: a buffer of ready elements."""
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Scope, Stage, Traits, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
-from aiorecords.engine.plan import operator
 from aiorecords.engine.prefetcher import Prefetcher
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Traits
 from aiorecords.ops.sharding.countable import Countable
 
 AUTOMATIC_CHUNKS = 16

@@ -6,10 +6,8 @@ import math
 import threading
 from collections.abc import Callable
 
+from aiorecords.engine import Scope, Stage, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
-from aiorecords.engine.plan import operator
-from aiorecords.engine.scope import Scope
 from aiorecords.errors import Error
 from aiorecords.ops.sharding.countable import Countable
 

@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Plan, Scope, Stage, Traits, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import Position, restore
-from aiorecords.engine.chunk import Stage
 from aiorecords.engine.numbering import NumberedInput, NumberedState
-from aiorecords.engine.plan import Plan, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Traits
 from aiorecords.ops.execution.apply import function_call
 from aiorecords.ops.execution.options import Execution
 from aiorecords.ops.map import Map

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Plan, Scope, Stage, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS, Chunk, Stage
-from aiorecords.engine.plan import Plan, operator
-from aiorecords.engine.scope import Scope
+from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
 from aiorecords.values.items import Columns
 
 

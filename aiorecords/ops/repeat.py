@@ -5,13 +5,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.seeds import input_epoch
 from aiorecords.engine.checkpoint.state import START, Count, Position, restore
-from aiorecords.engine.chunk import Chunk, Stage
-from aiorecords.engine.plan import Length, Plan, Stateful, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
 

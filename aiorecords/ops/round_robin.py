@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aiorecords.engine import Chunk, Scope, Stage
 from aiorecords.engine.checkpoint.state import START, Count, Position, State, UnboundedCount, require
-from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Stage, elements_per_chunk
+from aiorecords.engine.chunk import CHUNK_BYTES, elements_per_chunk
 from aiorecords.engine.cursor import Cursor
 from aiorecords.engine.prefetcher import Prefetcher
-from aiorecords.engine.scope import Scope
 from aiorecords.values.items import Items, concat, interleave_items
 
 BYTES_PER_SLOT = 64 << 10

@@ -2,11 +2,8 @@
 
 from typing import NamedTuple
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Length, Plan, Scope, Stage, Unary, operator
 from aiorecords.engine.checkpoint.state import Position, State, restore
-from aiorecords.engine.chunk import Chunk, Stage
-from aiorecords.engine.plan import Length, Plan, Unary, operator
-from aiorecords.engine.scope import Scope
 
 
 class SkipState(NamedTuple):

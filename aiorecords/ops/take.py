@@ -1,11 +1,8 @@
 """`take`: the first elements."""
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Length, Scope, Stage, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
 from aiorecords.engine.numbering import NumberedInput
-from aiorecords.engine.plan import Length, Unary, operator
-from aiorecords.engine.scope import Scope
 
 
 @operator

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from aiorecords.engine import Chunk, Plan, Scope, Stage, Stateful, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Chunk, Stage
-from aiorecords.engine.plan import Plan, Stateful, Unary, operator
-from aiorecords.engine.scope import Scope
 from aiorecords.ops.execution.apply import function_call
 from aiorecords.ops.map import Map
 from aiorecords.values.items import Objects

@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from aiorecords.engine import Chunk, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Chunk, Stage
-from aiorecords.engine.plan import Stateful, Unary, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.errors import BatchError
 from aiorecords.values import nested
 from aiorecords.values.collate import batch_size, uncollate

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from aiorecords.engine import Chunk, Length, Nary, Scope, Stage, Stateful, operator
 from aiorecords.engine.checkpoint.state import START, Position
-from aiorecords.engine.chunk import GAP, Chunk, Stage
-from aiorecords.engine.plan import Length, Nary, Stateful, operator
-from aiorecords.engine.scope import Scope
+from aiorecords.engine.chunk import GAP
 from aiorecords.values import nested
 from aiorecords.values.items import Columns, Items, Objects
 

@@ -11,13 +11,10 @@ from dataclasses import field
 from typing import Any, NamedTuple, TypeVar
 
 from aiorecords import hashing
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Plan, Scope, Stage, Traits, Unary, operator
 from aiorecords.engine.checkpoint.seeds import SHARED_SEED
 from aiorecords.engine.checkpoint.state import Position, State, require, restore
-from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Stage
-from aiorecords.engine.plan import Plan, Unary, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Traits
+from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
 from aiorecords.errors import EncodeError
 from aiorecords.formats.elements import storable_count
 from aiorecords.ops.caching.data_version import DataProbe

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from aiorecords.engine import Plan, Scope
 from aiorecords.engine.checkpoint.state import START
-from aiorecords.engine.plan import Plan
-from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError, Error
 from aiorecords.formats.protocols import Format
 from aiorecords.ops.caching.fingerprint import Fingerprint

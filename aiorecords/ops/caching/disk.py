@@ -19,7 +19,7 @@ from itertools import pairwise
 from operator import itemgetter
 from typing import BinaryIO, NamedTuple
 
-from aiorecords.engine.chunk import Chunk
+from aiorecords.engine import Chunk
 from aiorecords.errors import StorageError
 from aiorecords.ops.caching import segments
 from aiorecords.ops.caching.entry import Entry, EntryWriter

@@ -7,7 +7,7 @@ there and make the rest, and any number of them can do so at once without waitin
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 
-from aiorecords.engine.chunk import Chunk
+from aiorecords.engine import Chunk
 
 
 class EntryWriter(ABC):

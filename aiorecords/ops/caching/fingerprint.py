@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine.plan import Plan
+from aiorecords.engine import Plan
 from aiorecords.errors import ArgumentError
 from aiorecords.ops.caching.origins import (
     PACKAGE,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine.chunk import Chunk
+from aiorecords.engine import Chunk
 from aiorecords.formats.records import Records
 from aiorecords.ops.caching.entry import Entry, EntryWriter
 from aiorecords.ops.caching.fingerprint import plan_in

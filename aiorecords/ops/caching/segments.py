@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 
 from aiorecords._native import core
-from aiorecords.engine.chunk import Chunk
+from aiorecords.engine import Chunk
 from aiorecords.formats.elements import decode_items, encode_items
 from aiorecords.storage.cache.spans import CorruptCacheError
 

@@ -4,12 +4,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from aiorecords.arguments import function_name
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Scope, Stage, Traits, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
-from aiorecords.engine.plan import Unary, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Traits
 from aiorecords.ops.execution.options import Execution
 from aiorecords.ops.execution.runners import make_runner
 from aiorecords.ops.execution.tasks import run_in_tasks

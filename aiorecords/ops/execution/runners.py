@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
-from aiorecords.engine.scope import Scope
+from aiorecords.engine import Scope
 from aiorecords.errors import ArgumentTypeError
 from aiorecords.ops.execution.options import Execution
 from aiorecords.ops.execution.tasks import Runner, TaskResult

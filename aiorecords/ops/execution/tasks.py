@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import NamedTuple
 
+from aiorecords.engine import Chunk, Plan, Scope, Stage
 from aiorecords.engine.base_exceptions import wrap_for_loop
 from aiorecords.engine.checkpoint.state import Position, restore
-from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS, Chunk, Stage
+from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS
 from aiorecords.engine.cursor import Cursor, drop_first
-from aiorecords.engine.plan import Plan
 from aiorecords.engine.prefetcher import Prefetcher
-from aiorecords.engine.scope import Scope, SkipHandler
+from aiorecords.engine.scope import SkipHandler
 from aiorecords.engine.skipping import can_skip
 from aiorecords.values.items import Items, Objects, Outcome, concat
 

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass, field
 
-from aiorecords.engine.scope import Scope
+from aiorecords.engine import Scope
 from aiorecords.errors import AccessError, NotFoundError
 from aiorecords.ops.reading.listing import Listing
 from aiorecords.runtime.requests import max_files

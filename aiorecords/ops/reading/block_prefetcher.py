@@ -11,9 +11,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from aiorecords._native import core
+from aiorecords.engine import Scope
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.metrics import StageMetrics
-from aiorecords.engine.scope import Scope
 from aiorecords.runtime.requests import max_requests
 from aiorecords.storage.source import Source
 from aiorecords.storage.tasks import cancel_all

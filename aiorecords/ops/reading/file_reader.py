@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from aiorecords.engine import Chunk, Scope, Stage
 from aiorecords.engine.checkpoint.state import Count, State, require, restore
-from aiorecords.engine.chunk import CHUNK_BYTES, Chunk, Stage
-from aiorecords.engine.scope import Scope
+from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import COMPRESSIONS, HEAD_BYTES, Decompressor, detect_compression
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState

@@ -2,9 +2,7 @@
 
 from abc import abstractmethod
 
-from aiorecords.calls import Call
-from aiorecords.engine.plan import operator
-from aiorecords.engine.scope import Scope
+from aiorecords.engine import Call, Scope, operator
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.sharding.source import ShardedSource
 from aiorecords.storage.names.paths import describe_paths

@@ -1,6 +1,6 @@
 """Finding and loading the index files beside TFRecord shards."""
 
-from aiorecords.engine.scope import Scope
+from aiorecords.engine import Scope
 from aiorecords.errors import AccessError, NotFoundError
 from aiorecords.formats.tfrecord.index import index_names, parse_index
 from aiorecords.ops.reading.access import Access

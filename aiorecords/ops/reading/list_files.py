@@ -1,14 +1,11 @@
 """`list_files`: the files that a pattern matches, as elements."""
 
 from aiorecords import hashing
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Scope, ShardSpec, Stage, Traits, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS, Chunk, Stage
-from aiorecords.engine.plan import operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import ShardSpec, Traits
+from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
 from aiorecords.ops.reading.file_source import FileSource
 from aiorecords.values.items import Objects
 

@@ -4,8 +4,8 @@ import hashlib
 from typing import NamedTuple
 
 from aiorecords import hashing
+from aiorecords.engine import Scope
 from aiorecords.engine.checkpoint.state import Count, restore
-from aiorecords.engine.scope import Scope
 from aiorecords.errors import CheckpointError, SourceChangedError
 from aiorecords.storage.source import FileInfo
 

@@ -3,8 +3,8 @@
 import logging
 from dataclasses import replace
 
+from aiorecords.engine import Scope
 from aiorecords.engine.checkpoint.state import START
-from aiorecords.engine.scope import Scope
 from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
 from aiorecords.formats.protocols import SplitterState
 from aiorecords.ops.reading.access import Access

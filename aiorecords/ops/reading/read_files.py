@@ -5,13 +5,9 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Length, Scope, ShardSpec, Stage, Traits, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
-from aiorecords.engine.plan import Length, Unary, operator
-from aiorecords.engine.scope import Scope
 from aiorecords.engine.skipping import SkipCounter
-from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import HEAD_BYTES
 from aiorecords.formats.compression.wrappers import compression_by_magic

@@ -3,16 +3,12 @@
 from dataclasses import field, replace
 
 from aiorecords import hashing
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Length, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.format import stored_identity
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import Migrating
-from aiorecords.engine.chunk import Stage
 from aiorecords.engine.driver import run_blocking
-from aiorecords.engine.plan import Length, Stateful, operator
-from aiorecords.engine.scope import Scope
 from aiorecords.engine.skipping import SkipCounter
-from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.formats.protocols import Format
 from aiorecords.ops.reading.file_reader import FileReader, ReadOptions
 from aiorecords.ops.reading.file_source import FileSource

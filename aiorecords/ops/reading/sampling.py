@@ -1,7 +1,7 @@
 """Reading the start of a file's content, and inferring a format's options from it."""
 
+from aiorecords.engine import Scope
 from aiorecords.engine.chunk import CHUNK_BYTES
-from aiorecords.engine.scope import Scope
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import HEAD_BYTES, Decompressor, detect_compression
 from aiorecords.formats.protocols import Format

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from aiorecords.engine import Chunk, Scope
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import CHUNK_BYTES, Chunk
+from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.prefetcher import Prefetcher
-from aiorecords.engine.scope import Scope
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.block_prefetcher import MIN_BLOCK_BYTES, BlockPrefetcher
 from aiorecords.ops.reading.file_reader import FileReader, FileState, ReadOptions

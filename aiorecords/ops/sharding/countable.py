@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
+from aiorecords.engine import ShardSpec, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.plan import Unary, operator
-from aiorecords.engine.traits import ShardSpec
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
 
 

@@ -2,11 +2,10 @@
 
 import math
 
+from aiorecords.engine import Plan, ShardSpec
 from aiorecords.engine.checkpoint.seeds import input_epoch
 from aiorecords.engine.checkpoint.start import Consumed, Start
 from aiorecords.engine.checkpoint.state import require
-from aiorecords.engine.plan import Plan
-from aiorecords.engine.traits import ShardSpec
 from aiorecords.errors import CheckpointError
 from aiorecords.ops.sharding.records import remaining
 

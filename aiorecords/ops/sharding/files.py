@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from aiorecords.engine.traits import ShardSpec
+from aiorecords.engine import ShardSpec
 from aiorecords.formats.protocols import SplitterState
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.items import Items

@@ -2,12 +2,8 @@
 
 from dataclasses import replace
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Plan, Scope, ShardSpec, Stage, Traits, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Stage
-from aiorecords.engine.plan import Plan, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.shard import Shard
 from aiorecords.ops.sharding.source import ShardedSource

@@ -2,8 +2,8 @@
 
 import os
 
-from aiorecords.engine.plan import Plan
-from aiorecords.engine.traits import Even, ShardSpec
+from aiorecords.engine import Plan, ShardSpec
+from aiorecords.engine.traits import Even
 from aiorecords.errors import ArgumentError
 from aiorecords.ops.range import Range
 from aiorecords.ops.repeat import Repeat, is_endless

@@ -10,9 +10,9 @@ from itertools import accumulate, zip_longest
 import numpy as np
 
 from aiorecords import hashing
+from aiorecords.engine import ShardSpec
 from aiorecords.engine.checkpoint.start import Consumed
 from aiorecords.engine.checkpoint.state import require
-from aiorecords.engine.traits import ShardSpec
 from aiorecords.values.composite import Indices
 
 

@@ -12,6 +12,7 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from aiorecords.engine import Plan, ShardSpec
 from aiorecords.engine.checkpoint.format import is_valid_resharding
 from aiorecords.engine.checkpoint.start import MAX_RANKS, Resharded, Start
 from aiorecords.engine.checkpoint.state import (
@@ -24,8 +25,6 @@ from aiorecords.engine.checkpoint.state import (
     require,
     restore,
 )
-from aiorecords.engine.plan import Plan
-from aiorecords.engine.traits import ShardSpec
 from aiorecords.errors import CheckpointError
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths, cannot_reshard

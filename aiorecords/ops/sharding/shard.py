@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Length, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.seeds import SHARED_SEED
 from aiorecords.engine.checkpoint.state import InputState
-from aiorecords.engine.chunk import Chunk, Stage
-from aiorecords.engine.plan import Length, Stateful, Unary, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.errors import ArgumentError
 
 

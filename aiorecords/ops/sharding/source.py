@@ -4,11 +4,9 @@ import math
 from abc import abstractmethod
 from dataclasses import field
 
+from aiorecords.engine import Plan, Scope, ShardSpec, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import effective_seed
-from aiorecords.engine.plan import Plan, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import ShardSpec
 
 
 @operator

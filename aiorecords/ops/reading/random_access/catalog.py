@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aiorecords.engine.scope import Scope
+from aiorecords.engine import Scope
 from aiorecords.errors import ArgumentError, CorruptRecordError, NotFoundError, StorageError
 from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
 from aiorecords.formats.records import record_error

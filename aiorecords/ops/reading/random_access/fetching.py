@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from aiorecords._native import core
-from aiorecords.engine.scope import Scope
+from aiorecords.engine import Scope
 from aiorecords.formats.records import Records
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.random_access.catalog import Catalog

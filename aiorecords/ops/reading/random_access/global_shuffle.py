@@ -6,18 +6,15 @@ from functools import partial
 import numpy as np
 
 from aiorecords import hashing
-from aiorecords.calls import Call
+from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Traits, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import Migrating
 from aiorecords.engine.checkpoint.start import Start
 from aiorecords.engine.checkpoint.state import Position, restore
-from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS, Chunk, Stage
+from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
 from aiorecords.engine.cursor import drop_first
 from aiorecords.engine.driver import run_blocking
-from aiorecords.engine.plan import Length, Plan, operator
-from aiorecords.engine.scope import Scope
 from aiorecords.engine.skipping import SkipCounter
-from aiorecords.engine.traits import ShardSpec, Traits
 from aiorecords.errors import CheckpointError
 from aiorecords.formats.protocols import OnSkip
 from aiorecords.formats.records import LENGTH, Records

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from aiorecords._native import core
+from aiorecords.engine import Scope
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.driver import Driver
 from aiorecords.engine.run import Run
-from aiorecords.engine.scope import Scope
 from aiorecords.errors import StorageError
 from aiorecords.formats.records import Records, origin_id
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES

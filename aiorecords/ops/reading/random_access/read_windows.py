@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiorecords.engine import Scope
 from aiorecords.engine.chunk import CHUNK_BYTES
-from aiorecords.engine.scope import Scope
 from aiorecords.formats.records import Records
 from aiorecords.ops.reading.random_access.catalog import Catalog
 from aiorecords.ops.reading.random_access.fetching import Fetcher
