@@ -73,8 +73,14 @@ MIN_MEMORY_BYTES = 1 << 20
 class Dataset(Generic[T]):
     """A plan for a stream of elements. Operators return a new dataset, and nothing is read until it is iterated.
 
-    Each pass, by `for` or by `async for`, is the next epoch. The order depends only on the pipeline, its seeds, the
-    epoch and the files. Make one with a reader such as `read_tfrecord`, or a source such as `from_arrays`.
+    Each iteration, by `for` or by `async for`, is the next epoch. The order depends only on the pipeline, its seeds,
+    the epoch and the files. Make one with a reader such as `read_tfrecord`, or a source such as `from_arrays`.
+
+    A dataset can be pickled for other processes of the same release. Other releases may not load it.
+
+    >>> dataset = ar.range(10).filter(lambda n: n % 2).map(lambda n: n * n).batch(2)
+    >>> [batch.tolist() for batch in dataset]
+    [[1, 9], [25, 49], [81]]
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -93,10 +99,15 @@ class Dataset(Generic[T]):
         memory_bytes: int = DEFAULT_BYTES,
         check_files: bool = True,
     ) -> DatasetIterator[T]:
-        """One pass: the next epoch, the given `epoch`, or the rest of the pass that `state` was taken from.
+        """An iterator over the next epoch, the given `epoch`, or the rest of the epoch that `state` was taken in.
 
-        `memory_bytes` bounds all reading ahead, besides the buffers that you sized. With `check_files=False`, a state
+        `memory_bytes` bounds all prefetching, besides the buffers that you sized. With `check_files=False`, a state
         is accepted for files whose names, times or tags differ, which is safe only for copies of the same bytes.
+
+        >>> with ar.range(5).iterator() as numbers:
+        ...     first, saved = next(numbers), numbers.state_dict()
+        >>> list(ar.range(5).iterator(state=saved))
+        [1, 2, 3, 4]
         """
         if state is not None and epoch is not None:
             raise ArgumentError("Pass state= or epoch=, not both: a state knows its epoch.")
@@ -133,7 +144,11 @@ class Dataset(Generic[T]):
         return f"Dataset({self._plan})"
 
     def reduce(self, initial_state: S, reduce_func: Callable[[S, T], S]) -> S:
-        """Make one pass, and return the last result of `state = reduce_func(state, element)`."""
+        """Iterate once, and return the last result of `state = reduce_func(state, element)`.
+
+        >>> ar.range(5).reduce(0, lambda total, n: total + n)
+        10
+        """
         check_function("reduce", reduce_func)
         state = initial_state
         with self.iterator() as elements:
@@ -172,11 +187,19 @@ class Dataset(Generic[T]):
     ) -> "Dataset[Any]":
         """Replace each element with `fn(element)`. Tuples are not unpacked. Calls run ahead of the loop.
 
-        By default `fn` runs in order on one background thread. `threads=` suits functions that let go of the GIL.
-        `workers=` runs any function in that many processes, where `initializer()` runs once in each and a call longer
-        than `timeout_seconds` raises `WorkerError`. An `async def` function runs on the loop of the `async for`,
-        `concurrency` calls at a time. With `ordered=False` results come as they are ready, and there is no
-        `state_dict()`.
+        By default `fn` runs in order on one background thread. Pass at most one of the first three options:
+
+        - `threads`: how many threads run it. This suits functions that release the GIL, or that wait.
+        - `workers`: how many processes run it. This suits Python that computes. Here and in `threads`, `"auto"` is the
+          number of cores that the process may use, by its affinity and its cgroup's quota.
+        - `concurrency`: how many calls of an `async def` function run at once. They run on the loop of the `async for`,
+          or else on a private one.
+        - `ordered`: False gives results as they are ready. There is then no `state_dict()`.
+        - `initializer`: runs once in each worker process.
+        - `timeout_seconds`: a longer call in a worker process raises `WorkerError`.
+
+        >>> list(ar.range(4).map(lambda n: n * n, threads=2))
+        [0, 1, 4, 9]
         """
         check_function("map", fn, may_be_async=True)
         execution = check_execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
@@ -198,6 +221,10 @@ class Dataset(Generic[T]):
 
         `rng` is a numpy Generator that depends only on the seed, the epoch, the rank and the element's number, so the
         results are the same with any workers, and after a resume.
+
+        >>> noisy = ar.range(4).random_map(lambda n, rng: n + rng.random(), seed=7)
+        >>> list(noisy.iterator(epoch=0)) == list(noisy.iterator(epoch=0)) != list(noisy.iterator(epoch=1))
+        True
         """
         check_function("random_map", fn, may_be_async=True)
         execution = check_execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
@@ -212,13 +239,21 @@ class Dataset(Generic[T]):
         concurrency: int | None = None,
         ordered: bool = True,
     ) -> "Dataset[T]":
-        """Keep the elements for which `predicate(element)` is true. It runs as a function of `map` does."""
+        """Keep the elements for which `predicate(element)` is true. It runs as a function of `map` does.
+
+        >>> list(ar.range(7).filter(lambda n: n % 3 == 0))
+        [0, 3, 6]
+        """
         check_function("filter", predicate, may_be_async=True)
         execution = check_execution(predicate, workers, threads, concurrency, ordered)
         return Dataset(Filter(self._plan, predicate, function_call("filter", predicate), execution))
 
     def flat_map(self, fn: Callable[[T], "Dataset[U] | Sequence[U]"]) -> "Dataset[U]":
-        """The elements of `fn(element)`, a dataset or a list, one after another."""
+        """The elements of `fn(element)`, a dataset or a list, one after another.
+
+        >>> list(ar.from_items(["a b", "c"]).flat_map(str.split))
+        ['a', 'b', 'c']
+        """
         check_function("flat_map", fn)
         return Dataset(FlatMap(inner_plans(self._plan, "flat_map", fn, plan_of)))
 
@@ -233,6 +268,11 @@ class Dataset(Generic[T]):
         """Take `block_length` elements in turn from each of `cycle_length` datasets that `fn` makes, as tf.data does.
 
         They are read concurrently. Resuming calls `fn` again, so it must make the same dataset for the same element.
+
+        With `ordered=False`, elements come from whichever is ready, and there is no `state_dict()`.
+
+        >>> list(ar.from_items([10, 20]).interleave(lambda n: ar.range(n, n + 3), cycle_length=2))
+        [10, 20, 11, 21, 12, 22]
         """
         cycle_length = check_int("cycle_length", cycle_length, 1, 1 << 16)
         check_function("interleave", fn)
@@ -242,27 +282,41 @@ class Dataset(Generic[T]):
         )
 
     def enumerate(self, start: int = 0) -> "Dataset[tuple[int, T]]":
-        """Pair each element with its number, counted from `start`."""
+        """Pair each element with its number, counted from `start`.
+
+        >>> list(ar.from_items(["a", "b"]).enumerate(1))
+        [(1, 'a'), (2, 'b')]
+        """
         return Dataset(Enumerate(self._plan, check_int("start", start)))
 
     def scan(self, initial_state: S, scan_func: Callable[[S, T], tuple[S, U]]) -> "Dataset[U]":
-        """A map with a memory: `state, output = scan_func(state, element)`. Each pass starts from `initial_state`.
+        """A map with a memory: `state, output = scan_func(state, element)`. Each epoch starts from `initial_state`.
 
         A state of a few numbers goes into checkpoints. Any other is rebuilt on resume by scanning the epoch again.
+
+        >>> list(ar.range(5).scan(0, lambda total, n: (total + n, total + n)))
+        [0, 1, 3, 6, 10]
         """
         check_function("scan", scan_func)
         return Dataset(Scan(self._plan, initial_state, scan_func))
 
     def apply(self, fn: Callable[["Dataset[T]"], "Dataset[U]"]) -> "Dataset[U]":
-        """`fn(self)`, for chaining operators of your own."""
+        """`fn(self)`, for chaining operators of your own.
+
+        >>> list(ar.range(9).apply(lambda dataset: dataset.skip(2).take(2)))
+        [2, 3]
+        """
         check_function("apply", fn)
         return Dataset(plan_of("The function in apply must return", fn(self)))
 
     def ignore_errors(self, *, max_skips: int | None = None) -> "Dataset[T]":
         """Drop each element at which an earlier operator fails, and log it and count it in `stats().skips`.
 
-        Damaged records are passed over as with `on_error="skip"`. So are files that `read_files` does not find. Other
+        Corrupt records are skipped as with `on_error="skip"`. So are files that `read_files` does not find. Other
         failures of a store, and those of a worker or of `unbatch`, still raise. So does the one past `max_skips`.
+
+        >>> list(ar.from_items(["1", "x", "3"]).map(int).ignore_errors())
+        [1, 3]
         """
         return Dataset(IgnoreErrors(self._plan, check_optional_int("max_skips", max_skips, 0)))
 
@@ -272,19 +326,34 @@ class Dataset(Generic[T]):
         """Parse each serialized Example, or each batch of them, into a dict of arrays. Batching first is far faster.
 
         Without `features`, it gives every feature that is there.
+
+        >>> records = ar.from_items([ar.encode_example({"label": n}) for n in range(3)])
+        >>> list(records.batch(3).parse_example({"label": ar.FixedLenFeature((), "int64")}))
+        [{'label': array([0, 1, 2])}]
         """
         return Dataset(Parse(self._plan, ExampleDecoder(features)))
 
     def parse_sequence_example(
         self, context: Features | None = None, sequence: Features | None = None
     ) -> "Dataset[tuple[dict[str, Any], ...]]":
-        """Parse each serialized SequenceExample, or each batch of them, into dicts: `(context, sequence, lengths)`."""
+        """Parse each serialized SequenceExample, or each batch of them, into dicts: `(context, sequence, lengths)`.
+
+        >>> records = ar.from_items([ar.encode_sequence_example({}, {"words": [[7], [8]]})])
+        >>> list(records.parse_sequence_example(sequence={"words": ar.FixedLenSequenceFeature((), "int64")}))
+        [({}, {'words': array([7, 8])}, {'words': ...2...})]
+        """
         return Dataset(Parse(self._plan, SequenceExampleDecoder(context, sequence)))
 
     # Grouping
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> "Dataset[Any]":
-        """Stack `batch_size` elements into one, leaf by leaf. Bytes and str become object arrays."""
+        """Stack `batch_size` elements into one, leaf by leaf. Bytes and str become object arrays.
+
+        The last batch may be short, unless `drop_remainder` drops it.
+
+        >>> list(ar.range(3).map(lambda n: {"x": n, "name": str(n)}).batch(2))
+        [{'x': array([0, 1]), 'name': array(['0', '1'], dtype=object)}, {'x': array([2]), 'name': array(['2'], ...)}]
+        """
         return Dataset(
             Batch(self._plan, check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder))
         )
@@ -296,6 +365,9 @@ class Dataset(Generic[T]):
 
         `padded_shapes` and `padding_values` are shaped like an element, or are one setting for all its leaves. A size
         of None is the batch's longest. Padding is zero or empty by default.
+
+        >>> [batch.tolist() for batch in ar.from_items([[1], [2, 3]]).padded_batch(2, padding_values=-1)]
+        [[[1, -1], [2, 3]]]
         """
         size, drops = check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder)
         return Dataset(PaddedBatch(self._plan, size, drops, Padding(padded_shapes, padding_values)))
@@ -311,9 +383,15 @@ class Dataset(Generic[T]):
         no_padding: bool = False,
         drop_remainder: bool = False,
     ) -> "Dataset[Any]":
-        """Padded batches of elements of like length. Bucket `i` has the lengths below `bucket_boundaries[i]`.
+        """Padded batches of elements of similar length.
 
-        Resuming reads again from the oldest element that waits in a bucket.
+        Bucket `i` has the lengths below `bucket_boundaries[i]`, and the last bucket has the rest. It gives batches of
+        `bucket_batch_sizes[i]`. Padding is as in `padded_batch`. `pad_to_bucket_boundary` pads to one less than the
+        bucket's boundary instead, and `no_padding` only stacks. Resuming reads again from the oldest waiting element.
+
+        >>> sequences = ar.from_items([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
+        >>> [batch.tolist() for batch in sequences.bucket_by_sequence_length(len, [3], [2, 2])]
+        [[[1, 0], [3, 3]], [[2, 2, 2, 0], [4, 4, 4, 4]]]
         """
         check_function("bucket_by_sequence_length", element_length_func)
         plan = bucket_by_sequence_length(
@@ -334,7 +412,13 @@ class Dataset(Generic[T]):
         window_size: int | None = None,
         window_size_func: Callable[[S], int] | None = None,
     ) -> "Dataset[U]":
-        """Collect elements by key, and give the elements of `reduce_func(key, window)` as each window fills."""
+        """Collect elements by key, and give the elements of `reduce_func(key, window)` as each window fills.
+
+        A window is a dataset of `window_size` elements, or of `window_size_func(key)`. The last ones may be short.
+
+        >>> list(ar.range(6).group_by_window(lambda n: n % 2, lambda key, window: window.batch(3), window_size=3))
+        [array([0, 2, 4]), array([1, 3, 5])]
+        """
         if (window_size is None) == (window_size_func is None):
             raise ArgumentError("Pass one of window_size and window_size_func.")
         size = check_optional_int("window_size", window_size, 1)
@@ -343,7 +427,11 @@ class Dataset(Generic[T]):
         return Dataset(groups(self._plan, key_func, size, window_size_func)).flat_map(reducer(reduce_func, Dataset))
 
     def unbatch(self) -> "Dataset[Any]":
-        """Split each element along its first dimension."""
+        """Split each element along its first dimension.
+
+        >>> [row.tolist() for row in ar.from_items([np.eye(2)]).unbatch()]
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
         return Dataset(Unbatch(self._plan))
 
     def window(
@@ -352,20 +440,27 @@ class Dataset(Generic[T]):
         """Windows of `size` elements, `stride` apart, that start every `shift` (by default `size`) elements.
 
         As in tf.data a window is a dataset, and a window of dicts or tuples is a dict or tuple of datasets.
+
+        >>> [list(window) for window in ar.range(4).window(3, shift=1, drop_remainder=True)]
+        [[0, 1, 2], [1, 2, 3]]
         """
         size, stride = check_count("size", size), check_count("stride", stride)
         shift = size if shift is None else check_count("shift", shift)
         windows = Window(self._plan, size, shift, stride, check_flag("drop_remainder", drop_remainder))
         return Dataset(as_datasets(windows, Dataset))
 
-    # Order and extent
+    # Ordering and selecting
 
     def shuffle(self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True) -> "Dataset[T]":
         """Give elements at random from a buffer of `buffer_size`.
 
         The order depends only on the input, the seed and the epoch. Checkpoints hold no elements, so resuming reads
-        about `buffer_size * ln(buffer_size)` of them again: shuffle before costly maps. Without
-        `reshuffle_each_iteration`, a missing seed is 0.
+        about `buffer_size * ln(buffer_size)` of them again: shuffle before costly maps. With
+        `reshuffle_each_iteration=False` every epoch has one order, and a missing seed is 0, so that all processes agree
+        on a train/test split.
+
+        >>> list(ar.range(5).shuffle(5, seed=7))
+        [2, 4, 1, 3, 0]
         """
         is_reshuffled = check_flag("reshuffle_each_iteration", reshuffle_each_iteration)
         # A fixed order serves to split data, and the sides of a split must agree in every process.
@@ -373,15 +468,29 @@ class Dataset(Generic[T]):
         return Dataset(Shuffle(self._plan, check_count("buffer_size", buffer_size), random, is_reshuffled))
 
     def repeat(self, count: int | None = None) -> "Dataset[T]":
-        """Go through the elements `count` times, or for ever. Each time is an epoch, shuffled anew."""
+        """Go through the elements `count` times, or for ever. Each time is an epoch, shuffled anew.
+
+        >>> list(ar.range(2).repeat(3))
+        [0, 1, 0, 1, 0, 1]
+        """
         return Dataset(Repeat(self._plan, None if count in (None, -1) else check_count("count", count, 0)))
 
     def take(self, count: int) -> "Dataset[T]":
-        """The first `count` elements, or with -1 all of them."""
+        """The first `count` elements, or with -1 all of them.
+
+        >>> list(ar.range(100).take(3))
+        [0, 1, 2]
+        """
         return self if check_count("count", count, -1) == -1 else Dataset(Take(self._plan, int(count)))
 
     def skip(self, count: int) -> "Dataset[T]":
-        """All but the first `count` elements, or with -1 none of them."""
+        """All but the first `count` elements, or with -1 none of them.
+
+        It warns after a shuffle that changes each epoch, since a split by `take` and `skip` would then leak.
+
+        >>> list(ar.range(5).skip(3))
+        [3, 4]
+        """
         if check_count("count", count, -1) == -1:
             return self.take(0)
         if count and reshuffles(self._plan):
@@ -393,26 +502,41 @@ class Dataset(Generic[T]):
         return Dataset(Skip(self._plan, int(count)))
 
     def take_while(self, predicate: Callable[[T], Any]) -> "Dataset[T]":
-        """The elements before the first for which `predicate(element)` is false."""
+        """The elements before the first for which `predicate(element)` is false.
+
+        >>> list(ar.from_items([1, 2, 0, 3]).take_while(bool))
+        [1, 2]
+        """
         check_function("take_while", predicate)
         return Dataset(take_while(self._plan, predicate))
 
     def concatenate(self, dataset: "Dataset[U]") -> "Dataset[T | U]":
-        """These elements, and then those of `dataset`."""
+        """These elements, and then those of `dataset`.
+
+        >>> list(ar.range(2).concatenate(ar.range(7, 9)))
+        [0, 1, 7, 8]
+        """
         return Dataset(concatenate(self._plan, plan_of("concatenate needs", dataset)))
 
     def shard(self, num_shards: int, index: int) -> "Dataset[T]":
-        """Every `num_shards`-th element from number `index` on, as in tf.data. All are read; see `partition`."""
+        """Every `num_shards`-th element from number `index` on, as in tf.data. All are read; see `partition`.
+
+        >>> list(ar.range(8).shard(3, 1))
+        [1, 4, 7]
+        """
         num_shards = check_count("num_shards", num_shards)
         return Dataset(Shard(self._plan, ShardSpec(check_int("index", index, 0, num_shards - 1), num_shards)))
 
     def partition(
         self, rank: int | None = None, world_size: int | None = None, even: bool | Literal["pad"] = False
     ) -> "Dataset[T]":
-        """One rank's part. The parts are disjoint and complete, and before `batch` each rank reads about its own.
+        """One rank's shard. The shards are disjoint and complete, and before `batch` each rank reads about its own.
 
         With `even=True` every rank gets exactly `total // world_size` elements; `even="pad"` rounds up by repeating a
         few. Without arguments it reads the variables RANK and WORLD_SIZE. All ranks must be at the same epoch.
+
+        >>> [list(ar.range(5).partition(rank, 2, even=True)) for rank in range(2)]
+        [[0, 2], [1, 3]]
         """
         if (rank is None) != (world_size is None):
             raise ArgumentError("Pass both rank and world_size, or neither to read RANK and WORLD_SIZE.")
@@ -433,10 +557,10 @@ class Dataset(Generic[T]):
     def distribute(
         self, num_workers: int, *, max_restarts: int = 3, actor_options: Mapping[str, Any] | None = None
     ) -> "Dataset[T]":
-        """Run the pipeline so far on `num_workers` Ray actors, each over its part, and take their elements in turn.
+        """Run the pipeline so far on `num_workers` Ray actors, each over its shard, and take their elements in turn.
 
         The order depends on `num_workers`, and each actor forms its own batches. A lost actor is replaced and goes on
-        from its place, up to `max_restarts` times in a row without progress. `actor_options` are those of `ray.remote`.
+        from its position, up to `max_restarts` times in a row without progress. `actor_options` go to `ray.remote`.
         """
         count, restarts = check_int("num_workers", num_workers, 1, 1 << 16), check_int("max_restarts", max_restarts, 0)
         with needing("ray", "distribute", "'aiorecords[ray]'"):
@@ -481,7 +605,7 @@ class Dataset(Generic[T]):
         return KerasData(self._plan)
 
     def to_tf(self, element_spec: Any = None) -> Any:
-        """A `tf.data.Dataset`, each pass over which is the next epoch. It runs in this process only.
+        """A `tf.data.Dataset`, each iteration of which is the next epoch. It runs in this process only.
 
         Without `element_spec`, the first few elements are read now to see their types and shapes.
         """
@@ -506,12 +630,17 @@ class Dataset(Generic[T]):
     def cache(
         self, path: str | os.PathLike[str] | None = None, *, key: str | None = None, max_bytes: int | None = None
     ) -> "Dataset[T]":
-        """Keep the elements for later passes: in memory, or in the local folder `path`, where later runs find them.
+        """Keep the elements for later epochs: in memory, or in the local folder `path`, where later runs find them.
 
-        Every pass gives the first epoch's elements, so shuffle and augment after it. A pass that stops early keeps
+        Every epoch gives the first one's elements, so shuffle and augment after it. An epoch that stops early keeps
         what it made, and elements beyond `max_bytes` are made again each time. A change in the source data starts
         anew, and on disk so does a change in the pipeline or its functions. `key` stands in for the functions: change
-        it when they change. See docs/caching.md for what a cache cannot notice.
+        it when they change. The manual's page on caching lists what a cache cannot notice.
+
+        >>> calls = []
+        >>> dataset = ar.range(3).map(lambda n: calls.append(n) or -n).cache()
+        >>> list(dataset), list(dataset), calls
+        ([0, -1, -2], [0, -1, -2], [0, 1, 2])
         """
         folder = None if path is None or path == "" else check_folder("path", path)  # As in tf.data, "" is memory.
         if key is not None and not isinstance(key, str):
@@ -530,7 +659,13 @@ class Dataset(Generic[T]):
         return Dataset(plan)
 
     def prefetch(self, buffer_size: int | None = None) -> "Dataset[T]":
-        """Keep at least `buffer_size` elements ready. Pipelines read ahead without it; it helps with long hiccups."""
+        """Keep at least `buffer_size` elements ready. Pipelines prefetch without it.
+
+        A `buffer_size` holds that many elements outside the memory budget, to ride out long stalls.
+
+        >>> list(ar.range(3).prefetch(100))
+        [0, 1, 2]
+        """
         return Dataset(
             Prefetch(self._plan, None if buffer_size in (None, -1) else check_count("buffer_size", buffer_size, 0))
         )

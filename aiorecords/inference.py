@@ -28,6 +28,10 @@ def infer_features(
 
     A feature with one length throughout the sample is a `FixedLenFeature`, and any other a `RaggedFeature`. For
     SequenceExamples the result is the context, or with `feature_lists` the lists. The rest is as for `read_tfrecord`.
+
+    >>> _ = ar.write_tfrecords([{"label": 1, "tokens": [4, 5]}, {"label": 0, "tokens": [6]}], "train")
+    >>> {name: type(spec).__name__ for name, spec in ar.infer_features("train-*").items()}
+    {'label': 'FixedLenFeature', 'tokens': 'RaggedFeature'}
     """
     wants_lists = check_flag("feature_lists", feature_lists)
     sample = read_tfrecord(paths, **_SAMPLING | options).take(check_count("max_records", max_records))

@@ -31,19 +31,19 @@ class ReaderOptions(TypedDict, total=False):
     """The keyword options of every reader."""
 
     compression: str | None
-    """"auto" (the default: told from each file's content), "none", "gzip", "zlib" or "zstd"."""
+    """"auto" (the default: detected from each file's content), "none", "gzip", "zlib" or "zstd"."""
     cycle_length: int
-    """How many files take turns (1). Fetching runs ahead across files anyway, but more can be inflated at once."""
+    """How many files take turns (1). Files are prefetched whatever it is, but more can decompress at once."""
     block_length: int
     """How many records a file gives in its turn (1)."""
     shuffle_files: bool
-    """Whether each epoch takes the files in another order, by `seed`."""
+    """Whether each epoch takes the files in another order, by `seed` (False)."""
     seed: int | None
     """The seed of `shuffle_files` and `global_shuffle`."""
     on_error: Literal["raise", "skip"]
-    """"skip" drops damaged records, and logs and counts them, up to `max_skips` in an epoch (1,000; None: no limit)."""
+    """"raise" (the default), or "skip", which drops corrupt records, logs each and counts it in `stats().skips`."""
     max_skips: int | None
-    """The most skips in an epoch. The next one raises."""
+    """The most skips in an epoch (1,000; None for no limit). The next raises, as soon as prefetching meets it."""
     ordered: bool
     """False gives records from whichever file is ready first. There is then no `state_dict()`."""
     cache_dir: str | os.PathLike[str] | None
@@ -66,10 +66,15 @@ def read_tfrecord(
     """The records of TFRecord files, as bytes, with both checksums verified.
 
     `paths` is a path, URL, glob, folder, `name@128` or brace range, or a list of them. A list keeps its order and
-    matches are sorted. A record longer than `max_record_bytes` is an error. For `options` see `ReaderOptions`.
+    matches are sorted. A record longer than `max_record_bytes` is an error as soon as its header is read. For
+    `options` see `ReaderOptions`.
 
     With `global_shuffle`, each epoch is a random order of all the records, by `seed`. That needs uncompressed files
     with indexes. It resumes in constant time, also on another number of ranks.
+
+    >>> _ = ar.write_tfrecords([b"one", b"two"], "data/train")
+    >>> list(ar.read_tfrecord("data/train-*"))
+    [b'one', b'two']
     """
     form = TFRecordFormat(max_record_bytes)
     if not check_flag("global_shuffle", global_shuffle):
@@ -90,10 +95,14 @@ def read_text(
     max_line_bytes: int = MAX_LINE_BYTES,
     **options: Unpack[ReaderOptions],
 ) -> Dataset[str]:
-    """The lines of text files, as str, without their LF, CRLF or CR, and without the first `skip_lines` of each file.
+    r"""The lines of text files, as str, without their LF, CRLF or CR, and without the first `skip_lines` of each file.
 
     A byte-order mark decides a file's encoding. Without one it is `encoding`, by default UTF-8. A line that is not
     valid text, or is longer than `max_line_bytes`, is an error. `paths` and `options` are as for `read_tfrecord`.
+
+    >>> ar.fs.write_bytes("notes.txt", b"title\r\nfirst\r\nsecond")
+    >>> list(ar.read_text("notes.txt", skip_lines=1))
+    ['first', 'second']
     """
     return _read(paths, TextFormat(encoding=encoding, skip_lines=skip_lines, max_line_bytes=max_line_bytes), options)
 
@@ -116,14 +125,14 @@ def read_csv(
     max_row_bytes: int = MAX_ROW_BYTES,
     **options: Unpack[ReaderOptions],
 ) -> Dataset[Any]:
-    """The rows of CSV files, as dicts. `batch` makes a dict of arrays of them without touching each row.
+    r"""The rows of CSV files, as dicts. `batch` makes a dict of arrays of them without touching each row.
 
     `columns` maps each wanted name to a type (the value is required), to a default value, or to None (the type is
     inferred); the entry `...: None` adds all other columns. A list does the same by position, or for the fields in
     `select_cols`, and gives tuples. Left out, names and types come from the first MiB of the first file, and a later
     value that does not fit is an error.
 
-    Each file's first lines settle the options that are left as None. Where they cannot, the error names the option.
+    Each file's first lines decide the options that are left as None. Where they cannot, the error names the option.
 
     - `header`: whether a row names the columns. `skip_lines`: how many lines lie above it, such as titles.
     - `delimiter`: one character. Comma, semicolon, tab and `|` are recognised.
@@ -136,6 +145,10 @@ def read_csv(
     - `max_row_bytes`: a longer row is an error, so that an unclosed quote cannot swallow a file.
 
     `paths` and `options` are as for `read_tfrecord`.
+
+    >>> ar.fs.write_bytes("prices.csv", b"item;price\ntea;2,5\nmilk;\n")
+    >>> list(ar.read_csv("prices.csv", {"item": str, "price": 0.0}).batch(2))
+    [{'item': array(['tea', 'milk'], dtype=object), 'price': array([2.5, 0. ]...)}]
     """
     dialect = CsvOptions(
         header=header,
@@ -166,6 +179,10 @@ def read_fixed(
 
     They start `hop_bytes` apart, by default back to back. A leftover part of a record is an error, after the whole
     ones. `paths` and `options` are as for `read_tfrecord`.
+
+    >>> ar.fs.write_bytes("table.bin", b"#aabbcc")
+    >>> list(ar.read_fixed("table.bin", record_bytes=2, header_bytes=1))
+    [b'aa', b'bb', b'cc']
     """
     return _read(paths, FixedFormat(record_bytes, header_bytes, footer_bytes, hop_bytes), options)
 
@@ -175,8 +192,12 @@ def read_files(
 ) -> Dataset[dict[str, Any]]:
     """`{"path": str, "data": bytes}` for each whole file, with many fetched at once and given in order.
 
-    `paths` is as for `read_tfrecord`, or a dataset of paths. Compressed files are inflated unless `compression="none"`.
-    With `on_error="skip"`, missing files are passed over too.
+    `paths` is as for `read_tfrecord`, or a dataset of paths. Compressed files are decompressed unless
+    `compression="none"`. A file longer than `max_file_bytes` is an error. `on_error="skip"` skips missing files too.
+
+    >>> ar.fs.write_bytes("cat.jpg", b"pixels")
+    >>> list(ar.read_files("*.jpg"))
+    [{'path': '...cat.jpg', 'data': b'pixels'}]
     """
     shared = _reader(options)
     if isinstance(paths, Dataset):
@@ -194,7 +215,12 @@ def read_files(
 def list_files(
     paths: Paths, shuffle: bool = True, seed: int | None = None, *, storage_options: Mapping[str, Any] | None = None
 ) -> Dataset[str]:
-    """The path or URL of each file that `paths` stands for. As in tf.data, each epoch shuffles them by default."""
+    """The path or URL of each file that `paths` stands for. As in tf.data, each epoch shuffles them by default.
+
+    >>> ar.fs.write_bytes("a.txt", b""); ar.fs.write_bytes("b.txt", b"")
+    >>> list(ar.list_files("*.txt", shuffle=False))
+    ['...a.txt', '...b.txt']
+    """
     random = RandomState(check_optional_int("seed", seed)) if check_flag("shuffle", shuffle) else None
     return Dataset(ListFiles(check_paths(paths), Access(check_options(storage_options)), random))
 

@@ -27,7 +27,11 @@ T = TypeVar("T")
 
 
 def range(start: int, stop: int | None = None, step: int = 1) -> Dataset[int]:
-    """The integers of Python's `range`. A batch of them is an int64 array."""
+    """The integers of Python's `range`. A batch of them is an int64 array.
+
+    >>> list(ar.range(2, 9, 3))
+    [2, 5, 8]
+    """
     bounds = [0, start, step] if stop is None else [start, stop, step]
     numbers = [check_int("An argument of range", bound, -(1 << 63), (1 << 63) - 1) for bound in bounds]
     if not numbers[2]:
@@ -39,6 +43,11 @@ def from_arrays(arrays: Any) -> Dataset[Any]:
     """The rows of an array, or of a tuple, dict or dataclass of arrays: tf.data's `from_tensor_slices`.
 
     The arrays are not copied here, so they may be memory-mapped. The elements are copies.
+
+    `shuffle` and `batch` slice and gather the arrays, with no Python for each row.
+
+    >>> next(iter(ar.from_arrays({"x": np.arange(4), "y": np.ones(4)}).batch(2)))
+    {'x': array([0, 1]), 'y': array([1., 1.])}
     """
     arrays = nested.map_leaves(lambda leaf: leaf if isinstance(leaf, Sparse | Ragged) else _as_column(leaf), arrays)
     try:
@@ -55,7 +64,11 @@ def _as_column(leaf: Any) -> Any:
 
 
 def from_items(items: Iterable[T]) -> Dataset[T]:
-    """The given values, one element each. Containers and arrays are copied as they are given out."""
+    """The given values, one element each. Containers and arrays are copied as they are given out.
+
+    >>> list(ar.from_items(["a", None, (1, 2)]))
+    ['a', None, (1, 2)]
+    """
     if isinstance(items, str | bytes | dict | set | frozenset | Dataset) or not isinstance(items, Iterable):
         raise ArgumentTypeError(f"from_items needs a list or another ordered iterable, not {type(items).__name__}")
     return Dataset(FromItems(list(items)))
@@ -66,6 +79,11 @@ def from_generator(generator: Callable[..., Iterable[T] | AsyncIterable[T]], *, 
 
     A plain generator runs on a thread of its own, and an `async def` one on the loop of the `async for`. Resuming runs
     it again from its start, so it must then yield the same values.
+
+    >>> def squares(count):
+    ...     yield from (n * n for n in range(count))
+    >>> list(ar.from_generator(squares, args=[4]))
+    [0, 1, 4, 9]
     """
     if isinstance(generator, Iterator | AsyncIterable):
         raise ArgumentTypeError("from_generator needs the function itself, so that every epoch can call it anew.")
@@ -74,7 +92,11 @@ def from_generator(generator: Callable[..., Iterable[T] | AsyncIterable[T]], *, 
 
 
 def zip(*datasets: Any) -> Dataset[Any]:
-    """The datasets side by side until one ends: `zip(a, b)` gives tuples, and `zip({"x": a, "y": b})` dicts."""
+    """The datasets side by side until one ends: `zip(a, b)` gives tuples, and `zip({"x": a, "y": b})` dicts.
+
+    >>> list(ar.zip({"n": ar.range(9), "letter": ar.from_items(["a", "b"])}))
+    [{'n': 0, 'letter': 'a'}, {'n': 1, 'letter': 'b'}]
+    """
     given = datasets[0] if len(datasets) == 1 and not isinstance(datasets[0], Dataset) else datasets
     plans: list[Plan] = []
 
@@ -94,9 +116,13 @@ def mix(
     seed: int | None = None,
     stop_on_empty_dataset: bool = False,
 ) -> Dataset[T]:
-    """Draw each element from one of the datasets at random, by `weights`: tf.data's `sample_from_datasets`.
+    """Take each element from one of the datasets at random, by `weights`: tf.data's `sample_from_datasets`.
 
     When a dataset ends the others go on, unless `stop_on_empty_dataset`. One of weight 0 is never read.
+
+    >>> letters = ar.mix([ar.from_items(["a"]).repeat(), ar.from_items(["b"]).repeat()], [0.9, 0.1], seed=7)
+    >>> 850 < list(letters.take(1000)).count("a") < 950
+    True
     """
     if isinstance(datasets, Dataset):
         raise ArgumentTypeError("mix needs a list of datasets")

@@ -40,6 +40,11 @@ class TFRecordSource:
     Records are numbered through the files in the order of `paths`, which is as for `read_tfrecord`. Their checksums are
     verified. First use reads the indexes, keeps 8 bytes a record, and pins the files' versions: a file that changes
     after that raises `SourceChangedError`. Any threads, tasks and forked children may share a source, and it pickles.
+
+    >>> _ = ar.write_tfrecords([b"zero", b"one", b"two"], "train", index=True)
+    >>> with ar.TFRecordSource("train-*") as source:
+    ...     len(source), source[2], source.get_many([1, 0])
+    (3, b'two', [b'one', b'zero'])
     """
 
     def __init__(

@@ -32,6 +32,13 @@ class DatasetIterator(Generic[T]):
     It starts reading when the first element is asked for. Everything that it started ends at the end of the data, at
     an error, on `close`, on leaving a `with` block, or when nothing refers to it any more. Use it from one thread or
     task at a time.
+
+    >>> import asyncio
+    >>> async def first(dataset):
+    ...     async with dataset.iterator() as elements:
+    ...         return await anext(elements), elements.epoch
+    >>> asyncio.run(first(ar.range(7, 9)))
+    (7, 0)
     """
 
     def __init__(self, plan: Plan, start: Start, *, memory_bytes: int, check_files: bool) -> None:

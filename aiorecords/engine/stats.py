@@ -20,37 +20,62 @@ MIN_WAIT_SHARE = 0.2
 
 @dataclass(frozen=True)
 class StageStats:
-    """One operator's totals. `busy_seconds` adds up its threads or workers; `waiting_seconds` is for its input."""
+    """One operator's totals."""
 
     name: str
+    """The operator, or `"network"`, `"disk"` or `"unpack"` (decompressing, verifying and splitting files)."""
     elements: int
+    """How many it gave out. For `"network"` and `"disk"` these are blocks."""
     bytes: int
+    """The estimated size of those elements."""
     busy_seconds: float
+    """Time spent working, added up over its threads or workers."""
     waiting_seconds: float
+    """Time spent waiting for its input."""
 
 
 @dataclass(frozen=True, repr=False)
 class Stats:
-    """What an iterator has done so far. Printed, it is a table that names the bottleneck and what to change."""
+    """What an iterator has done so far. Printed, it is a table that names the bottleneck and what to change.
+
+    >>> with ar.range(10).batch(4).iterator() as batches:
+    ...     _ = list(batches)
+    >>> [(stage.name, stage.elements) for stage in batches.stats().stages]
+    [('range', 10), ('batch', 3)]
+    """
 
     stages: tuple[StageStats, ...]
+    """Inputs come before the operators that read them."""
     bottleneck: str
     """`"consumer"`, `"network"`, `"disk"`, or the name of a stage."""
     advice: str
+    """What to change about the bottleneck."""
     seconds: float
+    """Time since the first element was asked for, until the iterator closed."""
     consumer_wait_share: float
+    """The fraction of that time that the loop waited for an element."""
     bytes_downloaded: int
+    """From remote stores."""
     requests: int
+    """Made to remote stores."""
     retries: int
+    """Requests that were made again after a transient error."""
     hedges: int
+    """Second requests that were sent beside a slow one."""
     first_byte_seconds: float | None
     """The mean wait for a download to begin."""
     skips: int
+    """Elements dropped by `on_error="skip"` or `ignore_errors`."""
     cache_hit_bytes: int
+    """Served by `cache()` or `cache_dir`."""
     cache_miss_bytes: int
+    """Made or downloaded because those caches lacked them."""
     memory_bytes: int
+    """What prefetching holds now."""
     peak_memory_bytes: int
+    """The most that prefetching has held."""
     memory_budget_bytes: int
+    """The iterator's `memory_bytes`."""
     _timeline: tuple[Span, ...] = field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
