@@ -1,6 +1,7 @@
 """to_keras() on each backend, and to_tf()."""
 
 import dataclasses
+import inspect
 import sys
 import warnings
 
@@ -45,7 +46,27 @@ def test_the_code_of_the_manual_runs(tmp_path):
     assert run(sys.executable, "-c", program, KERAS_HOME=str(tmp_path), JAX_PLATFORMS="cpu").endswith("True\n")
 
 
-def test_an_epoch_that_fit_would_cut_short_gets_a_warning():
+def test_the_private_parts_of_keras_that_to_keras_uses_are_unchanged():
+    from keras.src.trainers import data_adapters
+
+    def parameters(function):
+        return list(inspect.signature(function).parameters)
+
+    data = ar.range(3).to_keras()
+    assert data_adapters.get_data_adapter(data) is data
+    base = data_adapters.data_adapter.DataAdapter
+    members = {name: value for name, value in vars(base).items() if not name.startswith("_")}
+    assert members.keys() - vars(type(data)).keys() == {"get_native_iterator", "on_epoch_begin", "on_epoch_end"}
+    assert {name for name in vars(type(data)) if not name.startswith("_")} <= members.keys()
+    for name, member in members.items():
+        if inspect.isfunction(member):
+            assert parameters(getattr(type(data), name)) == parameters(member), name
+    utils = data_adapters.data_adapter_utils
+    assert parameters(utils.get_jax_iterator) == parameters(utils.get_torch_dataloader) == ["iterable"]
+    assert parameters(utils.super_batch_iterator) == ["iterator", "super_batch", "stack_fn"]
+
+
+def test_an_epoch_that_fit_would_truncate_gets_a_warning():
     lengths = iter([3, 3, 2, 9])
     data = ar.from_generator(lambda: range(next(lengths))).to_keras()
     with warnings.catch_warnings(action="error"):
@@ -77,7 +98,7 @@ def test_to_tf_parses_as_tensorflow_does():
         assert [part.numpy().tolist() for part in parts[0]] == [part.numpy().tolist() for part in parts[1]]
 
 
-def test_each_pass_over_to_tf_is_the_next_epoch_from_the_first():
+def test_each_iteration_over_to_tf_is_the_next_epoch_from_the_first():
     plain, converted = ar.range(30).shuffle(30, seed=1), ar.range(30).shuffle(30, seed=1).to_tf()
     assert [[int(n) for n in converted] for _ in range(2)] == [list(plain) for _ in range(2)]
 

@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from integration.servers.install import CHECKOUT
+from tests.support.scripted_stores import ScriptedS3
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -23,6 +24,14 @@ with ar.TFRecordWriter("numbers", compression="zstd") as writer:
         writer.write({"number": number})
 batches = ar.read_tfrecord("numbers").batch(32).parse_example({"number": ar.FixedLenFeature((), "int64")})
 print(sum(batches.map(lambda batch: int(batch["number"].sum()), workers=1)))
+"""
+
+S3_PROGRAM = """
+import importlib.util
+import aiorecords as ar
+
+assert not importlib.util.find_spec("s3fs") and not importlib.util.find_spec("aiobotocore")
+print(*ar.read_text("s3://bucket/*.txt", storage_options={options}))
 """
 
 
@@ -74,3 +83,5 @@ def test_an_install_into_an_empty_environment_works(source, request, tmp_path):
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     run(python, "-m", "pip", "install", "--no-compile", requirement, cwd=tmp_path)
     assert run(python, "-c", PROGRAM, cwd=tmp_path).strip() == str(sum(range(100)))
+    with ScriptedS3({"a.txt": b"one\ntwo\n"}) as server:
+        assert run(python, "-c", S3_PROGRAM.format(options=server.options), cwd=tmp_path) == "one two\n"

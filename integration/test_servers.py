@@ -34,10 +34,10 @@ def test_a_store_starts_empty_and_keeps_what_is_put(store):
 def test_the_file_server_honours_ranges_and_versions(new_store):
     store = new_store("http")
     url = store.put(NAME, DATA)
-    reply = request("GET", url, headers={"Range": "bytes=5-9"}, expect=(206,))
-    assert (reply.body, reply.headers["Content-Range"]) == (DATA[5:10], f"bytes 5-9/{len(DATA)}")
+    response = request("GET", url, headers={"Range": "bytes=5-9"}, expect=(206,))
+    assert (response.body, response.headers["Content-Range"]) == (DATA[5:10], f"bytes 5-9/{len(DATA)}")
     store.put(NAME, DATA[::-1])
-    request("GET", url, headers={"If-Match": reply.headers["ETag"]}, expect=(412,))
+    request("GET", url, headers={"If-Match": response.headers["ETag"]}, expect=(412,))
 
 
 @pytest.mark.parametrize("store", ["http", "s3", "gs", "hdfs"], indirect=True)

@@ -1,6 +1,6 @@
 """Records arrive byte for byte while a fifth of all requests fail, and while a server crashes and comes back.
 
-`make soak` sets AIORECORDS_SOAK=long, which deals at least 2,000 faults over the four stores.
+`make soak` sets AIORECORDS_SOAK=long, which injects at least 2,000 faults over the four stores.
 """
 
 import concurrent.futures
@@ -14,10 +14,10 @@ import pytest
 import aiorecords as ar
 from integration.servers.proxy import FAULTS
 
-FAULTS_A_STORE = 500 if os.environ.get("AIORECORDS_SOAK") == "long" else 40
+FAULTS_PER_STORE = 500 if os.environ.get("AIORECORDS_SOAK") == "long" else 40
 MAX_EPOCHS = 200
 # Waits are shortened so that hundreds of stalls fit in a test. The policy is otherwise the default one.
-IMPATIENT = {"stall_seconds": 0.5, "backoff_seconds": 0.02}
+SHORT_TIMEOUTS = {"stall_seconds": 0.5, "backoff_seconds": 0.02}
 OUTAGE_SECONDS = 3
 
 pytestmark = pytest.mark.timeout(600)
@@ -29,11 +29,11 @@ def shards(tmp_path_factory):
     import tensorflow as tf
 
     folder = tmp_path_factory.mktemp("soak")
-    draw = random.Random(0)
+    rng = random.Random(0)
     shards = {}
     for number in range(40):
         count, longest = (400, 100_000) if number < 2 else (number % 13 * 20, 2000)
-        records = [draw.randbytes(draw.randrange(longest)) for _ in range(count)]
+        records = [rng.randbytes(rng.randrange(longest)) for _ in range(count)]
         path = folder / f"part-{number:02}"
         with tf.io.TFRecordWriter(str(path), "GZIP" if number % 4 == 1 else "") as writer:
             for record in records:
@@ -57,9 +57,9 @@ def test_reading_is_exact_while_a_fifth_of_requests_fail(store, fault_proxy, sha
     paths = [flaky.url(name) for name in shards] if store.kind == "http" else flaky.url("part-*")
     for _ in range(MAX_EPOCHS):
         # Built anew each time, so that listing meets faults too.
-        dataset = ar.read_tfrecord(paths, storage_options=flaky.storage_options | IMPATIENT)
+        dataset = ar.read_tfrecord(paths, storage_options=flaky.storage_options | SHORT_TIMEOUTS)
         assert_same(dataset, (record for _, records in shards.values() for record in records))
-        if proxy.counts.total() >= FAULTS_A_STORE and proxy.counts.keys() == set(FAULTS):
+        if proxy.counts.total() >= FAULTS_PER_STORE and proxy.counts.keys() == set(FAULTS):
             break
     else:
         pytest.fail(f"Only {proxy.counts} in {proxy.requests} requests: reads are not going through the proxy.")
@@ -69,11 +69,11 @@ def test_reading_is_exact_while_a_fifth_of_requests_fail(store, fault_proxy, sha
 @pytest.mark.parametrize("store", ["s3", "hdfs"], indirect=True)
 def test_reading_is_exact_across_a_crash_and_restart_of_the_server(store, shards):
     content, records = shards["part-00"]
-    copies = 40  # Three times the memory budget, so that reading ahead cannot bridge the outage.
+    copies = 40  # Three times the memory budget, so that prefetching cannot bridge the outage.
     paths = [store.put("part-00", content)] * copies
     server = store.server.namenode if store.kind == "hdfs" else store.server
 
-    def come_back():
+    def restart_later():
         time.sleep(OUTAGE_SECONDS)
         server.start()
 
@@ -81,7 +81,7 @@ def test_reading_is_exact_across_a_crash_and_restart_of_the_server(store, shards
     with dataset.iterator() as found, concurrent.futures.ThreadPoolExecutor(1) as background:
         first = next(found)
         server.stop()
-        restart = background.submit(come_back)
+        restart = background.submit(restart_later)
         assert_same(itertools.chain([first], found), records * copies)
         restart.result()
         assert found.stats().retries > 0

@@ -12,17 +12,17 @@ from aiorecords.errors import AccessError, AlreadyExistsError, NotFoundError, So
 from aiorecords.storage.client import Storage
 from aiorecords.storage.stores import gcs, s3
 from integration.servers.proxy import FaultProxy
-from tests.support.storage import noise, read
+from tests.support.storage import random_bytes, read
 
 writable = pytest.mark.parametrize("store", ["disk", "s3", "gs", "hdfs"], indirect=True)
 ODD_NAMES = ["a b", "a+b", "100%", "%2F", "a#b", "a?b", "k=v&w;x", "é日本", "a'b\"<c>"]
-QUICK = {"backoff_seconds": 0.002, "stall_seconds": 1.0, "hedge_seconds": 0.1}
+FAST_RETRIES = {"backoff_seconds": 0.002, "stall_seconds": 1.0, "hedge_seconds": 0.1}
 
 
 class UploadProxy(FaultProxy):
     async def _receive(self, request, upstream, client):
         if "op=CREATE" in request.line and "namenoderpcaddress" in request.line:
-            # A DataNode says this unasked, before its real reply.
+            # A DataNode says this unasked, before its real response.
             assert (await upstream.read_head()).line.split()[1] == "100"
         return await super()._receive(request, upstream, client)
 
@@ -56,7 +56,7 @@ def unfinished_uploads(store):
 
 @pytest.mark.parametrize("size", [0, 1, 300_001])
 def test_any_range_gives_the_stored_bytes_and_is_short_only_at_the_end(store, size):
-    data = noise(size)
+    data = random_bytes(size)
     url = store.put("f.bin", data)
 
     async def work(storage):
@@ -91,10 +91,10 @@ def test_a_listing_a_stat_and_a_read_agree_on_the_version(store):
 
 
 @pytest.mark.parametrize(
-    "replacement", [noise(1000, 1), b"short", b"", None], ids=["same size", "shorter", "empty", "gone"]
+    "replacement", [random_bytes(1000, 1), b"short", b"", None], ids=["same size", "shorter", "empty", "gone"]
 )
 def test_a_file_changed_mid_read_or_before_a_resume_is_never_mixed(store, replacement):
-    url = store.put("f.bin", noise(1000))
+    url = store.put("f.bin", random_bytes(1000))
 
     async def work(storage):
         source = storage.open((await storage.expand([url]))[0])
@@ -238,7 +238,7 @@ def test_the_rpc_port_of_hdfs_is_explained(new_store):
 @writable
 @pytest.mark.parametrize("size", [0, 5, 5 << 20, 8 << 20, (11 << 20) + 1])
 def test_a_file_appears_only_at_commit_and_whole(store, size, small_parts):
-    data = noise(size)
+    data = random_bytes(size)
     url = store.put("d/f.bin", b"old")
 
     async def work(storage):
@@ -260,7 +260,7 @@ def test_an_exception_publishes_nothing_and_leaves_nothing(store, size, small_pa
     url = store.put("f.bin", b"old")
     threads = set(threading.enumerate())
     with pytest.raises(KeyError), fs.open(url, "wb", storage_options=store.storage_options) as file:
-        file.write(noise(size))
+        file.write(random_bytes(size))
         file.flush()
         assert bool(unfinished_uploads(store)) == (store.kind == "s3" and size > 5)
         raise KeyError
@@ -303,7 +303,7 @@ def test_folders_behave_alike(store):
 @writable
 def test_files_are_copied_and_renamed_within_and_between_stores(store, tmp_path):
     options = {"storage_options": store.storage_options}
-    data = noise(100_000)
+    data = random_bytes(100_000)
     (tmp_path / "up").write_bytes(data)
     store.put("c", b"old")
     fs.rename(tmp_path / "up", store.url("a"), **options)
@@ -336,7 +336,7 @@ def test_async_files_have_text_mode_and_seek(store):
 
 @pytest.mark.parametrize("store", ["http", "s3", "gs", "webhdfs"], indirect=True)
 def test_reads_are_byte_identical_when_a_fifth_of_requests_fail(store, fault_proxy):
-    files = [noise(400_000, seed) for seed in range(10)]
+    files = [random_bytes(400_000, seed) for seed in range(10)]
     for number, data in enumerate(files):
         store.put(f"t-{number}.bin", data)
     proxy = fault_proxy(store, seed=1, fault_rate=0.2)
@@ -346,7 +346,7 @@ def test_reads_are_byte_identical_when_a_fifth_of_requests_fail(store, fault_pro
         infos = await storage.expand([faulty.base + ("/t-{0..9}.bin" if store.kind == "http" else "/t-*")])
         return await asyncio.gather(*[read_in_ranges(storage, info, 400_000, 20_000) for info in infos])
 
-    assert run(faulty, work, **QUICK) == files
+    assert run(faulty, work, **FAST_RETRIES) == files
     assert proxy.counts.total() >= 30
 
 
@@ -357,19 +357,19 @@ def test_writes_are_byte_identical_when_a_fifth_of_requests_fail(store, request,
     proxy = UploadProxy(store.server.port, seed=2, fault_rate=0.2, **faults).__enter__()
     request.addfinalizer(proxy.__exit__)
     faulty = store.through(proxy)
-    files = {f"f-{seed:02d}": noise(11 << 20 if seed < 3 else 1000, seed) for seed in range(40)}
+    files = {f"f-{seed:02d}": random_bytes(11 << 20 if seed < 3 else 1000, seed) for seed in range(40)}
 
     async def work(storage):
         await asyncio.gather(*[storage.write_bytes(faulty.url(name), data) for name, data in files.items()])
 
-    run(faulty, work, **QUICK | {"stall_seconds": 3.0})
+    run(faulty, work, **FAST_RETRIES | {"stall_seconds": 3.0})
     assert {name: store.get(name) for name in store.names()} == files
     assert proxy.counts.total() >= 5
 
 
 @pytest.mark.parametrize("store", ["s3", "hdfs"], indirect=True)
 def test_a_read_survives_a_restart_of_the_server(store):
-    data = noise(1 << 20)
+    data = random_bytes(1 << 20)
     url = store.put("f.bin", data)
 
     async def work(storage):

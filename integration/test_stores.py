@@ -72,8 +72,8 @@ def shards(tmp_path_factory):
     import tensorflow as tf
 
     folder = tmp_path_factory.mktemp("tensorflow")
-    cuts = np.sort(np.random.default_rng(1).choice(RECORDS, SHARDS - 1, replace=False))
-    for shard, labels in enumerate(np.split(np.arange(RECORDS), cuts)):
+    boundaries = np.sort(np.random.default_rng(1).choice(RECORDS, SHARDS - 1, replace=False))
+    for shard, labels in enumerate(np.split(np.arange(RECORDS), boundaries)):
         with tf.io.TFRecordWriter(str(folder / f"train-{shard:02}"), ["", "GZIP", "ZLIB"][shard % 3]) as writer:
             for label in labels:
                 example = tf.train.Example()
@@ -137,7 +137,7 @@ def test_one_list_mixes_all_stores(new_store, monkeypatch, settings_from, read, 
     assert read(main_job(paths, options))[0] == expected
 
 
-def refusal(paths, storage_options):
+def access_error(paths, storage_options):
     with pytest.raises(PermissionError) as caught:
         list(ar.read_tfrecord(paths, storage_options=storage_options))
     assert isinstance(caught.value, ar.Error)
@@ -150,7 +150,7 @@ def test_refused_s3_credentials_say_so_and_stay_secret(new_store, shards, wrong,
     store = new_store("s3")
     upload(store, shards[:1])
     options = store.storage_options | {wrong: "mistyped-by-the-user"}
-    error = refusal(store.url(name), options)
+    error = access_error(store.url(name), options)
     assert store.base in str(error)
     assert "credentials" in str(error)
     assert options["secret"] not in "".join(traceback.format_exception(error))
@@ -162,11 +162,11 @@ def test_hdfs_reads_as_the_user_given_and_says_when_it_is_refused(new_store, mon
     upload(store, shards[:1])
     store.server.call("PUT", store.folder, "SETOWNER", owner="owner")
     store.server.call("PUT", store.folder, "SETPERMISSION", permission="700")
-    assert store.base in str(refusal(store.url(name), {"user": "guest"}))
+    assert store.base in str(access_error(store.url(name), {"user": "guest"}))
     records = list(ar.read_tfrecord(shards[0]))
     assert list(ar.read_tfrecord(store.url(name), storage_options={"user": "owner"})) == records
     monkeypatch.setenv("HADOOP_USER_NAME", "guest")
-    assert store.base in str(refusal(store.url(name), None))
+    assert store.base in str(access_error(store.url(name), None))
 
 
 def test_a_missing_shard_and_an_empty_match_name_what_was_asked_for(store, shards):

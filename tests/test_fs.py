@@ -15,9 +15,9 @@ import pytest
 import aiorecords as ar
 from tests.support.scripted import Answer, ScriptedServer, broken
 from tests.support.scripted_stores import ScriptedS3, s3_error
-from tests.support.storage import noise
+from tests.support.storage import random_bytes
 
-DATA = noise(3_000_000)
+DATA = random_bytes(3_000_000)
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +119,7 @@ def test_seeks_and_reads_agree_with_a_file_in_memory(is_ranged):
 def test_a_small_read_does_not_download_the_file(server):
     with ar.fs.open(server.url("f"), "rb", storage_options=server.options) as file:
         assert file.read(10) == DATA[:10]
-    assert [asked.headers["Range"] for asked in server.asked] == [None, "bytes=0-262143"]
+    assert [request.headers["Range"] for request in server.requests] == [None, "bytes=0-262143"]
 
 
 def test_an_open_file_stays_at_one_version(server):
@@ -236,13 +236,13 @@ def test_a_stalled_call_leaves_the_loop_free_and_can_be_cancelled(server, by_ope
 
     async def main():
         reading = asyncio.create_task(read())
-        while not any(asked.method == "GET" for asked in server.asked):
+        while not any(request.method == "GET" for request in server.requests):
             await asyncio.sleep(0.001)
         reading.cancel()
         await asyncio.wait([reading])
         return reading.cancelled()
 
-    server.rule = lambda asked, usual: broken(stall_at=10)(asked, usual) if asked.method == "GET" else None
+    server.rule = lambda request, default: broken(stall_at=10)(request, default) if request.method == "GET" else None
     assert asyncio.run(main())
 
 
@@ -286,10 +286,10 @@ def test_a_folder_moved_into_another_name_of_itself_is_kept(tmp_path):
 
 @pytest.mark.parametrize("name", ["d/f", "d/new"])
 def test_what_is_written_to_a_folder_while_it_moves_is_kept(server, name):
-    def write_after_the_copy(asked, usual):
-        answer = usual()
-        server.files.update({name: b"later"} if asked.method == "PUT" else {})
-        return answer
+    def write_after_the_copy(request, default):
+        response = default()
+        server.files.update({name: b"later"} if request.method == "PUT" else {})
+        return response
 
     server.files["d/f"], server.rule = b"first", write_after_the_copy
     with pytest.raises(ar.SourceChangedError, match="not removed"):
@@ -368,15 +368,15 @@ file.close()
 
 
 def test_a_cancelled_copy_of_a_folder_aborts_every_upload(server, tmp_path, monkeypatch):
-    def rule(asked, usual):
-        if asked.method == "DELETE" and asked.path.endswith("/1"):
+    def rule(request, default):
+        if request.method == "DELETE" and request.path.endswith("/1"):
             return s3_error(503, "SlowDown") if refusals and refusals.pop() else None
-        return Answer(stall_at=0, body=b"x") if asked.method == "PUT" else None
+        return Answer(stall_at=0, body=b"x") if request.method == "PUT" else None
 
     async def main():
         options = {**server.options, "backoff_seconds": 0.05}
         copying = asyncio.create_task(ar.aiofs.copy(tmp_path, server.url("d"), storage_options=options))
-        while len({asked.path for asked in server.asked if asked.method == "PUT"}) < 2:
+        while len({request.path for request in server.requests if request.method == "PUT"}) < 2:
             await asyncio.sleep(0.001)
         copying.cancel()
         await asyncio.wait([copying])

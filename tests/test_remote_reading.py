@@ -17,10 +17,10 @@ import aiorecords as ar
 from tests.support.pipelines import through_json, until_error
 from tests.support.scripted import Answer, ScriptedServer, broken, etag
 from tests.support.scripted_stores import ScriptedGcs, ScriptedHdfs, ScriptedS3, gcs_error, s3_error
-from tests.support.storage import QUICK, noise
+from tests.support.storage import FAST_RETRIES, random_bytes
 from tests.support.tfrecords import framed
 
-RECORDS = [noise(1500, seed) for seed in range(1000)]
+RECORDS = [random_bytes(1500, seed) for seed in range(1000)]
 DATA = framed(RECORDS)  # More than a first block, so that it takes several reads.
 GZIPPED = gzip.compress(DATA, 1)
 SMALL = [b"%d" % number for number in range(60)]
@@ -30,17 +30,19 @@ each_store = pytest.mark.parametrize("kind", [ScriptedServer, ScriptedS3, Script
 
 
 def read(server, name="f.rec", reader=ar.read_tfrecord, **options):
-    return reader(server.url(name), storage_options={**QUICK, **server.options, **options})
+    return reader(server.url(name), storage_options={**FAST_RETRIES, **server.options, **options})
 
 
-def is_download(asked):
-    return "Range" in asked.headers or "datanode" in asked.query
+def is_download(request):
+    return "Range" in request.headers or "datanode" in request.query
 
 
 def on_downloads(server, *faults):
     """Apply `faults` to the first downloads."""
     waiting = list(faults)
-    server.rule = lambda asked, usual: waiting.pop(0)(asked, usual) if waiting and is_download(asked) else usual()
+    server.rule = lambda request, default: (
+        waiting.pop(0)(request, default) if waiting and is_download(request) else default()
+    )
     return waiting
 
 
@@ -48,7 +50,7 @@ def on_downloads(server, *faults):
 def test_a_shard_that_answers_503_is_read_once_or_named(times):
     refusals = itertools.islice(itertools.repeat(s3_error(503, "SlowDown")), times)
     with ScriptedS3(SHARDS) as server:
-        server.rule = lambda asked, usual: next(refusals, None) if asked.path.endswith("07.rec") else None
+        server.rule = lambda request, default: next(refusals, None) if request.path.endswith("07.rec") else None
         if times:
             assert list(read(server, "train-*")) == SMALL
         else:
@@ -58,8 +60,8 @@ def test_a_shard_that_answers_503_is_read_once_or_named(times):
 
 
 @each_store
-@pytest.mark.parametrize("fault", ["cut_at", "stall_at"])
-def test_a_gzip_shard_whose_reply_breaks_goes_on_from_the_same_byte(kind, fault):
+@pytest.mark.parametrize("fault", ["truncate_at", "stall_at"])
+def test_a_gzip_shard_whose_response_breaks_resumes_from_the_same_byte(kind, fault):
     with kind({"f.rec": GZIPPED}) as server:
         waiting = on_downloads(server, broken(**{fault: 200_000}))
         assert list(read(server, stall_seconds=0.2)) == RECORDS
@@ -73,8 +75,10 @@ def test_a_token_that_expires_mid_run_is_refreshed_once_and_a_fixed_one_fails():
         def refresh(self, request):
             self.token, self.refreshes = "B", self.refreshes + 1
 
-    def rule(asked, usual):
-        return gcs_error(401, "Expired") if next(count) >= 3 and asked.headers["Authorization"] == "Bearer A" else None
+    def rule(request, default):
+        return (
+            gcs_error(401, "Expired") if next(count) >= 3 and request.headers["Authorization"] == "Bearer A" else None
+        )
 
     provider, count = Provider(), itertools.count()
     provider.token = "A"
@@ -91,16 +95,16 @@ def test_a_pattern_is_listed_by_its_prefix_over_every_page(kind):
     with kind({**SHARDS, **{f"other-{number}": b"" for number in range(5000)}}) as server:
         server.page_size = 5
         assert list(read(server, "train-*")) == SMALL
-    assert [asked.query.get("prefix") for asked in server.asked] == ["train-"] * 4 + [None] * 20
+    assert [request.query.get("prefix") for request in server.requests] == ["train-"] * 4 + [None] * 20
 
 
-def test_an_outage_of_hdfs_between_shards_is_ridden_out():
+def test_an_outage_of_hdfs_between_shards_is_survived():
     server = ScriptedHdfs(SHARDS)
     with server:
         names = ar.from_items([server.url(name) for name in SHARDS])
         gate = threading.Event()
         held = names.map(lambda url: url if url.endswith("00.rec") or gate.wait() else None, threads=1)
-        records = held.flat_map(lambda url: ar.read_tfrecord(url, storage_options=QUICK)).iterator()
+        records = held.flat_map(lambda url: ar.read_tfrecord(url, storage_options=FAST_RETRIES)).iterator()
         first = list(itertools.islice(records, 3))
     with records:
         gate.set()
@@ -120,11 +124,11 @@ def test_a_process_that_never_closes_its_reader_ends_quietly():
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "1000\n", "")
 
 
-@pytest.mark.parametrize("always_inflates", [False, True])
-def test_gzip_encoded_text_is_inflated_once_and_not_cut_at_its_stored_size(always_inflates):
+@pytest.mark.parametrize("always_transcodes", [False, True])
+def test_gzip_encoded_text_is_decompressed_once_and_not_truncated_at_its_stored_size(always_transcodes):
     lines = [f"line {number} " * 20 for number in range(100)]
     with ScriptedGcs({"f.txt": gzip.compress("\n".join(lines).encode())}) as server:
-        server.gzip_encoded, server.always_inflates = {"f.txt"}, always_inflates
+        server.gzip_encoded, server.always_transcodes = {"f.txt"}, always_transcodes
         for name in ("f.txt", "f.*"):
             text = read(server, name, ar.read_text)
             assert list(text) == lines
@@ -132,42 +136,42 @@ def test_gzip_encoded_text_is_inflated_once_and_not_cut_at_its_stored_size(alway
 
 
 @pytest.fixture(params=["length", "chunked", "close", "gzip-encoded", "transcoded"])
-def whole_only(request):
+def unranged(request):
     """A server that sends f.rec only whole, and a function that changes what it holds."""
     is_gcs = request.param in ("gzip-encoded", "transcoded")
     with (ScriptedGcs if is_gcs else ScriptedServer)() as server:
 
-        def hold(data):
+        def set_content(data):
             server.files["f.rec"] = GZIPPED if data is DATA else gzip.compress(data, 1)
             whole = Answer(200, data, {"ETag": etag(data)}, request.param)
-            server.rule = lambda asked, usual: whole if asked.path == "/f.rec" else None
+            server.rule = lambda request, default: whole if request.path == "/f.rec" else None
 
-        server.gzip_encoded, server.always_inflates = {"f.rec"}, request.param == "transcoded"
-        hold(DATA)
-        yield server, hold
+        server.gzip_encoded, server.always_transcodes = {"f.rec"}, request.param == "transcoded"
+        set_content(DATA)
+        yield server, set_content
 
 
-def test_a_file_that_comes_only_whole_resumes_anywhere_and_notices_a_change(whole_only):
-    server, hold = whole_only
+def test_a_file_without_ranges_resumes_anywhere_and_notices_a_change(unranged):
+    server, set_content = unranged
     with read(server).iterator() as records:
         states = [(count, through_json(records.state_dict())) for count, _ in enumerate(records, 1) if count % 333 == 1]
     assert len(states) == 4
     for count, state in states:
         assert list(read(server).iterator(state)) == RECORDS[count:]
-    hold(framed(RECORDS[::-1]))
+    set_content(framed(RECORDS[::-1]))
     with pytest.raises(ar.SourceChangedError):
         list(read(server).iterator(states[2][1]))
 
 
 @pytest.mark.parametrize("even", [False, True])
-def test_a_file_that_comes_only_whole_is_shared_among_ranks(whole_only, even):
-    parts = [list(read(whole_only[0]).partition(rank, 2, even)) for rank in range(2)]
+def test_a_file_without_ranges_is_sharded_across_ranks(unranged, even):
+    parts = [list(read(unranged[0]).partition(rank, 2, even)) for rank in range(2)]
     assert sorted(parts[0] + parts[1]) == sorted(RECORDS)
     assert len(parts[0]) == 500 if even else 400 < len(parts[0]) < 600
 
 
 @pytest.mark.parametrize("framing", ["length", "chunked", "close"])
-def test_text_from_a_server_that_ignores_range_is_shared_among_ranks(framing):
+def test_text_from_a_server_that_ignores_range_is_sharded_across_ranks(framing):
     lines = [f"{number:0200}" for number in range(8000)]
     with ScriptedServer() as server:
         server.rule = Answer(200, "\n".join(lines).encode(), framing=framing)
@@ -176,11 +180,11 @@ def test_text_from_a_server_that_ignores_range_is_shared_among_ranks(framing):
 
 
 @pytest.mark.parametrize("framing", ["length", "chunked"])
-def test_files_that_come_only_whole_take_turns_and_start_again_when_cut(framing):
+def test_files_without_ranges_interleave_and_restart_when_truncated(framing):
     with ScriptedServer() as server:
         server.rule = Answer(200, DATA, framing=framing)
-        server.script = [server.rule.but(cut_at=cut) for cut in (100, 700_000, 1_400_000)]
-        records = ar.read_tfrecord(server.url("{0..2}.rec"), cycle_length=3, storage_options=QUICK)
+        server.script = [server.rule.replace(truncate_at=offset) for offset in (100, 700_000, 1_400_000)]
+        records = ar.read_tfrecord(server.url("{0..2}.rec"), cycle_length=3, storage_options=FAST_RETRIES)
         assert list(records) == [record for record in RECORDS for _ in range(3)]
 
 
@@ -212,10 +216,10 @@ def test_streams_that_wait_for_a_paused_consumer_hold_little_and_do_not_stall():
 
 @each_store
 def test_an_object_replaced_mid_read_is_never_mixed(kind):
-    def replace(asked, usual):
-        answer = usual().but(cut_at=200_000)
+    def replace(request, default):
+        response = default().replace(truncate_at=200_000)
         server.files["f.rec"] = framed(RECORDS[::-1])
-        return answer
+        return response
 
     with kind({"f.rec": DATA}) as server:
         on_downloads(server, replace)
@@ -255,10 +259,10 @@ def test_empty_objects_and_odd_names_are_read(kind):
 
 
 def test_csv_that_comes_a_byte_at_a_time_gives_its_rows(samples):
-    def one_byte(asked, usual):
-        start = asked.headers["Range"].partition("-")[0]
-        asked.headers.replace_header("Range", f"{start}-{start.removeprefix('bytes=')}")
-        return usual()
+    def one_byte(request, default):
+        start = request.headers["Range"].partition("-")[0]
+        request.headers.replace_header("Range", f"{start}-{start.removeprefix('bytes=')}")
+        return default()
 
     paths = sorted((samples / "csv-spectrum").glob("*.csv"))
     with ScriptedServer({path.name: path.read_bytes() for path in paths}) as server:
@@ -266,16 +270,16 @@ def test_csv_that_comes_a_byte_at_a_time_gives_its_rows(samples):
         for path in paths:
             expected = json.loads(path.with_suffix(".json").read_bytes())
             assert list(ar.read_csv(server.url(path.name), dict.fromkeys(expected[0], ""))) == expected
-    assert len(server.asked) >= sum(path.stat().st_size for path in paths) > 0
+    assert len(server.requests) >= sum(path.stat().st_size for path in paths) > 0
 
 
 def test_a_hundred_thousand_shards_start_at_once_and_resume_without_a_request_each():
     with ScriptedS3() as server:
-        server.rule = lambda asked, usual: Answer(200, framed([asked.path[-14:-10].encode()]), {"ETag": '"1"'})
+        server.rule = lambda request, default: Answer(200, framed([request.path[-14:-10].encode()]), {"ETag": '"1"'})
         shards = read(server, "t@100000")
         with shards.iterator(memory_bytes=4 << 20) as records:
             assert [next(records), next(records)] == [b"0000", b"0001"]
             state = through_json(records.state_dict())
         with shards.iterator(state, memory_bytes=4 << 20) as records:
             assert next(records) == b"0002"
-    assert len(server.asked) < 2000 and len(str(state)) < 2000
+    assert len(server.requests) < 2000 and len(str(state)) < 2000

@@ -2,6 +2,9 @@
 
 No public input of Keras fits: a generator lasts one epoch, a PyDataset needs a length and random access, and the
 others need TensorFlow or PyTorch. Keras does take a DataAdapter of one's own, though it does not export the class.
+
+This is the only module that imports `keras.src`. Tested with Keras 3.16; integration/test_keras.py fails if the parts
+used here change.
 """
 
 import warnings

@@ -1,1 +1,1 @@
-"""Threads, cores and descriptors: what the layers above need from the process that they run in."""
+"""Thread pools, background event loops, and limits that follow from the cores and file descriptors of the process."""

@@ -19,7 +19,7 @@ def usable_cores() -> int:
 
 @functools.cache  # Some callers ask for every batch.
 def _quotas(mount: Path, membership: Path) -> list[int]:
-    """In cores, for each control group that has one. A group above the process's own limits it too."""
+    """The CPU quotas, in cores, of the process's cgroups and their ancestors."""
     quotas = []
     for top, controller, names in (
         (mount, "", ["cpu.max"]),  # version 2

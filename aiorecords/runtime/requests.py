@@ -1,4 +1,4 @@
-"""How many requests may be under way, by the cores and the descriptors that this process may use."""
+"""Limits on concurrent requests, from the cores and file descriptors that this process may use."""
 
 import resource
 
@@ -10,12 +10,12 @@ MAX_REQUESTS = 512
 
 
 def max_requests() -> int:
-    """For the ranged reads of one reader."""
+    """The most ranged reads that one reader may have in flight."""
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     by_descriptors = descriptors // 3 if descriptors > 0 else MAX_REQUESTS
     return min(REQUESTS_PER_CORE * usable_cores(), by_descriptors, MAX_REQUESTS)
 
 
 def max_files() -> int:
-    """For files that are looked up or fetched whole, which may go on beside a reader's ranges."""
+    """The most files to stat or fetch whole at once. These requests may run alongside a reader's ranged reads."""
     return max(2, max_requests() // 2)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 STUCK_SECONDS = 5.0
 
-_Job = Callable[[], None]
+_WorkItem = Callable[[], None]
 
 
 class ThreadPool(Executor):
@@ -26,7 +26,7 @@ class ThreadPool(Executor):
     def __init__(self, size: int, name: str) -> None:
         self.size = size
         self._name = name
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_WorkItem | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._unfinished = 0
@@ -43,7 +43,7 @@ class ThreadPool(Executor):
         return future
 
     def call(self, fn: Callable[..., T], *args: Any) -> asyncio.Future[T]:
-        """`submit` for the running loop, at half the cost of wrapping its future. Cancelling leaves a begun call be."""
+        """`submit` for the running loop, at half the cost of wrapping its future. A started call is not cancelled."""
         future = asyncio.get_running_loop().create_future()
         self._add(partial(self._run_for_loop, future, fn, args))
         return future
@@ -61,7 +61,7 @@ class ThreadPool(Executor):
                 if thread is not threading.current_thread():
                     thread.join(max(0.0, deadline - time.monotonic()))
 
-    def _add(self, job: _Job) -> None:
+    def _add(self, job: _WorkItem) -> None:
         with self._lock:
             if self._closed:
                 raise RuntimeError("the thread pool is closed")
@@ -97,7 +97,7 @@ class ThreadPool(Executor):
             result = fn(*args)
         except BaseException as raised:
             error = raised
-        post(future.get_loop(), partial(_settle, future, result, error))
+        post(future.get_loop(), partial(_resolve, future, result, error))
 
 
 def post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> bool:
@@ -109,7 +109,7 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> boo
     return True
 
 
-def _settle(future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
+def _resolve(future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
     if future.done() or isinstance(error, asyncio.CancelledError):
         future.cancel()
     elif error is None:

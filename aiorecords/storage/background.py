@@ -20,7 +20,7 @@ log = getLogger("aiorecords.storage")
 
 
 class Background:
-    """Safe to use from any thread. Closing it cancels what is running and aborts what was not committed."""
+    """Runs storage calls for any thread. Closing it cancels running calls and aborts uncommitted uploads."""
 
     def __init__(self, options: Mapping[str, Any] | None) -> None:
         self._storage = Storage(options)
@@ -35,7 +35,7 @@ class Background:
 
     @property
     def is_inherited(self) -> bool:
-        """This is a forked child, where the loop does not run."""
+        """Whether this process is a forked child, in which the loop does not run."""
         return os.getpid() != self._pid
 
     async def _serve(self, stop: asyncio.Event) -> None:
@@ -90,7 +90,7 @@ class Background:
         await self._thread.ajoin()
 
     def drop(self, name: str) -> None:
-        """Close on behalf of a writer that nobody closed."""
+        """Close, and warn that the writer of `name` was garbage-collected without being closed."""
         if not self.is_inherited:
             log.warning("%s was never closed, so it was not written. Use it in a `with` block.", name)
             self.close()

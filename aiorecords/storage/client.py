@@ -1,4 +1,4 @@
-"""One door to every store. A `Storage` owns the connections and threads that its files use."""
+"""The entry point to every store. A `Storage` owns the connections and threads that its files use."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -14,15 +14,15 @@ from aiorecords.errors import (
 )
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.counters import StorageCounters
-from aiorecords.storage.files.blocks import read_all
+from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.listing import Lister
 from aiorecords.storage.names.paths import PathLike, as_folder, check_path, family_of, key_of, redact
-from aiorecords.storage.network.retry import Policy
+from aiorecords.storage.network.retry import RetryPolicy
 from aiorecords.storage.network.transport import Transport
-from aiorecords.storage.options import check_options, options_for, token_owners
+from aiorecords.storage.options import check_options, options_for, token_families
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, is_a_folder
-from aiorecords.storage.stores.foreign import ForeignStore
+from aiorecords.storage.store import Store, folder_error
+from aiorecords.storage.stores.fsspec_store import FsspecStore
 from aiorecords.storage.stores.gcs import GcsStore
 from aiorecords.storage.stores.hdfs import HdfsStore
 from aiorecords.storage.stores.http import HttpStore
@@ -47,10 +47,10 @@ class Storage:
         self.counters = StorageCounters() if counters is None else counters
         self._options = check_options(options)
         self._disk_pool = ThreadPool(16, "disk")
-        # Apart from the disk's, so that a stuck mount cannot hold up a name lookup or a new token.
+        # A separate pool, so that a stuck mount cannot block a DNS lookup or a token refresh.
         self._network_pool = ThreadPool(16, "network")
-        self._transport = Transport(Policy.from_options(self._options), self.counters, self._network_pool)
-        self._stores: dict[str, Store] = {}
+        self._transport = Transport(RetryPolicy.from_options(self._options), self.counters, self._network_pool)
+        self._stores: dict[str, Store] = {"local": LocalStore(self._disk_pool)}
         self._lister = Lister(self._store, self._disk_pool)
         self._sources: weakref.WeakSet[Source] = weakref.WeakSet()
         self._uploads: set[Upload] = set()
@@ -58,23 +58,18 @@ class Storage:
     def _store(self, url: str) -> Store:
         family = family_of(url)
         if family not in self._stores:
-            owners = token_owners(self._options)
-            if family in owners and any(other in self._stores for other in owners):
+            families = token_families(self._options)
+            if family in families and any(other in self._stores for other in families):
                 raise ArgumentError(
                     "storage_options has a 'token' that could be meant for GCS or for HDFS. Put it in a section: "
                     "{'gs': {'token': ...}} or {'hdfs': {'token': ...}}."
                 )
-            self._stores[family] = self._new_store(family)
+            options = options_for(self._options, family)
+            self._stores[family] = _REMOTE_STORES.get(family, FsspecStore)(self._transport, options)
         return self._stores[family]
 
-    def _new_store(self, family: str) -> Store:
-        options = options_for(self._options, family)
-        if family == "local":
-            return LocalStore(self._disk_pool)
-        return _REMOTE_STORES.get(family, ForeignStore)(self._transport, options)
-
     async def expand(self, patterns: Sequence[str]) -> list[FileInfo]:
-        """The data files that paths, URLs, globs, folders, shard specs and brace ranges stand for.
+        """The data files that paths, URLs, globs, folders, shard specs and brace ranges expand to.
 
         The list keeps its order, and the matches of each glob or folder are sorted. A folder stands for every file
         below it. A plain remote name is not looked up, so it has no size or version yet.
@@ -97,9 +92,9 @@ class Storage:
         return await self._store(url).find(url)
 
     def open(self, info: FileInfo) -> Source:
-        """The file at `info.version`, or else at the version that the first read finds."""
+        """Open the file at `info.version`, or else at the version that the first read finds."""
         if info.is_dir or (_names_a_folder(info.url) and family_of(info.url) != "http"):
-            raise is_a_folder(info.name)
+            raise folder_error(info.name)
         source = self._store(info.url).open(info)
         self._sources.add(source)
         return source
@@ -108,7 +103,7 @@ class Storage:
         """Begin a file, and any folders above it. Closing the storage aborts it unless it was committed."""
         url = check_path(url)
         if _names_a_folder(url):
-            raise is_a_folder(redact(url))
+            raise folder_error(redact(url))
         upload = await self._store(url).create(url)
         self._uploads.add(upload)
         upload.on_close = self._uploads.discard
@@ -116,7 +111,7 @@ class Storage:
 
     async def read_bytes(self, url: PathLike) -> bytes:
         url = check_path(url)
-        return await read_all(self.open(FileInfo(url, redact(url))))
+        return await read_whole(self.open(FileInfo(url, redact(url))), parallel=True)
 
     async def write_bytes(self, url: PathLike, data: Buffer) -> None:
         try:
@@ -133,7 +128,7 @@ class Storage:
         return [name for name in names if not is_temporary(name)]
 
     async def listdir(self, url: PathLike) -> list[FileInfo]:
-        """All that a folder holds, sorted."""
+        """The entries of a folder, sorted."""
         url = check_path(url)
         children = await self._store(url).children(as_folder(url))
         if not children and not (await self.stat(url)).is_dir:
@@ -174,7 +169,7 @@ class Storage:
         await self._copy(await self._contents(info), url)
 
     async def rename(self, source: PathLike, target: PathLike, *, overwrite: bool = True) -> None:
-        """Move a file or a folder. Where that is not one step, the source goes only once the copy is complete."""
+        """Move a file or a folder. Without an atomic rename, the source is removed once the copy is complete."""
         info, url = await self._check_move(source, target, overwrite=overwrite)
         store = self._store(info.url)
         if store is self._store(url) and await store.try_rename(info, url):
@@ -191,8 +186,8 @@ class Storage:
     async def _check_move(self, source: PathLike, target: PathLike, *, overwrite: bool) -> tuple[FileInfo, str]:
         info, url = await self.stat(source), check_path(target)
         # By family, since s3:// and s3a:// are one store.
-        here, there = (family_of(text) + as_folder(text.split("://", 1)[-1]) for text in (info.url, url))
-        if there == here or (info.is_dir and there.startswith(here)):
+        source_key, target_key = (family_of(text) + as_folder(text.split("://", 1)[-1]) for text in (info.url, url))
+        if target_key == source_key or (info.is_dir and target_key.startswith(source_key)):
             raise ArgumentError(f"{info.name} cannot be copied or moved onto itself or into itself.")
         if url.endswith("/") and not info.is_dir:
             raise ArgumentError(f"{redact(url)} names a folder. Give the full name of the new file.")
@@ -202,7 +197,7 @@ class Storage:
         return info, url.rstrip("/")
 
     async def _contents(self, info: FileInfo) -> dict[str, FileInfo]:
-        """The files and the empty folders at or below `info`, by what their URLs add to its own."""
+        """The files and the empty folders at or below `info`, keyed by their URL relative to `info.url`."""
         contents, waiting = {}, [("", info)]
         while waiting:
             suffix, item = waiting.pop()

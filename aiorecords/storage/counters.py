@@ -1,4 +1,4 @@
-"""What a `Storage` has asked of the network."""
+"""Network statistics of a `Storage`."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,8 @@ class StorageCounters:
     requests: int = 0
     retries: int = 0
     hedges: int = 0
-    """Second requests for a range that was far slower than its peers."""
+    """Duplicate requests for ranges that were far slower than recent ones."""
     bytes_downloaded: int = 0
     first_byte_seconds: float = 0.0
-    """The sum, over `first_byte_count` replies, of the wait for a download to begin."""
+    """The total time to first byte of `first_byte_count` responses."""
     first_byte_count: int = 0

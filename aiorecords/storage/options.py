@@ -1,4 +1,4 @@
-"""`storage_options`: checked when a pipeline is built, and split by store when one is first used.
+"""`storage_options`: validated when a pipeline is built, and split by store when one is first used.
 
 A message may name a key but never a value, since values are often secrets.
 """
@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.storage.names.paths import FAMILIES, is_fsspec_protocol
+from aiorecords.storage.names.paths import FAMILIES, has_valid_host, is_fsspec_protocol
 
 GCS_TOKEN_METHODS = ("anon", "google_default", "cache", "cloud")
 S3_UPLOAD_HEADERS = {
@@ -49,7 +49,7 @@ _KEYS: dict[str, dict[str, _Types]] = {
     },
 }
 _FLAT_KEYS = {**_KEYS["http"], **_KEYS["hdfs"], **_KEYS["s3"], **_KEYS["gs"]}
-# Where s3fs nests a setting, or spells it otherwise.
+# Where s3fs nests a setting, or names it differently.
 _GROUPS = ("client_kwargs", "config_kwargs")
 _ALIASES = {
     "aws_access_key_id": "key",
@@ -58,7 +58,7 @@ _ALIASES = {
     "region_name": "region",
 }
 # These tune caches and pools of s3fs and gcsfs that are not used here, so shared settings may keep them.
-_IDLE = (
+_IGNORED = (
     "skip_instance_cache",
     "use_listings_cache",
     "default_fill_cache",
@@ -69,14 +69,14 @@ _IDLE = (
 
 
 class StorageOptions(dict[str, Any]):
-    """Checked options, whose repr shows no value."""
+    """Validated options, whose repr shows no value."""
 
     def __repr__(self) -> str:
         return "{" + ", ".join(f"{key!r}: ..." for key in self) + "}"
 
 
 def check_options(storage_options: Mapping[str, Any] | None) -> StorageOptions:
-    """Check `storage_options` and give a copy that can be pickled. Checking that copy changes nothing."""
+    """Validate `storage_options` and return a normalized, picklable copy. It is idempotent."""
     checked = StorageOptions()
     flat = {}
     for key, value in _mapping({} if storage_options is None else storage_options, "storage_options").items():
@@ -86,7 +86,7 @@ def check_options(storage_options: Mapping[str, Any] | None) -> StorageOptions:
                 checked[key] = _seconds(key, value)
         elif family in _KEYS:
             if family in checked:
-                raise ArgumentError(f"storage_options has two sections for {family}. Join them.")
+                raise ArgumentError(f"storage_options has two sections for {family}. Merge them.")
             checked[family] = _section(value, _KEYS[family], f"storage_options[{key!r}]")
         elif isinstance(value, Mapping) and key not in (*_FLAT_KEYS, *_GROUPS) and is_fsspec_protocol(key):
             checked[key] = StorageOptions(value)
@@ -102,12 +102,12 @@ def check_options(storage_options: Mapping[str, Any] | None) -> StorageOptions:
 def options_for(options: Mapping[str, Any], family: str) -> StorageOptions:
     """The settings of one store: the flat keys that it knows, overridden by its own section."""
     flat = {key: options[key] for key in _KEYS.get(family, ()) if key in options}
-    if "token" in flat and family not in token_owners(options):
+    if "token" in flat and family not in token_families(options):
         del flat["token"]
     return StorageOptions({**flat, **options.get(family, {})})
 
 
-def token_owners(options: Mapping[str, Any]) -> tuple[str, ...]:
+def token_families(options: Mapping[str, Any]) -> tuple[str, ...]:
     """The stores that a flat "token" may be meant for. Three use the word, and none may be sent another's."""
     token = options.get("token")
     if token is None:
@@ -137,7 +137,7 @@ def _seconds(key: str, value: object) -> float:
 
 def _flatten(section: object, where: str) -> Iterable[tuple[str, Any]]:
     for key, value in _mapping(section, where).items():
-        if value is None or key in _IDLE or (key, value) == ("signature_version", "s3v4"):
+        if value is None or key in _IGNORED or (key, value) == ("signature_version", "s3v4"):
             continue
         if key in _GROUPS or (key == "s3" and where.endswith("['config_kwargs']")):
             yield from _flatten(value, f"{where}[{key!r}]")
@@ -202,13 +202,8 @@ def is_region(text: str) -> bool:
 
 
 def check_endpoint(url: object, where: str) -> str:
-    """Give the address of a server without a final slash."""
-    try:
-        parts = urlsplit(url if isinstance(url, str) else "")
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        valid = valid and "@" not in parts.netloc and not parts.query and not parts.fragment
-    except ValueError:
-        valid = False
-    if not valid:
+    """Validate the base URL of a server, and return it without a final slash."""
+    parts = urlsplit(url if isinstance(url, str) and has_valid_host(url) else "")
+    if parts.scheme not in ("http", "https") or "@" in parts.netloc or parts.query or parts.fragment:
         raise ArgumentError(f"{where} must look like 'https://host' or 'http://host:9000'.")
     return parts.geturl().rstrip("/")

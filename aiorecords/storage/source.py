@@ -1,4 +1,4 @@
-"""What a reader needs from storage: a description of a file, and its bytes at one version."""
+"""The read interface of storage: a file's metadata, and its bytes at one version."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -6,23 +6,26 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, repr=False)
 class FileInfo:
-    """A file or folder in a store."""
+    """The metadata of a file or folder in a store.
+
+    - `url`: the full URL or absolute path. A signed URL holds a secret, so show `name` instead.
+    - `name`: the URL without secrets. It is the same for every signature of one URL, and differs between files.
+    - `size`: the stored length in bytes, or None if the store has not been asked yet or does not report it.
+    - `version`: a token that changes whenever the content does. A listing, a `stat` and a read give the same one.
+    - `modified`: the modification time as a Unix timestamp, or None.
+    - `is_dir`: whether it is a folder.
+    """
 
     url: str
-    """Its address, as `Storage.open` takes it. A signed URL holds a secret, so show `name` instead."""
     name: str
-    """Its address without secrets: the same for every signature of one URL, different for different files."""
     size: int | None = None
-    """Its stored length, or None where nothing has asked the store yet or the store does not say."""
     version: str | None = None
-    """Changes whenever the content does. It is the same from a listing, a `stat` and a read."""
     modified: float | None = None
-    """Seconds since the epoch."""
     is_dir: bool = False
 
     @property
     def tells_changes(self) -> bool:
-        """Whether `version` shows a change that keeps the size. It cannot if the store gives no tag and no time."""
+        """Whether `version` detects a change that keeps the size. It cannot without an ETag or modification time."""
         return self.version not in (None, f"{self.size}-0", f"{self.size}-")
 
     def __repr__(self) -> str:
@@ -33,19 +36,19 @@ class Source(ABC):
     """The bytes of one version of one file. Making one costs no I/O."""
 
     info: FileInfo
-    """Gains its size and version with the first read, if it lacked them."""
+    """The file's metadata. The first read fills in a missing size and version."""
     is_local: bool = False
-    """Reads have no latency worth hiding, so deep read-ahead would only spoil the CPU's caches."""
+    """Reads have no latency worth hiding, so deep prefetching would only thrash the CPU's caches."""
     is_ranged: bool = True
     """Reads may overlap and come in any order. Once this is False, ask for one at a time, front to back."""
     block_bytes: int = 4 << 20
-    """The size of read that suits the store."""
+    """The preferred read size for this store."""
 
     @abstractmethod
     async def read_into(self, offset: int, buffer: memoryview) -> int:
         """Fill `buffer` from `offset` and return the count, which is short only at the end of the file.
 
-        Passing faults are retried inside. Bytes of another version raise `SourceChangedError`. A read that was
+        Transient errors are retried. Bytes of another version raise `SourceChangedError`. A read that was
         cancelled may still write to `buffer`.
         """
 

@@ -1,4 +1,4 @@
-"""What each kind of store provides. URLs arrive as `check_path` gives them, and a folder's ends in a slash."""
+"""The interface of a store. URLs arrive normalized by `check_path`, and a folder's ends in a slash."""
 
 import contextlib
 import errno
@@ -17,7 +17,7 @@ class Store(ABC):
 
     @abstractmethod
     async def stat(self, url: str) -> FileInfo:
-        """Describe a file or folder, or raise `NotFoundError`."""
+        """Return the metadata of a file or folder, or raise `NotFoundError`."""
 
     async def find(self, url: str) -> FileInfo | None:
         try:
@@ -25,18 +25,18 @@ class Store(ABC):
         except NotFoundError:
             return None
 
-    async def refuse_folder(self, url: str) -> None:
-        """For a store whose rename would put a new file inside a folder of that name."""
+    async def check_not_folder(self, url: str) -> None:
+        """Raise if `url` is a folder. Some stores would otherwise rename a new file into it."""
         if (existing := await self.find(url)) is not None and existing.is_dir:
-            raise is_a_folder(existing.name)
+            raise folder_error(existing.name)
 
-    async def stat_again(self, info: FileInfo) -> FileInfo:
-        """Describe a file that is being read."""
+    async def restat(self, info: FileInfo) -> FileInfo:
+        """Stat a file that is being read. Raises `SourceChangedError` if it has been removed."""
         now = await (self.stat(info.url) if info.version is None else self.find(info.url))
         if now is None:
             raise changed(info, "it was removed")
         if now.is_dir:
-            raise is_a_folder(info.name)
+            raise folder_error(info.name)
         return now
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Store(ABC):
 
     async def remove_folder(self, folder: str) -> None:
         """Remove a folder that was seen to be empty, but nothing that has come into it since."""
-        raise unsupported(folder, "remove folders")
+        await self.remove_file(folder)
 
     async def remove_tree(self, folder: str) -> None:
         raise unsupported(folder, "remove folders")
@@ -74,7 +74,7 @@ class Store(ABC):
         return False
 
     async def try_rename(self, source: FileInfo, target: str) -> bool:
-        """Move a file or folder in one step, replacing a file and making parents, or return False."""
+        """Move a file or folder atomically, replacing a file and making parents, or return False."""
         return False
 
 
@@ -89,7 +89,7 @@ def changed(info: FileInfo, how: str) -> SourceChangedError:
     )
 
 
-def is_a_folder(name: str) -> StorageError:
+def folder_error(name: str) -> StorageError:
     return StorageError(f"{name} is a folder, not a file.")
 
 
@@ -98,7 +98,7 @@ def folder_info(url: str, modified: float | None = None) -> FileInfo:
 
 
 def translate(error: OSError, name: str) -> StorageError:
-    """The error of ours that stands for a built-in one."""
+    """Convert a built-in `OSError` to the matching `StorageError`."""
     kind = StorageError
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         kind = NotFoundError

@@ -30,7 +30,7 @@ async def in_thread(pool: ThreadPool, fn: Callable[..., T], *args: Any) -> T:
 
 
 class SharedCall(Generic[T]):
-    """A blocking call that all concurrent callers wait for together. One of them leaving does not stop it."""
+    """A blocking call that all concurrent callers wait for together. Cancelling one does not stop it."""
 
     def __init__(self, pool: ThreadPool, fn: Callable[[], T]) -> None:
         self._pool = pool

@@ -1,4 +1,4 @@
-"""A file on its way to a store. It appears whole at `commit`, or not at all."""
+"""Atomic uploads: a file appears whole at `commit`, or not at all."""
 
 import asyncio
 import secrets
@@ -18,7 +18,7 @@ log = getLogger("aiorecords.storage")
 
 
 def temporary_name() -> str:
-    """A name that is hidden, so that no glob or folder takes an unfinished file for data."""
+    """A hidden name, so that no glob or folder listing mistakes an unfinished file for data."""
     return f".aiorecords-{secrets.token_hex(8)}.tmp"
 
 
@@ -36,10 +36,10 @@ class Upload(ABC):
         self.is_open = True
         self.on_close: Callable[[Upload], None] = lambda upload: None
         self._is_committed = False
-        self._aborting: asyncio.Task[None] | None = None
+        self._abort_task: asyncio.Task[None] | None = None
 
     async def write(self, buffer: Buffer) -> None:
-        """Append the bytes of `buffer`, which is the caller's again on return."""
+        """Append the bytes of `buffer`, which the caller may reuse on return."""
         view = memoryview(buffer)
         if view.nbytes:
             view = view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
@@ -57,10 +57,10 @@ class Upload(ABC):
         """Drop what was written. Does nothing after `commit`, and only logs a failure, so as to hide no other."""
         if self.is_open:
             self.is_open = False
-            self._aborting = asyncio.create_task(self._abort_or_log())
-        if self._aborting is not None:
+            self._abort_task = asyncio.create_task(self._abort_or_log())
+        if self._abort_task is not None:
             # Shielded, so that a second cancellation leaves no parts. Closing the storage waits for it.
-            await asyncio.shield(self._aborting)
+            await asyncio.shield(self._abort_task)
 
     async def _abort_or_log(self) -> None:
         try:
@@ -73,7 +73,7 @@ class Upload(ABC):
 
     async def _or_abort(self, step: Callable[..., Awaitable[None]], *args: Any) -> None:
         if not self.is_open:
-            raise StorageError(f"{self.name} is {'already complete' if self._is_committed else 'abandoned'}.")
+            raise StorageError(f"{self.name} is {'already complete' if self._is_committed else 'aborted'}.")
         try:
             await step(*args)
         except (Exception, asyncio.CancelledError):
@@ -90,17 +90,17 @@ class Upload(ABC):
     async def _abort(self) -> None: ...
 
 
-class PartedUpload(Upload):
-    """Cuts the stream into parts, and sends up to `parts_at_once` of them while the next one fills."""
+class MultipartUpload(Upload):
+    """Splits the stream into parts, and sends up to `concurrent_parts` of them while the next one fills."""
 
-    parts_at_once = 1
+    concurrent_parts = 1
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._part = bytearray()
         self._part_count = 0
-        self._sending: list[asyncio.Task[None]] = []
-        self._beginning: asyncio.Task[None] | None = None
+        self._part_tasks: list[asyncio.Task[None]] = []
+        self._begin_task: asyncio.Task[None] | None = None
 
     async def _write(self, view: memoryview) -> None:
         while view:
@@ -111,18 +111,18 @@ class PartedUpload(Upload):
                 view = view[room:]
                 continue
             if not self._part_count:
-                # Shielded: only the reply tells which upload to abort.
-                self._beginning = asyncio.create_task(self._begin())
-                await asyncio.shield(self._beginning)
-            await self._drain(self.parts_at_once - 1)
-            self._sending.append(asyncio.create_task(self._send_part(self._part_count, self._part)))
+                # Shielded: only the response tells which upload to abort.
+                self._begin_task = asyncio.create_task(self._begin())
+                await asyncio.shield(self._begin_task)
+            await self._drain(self.concurrent_parts - 1)
+            self._part_tasks.append(asyncio.create_task(self._send_part(self._part_count, self._part)))
             self._part = bytearray()
             self._part_count += 1
 
     async def _drain(self, keep: int) -> None:
-        while len(self._sending) > keep:
-            await self._sending[0]
-            del self._sending[0]
+        while len(self._part_tasks) > keep:
+            await self._part_tasks[0]
+            del self._part_tasks[0]
 
     async def _commit(self) -> None:
         await self._drain(0)
@@ -131,10 +131,10 @@ class PartedUpload(Upload):
 
     async def _abort(self) -> None:
         self._part = bytearray()
-        await cancel_all(self._sending)
-        if self._beginning is not None:
+        await cancel_all(self._part_tasks)
+        if self._begin_task is not None:
             try:
-                await self._beginning
+                await self._begin_task
             except Error:
                 return  # It never began.
             await self._discard()

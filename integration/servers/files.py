@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from .process import HOST, Process, Server, free_port
 from .store import Disk
-from .wire import Head, listen, send_paced, serve
+from .wire import Head, listen, send_throttled, serve
 
 
 class FileServer(Server, Disk):
@@ -31,7 +31,7 @@ class FileServer(Server, Disk):
 
 
 def _select(headers, size, etag):
-    """The status of the reply, and the start and end of the bytes that it carries."""
+    """The status of the response, and the start and end of the bytes that it carries."""
     if headers.get("if-match", etag) not in (etag, "*"):
         return "412 Precondition Failed", 0, 0
     match = re.fullmatch(r"bytes=(\d+)-(\d*)|bytes=-(\d+)", headers.get("range", ""))
@@ -43,7 +43,7 @@ def _select(headers, size, etag):
     return ("206 Partial Content", start, end) if start < end else ("416 Range Not Satisfiable", 0, 0)
 
 
-async def _converse(options, client):
+async def _handle(options, client):
     while True:
         request = await client.read_head()
         await client.read_body(request)
@@ -56,12 +56,12 @@ async def _converse(options, client):
             await client.send(Head("HTTP/1.1 404 Not Found", {"content-length": 0}).encode())
         else:
             with path.open("rb", buffering=0) as file:
-                await _reply(client, request, file, options.bytes_per_second)
+                await _respond(client, request, file, options.bytes_per_second)
         if request.headers.get("connection", "").lower() == "close":
             return
 
 
-async def _reply(client, request, file, bytes_per_second):
+async def _respond(client, request, file, bytes_per_second):
     stat = os.fstat(file.fileno())
     etag = f'"{stat.st_ino:x}-{stat.st_mtime_ns:x}-{stat.st_size:x}"'
     status, start, end = _select(request.headers, stat.st_size, etag)
@@ -78,7 +78,7 @@ async def _reply(client, request, file, bytes_per_second):
     await client.send(Head(f"HTTP/1.1 {status}", headers).encode())
     if request.line.startswith("GET"):
         file.seek(start)
-        await send_paced(functools.partial(client.send_file, file), end - start, bytes_per_second)
+        await send_throttled(functools.partial(client.send_file, file), end - start, bytes_per_second)
 
 
 if __name__ == "__main__":
@@ -88,4 +88,4 @@ if __name__ == "__main__":
     parser.add_argument("--delay-seconds", type=float, default=0)
     parser.add_argument("--bytes-per-second", type=float, default=0)
     options = parser.parse_args()
-    asyncio.run(serve(listen(options.port), functools.partial(_converse, options)))
+    asyncio.run(serve(listen(options.port), functools.partial(_handle, options)))

@@ -49,5 +49,5 @@ class GcsEmulator(Server):
 
     def keys(self, folder):
         # The emulator sends everything in one page unless it is given maxResults.
-        reply = request("GET", f"{self.endpoint()}/storage/v1/b/{self.bucket}/o?prefix={quote(folder)}/")
-        return [entry["name"] for entry in json.loads(reply.body).get("items", [])]
+        response = request("GET", f"{self.endpoint()}/storage/v1/b/{self.bucket}/o?prefix={quote(folder)}/")
+        return [entry["name"] for entry in json.loads(response.body).get("items", [])]

@@ -92,11 +92,11 @@ class Hdfs(Server):
         self.call("DELETE", key, "DELETE")
 
     def keys(self, folder):
-        reply = self.call("GET", folder, "LISTSTATUS", expect=(200, 404))
-        if reply.status == 404:
+        response = self.call("GET", folder, "LISTSTATUS", expect=(200, 404))
+        if response.status == 404:
             return []
         keys = []
-        for entry in json.loads(reply.body)["FileStatuses"]["FileStatus"]:
+        for entry in json.loads(response.body)["FileStatuses"]["FileStatus"]:
             key = f"{folder}/{entry['pathSuffix']}"
             keys += self.keys(key) if entry["type"] == "DIRECTORY" else [key]
         return keys

@@ -19,7 +19,7 @@ START_SECONDS = 100
 _ports_given = set()
 
 
-class Reply(NamedTuple):
+class Response(NamedTuple):
     status: int
     headers: http.client.HTTPMessage
     body: bytes
@@ -32,13 +32,13 @@ def request(method, url, body=None, headers=None, *, expect=(200,), context=None
     connection = connect(parts.netloc, timeout=60)
     try:
         connection.request(method, parts.path + (f"?{parts.query}" if parts.query else ""), body, headers or {})
-        response = connection.getresponse()
-        reply = Reply(response.status, response.headers, response.read())
+        raw = connection.getresponse()
+        response = Response(raw.status, raw.headers, raw.read())
     finally:
         connection.close()
-    if reply.status not in expect:
-        raise OSError(f"{method} {url} answered {reply.status}: {reply.body[:500]!r}")
-    return reply
+    if response.status not in expect:
+        raise OSError(f"{method} {url} answered {response.status}: {response.body[:500]!r}")
+    return response
 
 
 def free_port():

@@ -1,4 +1,4 @@
-"""A proxy in front of a loopback server that delays, throttles and breaks replies, from a seed.
+"""A proxy in front of a loopback server that delays, throttles and breaks responses, from a seed.
 
 The Host header passes unchanged, so S3 signatures stay valid. A redirect to another loopback port (WebHDFS sends
 them) is rewritten to a further listener of the same proxy, so that the data does not slip past it.
@@ -16,20 +16,20 @@ import socket
 import threading
 
 from .process import HOST, Process, Server, free_port
-from .wire import Connection, Head, listen, send_paced, serve
+from .wire import Connection, Head, listen, send_throttled, serve
 
 REFUSALS = {"429": "429 Too Many Requests", "503": "503 Service Unavailable"}
-# "reset" drops the request unanswered. "cut" closes, and "stall" goes silent, at a random byte of the reply.
+# "reset" drops the request unanswered. "cut" closes, and "stall" goes silent, at a random byte of the response.
 FAULTS = ("reset", "cut", "stall", *REFUSALS)
 
 LOOPBACK_ORIGIN = re.compile(r"http://(?:127\.0\.0\.1|localhost):(\d+)")
-SMALL_REPLY_BYTES = 1 << 16
+SMALL_RESPONSE_BYTES = 1 << 16
 
 
 class FaultProxy:
     """Runs on a thread inside a `with` block. Its settings are attributes, and may be changed while it runs.
 
-    `counts` holds the faults dealt by kind, and `requests` the number of requests seen. A stall ends in a closed
+    `counts` holds the injected faults by kind, and `requests` the number of requests seen. A stall ends in a closed
     connection after `stall_seconds`, if the client has not given up by then.
     """
 
@@ -80,8 +80,8 @@ class FaultProxy:
                 task.cancel()
 
     def _serve(self, listener, upstream_port):
-        converse = functools.partial(self._converse, upstream_port)
-        self._serving.append(self._tasks.create_task(serve(listener, converse)))
+        handle = functools.partial(self._handle, upstream_port)
+        self._serving.append(self._tasks.create_task(serve(listener, handle)))
 
     def _own_origin(self, match):
         port = int(match[1])
@@ -93,7 +93,7 @@ class FaultProxy:
             self._serve(listener, port)
         return f"http://{HOST}:{self._ports[port]}"
 
-    async def _converse(self, upstream_port, client):
+    async def _handle(self, upstream_port, client):
         with contextlib.closing(Connection(socket.socket())) as upstream:
             await upstream.connect(upstream_port)
             while await self._exchange(client, upstream):
@@ -119,33 +119,33 @@ class FaultProxy:
             return True
 
         await upstream.send(request.encode() + body)
-        reply, size, send = await self._receive(request, upstream, client)
+        response, size, send = await self._receive(request, upstream, client)
         if not fault:
-            await client.send(reply.encode())
-            await send_paced(send, size, self.bytes_per_second)
-            return reply.headers.get("connection", "").lower() != "close"
-        # A reply without a body can only be broken by withholding its head.
+            await client.send(response.encode())
+            await send_throttled(send, size, self.bytes_per_second)
+            return response.headers.get("connection", "").lower() != "close"
+        # A response without a body can only be broken by withholding its head.
         if size:
-            await client.send(reply.encode())
-            await send_paced(send, int(size * fraction), self.bytes_per_second)
+            await client.send(response.encode())
+            await send_throttled(send, int(size * fraction), self.bytes_per_second)
         if fault == "stall":
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(client.read_to_end(), self.stall_seconds)
         return False
 
     async def _receive(self, request, upstream, client):
-        """The reply's head, the size of its body, and a function that passes on the body's next bytes."""
-        reply = await upstream.read_head()
-        headers = reply.headers
+        """The response's head, the size of its body, and a function that passes on the body's next bytes."""
+        response = await upstream.read_head()
+        headers = response.headers
         if "location" in headers:
             headers["location"] = LOOPBACK_ORIGIN.sub(self._own_origin, headers["location"], count=1)
         relay = functools.partial(client.relay, upstream)
-        if request.line.startswith("HEAD") or reply.line.split()[1] in ("204", "304"):
-            return reply, 0, relay
-        if int(headers.get("content-length", 0)) > SMALL_REPLY_BYTES:
-            return reply, int(headers["content-length"]), relay
+        if request.line.startswith("HEAD") or response.line.split()[1] in ("204", "304"):
+            return response, 0, relay
+        if int(headers.get("content-length", 0)) > SMALL_RESPONSE_BYTES:
+            return response, int(headers["content-length"]), relay
         if "content-length" in headers or "transfer-encoding" in headers:
-            body = await upstream.read_body(reply)
+            body = await upstream.read_body(response)
         else:
             body = await upstream.read_to_end()
             headers["connection"] = "close"
@@ -153,7 +153,7 @@ class FaultProxy:
             body = LOOPBACK_ORIGIN.sub(self._own_origin, body.decode(), count=1).encode()
         headers["content-length"] = len(body)
         unsent = io.BytesIO(body)
-        return reply, len(body), lambda count: client.send(unsent.read(count))
+        return response, len(body), lambda count: client.send(unsent.read(count))
 
 
 class DelayProxy(Server):

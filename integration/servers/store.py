@@ -1,4 +1,4 @@
-"""A place for a test's files in one store, with a way in and out that does not go through aiorecords."""
+"""A folder for a test's files in one store, with a way in and out that does not go through aiorecords."""
 
 import dataclasses
 import uuid

@@ -19,7 +19,7 @@ BLOCK_BYTES = 1 << 20
 
 @dataclasses.dataclass
 class Head:
-    """The first line of a request or reply, and its headers by lower-case name."""
+    """The first line of a request or response, and its headers by lower-case name."""
 
     line: str
     headers: dict
@@ -98,7 +98,7 @@ class Connection:
                 await source._wait(self._loop.add_reader, self._loop.remove_reader)
                 continue
             if not moved:
-                raise ConnectionError("The reply ended early.")
+                raise ConnectionError("The response ended early.")
             await self._send_by(lambda left: os.splice(self._pipe[0], self._socket.fileno(), left), moved)
             count -= moved
 
@@ -140,7 +140,7 @@ class Connection:
         return (await self._read(end + len(separator)))[:end]
 
 
-async def send_paced(send, count, bytes_per_second):
+async def send_throttled(send, count, bytes_per_second):
     """Await `send(n)` for blocks that add up to `count`, none of them before the rate allows its last byte."""
     if not bytes_per_second:
         await send(count)
@@ -162,15 +162,15 @@ def listen(port=0):
     return listener
 
 
-async def serve(listener, converse):
-    """Await `converse(connection)` for each client, until cancelled."""
+async def serve(listener, handle):
+    """Await `handle(connection)` for each client, until cancelled."""
 
-    async def attend(connection):
+    async def serve_client(connection):
         with contextlib.suppress(OSError), contextlib.closing(connection):
-            await converse(connection)
+            await handle(connection)
 
     with listener:
         async with asyncio.TaskGroup() as clients:
             while True:
                 sock, _ = await asyncio.get_running_loop().sock_accept(listener)
-                clients.create_task(attend(Connection(sock)))
+                clients.create_task(serve_client(Connection(sock)))

@@ -1,4 +1,4 @@
-"""A loopback HTTP server on threads, whose replies a test can replace or break one by one."""
+"""A loopback HTTP server on threads, whose responses a test can replace or break one by one."""
 
 import contextlib
 import hashlib
@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, unquote
 
 
 @dataclass
-class Asked:
+class ScriptedRequest:
     method: str
     target: str
     headers: object
@@ -33,11 +33,11 @@ class Answer:
     body: bytes = b""
     headers: dict = field(default_factory=dict)
     framing: str = "length"  # Or "chunked", or "close".
-    cut_at: int | None = None
+    truncate_at: int | None = None
     stall_at: int | None = None
-    silent: bool = False  # Close without a word.
+    silent: bool = False  # Close the connection without responding.
 
-    def but(self, **changes):
+    def replace(self, **changes):
         return Answer(**{**vars(self), **changes})
 
 
@@ -45,9 +45,9 @@ def etag(data):
     return f'"{hashlib.md5(data).hexdigest()}"'
 
 
-def ranged(asked, data, headers):
-    """The answer of a server that honours Range."""
-    match = re.fullmatch(r"bytes=(\d+)-(\d*)", asked.headers.get("Range", ""))
+def ranged(request, data, headers):
+    """The response of a server that honours Range."""
+    match = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", ""))
     if not match:
         return Answer(200, data, headers)
     start, last = int(match[1]), min(int(match[2] or len(data)), len(data) - 1)
@@ -57,15 +57,15 @@ def ranged(asked, data, headers):
 
 
 class ScriptedServer:
-    """Serves `files` by name inside a `with` block, and records each request in `asked`.
+    """Serves `files` by name inside a `with` block, and records each request in `request`.
 
-    `script` holds stand-ins for the next answers, and `rule` one for all of them. Each is an Answer, None for the
-    usual one, or a function of the request and of a function that gives the usual one.
+    `script` holds overrides for the next responses, and `rule` one for all of them. Each is an Answer, None for the
+    default response, or a function of the request and of a function that returns the default response.
     """
 
     def __init__(self, files=None, *, tls=None):
         self.files = dict(files or {})
-        self.asked = []
+        self.requests = []
         self.script = []
         self.rule = None
         self.port = 0
@@ -88,13 +88,13 @@ class ScriptedServer:
     def url(self, name):
         return f"{self.endpoint}/{name}"
 
-    def answer(self, asked):
-        data = self.files.get(asked.path[1:])
-        return Answer(404) if data is None else ranged(asked, data, {"ETag": etag(data)})
+    def respond(self, request):
+        data = self.files.get(request.path[1:])
+        return Answer(404) if data is None else ranged(request, data, {"ETag": etag(data)})
 
     def __enter__(self):
         self._sockets = []
-        self._server = socketserver.ThreadingTCPServer(("127.0.0.1", self.port), self._converse, False)
+        self._server = socketserver.ThreadingTCPServer(("127.0.0.1", self.port), self._handle, False)
         self._server.allow_reuse_address, self._server.request_queue_size = True, 1024
         self._server.server_bind()
         self._server.server_activate()
@@ -113,7 +113,7 @@ class ScriptedServer:
         self._server.server_close()
         self._thread.join()
 
-    def _converse(self, connection, address, server):
+    def _handle(self, connection, address, server):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             if self._tls:
@@ -122,38 +122,38 @@ class ScriptedServer:
             while line := stream.readline():
                 method, target, _ = line.decode().split()
                 headers = parse_headers(stream)
-                asked = Asked(method, target, headers, stream.read(int(headers.get("Content-Length", 0))))
-                if len(asked.body) < int(headers.get("Content-Length", 0)):
+                request = ScriptedRequest(method, target, headers, stream.read(int(headers.get("Content-Length", 0))))
+                if len(request.body) < int(headers.get("Content-Length", 0)):
                     return
-                if not self._send(connection, asked, self._choose(asked)):
+                if not self._send(connection, request, self._choose(request)):
                     return
 
-    def _choose(self, asked):
+    def _choose(self, request):
         with self._lock:
-            self.asked.append(asked)
+            self.requests.append(request)
             choice = self.script.pop(0) if self.script else self.rule
         if callable(choice):
-            choice = choice(asked, lambda: self.answer(asked))
-        return choice or self.answer(asked)
+            choice = choice(request, lambda: self.respond(request))
+        return choice or self.respond(request)
 
-    def _send(self, connection, asked, answer):
-        if answer.silent:
+    def _send(self, connection, request, response):
+        if response.silent:
             return False
-        body, headers = answer.body, dict(answer.headers)
-        if answer.framing == "length":
+        body, headers = response.body, dict(response.headers)
+        if response.framing == "length":
             headers["Content-Length"] = len(body)
-        elif answer.framing == "chunked":
+        elif response.framing == "chunked":
             headers["Transfer-Encoding"] = "chunked"
-            pieces = [body[start : start + 1000] for start in range(0, len(body), 1000)]
-            body = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in [*pieces, b""])
-        head = f"HTTP/1.1 {answer.status} X\r\n" + "".join(f"{key}: {value}\r\n" for key, value in headers.items())
-        stop = answer.stall_at if answer.cut_at is None else answer.cut_at
-        connection.sendall(head.encode() + b"\r\n" + (b"" if asked.method == "HEAD" else body[:stop]))
-        if answer.stall_at is not None:
+            chunks = [body[start : start + 1000] for start in range(0, len(body), 1000)]
+            body = b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""])
+        head = f"HTTP/1.1 {response.status} X\r\n" + "".join(f"{key}: {value}\r\n" for key, value in headers.items())
+        stop = response.stall_at if response.truncate_at is None else response.truncate_at
+        connection.sendall(head.encode() + b"\r\n" + (b"" if request.method == "HEAD" else body[:stop]))
+        if response.stall_at is not None:
             connection.recv(1)
-        return stop is None and answer.framing != "close"
+        return stop is None and response.framing != "close"
 
 
 def broken(**changes):
-    """A stand-in that does the usual work, and then changes the answer."""
-    return lambda asked, usual: usual().but(**changes)
+    """An override that handles the request as usual, and then alters the response."""
+    return lambda request, default: default().replace(**changes)

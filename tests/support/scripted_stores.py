@@ -44,25 +44,25 @@ class ScriptedS3(ScriptedServer):
     def url(self, name):
         return f"s3://bucket/{name}"
 
-    def answer(self, asked):
-        key, query = asked.path.removeprefix("/bucket").removeprefix("/"), asked.query
+    def respond(self, request):
+        key, query = request.path.removeprefix("/bucket").removeprefix("/"), request.query
         if "list-type" in query:
             return self._list(query)
         if "uploads" in query or "uploadId" in query:
-            return self._multipart(asked, key, query)
-        if asked.method == "PUT":
-            source = asked.headers.get("x-amz-copy-source")
-            self.files[key] = self.files[source.removeprefix("/bucket/")] if source else asked.body
+            return self._multipart(request, key, query)
+        if request.method == "PUT":
+            source = request.headers.get("x-amz-copy-source")
+            self.files[key] = self.files[source.removeprefix("/bucket/")] if source else request.body
             return Answer(body=b"<CopyObjectResult/>" if source else b"")
-        if asked.method == "DELETE":
+        if request.method == "DELETE":
             self.files.pop(key, None)
             return Answer(204)
         if key not in self.files:
             return s3_error(404, "NoSuchKey")
         tag = self.tags.get(key) or etag(self.files[key])
-        if asked.headers.get("If-Match", tag) != tag:
+        if request.headers.get("If-Match", tag) != tag:
             return s3_error(412, "PreconditionFailed")
-        return ranged(asked, self.files[key], {"ETag": tag})
+        return ranged(request, self.files[key], {"ETag": tag})
 
     def _list(self, query):
         token = query.get("continuation-token")
@@ -77,31 +77,31 @@ class ScriptedS3(ScriptedServer):
         body += f"<NextContinuationToken>{token}</NextContinuationToken>" if token else ""
         return Answer(body=f"<ListBucketResult>{body}</ListBucketResult>".encode())
 
-    def _multipart(self, asked, key, query):
+    def _multipart(self, request, key, query):
         if "uploads" in query:
             self.uploads[key] = {}
             root = b"InitiateMultipartUploadResult"
             return Answer(body=b"<%s><UploadId>a/b+c</UploadId></%s>" % (root, root))
         if key not in self.uploads or query["uploadId"] != "a/b+c":
             return s3_error(404, "NoSuchUpload")
-        if asked.method == "PUT":
-            self.uploads[key][query["partNumber"]] = asked.body
-            return Answer(headers={"ETag": etag(asked.body)})
+        if request.method == "PUT":
+            self.uploads[key][query["partNumber"]] = request.body
+            return Answer(headers={"ETag": etag(request.body)})
         parts = self.uploads.pop(key)
-        if asked.method == "DELETE":
+        if request.method == "DELETE":
             return Answer(204)
-        chosen = [parts[number] for number in re.findall(r"<PartNumber>(\d+)", asked.body.decode())]
+        chosen = [parts[number] for number in re.findall(r"<PartNumber>(\d+)", request.body.decode())]
         self.files[key] = b"".join(chosen)
         self.tags[key] = f'{etag(b"".join(hashlib.md5(part).digest() for part in chosen))[:-1]}-{len(chosen)}"'
         return Answer(body=b" \n <CompleteMultipartUploadResult/>")
 
 
-def json_answer(document, status=200):
+def json_response(document, status=200):
     return Answer(status, json.dumps(document).encode())
 
 
 def gcs_error(status, message):
-    return json_answer({"error": {"code": status, "message": message}}, status)
+    return json_response({"error": {"code": status, "message": message}}, status)
 
 
 class ScriptedGcs(ScriptedServer):
@@ -109,7 +109,7 @@ class ScriptedGcs(ScriptedServer):
 
     page_size = 1000
     keep_bytes = None  # How much of each chunk of an upload is stored.
-    always_inflates = False
+    always_transcodes = False
 
     def __init__(self, files=None):
         super().__init__(files)
@@ -127,68 +127,68 @@ class ScriptedGcs(ScriptedServer):
         item = {"name": name, "size": str(len(self.files[name])), "generation": str(zlib.crc32(self.files[name]))}
         return item | ({"contentEncoding": "gzip"} if name in self.gzip_encoded else {})
 
-    def answer(self, asked):
-        query = asked.query
-        if asked.path.startswith("/upload/"):
-            return self._upload(asked, query["name"], query)
-        if asked.path.endswith("/b/bucket/o"):
+    def respond(self, request):
+        query = request.query
+        if request.path.startswith("/upload/"):
+            return self._upload(request, query["name"], query)
+        if request.path.endswith("/b/bucket/o"):
             token = query.get("pageToken")
             names, folders, token = page_of(self.files, query["prefix"], query.get("delimiter"), token, self.page_size)
             page = {"items": [self._item(name) for name in names], "prefixes": folders, "nextPageToken": token}
-            return json_answer({key: value for key, value in page.items() if value})
-        name, _, target = asked.path.partition("/b/bucket/o/")[2].partition("/rewriteTo/b/bucket/o/")
+            return json_response({key: value for key, value in page.items() if value})
+        name, _, target = request.path.partition("/b/bucket/o/")[2].partition("/rewriteTo/b/bucket/o/")
         if name not in self.files:
             return gcs_error(404, "No such object")
         if target and "rewriteToken" not in query:
-            return json_answer({"done": False, "rewriteToken": "more"})
+            return json_response({"done": False, "rewriteToken": "more"})
         if target:
             self.files[target] = self.files[name]
-            return json_answer({"done": True})
-        if asked.method == "DELETE":
+            return json_response({"done": True})
+        if request.method == "DELETE":
             del self.files[name]
             return Answer(204)
-        return self._download(asked, name) if query.get("alt") == "media" else json_answer(self._item(name))
+        return self._download(request, name) if query.get("alt") == "media" else json_response(self._item(name))
 
-    def _download(self, asked, name):
+    def _download(self, request, name):
         data, generation = self.files[name], self._item(name)["generation"]
-        if asked.query.get("ifGenerationMatch", generation) != generation:
+        if request.query.get("ifGenerationMatch", generation) != generation:
             return gcs_error(412, "Precondition failed")
         headers = {"x-goog-generation": generation, "x-goog-stored-content-encoding": "identity"}
         if name in self.gzip_encoded:
             headers["x-goog-stored-content-encoding"] = "gzip"
-            if self.always_inflates or "gzip" not in asked.headers.get("Accept-Encoding", ""):
+            if self.always_transcodes or "gzip" not in request.headers.get("Accept-Encoding", ""):
                 return Answer(200, zlib.decompress(data, 31), headers, framing="chunked")
             headers["Content-Encoding"] = "gzip"
-        return ranged(asked, data, headers)
+        return ranged(request, data, headers)
 
-    def _upload(self, asked, name, query):
+    def _upload(self, request, name, query):
         if query.get("uploadType") == "media":
-            return self._publish(asked, name, asked.body)
-        if asked.method == "POST":
+            return self._publish(request, name, request.body)
+        if request.method == "POST":
             self.uploads[name] = b""
             return Answer(headers={"Location": f"{self.endpoint}/upload/?name={quote_plus(name)}&upload_id=UPLOAD-KEY"})
         if name not in self.uploads:
-            return json_answer(self._item(name)) if name in self.files else gcs_error(404, "No upload UPLOAD-KEY")
-        if asked.method == "DELETE":
+            return json_response(self._item(name)) if name in self.files else gcs_error(404, "No upload UPLOAD-KEY")
+        if request.method == "DELETE":
             del self.uploads[name]
             return Answer(499)
-        start, total = re.fullmatch(r"bytes (\d+|\*)(?:-\d+)?/(\d+|\*)", asked.headers["Content-Range"]).groups()
+        start, total = re.fullmatch(r"bytes (\d+|\*)(?:-\d+)?/(\d+|\*)", request.headers["Content-Range"]).groups()
         if start != "*":
-            self.uploads[name] += asked.body[len(self.uploads[name]) - int(start) :][: self.keep_bytes]
+            self.uploads[name] += request.body[len(self.uploads[name]) - int(start) :][: self.keep_bytes]
         stored = len(self.uploads[name])
         if str(stored) == total:
-            return self._publish(asked, name, self.uploads.pop(name))
+            return self._publish(request, name, self.uploads.pop(name))
         return Answer(308, headers={"Range": f"bytes=0-{stored - 1}"} if stored else {})
 
-    def _publish(self, asked, name, data):
-        if asked.headers["X-Goog-Hash"] != "md5=" + base64.b64encode(hashlib.md5(data).digest()).decode():
+    def _publish(self, request, name, data):
+        if request.headers["X-Goog-Hash"] != "md5=" + base64.b64encode(hashlib.md5(data).digest()).decode():
             return gcs_error(400, "Provided MD5 hash doesn't match")
         self.files[name] = data
-        return json_answer(self._item(name))
+        return json_response(self._item(name))
 
 
 def hdfs_error(status, exception, message=""):
-    return json_answer({"RemoteException": {"exception": exception, "message": message}}, status)
+    return json_response({"RemoteException": {"exception": exception, "message": message}}, status)
 
 
 class ScriptedHdfs(ScriptedServer):
@@ -203,29 +203,29 @@ class ScriptedHdfs(ScriptedServer):
         data = self.files[name]
         return {"type": "FILE", "length": len(data), "modificationTime": zlib.crc32(data), "pathSuffix": suffix}
 
-    def answer(self, asked):
-        name, query = asked.path.removeprefix("/webhdfs/v1/"), asked.query
+    def respond(self, request):
+        name, query = request.path.removeprefix("/webhdfs/v1/"), request.query
         op = query["op"]
         if op in ("OPEN", "CREATE") and "datanode" not in query:
-            return Answer(307, headers={"Location": f"{self.endpoint}{asked.target}&datanode=%2F1"})
+            return Answer(307, headers={"Location": f"{self.endpoint}{request.target}&datanode=%2F1"})
         if op == "CREATE":
-            self.files[name] = asked.body
+            self.files[name] = request.body
             return Answer(201)
         if op == "LISTSTATUS":
-            return json_answer({"FileStatuses": {"FileStatus": [self._status(name, name) for name in self.files]}})
+            return json_response({"FileStatuses": {"FileStatus": [self._status(name, name) for name in self.files]}})
         if op == "LISTSTATUS_BATCH":
             return hdfs_error(400, "IllegalArgumentException", "Invalid value for webhdfs parameter op")
         if op == "DELETE":
-            return json_answer({"boolean": self.files.pop(name, None) is not None})
+            return json_response({"boolean": self.files.pop(name, None) is not None})
         if name not in self.files:
             return hdfs_error(404, "FileNotFoundException", f"File does not exist: /{name}")
         if op == "RENAME":
             if not self.honours_rename_options and query["destination"][1:] in self.files:
-                return json_answer({"boolean": False})
+                return json_response({"boolean": False})
             self.files[query["destination"][1:]] = self.files.pop(name)
             return Answer()
         if op == "GETFILESTATUS":
-            return json_answer({"FileStatus": self._status(name)})
+            return json_response({"FileStatus": self._status(name)})
         start = int(query["offset"])
         if start >= len(self.files[name]) > 0:
             return hdfs_error(403, "IOException", f"Offset={start} out of the range")

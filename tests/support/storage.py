@@ -6,10 +6,10 @@ import traceback
 
 from aiorecords.storage.client import Storage
 
-QUICK = {"backoff_seconds": 0.001, "retry_seconds": 5}
+FAST_RETRIES = {"backoff_seconds": 0.001, "retry_seconds": 5}
 
 
-def noise(size, seed=0):
+def random_bytes(size, seed=0):
     return random.Random(seed).randbytes(size)
 
 
@@ -18,7 +18,7 @@ def with_storage(work, server=None, **options):
 
     async def main():
         try:
-            async with Storage({**QUICK, **(server.options if server else {}), **options}) as storage:
+            async with Storage({**FAST_RETRIES, **(server.options if server else {}), **options}) as storage:
                 return await work(storage)
         finally:
             assert asyncio.all_tasks() == {asyncio.current_task()}
@@ -48,7 +48,7 @@ def expand(patterns, server=None, **options):
     return with_storage(lambda storage: storage.expand([str(pattern) for pattern in patterns]), server, **options)
 
 
-def all_said_by(error):
+def chained_messages(error):
     """The messages of an error and of everything chained to it, shown or not."""
     text = ""
     while error is not None:

@@ -1,4 +1,4 @@
-"""Loading and storing pages. Trouble with the disk is never an error here: it makes pages missing, with a warning."""
+"""Loading and storing pages. A disk error is never raised here: the pages count as missing, with a warning."""
 
 import contextlib
 import errno
@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiorecords.storage.cache import spans
-from aiorecords.storage.cache.locks import Claim
-from aiorecords.storage.cache.space import Space, spare_bytes
+from aiorecords.storage.cache.locks import DownloadClaim
+from aiorecords.storage.cache.space import CacheSpace, spare_bytes
 from aiorecords.storage.cache.spans import PAGE_BYTES, SPAN_BYTES, CorruptCacheError, Header, SpanFile
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo
@@ -27,16 +27,16 @@ TOUCH_SECONDS = 10.0
 log = logging.getLogger("aiorecords.cache")
 
 
-class Pages:
-    """Whole pages of one file, from `offset`, on their way into `buffer`."""
+class PageRange:
+    """Whole pages of one file, from `offset`, to be loaded into `buffer`."""
 
     def __init__(self, offset: int, buffer: memoryview) -> None:
         self.offset = offset
         self.buffer = buffer
         self.missing = np.ones(spans.page_count(len(buffer)), bool)
-        self.is_whole = False
+        self.is_complete = False
         self.has_room = False
-        """A span has a place for some page that is missing."""
+        """Whether a span file has room for one of the missing pages."""
 
     def gaps(self) -> list[tuple[int, int]]:
         """Where in the buffer each run of missing pages starts and stops."""
@@ -44,11 +44,11 @@ class Pages:
 
 
 class ShardFolder:
-    """One pass's use of a cache folder. Its methods block, and any thread may call them."""
+    """One iterator's handle on a cache folder. Its methods block, and any thread may call them."""
 
     def __init__(self, cache_dir: str, limit_bytes: int | None, *, is_read_only: bool = False) -> None:
         self.path = os.path.join(cache_dir, SUBFOLDER)
-        self.space = Space(self.path, limit_bytes)
+        self.space = CacheSpace(self.path, limit_bytes)
         self.can_write = not is_read_only
         self._is_prepared = False
         self._touched: dict[str, float] = {}
@@ -64,23 +64,23 @@ class ShardFolder:
             return set()
 
     def find(self, info: FileInfo, offset: int = 0) -> FileInfo | None:
-        """The file at the version that is kept for `offset`."""
+        """`info` with the size and version cached for `offset`, or None if nothing is cached there."""
         header = spans.read_header(self._path_of(info, offset // SPAN_BYTES))
         return header and FileInfo(info.url, info.name, header.size, header.version)
 
-    def new_claim(self, name: str) -> Claim:
-        return Claim(os.path.join(self.path, CLAIMS), name)
+    def new_claim(self, name: str) -> DownloadClaim:
+        return DownloadClaim(os.path.join(self.path, CLAIMS), name)
 
-    def take(self, claim: Claim, offset: int, nbytes: int) -> bool:
+    def acquire(self, claim: DownloadClaim, offset: int, nbytes: int) -> bool:
         """Whether the caller should download these bytes now, as no one else is doing so."""
         self._prepare()
         if self.can_write:
             with self._writing():
-                return claim.take(offset, nbytes)
+                return claim.acquire(offset, nbytes)
         return True
 
-    def load(self, info: FileInfo, pages: Pages) -> None:
-        """Fill in those of the missing pages that are here and intact."""
+    def load(self, info: FileInfo, pages: PageRange) -> None:
+        """Fill in the missing pages that are cached and intact."""
         for number, offset, start, stop in _by_span(pages.offset, len(pages.buffer)):
             path, missing = self._path_of(info, number), pages.missing[start // PAGE_BYTES : spans.page_count(stop)]
             try:
@@ -92,19 +92,19 @@ class ShardFolder:
                 pass
             except (CorruptCacheError, OSError):
                 pages.has_room = True
-                self.warn(path, f"The cached copy of {info.name} is damaged, so that part is fetched again.")
-        pages.is_whole = not pages.missing.any()
+                self.warn(path, f"The cached copy of {info.name} is corrupt, so that part is fetched again.")
+        pages.is_complete = not pages.missing.any()
 
     def store(self, info: FileInfo, group: str, offset: int, data: memoryview) -> bool:
-        """Keep whole pages of a file that has a size and a version, and say whether all were kept."""
+        """Write whole pages of a file that has a size and a version, and return whether all were stored."""
         self._prepare()
         if self.can_write:
             with self._writing():
                 if spare_bytes(self.path) < len(data):
                     raise OSError(errno.ENOSPC, "The disk is nearly full")
-                pieces = list(_by_span(offset, len(data))) or [(0, 0, 0, 0)]
-                kept = [self._store_span(info, group, span, at, data[start:stop]) for span, at, start, stop in pieces]
-                return all(kept)
+                ranges = list(_by_span(offset, len(data))) or [(0, 0, 0, 0)]
+                stored = [self._store_span(info, group, span, at, data[start:stop]) for span, at, start, stop in ranges]
+                return all(stored)
         return False
 
     def warn(self, topic: str, message: str) -> None:
@@ -153,7 +153,7 @@ class ShardFolder:
             self.warn(
                 "writing",
                 f"Cannot write to the cache in {printable(self.path)}: {error.strerror}. "
-                "This pass streams what is not there yet.",
+                "This iteration streams whatever is not cached yet.",
             )
 
 
@@ -164,12 +164,12 @@ def _load_span(span: SpanFile, offset: int, buffer: memoryview, missing: NDArray
         runs = [(0, len(buffer))]
     else:
         runs = _runs(missing[: len(stored)] & (stored != 0), len(buffer))
-    is_damaged = False
+    is_corrupt = False
     for start, stop in runs:
         run = slice(start // PAGE_BYTES, spans.page_count(stop))
         missing[run] = stored[run] != np.frombuffer(span.read(offset + start, buffer[start:stop]), "<u4")
-        is_damaged |= bool(missing[run].any())
-    if is_damaged:
+        is_corrupt |= bool(missing[run].any())
+    if is_corrupt:
         raise CorruptCacheError
     return bool(missing[: len(stored)].any())
 

@@ -24,13 +24,13 @@ def try_lock(descriptor: int) -> bool:
 
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[int]:
-    """The descriptor of a file that no one else has locked."""
+    """Open and exclusively lock `path`, and yield its descriptor."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     try:
         deadline = time.monotonic() + LOCK_SECONDS
         while not try_lock(descriptor):
             if time.monotonic() > deadline:
-                raise TimeoutError(errno.ETIMEDOUT, "Another process does not let go of its lock")
+                raise TimeoutError(errno.ETIMEDOUT, "Another process does not release its lock")
             time.sleep(0.001)
         try:
             yield descriptor
@@ -40,10 +40,10 @@ def locked(path: str) -> Iterator[int]:
         os.close(descriptor)
 
 
-class Claim:
-    """The right to download some pages of a file. It only saves work: two who write one page write the same bytes.
+class DownloadClaim:
+    """The right to download some pages of a file. It only saves work: two writers of a page write the same bytes.
 
-    It is a lock on a range of one empty file, in which each remote file has a stretch of its own.
+    It is a lock on a range of one empty file, in which each remote file has a region of its own.
     """
 
     def __init__(self, path: str, name: str) -> None:
@@ -51,7 +51,7 @@ class Claim:
         self._name = name
         self._descriptor: int | None = None
 
-    def take(self, offset: int, nbytes: int) -> bool:
+    def acquire(self, offset: int, nbytes: int) -> bool:
         if self._descriptor is None:
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_NOFOLLOW)
         start = (int(name_digest(self._name)[:8], 16) << 30) + offset // PAGE_BYTES
@@ -65,7 +65,7 @@ class Claim:
 
 
 def _set_lock(descriptor: int, kind: int, start: int, length: int) -> bool:
-    """False if another holds it. These locks belong to the descriptor, so they also work within one process."""
+    """False if the range is held elsewhere. OFD locks belong to the descriptor, so they also work within a process."""
     if sys.platform != "linux":
         return True
     try:

@@ -1,7 +1,7 @@
-"""Keeping a folder of spans within its bound.
+"""Keeping a folder of spans within its size limit.
 
 Evicting the least recently used span would drop each one just before the next epoch asks for it. So a dataset never
-pushes out its own spans, nor those of a dataset that is being read: what came first stays, and the rest is streamed.
+evicts its own spans, nor those of a dataset that is being read: what came first stays, and the rest is streamed.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ LEDGER = "ledger"
 LEDGER_BYTES = 20
 
 IDLE_SECONDS = 7 * 86_400
-"""A span that was not used for this long may go, whichever dataset it belongs to."""
+"""A span that was not used for this long may be evicted, whichever dataset it belongs to."""
 
 
 class StoredSpan(NamedTuple):
@@ -44,22 +44,22 @@ def stored_spans(folder: str) -> list[StoredSpan]:
 
 
 def spare_bytes(folder: str) -> int:
-    """The free space of the disk, less what a cache always leaves to others."""
+    """The free space of the disk, less a reserve that the cache never uses."""
     usage = shutil.disk_usage(folder)
     return usage.free - min(usage.total // 20, 1 << 30)
 
 
-class Space:
-    """One pass's view of the folder. Its methods block, and any thread may call them."""
+class CacheSpace:
+    """One iterator's accounting and eviction for the folder. Its methods block, and any thread may call them."""
 
     def __init__(self, folder: str, limit_bytes: int | None) -> None:
         self.is_full = False
         self._folder = folder
         self._ledger = os.path.join(folder, LEDGER)
-        self._given_bytes = limit_bytes
+        self._user_limit_bytes = limit_bytes
         self._limit_bytes: int | None = None
         self._used_bytes = 0
-        self._began = time.time()
+        self._started = time.time()
         self._groups: set[str] = set()
         self._victims: deque[StoredSpan] | None = None
         self._lock = threading.Lock()
@@ -68,14 +68,14 @@ class Space:
         self._groups.add(group)
 
     def trim(self) -> None:
-        """Shrink a folder that was filled under a larger bound."""
+        """Shrink a folder that was filled under a larger limit."""
         with self._lock, locked(self._ledger) as ledger:
-            if self._given_bytes is not None and (_read_total(ledger) or 0) > self._given_bytes:
+            if self._user_limit_bytes is not None and (_read_total(ledger) or 0) > self._user_limit_bytes:
                 self._recount()
                 _write_total(ledger, self._used_bytes)
 
     def admit(self, path: str, header: Header) -> bool:
-        """See that `path` is a span of this version, with as much of the capacity as fits. False if none does."""
+        """Ensure that `path` is a span of this version, with as much of the capacity as fits. False if none does."""
         with self._lock, locked(self._ledger) as ledger:
             present = spans.read_header(path)
             held = present.capacity if present and present.content == header.content else None
@@ -87,13 +87,13 @@ class Space:
             else:
                 self._used_bytes = total
             assert self._limit_bytes is not None
-            # A span that was cut short is made anew only once there is ample room for all of it.
+            # A span with partial capacity is recreated only once there is ample room for all of it.
             if held is not None and self._used_bytes + header.file_bytes - held > self._limit_bytes:
                 self.is_full = True
                 return True
             self._remove(path)
             fitting = self._fit(header)
-            # The total comes first, so a kill leaves it too high, which the next count mends.
+            # The total comes first, so a kill leaves it too high, which the next recount repairs.
             _write_total(ledger, self._used_bytes + (fitting.file_bytes if fitting else 0))
             if fitting:
                 spans.create(path, fitting)
@@ -101,10 +101,10 @@ class Space:
 
     def _fit(self, header: Header) -> Header | None:
         assert self._limit_bytes is not None
-        while (lacking := self._used_bytes + header.file_bytes - self._limit_bytes) > 0:
+        while (excess := self._used_bytes + header.file_bytes - self._limit_bytes) > 0:
             if not self._evict_one():
                 self.is_full = True
-                capacity = (header.capacity - lacking) // PAGE_BYTES * PAGE_BYTES
+                capacity = (header.capacity - excess) // PAGE_BYTES * PAGE_BYTES
                 return header._replace(capacity=capacity) if capacity > 0 else None
         return header
 
@@ -112,8 +112,8 @@ class Space:
         stored = deque(stored_spans(self._folder))
         self._used_bytes = LEDGER_BYTES + sum(span.file_bytes for span in stored)
         available = spare_bytes(self._folder) + sum(span.disk_bytes for span in stored)
-        self._limit_bytes = available // 2 if self._given_bytes is None else self._given_bytes
-        while stored and self._given_bytes is not None and self._used_bytes > self._given_bytes:
+        self._limit_bytes = available // 2 if self._user_limit_bytes is None else self._user_limit_bytes
+        while stored and self._user_limit_bytes is not None and self._used_bytes > self._user_limit_bytes:
             self._remove(stored.popleft().path)
 
     def _evict_one(self) -> bool:
@@ -130,11 +130,11 @@ class Space:
     def _find_victims(self) -> deque[StoredSpan]:
         stored = stored_spans(self._folder)
         groups = [header.group if (header := spans.read_header(span.path)) else None for span in stored]
-        busy = self._groups | {group for span, group in zip(stored, groups, strict=True) if span.used >= self._began}
+        busy = self._groups | {group for span, group in zip(stored, groups, strict=True) if span.used >= self._started}
         return deque(
             span
             for span, group in zip(stored, groups, strict=True)
-            if group not in busy or span.used < self._began - IDLE_SECONDS
+            if group not in busy or span.used < self._started - IDLE_SECONDS
         )
 
     def _remove(self, path: str) -> None:

@@ -1,4 +1,4 @@
-"""The file that keeps one span of a remote file: a header, a checksum for each page, and the pages.
+"""The cache file for one span (up to 64 MiB) of a remote file: a header, a checksum for each page, and the pages.
 
 Pages are filled in any order. A page's checksum is written after it and is never zero, so it also says that the page
 is there, and a reader needs no lock. docs/caching.md describes the format.
@@ -27,7 +27,7 @@ _ALIGNMENT = 64
 
 
 class CorruptCacheError(Exception):
-    """The file is not as it was written."""
+    """A cache file is truncated, malformed or fails a checksum."""
 
 
 def name_digest(name: str) -> str:
@@ -62,11 +62,11 @@ class Header(NamedTuple):
     capacity: int
     """How many of the span's first bytes the file has room for."""
     group: str
-    """Stands for the dataset that brought it in."""
+    """The id of the dataset that cached it."""
 
     @property
     def content(self) -> tuple[str, int, str, int]:
-        """Spans that agree in this hold the same bytes."""
+        """The identity of the data: spans with equal values hold the same bytes."""
         return self.name, self.size, self.version, self.span
 
     def pack(self) -> bytes:
@@ -83,7 +83,7 @@ def _data_offset(header_bytes: int, capacity: int) -> int:
 
 
 class SpanFile:
-    """An open span. Offsets count from the start of the span, and lie on the edges of pages."""
+    """An open span. Offsets count from the start of the span, and are page-aligned."""
 
     def __init__(self, path: str, flags: int = os.O_RDONLY) -> None:
         self._descriptor = os.open(path, flags | os.O_NOFOLLOW)
@@ -94,7 +94,7 @@ class SpanFile:
             raise
 
     def _read_header(self) -> None:
-        # The checksums come in the same call, since each call hands the GIL over.
+        # The checksums come in the same call, since each call releases the GIL.
         head = self._head = os.pread(self._descriptor, 1024 + 4 * page_count(SPAN_BYTES), 0)
         magic, version, length, self._seed = _PREFIX.unpack_from(head.ljust(_PREFIX.size))
         self._table = _PREFIX.size + length
@@ -136,27 +136,27 @@ class SpanFile:
         return self._checksums_of(offset, buffer[:count]).ljust(4 * page_count(len(buffer)), b"\0")
 
     def write(self, offset: int, data: memoryview) -> bool:
-        """Keep as much of `data` as there is room for, and say whether that was all."""
+        """Write as much of `data` as there is room for, and return whether that was all."""
         kept = data[: max(0, self.header.capacity - offset)]
         write_all(self._descriptor, kept, self._data + offset)
         write_all(self._descriptor, self._checksums_of(offset, kept), self._table + 4 * (offset // PAGE_BYTES))
         return len(kept) == len(data)
 
     def _checksums_of(self, offset: int, data: memoryview) -> bytes:
-        # Seeded, so that a page from another place or version cannot pass.
+        # Seeded, so that a page from another offset or version fails the check.
         return core.crc32c_pages(data, PAGE_BYTES, (self._seed + offset // PAGE_BYTES) & 0xFFFFFFFF)
 
 
 def create(path: str, header: Header) -> None:
-    """Make an empty span at its full length, which is what it counts for. Only one process may do so at a time."""
-    draft = os.path.join(os.path.dirname(path), "draft")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
+    """Make an empty span at its full length, which counts against the limit. Hold the ledger's lock."""
+    temporary = os.path.join(os.path.dirname(path), "draft")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
     try:
         write_all(descriptor, header.pack(), 0)
         os.ftruncate(descriptor, header.file_bytes)
     finally:
         os.close(descriptor)
-    os.replace(draft, path)
+    os.replace(temporary, path)
 
 
 def read_header(path: str) -> Header | None:

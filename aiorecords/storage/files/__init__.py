@@ -1,1 +1,1 @@
-"""File objects over any store, for `ar.fs` and `ar.aiofs`."""
+"""File objects and whole-file reads over any store."""

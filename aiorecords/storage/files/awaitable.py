@@ -1,4 +1,7 @@
-"""Files for `await`: the blocking file objects, worked by aiofiles on one thread so that calls keep their order."""
+"""Async files: the blocking file objects, wrapped by aiofiles and run on one thread so that calls keep their order.
+
+`aiofiles.threadpool.wrap` is not in that module's `__all__`. Tested with aiofiles 24.1 and 25.1.
+"""
 
 import asyncio
 import inspect
@@ -15,7 +18,7 @@ from aiorecords.storage.names.paths import redact
 
 
 class AsyncFile:
-    """Use it with `async with`, or await it and later await `close`.
+    """The file that `aiofs.open` returns. Use it with `async with`, or await it and later await `close`.
 
     It has the methods of an aiofiles file: `read`, `readline`, `readlines`, `readinto`, `seek`, `tell`, `write` and
     `writelines` are awaited, and `async for` gives lines. After a cancelled call the file can only be closed,

@@ -27,7 +27,7 @@ class _RawReader(io.RawIOBase):
     def __init__(self, background: Background, url: str) -> None:
         self.name = redact(url)
         self._background = background
-        self._position = self._block_offset = 0
+        self._offset = self._block_offset = 0
         self._block = memoryview(b"")
         self._finalizer = weakref.finalize(self, background.close)
 
@@ -45,38 +45,38 @@ class _RawReader(io.RawIOBase):
         return True
 
     def tell(self) -> int:
-        return self._position
+        return self._offset
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         offset, reader = operator.index(offset), self._reader
         if whence == io.SEEK_END:
             offset += self._background.call(lambda storage: reader.size())
         elif whence == io.SEEK_CUR:
-            offset += self._position
+            offset += self._offset
         elif whence != io.SEEK_SET:
             raise ArgumentError(f"whence must be 0, 1 or 2, not {whence}.")
         if offset < 0:
             raise StorageError(f"{self.name}: cannot seek to before the start of the file.")
-        self._position = offset
+        self._offset = offset
         return offset
 
     def _rest_of_block(self) -> memoryview:
-        position, reader = self._position, self._reader
-        if not 0 <= position - self._block_offset < len(self._block):
-            self._block, self._block_offset = self._background.call(lambda _: reader.read_at(position)), position
-        return self._block[position - self._block_offset :]
+        offset, reader = self._offset, self._reader
+        if not 0 <= offset - self._block_offset < len(self._block):
+            self._block, self._block_offset = self._background.call(lambda _: reader.read_at(offset)), offset
+        return self._block[offset - self._block_offset :]
 
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer).cast("B")
         data = self._rest_of_block()[: len(view)]
         view[: len(data)] = data
-        self._position += len(data)
+        self._offset += len(data)
         return len(data)
 
     def readall(self) -> bytes:
         whole = io.BytesIO()
         while block := self._rest_of_block():
-            self._position += whole.write(block)
+            self._offset += whole.write(block)
         return whole.getvalue()
 
     def close(self) -> None:
@@ -85,14 +85,14 @@ class _RawReader(io.RawIOBase):
 
 
 class _RawWriter(io.RawIOBase):
-    """Closing it aborts, unless `commit` came first."""
+    """A raw stream over an upload. Closing it aborts the upload, unless `commit` came first."""
 
     mode = "wb"
 
     def __init__(self, background: Background, url: str) -> None:
         self.name = redact(url)
         self.has_failed = False
-        self.claims_to_seek = False
+        self.pretends_seekable = False
         self._background = background
         self._finalizer: weakref.finalize[..., Any] | None = None
         self._upload = background.call(lambda storage: storage.create(url))
@@ -102,7 +102,7 @@ class _RawWriter(io.RawIOBase):
         return True
 
     def seekable(self) -> bool:
-        return self.claims_to_seek
+        return self.pretends_seekable
 
     def tell(self) -> int:
         return self._upload.size
@@ -134,8 +134,8 @@ class _RawWriter(io.RawIOBase):
         self.drop()
 
 
-class _Publishing(io.IOBase):
-    _sink: _RawWriter
+class _CommitOnClose(io.IOBase):
+    _raw: _RawWriter
     _is_in_block = False
     _outer_error: BaseException | None = None
 
@@ -148,20 +148,20 @@ class _Publishing(io.IOBase):
         # A wrapper such as TextIOWrapper closes its file even on an exception. The end of the block then decides.
         if self._is_in_block and sys.exception() is not self._outer_error:
             return
-        if self._sink.has_failed:
-            self._sink.has_failed = False
-            raise StorageError(f"{self._sink.name} was not written, since an earlier write failed.")
-        if not self._sink.closed:
+        if self._raw.has_failed:
+            self._raw.has_failed = False
+            raise StorageError(f"{self._raw.name} was not written, since an earlier write failed.")
+        if not self._raw.closed:
             try:
                 self.flush()
-                self._sink.commit()
+                self._raw.commit()
             finally:
                 self.abort()
 
     def abort(self) -> None:
         """Close without publishing."""
-        self._sink.has_failed = False
-        self._sink.close()
+        self._raw.has_failed = False
+        self._raw.close()
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self._is_in_block, self._outer_error = False, None
@@ -171,28 +171,28 @@ class _Publishing(io.IOBase):
             self.abort()
 
     def __del__(self) -> None:
-        self._sink.drop()
+        self._raw.drop()
 
 
-class BinaryWriter(_Publishing, io.BufferedWriter):
-    def __init__(self, sink: _RawWriter) -> None:
-        self._sink = sink
-        io.BufferedWriter.__init__(self, sink, _BUFFER_BYTES)
+class BinaryWriter(_CommitOnClose, io.BufferedWriter):
+    def __init__(self, raw: _RawWriter) -> None:
+        self._raw = raw
+        io.BufferedWriter.__init__(self, raw, _BUFFER_BYTES)
 
 
-class TextWriter(_Publishing, io.TextIOWrapper):
+class TextWriter(_CommitOnClose, io.TextIOWrapper):
     mode = "w"
 
-    def __init__(self, sink: _RawWriter, encoding: str, errors: str | None, newline: str | None) -> None:
-        self._sink = sink
+    def __init__(self, raw: _RawWriter, encoding: str, errors: str | None, newline: str | None) -> None:
+        self._raw = raw
         # TextIOWrapper writes the byte order mark of UTF-16 only to a stream that said it could seek.
-        sink.claims_to_seek = True
-        io.TextIOWrapper.__init__(self, BinaryWriter(sink), encoding, errors, newline)
-        sink.claims_to_seek = False
+        raw.pretends_seekable = True
+        io.TextIOWrapper.__init__(self, BinaryWriter(raw), encoding, errors, newline)
+        raw.pretends_seekable = False
 
 
 class Opener:
-    """Checked arguments of `open`."""
+    """The validated arguments of `open`."""
 
     def __init__(
         self,
@@ -214,7 +214,7 @@ class Opener:
             raise ArgumentError(f"newline must be None, '', '\\n', '\\r' or '\\r\\n', not {newline!r}.")
         self._text = (encoding or "utf-8", errors, newline)
         try:
-            io.TextIOWrapper(io.BytesIO(), *self._text)  # What it refuses must fail before an upload has begun.
+            io.TextIOWrapper(io.BytesIO(), *self._text)  # Bad arguments must fail before an upload has begun.
         except LookupError:
             raise ArgumentError(f"There is no text encoding {encoding!r}.") from None
         self.options = options
@@ -223,11 +223,11 @@ class Opener:
         self._mode = mode
 
     def open(self, background: Background) -> IO[Any]:
-        """The file, which from now on owns `background`."""
+        """Open the file, which takes ownership of `background`."""
         try:
             if self.is_writing:
-                sink = _RawWriter(background, self.url)
-                return cast(IO[Any], BinaryWriter(sink) if "b" in self._mode else TextWriter(sink, *self._text))
+                raw = _RawWriter(background, self.url)
+                return cast(IO[Any], BinaryWriter(raw) if "b" in self._mode else TextWriter(raw, *self._text))
             reader = io.BufferedReader(_RawReader(background, self.url), 64 << 10)
             return reader if "b" in self._mode else io.TextIOWrapper(reader, *self._text)
         except BaseException:

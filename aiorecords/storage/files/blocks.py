@@ -1,51 +1,50 @@
-"""A file as a series of blocks. Reading on fetches more and further ahead; a seek starts small again."""
+"""Block reads with adaptive prefetching: sequential reads grow the blocks and the prefetch, and a seek resets both."""
 
 import asyncio
-import io
 from collections import deque
 
 from aiorecords.storage.source import Source
 from aiorecords.storage.tasks import cancel_all
 
-_FIRST_BYTES = 256 << 10
-_AHEAD_BYTES = 32 << 20
+FIRST_BYTES = 256 << 10
+_PREFETCH_BYTES = 32 << 20
 
 
 class BlockReader:
-    def __init__(self, source: Source, *, first_bytes: int = _FIRST_BYTES) -> None:
+    def __init__(self, source: Source, *, first_bytes: int = FIRST_BYTES) -> None:
         self.source = source
         self._first_bytes = first_bytes
-        self._turn = asyncio.Lock()
-        self._ahead: deque[asyncio.Task[memoryview]] = deque()
-        self._start = self._position = self._asked = 0
+        self._lock = asyncio.Lock()
+        self._pending: deque[asyncio.Task[memoryview]] = deque()
+        self._start = self._offset = self._requested = 0
 
     async def read_at(self, offset: int) -> memoryview:
-        """Some bytes from `offset`, or none at the end of the file."""
+        """Return a block that starts at `offset`. It is empty at the end of the file."""
         # A blocking caller that was interrupted leaves its call running, and may call again.
-        async with self._turn:
+        async with self._lock:
             return await self._next_block(offset)
 
     async def _next_block(self, offset: int) -> memoryview:
-        if offset != self._position:
+        if offset != self._offset:
             await self._restart(offset)
-        source, run_bytes = self.source, offset - self._start
+        source, sequential_bytes = self.source, offset - self._start
         size = source.info.size
-        # Only a pinned file of known size is read ahead, and never further than has been read in a row.
-        is_deep = source.is_ranged and not source.is_local and size is not None
-        limit = min(offset + min(2 * run_bytes, _AHEAD_BYTES), size or 0) if is_deep else 0
-        while not self._ahead or self._asked < limit:
-            count = min(max(self._first_bytes, self._asked - self._start), source.block_bytes)
-            count = count if size is None else max(0, min(count, size - self._asked))
-            self._ahead.append(asyncio.create_task(self._fetch(self._asked, count)))
-            self._asked += count
+        # Only a pinned file of known size is prefetched, and by at most twice what was read sequentially.
+        can_prefetch = source.is_ranged and not source.is_local and size is not None
+        limit = min(offset + min(2 * sequential_bytes, _PREFETCH_BYTES), size or 0) if can_prefetch else 0
+        while not self._pending or self._requested < limit:
+            count = min(max(self._first_bytes, self._requested - self._start), source.block_bytes)
+            count = count if size is None else max(0, min(count, size - self._requested))
+            self._pending.append(asyncio.create_task(self._fetch(self._requested, count)))
+            self._requested += count
         try:
-            block = await self._ahead.popleft()
+            block = await self._pending.popleft()
         except BaseException:
             await self._restart(offset)
             raise
-        self._position += len(block)
-        if not self._ahead:
-            self._asked = self._position
+        self._offset += len(block)
+        if not self._pending:
+            self._requested = self._offset
         return block
 
     async def _fetch(self, offset: int, count: int) -> memoryview:
@@ -53,26 +52,16 @@ class BlockReader:
         return buffer[: await self.source.read_into(offset, buffer)]
 
     async def _restart(self, offset: int) -> None:
-        ahead, self._ahead = self._ahead, deque()
-        self._start = self._position = self._asked = offset
-        await cancel_all(ahead)
+        pending, self._pending = self._pending, deque()
+        self._start = self._offset = self._requested = offset
+        await cancel_all(pending)
 
     async def size(self) -> int:
-        """The length of the file. Where the store does not tell, this reads to the end."""
-        while self.source.info.size is None and await self.read_at(self._position):
+        """The length of the file. If the store does not report it, this reads to the end."""
+        while self.source.info.size is None and await self.read_at(self._offset):
             pass
-        return self._position if self.source.info.size is None else self.source.info.size
+        return self._offset if self.source.info.size is None else self.source.info.size
 
     async def aclose(self) -> None:
         await self._restart(0)
         await self.source.aclose()
-
-
-async def read_all(source: Source) -> bytes:
-    reader, whole = BlockReader(source, first_bytes=source.block_bytes), io.BytesIO()
-    try:
-        while block := await reader.read_at(whole.tell()):
-            whole.write(block)
-    finally:
-        await reader.aclose()
-    return whole.getvalue()

@@ -1,7 +1,7 @@
 """Patterns to files, in as few requests as the store allows.
 
 A listing carries the literal start of the name that it looks for, and brings sizes and versions with it. A plain
-remote name is taken on trust, so that a long list of shards costs no request at all.
+remote name is not looked up, so that a long list of shards costs no request at all.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import as_folder, check_path, family_of, has_extension, key_of, redact
-from aiorecords.storage.names.patterns import Segment, has_wildcard, matches, parse_glob, spell_out
+from aiorecords.storage.names.patterns import GlobSegment, expand_names, has_wildcard, matches, parse_glob
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import Store, folder_info
 from aiorecords.storage.stores.local import stat_path
@@ -26,7 +26,7 @@ _SHARD_NAME = re.compile(r"-of-\d+\Z")
 
 @dataclass(frozen=True, slots=True, repr=False)
 class _Search:
-    """Work that needs the store."""
+    """A glob or a name that takes a request to resolve."""
 
     url: str
     folder: str = ""
@@ -45,23 +45,23 @@ def _as_glob(url: str, literal_chars: int) -> _Search | None:
     return _Search(url, url[: -len(glob)], glob)
 
 
-def _plan_local(pattern: str, *, must_exist: bool) -> list[FileInfo | _Search]:
-    # What exists is no pattern. That covers the working directory too, whatever its name holds.
+def _resolve_local(pattern: str, *, must_exist: bool) -> list[FileInfo | _Search]:
+    # A path that exists is not a pattern. That covers the working directory too, whatever its name holds.
     existing = pattern
     while re.search(r"[*?\[{@]", existing) and not os.path.lexists(existing):
         existing = os.path.dirname(existing.rstrip("/"))
-    plan: list[FileInfo | _Search] = []
-    for path in spell_out(pattern, len(existing)):
+    items: list[FileInfo | _Search] = []
+    for path in expand_names(pattern, len(existing)):
         try:
-            plan.append(_as_glob(path, len(existing)) or stat_path(path))
+            items.append(_as_glob(path, len(existing)) or stat_path(path))
         except NotFoundError:
             if must_exist:
                 raise
-    return plan
+    return items
 
 
-def _plan_remote(pattern: str, *, probe: bool) -> list[FileInfo | _Search]:
-    urls = spell_out(pattern)
+def _resolve_remote(pattern: str, *, probe: bool) -> list[FileInfo | _Search]:
+    urls = expand_names(pattern)
     if family_of(pattern) == "http":
         if "*" in pattern.partition("?")[0]:
             raise ArgumentError(
@@ -69,25 +69,25 @@ def _plan_remote(pattern: str, *, probe: bool) -> list[FileInfo | _Search]:
                 "train@128 or in a list."
             )
         return [FileInfo(url, redact(url)) for url in urls]
-    plan: list[FileInfo | _Search] = []
+    items: list[FileInfo | _Search] = []
     for url in urls:
         key = key_of(url)
         search = _as_glob(url, len(url) - len(key))
         may_be_folder = probe and len(urls) <= _MAX_PROBES and not has_extension(key) and not _SHARD_NAME.search(key)
         if search is None and (may_be_folder or not key or key.endswith("/")):
             search = _Search(url)
-        plan.append(search or FileInfo(url, redact(url)))
-    return plan
+        items.append(search or FileInfo(url, redact(url)))
+    return items
 
 
-def _plan(patterns: Sequence[str], *, must_exist: bool) -> list[FileInfo | _Search]:
-    plan: list[FileInfo | _Search] = []
+def _resolve(patterns: Sequence[str], *, must_exist: bool) -> list[FileInfo | _Search]:
+    items: list[FileInfo | _Search] = []
     for pattern in map(check_path, patterns):
         if family_of(pattern) == "local":
-            plan += _plan_local(pattern, must_exist=must_exist)
+            items += _resolve_local(pattern, must_exist=must_exist)
         else:
-            plan += _plan_remote(pattern, probe=len(patterns) <= _MAX_PROBES)
-    return plan
+            items += _resolve_remote(pattern, probe=len(patterns) <= _MAX_PROBES)
+    return items
 
 
 class Lister:
@@ -97,11 +97,11 @@ class Lister:
         self._listings = asyncio.Semaphore(64)
 
     async def expand(self, patterns: Sequence[str]) -> list[FileInfo]:
-        plan = await in_thread(self._pool, lambda: _plan(patterns, must_exist=True))
-        open_items = [item for item in plan if isinstance(item, _Search) or item.is_dir]
-        found = iter(await map_ordered(self._data_files, open_items))
+        items = await in_thread(self._pool, lambda: _resolve(patterns, must_exist=True))
+        unlisted = [item for item in items if isinstance(item, _Search) or item.is_dir]
+        found = iter(await map_ordered(self._data_files, unlisted))
         files: list[FileInfo] = []
-        for item in plan:
+        for item in items:
             files += next(found) if isinstance(item, _Search) or item.is_dir else (item,)
         return files
 
@@ -110,12 +110,11 @@ class Lister:
             if isinstance(item, _Search) and item.glob:
                 found = await self._walk(item.folder, parse_glob(item.glob.rstrip("/"), data_only=False))
                 return [info for info in found if info.is_dir or not item.glob.endswith("/")]
-            with contextlib.suppress(NotFoundError):
-                return [await self._store_for(item.url).stat(item.url)]
-            return []
+            info = await self._store_for(item.url).find(item.url)
+            return [] if info is None else [info]
 
-        plan = await in_thread(self._pool, lambda: _plan([pattern], must_exist=False))
-        return _in_order([info for found in await map_ordered(existing, plan) for info in found])
+        items = await in_thread(self._pool, lambda: _resolve([pattern], must_exist=False))
+        return _sorted_unique([info for found in await map_ordered(existing, items) for info in found])
 
     async def _data_files(self, item: FileInfo | _Search) -> list[FileInfo]:
         url, store = item.url, self._store_for(item.url)
@@ -128,7 +127,7 @@ class Lister:
         files = [info for info in await self._walk(as_folder(url), parse_glob("**", data_only=True)) if not info.is_dir]
         if not files:
             raise NotFoundError(f"{redact(url)}: the folder is missing or holds no data files.")
-        return _in_order(files)
+        return _sorted_unique(files)
 
     async def _glob_files(self, search: _Search) -> list[FileInfo]:
         glob = search.glob + "**" if search.glob.endswith("/") else search.glob
@@ -136,7 +135,7 @@ class Lister:
         files = [info for info in found if not info.is_dir]
         # As on disk, a file that has the very name of the pattern is what was meant.
         if files and "[" not in glob:
-            return [info for info in files if info.url == search.url] or _in_order(files)
+            return [info for info in files if info.url == search.url] or _sorted_unique(files)
         if "*" not in glob:
             with contextlib.suppress(NotFoundError, AccessError):
                 info = await self._store_for(search.url).stat(search.url)
@@ -144,13 +143,13 @@ class Lister:
         if not files:
             advice = " It matches only folders: end it with / to read what they hold." if found else ""
             raise NotFoundError(f"No file matches {redact(search.url)}.{advice}")
-        return _in_order(files)
+        return _sorted_unique(files)
 
-    async def _walk(self, folder: str, segments: Sequence[Segment]) -> list[FileInfo]:
+    async def _walk(self, folder: str, segments: Sequence[GlobSegment]) -> list[FileInfo]:
         store, first, rest = self._store_for(folder), segments[0], segments[1:]
         if first.is_literal and rest:
             return await self._walk(f"{folder}{first.text}/", rest)
-        if first.is_deep and store.is_flat:
+        if first.is_recursive and store.is_flat:
             async with self._listings:
                 tree = await store.descendants(folder)
             return await in_thread(self._pool, _match_tree, folder, tree, segments)
@@ -159,10 +158,10 @@ class Lister:
         found = []
         deeper = []
         # "**" also stands for no folder at all, so the same listing answers the segment after it.
-        steps = [(first, segments), (rest[0], rest[1:])] if first.is_deep else [(first, rest)]
+        steps = [(first, segments), (rest[0], rest[1:])] if first.is_recursive else [(first, rest)]
         for segment, after in steps:
             for child in children:
-                if (child.is_dir or not after) and segment.takes(child.url[len(folder) :], is_dir=child.is_dir):
+                if (child.is_dir or not after) and segment.matches(child.url[len(folder) :], is_dir=child.is_dir):
                     if after:
                         deeper.append((child.url + "/", after))
                     else:
@@ -172,7 +171,7 @@ class Lister:
         return found
 
 
-def _match_tree(folder: str, tree: list[FileInfo], segments: Sequence[Segment]) -> list[FileInfo]:
+def _match_tree(folder: str, tree: list[FileInfo], segments: Sequence[GlobSegment]) -> list[FileInfo]:
     found = []
     folders: set[tuple[str, ...]] = set()
     for info in tree:
@@ -183,7 +182,7 @@ def _match_tree(folder: str, tree: list[FileInfo], segments: Sequence[Segment]) 
     return found + [folder_info(folder + "/".join(path)) for path in folders if matches(segments, path, is_dir=True)]
 
 
-def _in_order(found: list[FileInfo]) -> list[FileInfo]:
+def _sorted_unique(found: list[FileInfo]) -> list[FileInfo]:
     """Sorted here, since stores disagree on order, and without the repeats that two "**" can give."""
     by_url = {info.url: info for info in found if info.is_dir} | {info.url: info for info in found if not info.is_dir}
     return [by_url[url] for url in sorted(by_url)]

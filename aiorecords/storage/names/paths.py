@@ -84,7 +84,7 @@ def is_fsspec_protocol(scheme: str) -> bool:
 
 
 def check_paths(paths: Paths) -> tuple[str, ...]:
-    """Check one path or several, and give each as `check_path` does."""
+    """Validate one path or several, and normalize each as `check_path` does."""
     if isinstance(paths, str | bytes | os.PathLike):
         return (check_path(paths),)
     if not isinstance(paths, Iterable) or isinstance(paths, Mapping):
@@ -97,7 +97,7 @@ def check_paths(paths: Paths) -> tuple[str, ...]:
 
 
 def check_path(path: object) -> str:
-    """Give a URL with its scheme in lower case, or an absolute local path, which a later chdir cannot move."""
+    """Return a URL with its scheme in lower case, or an absolute local path, which a later chdir cannot move."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise ArgumentTypeError(f"A path must be a str or an os.PathLike, not {type(path).__name__}.")
     text = os.fsdecode(path)
@@ -146,15 +146,16 @@ def _check_url(url: str, scheme: str) -> None:
     names = key_of(url).split("/") if family == "hdfs" else [key_of(url)] if family == "gs" else []
     if "." in names or ".." in names:
         raise ArgumentError(f"{redact(url)}: this store has no '.' or '..'. Give the full name.")
-    if family in ("http", "hdfs"):
-        try:
-            parts = urlsplit(url)
-            valid = parts.port != 0 and (bool(parts.hostname) or (scheme == "hdfs" and not authority))
-        except ValueError:
-            valid = False
-        if not valid:
-            # Not shown: a password with a slash in it looks like this, and could not be told from the path.
-            raise ArgumentError(f"A URL that starts with {scheme}:// has no valid host and port.")
+    if family in ("http", "hdfs") and (authority or scheme != "hdfs") and not has_valid_host(url):
+        # Not shown: a password with a slash in it looks like this, and could not be told from the path.
+        raise ArgumentError(f"A URL that starts with {scheme}:// has no valid host and port.")
+
+
+def has_valid_host(url: str) -> bool:
+    try:
+        return urlsplit(url).port != 0 and bool(urlsplit(url).hostname)
+    except ValueError:
+        return False
 
 
 def redact(url: str) -> str:
@@ -177,12 +178,12 @@ def describe_paths(paths: tuple[str, ...]) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelt out, so that it cannot steer a terminal or forge a log line."""
+    """`text` with control characters escaped, so that it cannot control a terminal or forge a log line."""
     return text if text.isprintable() else _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _query_digest(query: str, *, names_a_file: bool) -> str:
-    """What is not a known signature may be a secret or may select the file, so it is kept as a digest."""
+    """Drop known signature fields, and hash the rest of `query`, which may be secret or may select the file."""
     if re.fullmatch(r"<[0-9a-f]{16}>", query):
         return "?" + query
     fields = [(field.partition("=")[0].lower(), field) for field in query.split("&") if field]

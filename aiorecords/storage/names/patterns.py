@@ -1,4 +1,4 @@
-"""The pattern language, as text: brace ranges, shard specs, and which names a wildcard takes."""
+"""The pattern language, as text: brace ranges, shard specs, and which names a wildcard matches."""
 
 import fnmatch
 import itertools
@@ -17,15 +17,15 @@ _SHARDS = re.compile(r"(?<=[^/])@(\d{1,18}|\*)(\.[^/@]*)?\Z")
 _MARKER = re.compile(
     r"_[A-Z_]+|_(temporary|logs|metadata|common_metadata|spark_metadata|delta_log)|_(started|committed)_.*"
 )
-_SIDE_SUFFIXES = (".tfindex", ".idx", ".index", "_$folder$", "._COPYING_")
+_SIDECAR_SUFFIXES = (".tfindex", ".idx", ".index", "_$folder$", "._COPYING_")
 
 
 def has_wildcard(text: str) -> bool:
     return _WILDCARD.search(text) is not None
 
 
-def spell_out(pattern: str, literal_chars: int = 0) -> list[str]:
-    """The names that braces and a shard spec stand for, in the order written. They may still hold wildcards."""
+def expand_names(pattern: str, literal_chars: int = 0) -> list[str]:
+    """Expand braces and a shard spec into names, in the order written. The names may still hold wildcards."""
     if "{" not in pattern and "@" not in pattern:
         return [pattern]
     end = len(pattern.partition("?")[0]) if family_of(pattern) == "http" else len(pattern)
@@ -39,10 +39,10 @@ def spell_out(pattern: str, literal_chars: int = 0) -> list[str]:
         else:
             raise ArgumentError(f"{redact(pattern)} asks for 0 shards.")
         text = f"{text[: shards.start()]}-{numbers}{shards[2] or ''}"
-    pieces = _BRACES.split(text)
-    choices = [_choices(piece) if index % 2 else ([piece], 0) for index, piece in enumerate(pieces)]
+    fragments = _BRACES.split(text)
+    choices = [_choices(part) if index % 2 else ([part], 0) for index, part in enumerate(fragments)]
     if math.prod(len(values) for values, _ in choices) > MAX_NAMES:
-        raise ArgumentError(f"{redact(pattern)} stands for more than {MAX_NAMES:,} names.")
+        raise ArgumentError(f"{redact(pattern)} expands to more than {MAX_NAMES:,} names.")
     columns = [[str(value).zfill(width) for value in values] for values, width in choices]
     return [head + "".join(parts) + tail for parts in itertools.product(*columns)]
 
@@ -57,21 +57,21 @@ def _choices(text: str) -> tuple[Sequence[str | int], int]:
     return range(first, last + step, step), max(len(end) if end.startswith("0") else 0 for end in ends)
 
 
-class Segment:
+class GlobSegment:
     """The part of a glob between two slashes."""
 
     def __init__(self, text: str, *, data_only: bool) -> None:
         self.text = text
-        self.is_deep = text == "**"
+        self.is_recursive = text == "**"
         wildcard = _WILDCARD.search(text)
         self.is_literal = wildcard is None
         self.prefix = text[: wildcard.start()] if wildcard else text
         self._match = re.compile(fnmatch.translate(text)).match
         self._hides_markers = data_only and not text.startswith("_")
-        asked = text.rstrip("*")
-        self._hidden_suffixes = tuple(end for end in _SIDE_SUFFIXES if data_only and not asked.endswith(end[1:]))
+        stem = text.rstrip("*")
+        self._hidden_suffixes = tuple(end for end in _SIDECAR_SUFFIXES if data_only and not stem.endswith(end[1:]))
 
-    def takes(self, name: str, *, is_dir: bool) -> bool:
+    def matches(self, name: str, *, is_dir: bool) -> bool:
         if self.is_literal:
             return name == self.text
         if name.startswith(".") and not self.text.startswith("."):
@@ -81,23 +81,23 @@ class Segment:
         return (is_dir or not name.endswith(self._hidden_suffixes)) and self._match(name) is not None
 
 
-def parse_glob(glob: str, *, data_only: bool) -> list[Segment]:
-    """With `data_only`, wildcards pass over markers and index files as well as hidden names."""
+def parse_glob(glob: str, *, data_only: bool) -> list[GlobSegment]:
+    """Split a glob into segments. With `data_only`, wildcards skip job markers and indexes as well as hidden names."""
     texts: list[str] = []
     for text in glob.split("/"):
         parts = ["**", text[1:]] if text.startswith("**") and text != "**" else [text]
         texts += parts[1:] if texts[-1:] == parts[:1] == ["**"] else parts
     if texts[-1] == "**":
         texts.append("*")
-    return [Segment(text, data_only=data_only) for text in texts]
+    return [GlobSegment(text, data_only=data_only) for text in texts]
 
 
-def matches(segments: Sequence[Segment], names: Sequence[str], *, is_dir: bool) -> bool:
-    """Whether a glob takes the path made of `names`."""
+def matches(segments: Sequence[GlobSegment], names: Sequence[str], *, is_dir: bool) -> bool:
+    """Whether a glob matches the path made of `names`."""
     if not segments or not names:
         return not segments and not names
     first = segments[0]
-    if first.is_deep and matches(segments[1:], names, is_dir=is_dir):
+    if first.is_recursive and matches(segments[1:], names, is_dir=is_dir):
         return True
-    rest = segments if first.is_deep else segments[1:]
-    return first.takes(names[0], is_dir=is_dir or len(names) > 1) and matches(rest, names[1:], is_dir=is_dir)
+    rest = segments if first.is_recursive else segments[1:]
+    return first.matches(names[0], is_dir=is_dir or len(names) > 1) and matches(rest, names[1:], is_dir=is_dir)

@@ -1,1 +1,1 @@
-"""The one path of every remote request: retries, HTTP, and ranged downloads of one version."""
+"""What all remote stores share: retries, the HTTP client, and ranged downloads of one version."""

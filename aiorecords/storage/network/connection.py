@@ -1,4 +1,4 @@
-"""All that touches aiohttp. Its errors quote whole URLs, so none of them leaves this module, even as a cause."""
+"""The HTTP client, on aiohttp. Its errors quote whole URLs, so none of them leaves this module, even as a cause."""
 
 import asyncio
 import os
@@ -10,40 +10,38 @@ from typing import Any
 from urllib.parse import urljoin
 
 import aiohttp
-from aiohttp.abc import AbstractResolver, AbstractStreamWriter, ResolveResult
+from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from aiorecords.errors import AccessError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
-from aiorecords.storage.network.receiver import Receiver
-from aiorecords.storage.network.retry import Fault, Watch
-from aiorecords.storage.network.transport import Body, Request
+from aiorecords.storage.network import aiohttp_internals as internals
+from aiorecords.storage.network.request import HttpRequest
+from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.tasks import SharedCall
 
 UNKNOWN_HOST_SECONDS = 2.0
 FIRST_CONTACT_SECONDS = 8.0
 
 _CONNECT_SECONDS = 10.0
-_BUFFER_BYTES = 1 << 20
-_HEADER_READ_BYTES = 4 << 10
 _MAX_DOCUMENT_BYTES = 1 << 30
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
-# Kept for the process, so that an outage at the start of a later epoch is still known for an outage.
-_have_answered: set[str] = set()
+# Kept for the process, so that an outage at the start of a later epoch is not mistaken for a wrong address.
+_responsive_services: set[str] = set()
 
 
-class Response:
-    """A reply whose headers have arrived."""
+class HttpResponse:
+    """A response whose headers have arrived."""
 
-    __slots__ = ("_held", "_raw", "_taken", "_watch", "headers", "status")
+    __slots__ = ("_consumed", "_paused", "_raw", "_watchdog", "headers", "status")
 
-    def __init__(self, raw: aiohttp.ClientResponse, watch: Watch) -> None:
+    def __init__(self, raw: aiohttp.ClientResponse, watchdog: Watchdog) -> None:
         self._raw = raw
-        self._watch = watch
-        self._taken = 0
-        self._held: asyncio.Transport | None = None
+        self._watchdog = watchdog
+        self._consumed = 0
+        self._paused: asyncio.Transport | None = None
         self.status = raw.status
         self.headers: Mapping[str, str] = raw.headers
 
@@ -59,58 +57,46 @@ class Response:
         except (KeyError, ValueError):
             return None
 
-    def hold(self) -> None:
+    def pause(self) -> None:
         """Receive nothing until the next read. aiohttp would buffer megabytes that no memory budget counts."""
-        transport = self._transport
+        transport = internals.open_transport(self._raw)
         if transport is not None and transport.is_reading():
             transport.pause_reading()
-            self._held = transport
-
-    @property
-    def _transport(self) -> asyncio.Transport | None:
-        transport = self._raw.connection.transport if self._raw.connection is not None else None
-        return None if transport is None or transport.is_closing() else transport
+            self._paused = transport
 
     async def read_chunk(self) -> bytes:
-        """The next bytes, or none at the end."""
-        held, self._held = self._held, None
-        if held is not None and not held.is_closing():
-            held.resume_reading()
+        """Return the next bytes of the body, or b"" at its end."""
+        paused, self._paused = self._paused, None
+        if paused is not None and not paused.is_closing():
+            paused.resume_reading()
         try:
             while True:
                 # Not read() or readany(): they join what is buffered, which is one more copy.
                 chunk, ends_http_chunk = await self._raw.content.readchunk()
                 if chunk or not ends_http_chunk or self._raw.content.at_eof():
-                    self._taken += len(chunk)
+                    self._consumed += len(chunk)
                     return chunk
         except _NETWORK_ERRORS:
             pass
-        raise Fault("the reply was cut short")
+        raise TransientError("the response was truncated")
 
     def direct_bytes(self) -> int:
         """The length of the rest of the body if `read_rest_into` can be used now, or else 0."""
-        raw, length = self._raw, self.length
-        if length is None or self._transport is None or "Transfer-Encoding" in self.headers:
+        if (length := self.length) is None or "Transfer-Encoding" in self.headers:
             return 0
-        # aiohttp must hold no bytes: none waiting to be read, and none in a parser that a full buffer paused.
-        if raw.content.total_bytes != self._taken or self._taken > _BUFFER_BYTES or raw.content.exception():
-            return 0
-        return length - self._taken
+        return length - self._consumed if internals.can_bypass(self._raw, self._consumed) else 0
 
     async def read_rest_into(self, buffer: memoryview, on_bytes: Callable[[int], None]) -> None:
-        """Fill `buffer`, which is `direct_bytes` long, and tell `on_bytes` of each piece."""
-        assert self._transport is not None
-        # The end of the stream returns the connection to the pool, and its next request brings a new parser.
-        receiver = Receiver(self._transport, buffer, on_bytes, self._raw.content.feed_eof)
-        if not await receiver.receive():
-            raise Fault("the reply was cut short")
+        """Fill `buffer`, which is `direct_bytes` long, and call `on_bytes` with the count of each receive."""
+        if not await internals.DirectReceiver(self._raw, buffer, on_bytes).receive():
+            raise TransientError("the response was truncated")
 
     async def read(self, limit_bytes: int = _MAX_DOCUMENT_BYTES) -> bytes:
         """Read a listing, an error or another document, and close."""
         chunks, size = [], 0
         try:
             while size < limit_bytes and (chunk := await self.read_chunk()):
-                self._watch.activity += 1
+                self._watchdog.activity += 1
                 chunks.append(chunk)
                 size += len(chunk)
         finally:
@@ -120,40 +106,6 @@ class Response:
     def close(self) -> None:
         """Keep the connection for another request if the body has all arrived, and drop it if not."""
         self._raw.close()
-
-
-class _HeadersFirst(aiohttp.ClientResponse):
-    """Takes little of the body along with the headers, which leaves the rest to be received in place."""
-
-    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
-        transport: Any = connection.transport
-        usual = getattr(transport, "max_size", None)  # Only asyncio's plain sockets have one.
-        if usual is None:
-            return await super().start(connection)
-        transport.max_size = _HEADER_READ_BYTES
-        try:
-            return await super().start(connection)
-        finally:
-            transport.max_size = usual
-
-
-class _Payload(aiohttp.Payload):
-    """Reports progress, and starts again from the first byte when aiohttp resends a PUT on its own."""
-
-    _autoclose = True
-
-    def __init__(self, body: Body, watch: Watch) -> None:
-        super().__init__(body, content_type="application/octet-stream")
-        self._size = body.size
-        self._watch = watch
-
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        async for chunk in self._value.chunks():
-            await writer.write(chunk)
-            self._watch.activity += 1
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        raise TypeError("an upload is not text")
 
 
 class _Resolver(AbstractResolver):
@@ -176,7 +128,7 @@ class _Resolver(AbstractResolver):
         pass
 
 
-class Connections:
+class ConnectionPool:
     def __init__(self, pool: ThreadPool) -> None:
         self._pool = pool
         self._session = aiohttp.ClientSession(
@@ -184,10 +136,10 @@ class Connections:
             connector=aiohttp.TCPConnector(limit=0, resolver=_Resolver(pool)),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             auto_decompress=False,
-            response_class=_HeadersFirst,
+            response_class=internals.HeadersFirst,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept-Encoding": "identity", "User-Agent": "aiorecords"},
-            read_bufsize=_BUFFER_BYTES,
+            read_bufsize=internals.BUFFER_BYTES,
         )
         # Not trust_env: it costs a thread hop for each request, and sends passwords from .netrc.
         self._proxy_settings = urllib.request.getproxies_environment()
@@ -195,7 +147,7 @@ class Connections:
         self._contexts: dict[str, ssl.SSLContext] = {}
         self._context_loaders: dict[str, SharedCall[ssl.SSLContext]] = {}
 
-    async def send(self, request: Request, watch: Watch) -> Response:
+    async def send(self, request: HttpRequest, watchdog: Watchdog) -> HttpResponse:
         service = request.service or ""
         try:
             url = URL(request.url, encoded=True)
@@ -204,7 +156,7 @@ class Connections:
                 request.method,
                 url,
                 headers=request.headers,
-                data=_Payload(request.body, watch) if request.body and request.body.size else None,
+                data=internals.UploadPayload(request.body, watchdog) if request.body and request.body.size else None,
                 allow_redirects=False,
                 proxy=self._proxy(url) if self._proxy_settings else None,
                 ssl=request.verify if isinstance(request.verify, bool) else await self._context(request.verify),
@@ -212,11 +164,11 @@ class Connections:
         except Error:
             raise
         except _NETWORK_ERRORS as error:
-            problem = _classify(error, request.name, is_known=service in _have_answered)
+            failure = _classify(error, request.name, is_known=service in _responsive_services)
         else:
-            _have_answered.add(service)
-            return Response(raw, watch)
-        raise problem
+            _responsive_services.add(service)
+            return HttpResponse(raw, watchdog)
+        raise failure
 
     def _proxy(self, url: URL) -> str | None:
         host = f"{url.host}:{url.port}"
@@ -228,7 +180,7 @@ class Connections:
 
     async def _context(self, path: str) -> ssl.SSLContext:
         if path not in self._contexts:
-            loader = self._context_loaders.setdefault(path, SharedCall(self._pool, lambda: _load_authorities(path)))
+            loader = self._context_loaders.setdefault(path, SharedCall(self._pool, lambda: _load_certificates(path)))
             self._contexts[path] = await loader()
         return self._contexts[path]
 
@@ -237,7 +189,7 @@ class Connections:
         await asyncio.sleep(0)  # A transport closes its socket in the next turn of the loop.
 
 
-def _load_authorities(path: str) -> ssl.SSLContext:
+def _load_certificates(path: str) -> ssl.SSLContext:
     try:
         if os.path.isdir(path):
             return ssl.create_default_context(capath=path)
@@ -247,31 +199,31 @@ def _load_authorities(path: str) -> ssl.SSLContext:
 
 
 def _classify(error: BaseException, name: str, *, is_known: bool) -> Exception:
-    patience_seconds = None if is_known else FIRST_CONTACT_SECONDS
+    budget_seconds = None if is_known else FIRST_CONTACT_SECONDS
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         reason = getattr(error.certificate_error, "verify_message", "it is not valid")
         return StorageError(
-            f"{name}: the certificate of {error.host} was refused: {reason}. To trust a private authority, give its "
+            f"{name}: the certificate of {error.host} was refused: {reason}. To trust a private CA, give its "
             "PEM file as 'verify' in storage_options."
         )
     if isinstance(error, aiohttp.ClientConnectorSSLError) and not is_known:
         reason = getattr(error.os_error, "reason", None)
-        return Fault(f"no TLS with {error.host}:{error.port} ({reason})", patience_seconds=UNKNOWN_HOST_SECONDS)
+        return TransientError(f"no TLS with {error.host}:{error.port} ({reason})", budget_seconds=UNKNOWN_HOST_SECONDS)
     if isinstance(error, aiohttp.ClientConnectorError):
         if isinstance(error.os_error, socket.gaierror):
             cause = f"the host {printable(error.host)} was not found"
-            return Fault(cause, patience_seconds=None if is_known else UNKNOWN_HOST_SECONDS)
+            return TransientError(cause, budget_seconds=None if is_known else UNKNOWN_HOST_SECONDS)
         code = error.os_error.errno
         reason = os.strerror(code) if code and code > 0 else type(error.os_error).__name__
-        return Fault(f"no connection to {error.host}:{error.port} ({reason})", patience_seconds=patience_seconds)
+        return TransientError(f"no connection to {error.host}:{error.port} ({reason})", budget_seconds=budget_seconds)
     if isinstance(error, aiohttp.ClientHttpProxyError):
         if error.status in (401, 403, 407):
             return AccessError(f"{name}: the proxy refused access with HTTP {error.status}. Check https_proxy.")
-        return Fault(f"the proxy answered HTTP {error.status}", patience_seconds=patience_seconds)
+        return TransientError(f"the proxy answered HTTP {error.status}", budget_seconds=budget_seconds)
     if isinstance(error, TimeoutError):
-        return Fault("connecting timed out", patience_seconds=patience_seconds)
+        return TransientError("connecting timed out", budget_seconds=budget_seconds)
     if isinstance(error, aiohttp.ClientResponseError | aiohttp.http.HttpProcessingError):
-        return Fault("the reply was not HTTP", patience_seconds=None if is_known else UNKNOWN_HOST_SECONDS)
+        return TransientError("the response was not HTTP", budget_seconds=None if is_known else UNKNOWN_HOST_SECONDS)
     if isinstance(error, ValueError):
         return StorageError(f"{name}: its address, a header or the proxy setting is not valid.")
-    return Fault(f"the connection was lost ({type(error).__name__})", patience_seconds=patience_seconds)
+    return TransientError(f"the connection was lost ({type(error).__name__})", budget_seconds=budget_seconds)

@@ -1,6 +1,6 @@
-"""The one policy for passing faults: when to try again, when a request has stalled, and when to send a second.
+"""The retry policy for transient errors: backoff, stall detection and hedged requests.
 
-One timer watches all requests, so a chunk of data costs an addition and no timer of its own. The watch counts
+One timer watches all requests, so a chunk of data costs an addition and no timer of its own. A watchdog counts
 ticks of that timer instead of reading the clock: time in which the loop could not run is not held against a server.
 """
 
@@ -20,7 +20,7 @@ from aiorecords.storage.tasks import cancel_all
 T = TypeVar("T")
 
 _SLOW_FACTOR = 4
-_MIN_PEERS = 4
+_MIN_SAMPLES = 4
 _MAX_HEDGES = 8
 _WARN_AFTER_SECONDS = 10.0
 
@@ -28,94 +28,94 @@ log = getLogger("aiorecords.storage")
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class RetryPolicy:
     retry_seconds: float = 300.0
-    """How long a request may keep failing without gaining a byte."""
+    """How long a request may keep failing without progress."""
     stall_seconds: float = 20.0
     """How long a connection may stay silent."""
     backoff_seconds: float = 0.1
     """The first wait. It doubles up to a hundred times this."""
     hedge_seconds: float = 1.0
-    """The least age at which a slow range is asked for a second time."""
+    """The least age at which a slow range request is hedged with a duplicate."""
 
     @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> "Policy":
+    def from_options(cls, options: Mapping[str, Any]) -> "RetryPolicy":
         return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})
 
 
-class Fault(Exception):
-    """An attempt failed in a way that may pass. The message holds no secret."""
+class TransientError(Exception):
+    """An attempt failed in a way that a retry may fix. The message holds no secret."""
 
-    def __init__(self, cause: str, *, wait_seconds: float = 0.0, patience_seconds: float | None = None) -> None:
+    def __init__(self, cause: str, *, wait_seconds: float = 0.0, budget_seconds: float | None = None) -> None:
         super().__init__(cause)
         self.wait_seconds = wait_seconds
-        """What the server asked for with Retry-After."""
-        self.patience_seconds = patience_seconds
-        """A shorter budget, for what is more likely a wrong address than an outage."""
+        """The delay from the server's Retry-After header."""
+        self.budget_seconds = budget_seconds
+        """A shorter retry budget, for an error that is more likely a wrong address than an outage."""
 
 
-class Watch:
-    """What an attempt tells the policy."""
+class Watchdog:
+    """Tracks the progress of one attempt, so that the `Retrier` can detect a stall or hedge it."""
 
     def __init__(self, size: int, stall_seconds: float) -> None:
         self.activity = 0
-        """Add to it whenever bytes move."""
-        self.gained = False
-        """Set it once there are bytes that the next attempt need not fetch again."""
+        """The attempt increments this whenever bytes move."""
+        self.progressed = False
+        """The attempt sets this once it has bytes that a retry need not transfer again."""
         self.size = size
-        """The bytes of a range that may be asked for twice, or 0."""
+        """The length of the range if the request may be hedged, or 0."""
         self.stall_seconds = stall_seconds
-        self.seen = 0
+        self.last_activity = 0
         """`activity` at the last tick."""
         self.idle_seconds = self.age_seconds = 0.0
         self.scope: asyncio.Timeout
-        self.on_slow: Callable[[Watch], Awaitable[Any]] | None = None
+        self.hedge_with: Callable[[Watchdog], Awaitable[Any]] | None = None
         self.hedge: asyncio.Task[Any] | None = None
 
 
 class Retrier:
-    def __init__(self, policy: Policy, counters: StorageCounters) -> None:
+    def __init__(self, policy: RetryPolicy, counters: StorageCounters) -> None:
         self.policy = policy
         self._counters = counters
         self._tick_seconds = min(0.25, policy.stall_seconds / 4, policy.hedge_seconds / 4)
-        self._watches: set[Watch] = set()
+        self._watchdogs: set[Watchdog] = set()
         self._timer: asyncio.TimerHandle | None = None
-        self._peers: deque[tuple[float, int]] = deque(maxlen=64)
+        self._recent: deque[tuple[float, int]] = deque(maxlen=64)
         self._random = random.Random()  # Not the global one, whose sequence the user may have seeded.
         self._quiet_until = 0.0
 
-    async def run(self, name: str, attempt: Callable[[Watch], Awaitable[T]], *, hedge_bytes: int = 0) -> T:
-        """Call `attempt` until it raises no `Fault`. With `hedge_bytes`, two calls may run at once."""
+    async def run(self, name: str, attempt: Callable[[Watchdog], Awaitable[T]], *, hedge_bytes: int = 0) -> T:
+        """Call `attempt` until it raises no `TransientError`. With `hedge_bytes`, two calls may run at once."""
         failures, stalls, first_failure = 0, 0, 0.0
         while True:
-            # Silence may be honest work, such as a large copy, so each stall in a row is given longer.
-            watch = Watch(hedge_bytes, self.policy.stall_seconds * 2 ** min(stalls, 3))
+            # Silence may be real work, such as a large copy, so each stall in a row is given longer.
+            watchdog = Watchdog(hedge_bytes, self.policy.stall_seconds * 2 ** min(stalls, 3))
             try:
-                return await self._watched(attempt, watch)
-            except Fault as fault:
-                cause, asked_seconds, patience_seconds = str(fault), fault.wait_seconds, fault.patience_seconds
+                return await self._run_attempt(attempt, watchdog)
+            except TransientError as error:
+                cause, retry_after, budget_seconds = str(error), error.wait_seconds, error.budget_seconds
             now = time.monotonic()
-            stalls = 0 if watch.gained else stalls + (watch.idle_seconds > watch.stall_seconds)
-            if watch.gained or not failures:
+            stalls = 0 if watchdog.progressed else stalls + (watchdog.idle_seconds > watchdog.stall_seconds)
+            if watchdog.progressed or not failures:
                 failures, first_failure = 0, now
             failures += 1
-            budget_seconds = self.policy.retry_seconds
+            limit_seconds = self.policy.retry_seconds
             advice = "To wait longer, raise retry_seconds in storage_options."
-            if patience_seconds is not None and patience_seconds < budget_seconds:
-                budget_seconds, advice = patience_seconds, "It has never answered, so check the address."
+            if budget_seconds is not None and budget_seconds < limit_seconds:
+                limit_seconds, advice = budget_seconds, "It has never answered, so check the address."
             spent_seconds = now - first_failure
-            if spent_seconds >= budget_seconds:
+            if spent_seconds >= limit_seconds:
                 raise StorageError(
                     f"{name}: gave up after {failures} attempt{'s' * (failures > 1)} in {spent_seconds:.1f} s. "
                     f"The last failure: {cause}. {advice}"
                 )
-            self._report(name, cause, spent_seconds)
+            self._log_retry(name, cause, spent_seconds)
             ceiling = self.policy.backoff_seconds * min(2 ** min(failures - 1, 7), 100)
-            wait_seconds = asked_seconds + self._random.uniform(ceiling / 2, ceiling)
-            await asyncio.sleep(min(wait_seconds, budget_seconds - spent_seconds))
+            wait_seconds = retry_after + self._random.uniform(ceiling / 2, ceiling)
+            await asyncio.sleep(min(wait_seconds, limit_seconds - spent_seconds))
             self._counters.retries += 1
 
-    def _report(self, name: str, cause: str, spent_seconds: float) -> None:
+    def _log_retry(self, name: str, cause: str, spent_seconds: float) -> None:
         # An outage fails hundreds of requests at once. One line now and then is enough to explain the pause.
         if spent_seconds >= _WARN_AFTER_SECONDS and time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + 30
@@ -123,62 +123,63 @@ class Retrier:
         else:
             log.debug("%s: trying again: %s", name, cause)
 
-    async def _watched(self, attempt: Callable[[Watch], Awaitable[T]], watch: Watch) -> T:
+    async def _run_attempt(self, attempt: Callable[[Watchdog], Awaitable[T]], watchdog: Watchdog) -> T:
         started = time.monotonic()
-        watch.on_slow = attempt if watch.size else None
+        watchdog.hedge_with = attempt if watchdog.size else None
         try:
-            async with asyncio.timeout(None) as watch.scope:
-                self._watches.add(watch)
+            async with asyncio.timeout(None) as watchdog.scope:
+                self._watchdogs.add(watchdog)
                 if self._timer is None:
                     self._timer = asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)
-                result = await attempt(watch)
-            if watch.size:
-                self._peers.append((time.monotonic() - started, watch.size))
+                result = await attempt(watchdog)
+            if watchdog.size:
+                self._recent.append((time.monotonic() - started, watchdog.size))
             return result
         except TimeoutError:
-            hedge = watch.hedge
+            hedge = watchdog.hedge
             if hedge is not None and hedge.done() and hedge.exception() is None:
                 result = hedge.result()
                 return result
-            raise Fault(f"the server was silent for {watch.stall_seconds:g} s") from None
+            raise TransientError(f"the server was silent for {watchdog.stall_seconds:g} s") from None
         finally:
-            self._watches.discard(watch)
-            if watch.hedge is not None:
-                await cancel_all([watch.hedge])
+            self._watchdogs.discard(watchdog)
+            if watchdog.hedge is not None:
+                await cancel_all([watchdog.hedge])
 
     def _tick(self) -> None:
         self._timer = None
-        hedges = sum(watch.hedge is not None and not watch.hedge.done() for watch in self._watches)
-        for watch in self._watches:
-            watch.age_seconds += self._tick_seconds
-            watch.idle_seconds = watch.idle_seconds + self._tick_seconds if watch.activity == watch.seen else 0.0
-            watch.seen = watch.activity
-            if watch.idle_seconds > watch.stall_seconds:
-                self._interrupt(watch)
-            elif watch.on_slow is not None and hedges < _MAX_HEDGES and self._is_slow(watch):
+        hedges = sum(watchdog.hedge is not None and not watchdog.hedge.done() for watchdog in self._watchdogs)
+        for watchdog in self._watchdogs:
+            watchdog.age_seconds += self._tick_seconds
+            is_idle = watchdog.activity == watchdog.last_activity
+            watchdog.idle_seconds = watchdog.idle_seconds + self._tick_seconds if is_idle else 0.0
+            watchdog.last_activity = watchdog.activity
+            if watchdog.idle_seconds > watchdog.stall_seconds:
+                self._interrupt(watchdog)
+            elif watchdog.hedge_with is not None and hedges < _MAX_HEDGES and self._is_slow(watchdog):
                 hedges += 1
                 self._counters.hedges += 1
-                watch.hedge = asyncio.create_task(self._race(watch, watch.on_slow))
-                watch.on_slow = None
-        if self._watches:
+                watchdog.hedge = asyncio.create_task(self._hedge(watchdog, watchdog.hedge_with))
+                watchdog.hedge_with = None
+        if self._watchdogs:
             self._timer = asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)
 
-    def _is_slow(self, watch: Watch) -> bool:
-        if watch.age_seconds <= self.policy.hedge_seconds:
+    def _is_slow(self, watchdog: Watchdog) -> bool:
+        if watchdog.age_seconds <= self.policy.hedge_seconds:
             return False
-        if len(self._peers) < _MIN_PEERS:
-            return watch.idle_seconds > _SLOW_FACTOR * self.policy.hedge_seconds
-        expected = sorted(seconds * max(1.0, watch.size / size) for seconds, size in self._peers)
-        return watch.age_seconds > _SLOW_FACTOR * expected[len(expected) // 2]
+        if len(self._recent) < _MIN_SAMPLES:
+            return watchdog.idle_seconds > _SLOW_FACTOR * self.policy.hedge_seconds
+        expected = sorted(seconds * max(1.0, watchdog.size / size) for seconds, size in self._recent)
+        return watchdog.age_seconds > _SLOW_FACTOR * expected[len(expected) // 2]
 
-    async def _race(self, watch: Watch, attempt: Callable[[Watch], Awaitable[T]]) -> T:
-        result = await attempt(watch)
-        self._interrupt(watch)
+    async def _hedge(self, watchdog: Watchdog, attempt: Callable[[Watchdog], Awaitable[T]]) -> T:
+        result = await attempt(watchdog)
+        self._interrupt(watchdog)
         return result
 
-    def _interrupt(self, watch: Watch) -> None:
-        if watch in self._watches and not watch.scope.expired():
-            watch.scope.reschedule(0)
+    def _interrupt(self, watchdog: Watchdog) -> None:
+        if watchdog in self._watchdogs and not watchdog.scope.expired():
+            watchdog.scope.reschedule(0)
 
     def close(self) -> None:
         if self._timer is not None:

@@ -1,4 +1,4 @@
-"""Credentials that stay fresh. Finding and refreshing them blocks, so it happens on a thread, once for all waiters."""
+"""Cached credentials. Finding and refreshing them blocks, so it happens on a thread, once for all waiters."""
 
 import math
 import threading
@@ -17,37 +17,37 @@ T = TypeVar("T")
 class Credentials(ABC, Generic[T]):
     def __init__(self, pool: ThreadPool) -> None:
         self._value: T | None = None
-        self._good_until = -math.inf
+        self._valid_until = -math.inf
         self._lock = threading.Lock()
-        self._refresh = SharedCall(pool, lambda: self._update(anew=False))
-        self._replace = SharedCall(pool, lambda: self._update(anew=True))
+        self._refresh = SharedCall(pool, lambda: self._update(force=False))
+        self._force_refresh = SharedCall(pool, lambda: self._update(force=True))
 
     async def get(self) -> T:
-        if self._value is not None and time.monotonic() < self._good_until:
+        if self._value is not None and time.monotonic() < self._valid_until:
             return self._value
         return await self._refresh()
 
     async def renew(self, refused: T) -> bool:
-        """After a store has refused credentials, say whether there are others to try."""
+        """After a store has refused credentials, refresh them and return whether there are new ones to try."""
         try:
-            return self._value != refused or await self._replace() != refused
+            return self._value != refused or await self._force_refresh() != refused
         except AccessError:
             return False
 
-    def _update(self, *, anew: bool) -> T:
+    def _update(self, *, force: bool) -> T:
         with self._lock:
-            value, life_seconds = self._fetch(anew=anew)
+            value, ttl_seconds = self._fetch(force=force)
             # The libraries refresh well before expiry, but only when they are asked.
-            self._value, self._good_until = value, time.monotonic() + min(60.0, life_seconds / 2)
+            self._value, self._valid_until = value, time.monotonic() + min(60.0, ttl_seconds / 2)
             return value
 
     @abstractmethod
-    def _fetch(self, *, anew: bool) -> tuple[T, float]:
-        """The credentials and their remaining life. With `anew`, the last ones were refused."""
+    def _fetch(self, *, force: bool) -> tuple[T, float]:
+        """Return credentials and the seconds until they expire. `force` refreshes them, as the last were refused."""
 
 
 def scrub(text: str, secrets: Iterable[object]) -> str:
-    """`text`, which someone else wrote, without any of `secrets`."""
+    """Mask each of `secrets` in `text`, a message from a server or a library."""
     for secret in secrets:
         if isinstance(secret, Mapping):
             text = scrub(text, secret.values())

@@ -1,4 +1,8 @@
-"""Any other protocol that an installed fsspec package serves, through its blocking interface on threads."""
+"""Any other protocol that an installed fsspec package serves, through its blocking interface on threads.
+
+It calls `_strip_protocol` and `_parent`, which fsspec has its implementations override. Tested with fsspec 2025.2 and
+2026.9.
+"""
 
 import asyncio
 import contextlib
@@ -10,7 +14,7 @@ from typing import Any, TypeVar
 
 from aiorecords.errors import Error, NotFoundError, StorageError
 from aiorecords.storage.names.paths import printable, redact, split_url
-from aiorecords.storage.network.retry import Fault, Watch
+from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.store import Store, changed, folder_info, translate
@@ -25,100 +29,100 @@ _VERSION_KEYS = ("etag", "ETag", "generation", "blob_id", "sha", "CRC", *_TIME_K
 
 
 def _info(url: str, entry: Mapping[str, Any]) -> FileInfo:
-    moment = next((entry[key] for key in _TIME_KEYS if entry.get(key)), None)
-    moment = moment.timestamp() if isinstance(moment, datetime) else moment
-    modified = float(moment) if isinstance(moment, int | float) else None
+    time = next((entry[key] for key in _TIME_KEYS if entry.get(key)), None)
+    time = time.timestamp() if isinstance(time, datetime) else time
+    modified = float(time) if isinstance(time, int | float) else None
     if entry.get("type") in ("directory", "dir"):
         return folder_info(url, modified)
     size = None if entry.get("size") is None else int(entry["size"])
-    mark = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), "")
-    mark = mark.timestamp() if isinstance(mark, datetime) else mark
-    return FileInfo(url, redact(url), size, f"{size}-{mark}", modified)
+    tag = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), "")
+    tag = tag.timestamp() if isinstance(tag, datetime) else tag
+    return FileInfo(url, redact(url), size, f"{size}-{tag}", modified)
 
 
-class ForeignStore(Store):
+class FsspecStore(Store):
     def __init__(self, transport: Transport, options: Mapping[str, Any]) -> None:
         self.counters = transport.counters
         self._transport = transport
         self._options = options
         self._systems: dict[str, Any] = {}
-        self._known: set[str] = set()
+        self._responsive_hosts: set[str] = set()
         self._lock = threading.Lock()
-        # Few blocking implementations may be shared between threads, so calls take turns until one says it may.
-        self._turn: contextlib.AbstractAsyncContextManager[Any] = asyncio.Lock()
-        self._shared_turn = asyncio.Semaphore(8)
+        # Few blocking implementations are thread-safe, so calls are serialized unless the file system is async.
+        self._gate: contextlib.AbstractAsyncContextManager[Any] = asyncio.Lock()
+        self._concurrent_gate = asyncio.Semaphore(8)
 
     def _invoke(self, url: str, fn: Callable[[Any, str], T]) -> T:
         """Call `fn` with the file system of the URL's host. Its errors may quote secrets, so none is chained."""
         import fsspec
 
-        home = split_url(url)[1]
+        host = split_url(url)[1]
         try:
             with self._lock:
-                if home not in self._systems:
-                    self._systems[home] = fsspec.url_to_fs(url, skip_instance_cache=True, **self._options)[0]
-                system = self._systems[home]
+                if host not in self._systems:
+                    self._systems[host] = fsspec.url_to_fs(url, skip_instance_cache=True, **self._options)[0]
+                system = self._systems[host]
             if system.async_impl:
-                self._turn = self._shared_turn
+                self._gate = self._concurrent_gate
             system.invalidate_cache()
             result = fn(system, system._strip_protocol(url))
-            self._known.add(home)
+            self._responsive_hosts.add(host)
             return result
         except Error:
             raise
         except (FileNotFoundError, NotADirectoryError, PermissionError, FileExistsError) as error:
-            problem: Exception = translate(error, redact(url))
+            failure: Exception = translate(error, redact(url))
         except Exception as error:
-            password = home.rpartition("@")[0].partition(":")[2]
+            password = host.rpartition("@")[0].partition(":")[2]
             text = re.sub(r"\?\S+", "", scrub(str(error), [password, *self._options.values()]))
             cause = f"{type(error).__name__}: {printable(text[:300]).rstrip('.')}"
-            problem = StorageError(f"{redact(url)}: {cause}.")
+            failure = StorageError(f"{redact(url)}: {cause}.")
             if isinstance(error, ConnectionError | TimeoutError | EOFError):
-                self._systems.pop(home, None)
-                problem = Fault(cause, patience_seconds=None if home in self._known else 5.0)
-        raise problem
+                self._systems.pop(host, None)
+                failure = TransientError(cause, budget_seconds=None if host in self._responsive_hosts else 5.0)
+        raise failure
 
-    async def ask(self, url: str, fn: Callable[[Any, str], T]) -> T:
-        """Call `fn(system, path)`, which changes nothing and so may be repeated or abandoned."""
+    async def query(self, url: str, fn: Callable[[Any, str], T]) -> T:
+        """Call `fn(system, path)` with retries. It must have no side effects, as it may be repeated or abandoned."""
 
-        async def attempt(watch: Watch) -> T:
+        async def attempt(watchdog: Watchdog) -> T:
             return await self._transport.pool.call(self._invoke, url, fn)
 
-        async with self._turn:
+        async with self._gate:
             return await self._transport.retrier.run(redact(url), attempt)
 
-    async def do(self, url: str, fn: Callable[[Any, str], T]) -> T:
-        """Call `fn(system, path)` once."""
+    async def mutate(self, url: str, fn: Callable[[Any, str], T]) -> T:
+        """Call `fn(system, path)` once, without retries."""
         try:
-            async with self._turn:
+            async with self._gate:
                 return await in_thread(self._transport.pool, self._invoke, url, fn)
-        except Fault as fault:
-            raise StorageError(f"{redact(url)}: {fault}.") from None
+        except TransientError as error:
+            raise StorageError(f"{redact(url)}: {error}.") from None
 
     async def stat(self, url: str) -> FileInfo:
-        return _info(url, await self.ask(url, lambda system, path: system.info(path)))
+        return _info(url, await self.query(url, lambda system, path: system.info(path)))
 
     def open(self, info: FileInfo) -> Source:
-        return ForeignSource(info, self)
+        return FsspecSource(info, self)
 
     async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
-        def entries(system: Any, path: str) -> list[Any]:
+        def ls(system: Any, path: str) -> list[Any]:
             return [entry for entry in system.ls(path, detail=True) if entry["name"].strip("/") != path.strip("/")]
 
         try:
-            named = [(entry["name"].rstrip("/").rpartition("/")[2], entry) for entry in await self.ask(folder, entries)]
+            named = [(entry["name"].rstrip("/").rpartition("/")[2], entry) for entry in await self.query(folder, ls)]
         except NotFoundError:
             return []
         return [_info(folder + name, entry) for name, entry in named if name.startswith(prefix)]
 
     async def create(self, url: str) -> Upload:
-        await self.refuse_folder(url)
-        upload = ForeignUpload(url, self)
+        await self.check_not_folder(url)
+        upload = FsspecUpload(url, self)
         await upload.start()
         return upload
 
     async def remove_file(self, url: str) -> None:
-        await self.do(url, lambda system, path: system.rm_file(path))
+        await self.mutate(url, lambda system, path: system.rm_file(path))
 
     async def remove_tree(self, folder: str) -> None:
         # Not rm(recursive=True), which would read the name as a glob.
@@ -128,38 +132,38 @@ class ForeignStore(Store):
 
     async def remove_folder(self, folder: str) -> None:
         with contextlib.suppress(NotFoundError):
-            await self.do(folder, lambda system, path: system.rmdir(path))
+            await self.mutate(folder, lambda system, path: system.rmdir(path))
 
     async def makedirs(self, folder: str) -> None:
-        await self.do(folder, lambda system, path: system.makedirs(path, exist_ok=True))
+        await self.mutate(folder, lambda system, path: system.makedirs(path, exist_ok=True))
 
 
-class ForeignSource(Source):
-    def __init__(self, info: FileInfo, store: ForeignStore) -> None:
+class FsspecSource(Source):
+    def __init__(self, info: FileInfo, store: FsspecStore) -> None:
         self.info = info
         self._store = store
 
     async def read_into(self, offset: int, buffer: memoryview) -> int:
         if self.info.size is None or self.info.version is None:
-            await self._check()
+            await self._check_version()
         stop = offset + len(buffer) if self.info.size is None else min(offset + len(buffer), self.info.size)
         if stop <= offset:
             return 0
         try:
-            data = await self._store.ask(
+            data = await self._store.query(
                 self.info.url, lambda system, path: system.cat_file(path, start=offset, end=stop)
             )
         except NotFoundError:
             raise changed(self.info, "it was removed") from None
-        await self._check()
+        await self._check_version()
         if len(data) > stop - offset or (len(data) < stop - offset and self.info.size is not None):
             raise StorageError(f"{self.info.name}: asked for {stop - offset} bytes, its store gave {len(data)}.")
         buffer[: len(data)] = data
         self._store.counters.bytes_downloaded += len(data)
         return len(data)
 
-    async def _check(self) -> None:
-        now = await self._store.stat_again(self.info)
+    async def _check_version(self) -> None:
+        now = await self._store.restat(self.info)
         if self.info.version not in (None, now.version):
             raise changed(self.info, "its size or modification time is different")
         self.info = now
@@ -168,10 +172,10 @@ class ForeignSource(Source):
         pass
 
 
-class ForeignUpload(Upload):
+class FsspecUpload(Upload):
     """Writes under a hidden name and then moves it, which is as atomic as the protocol's own move."""
 
-    def __init__(self, url: str, store: ForeignStore) -> None:
+    def __init__(self, url: str, store: FsspecStore) -> None:
         super().__init__(redact(url))
         self._url = url
         self._temporary = f"{url.rpartition('/')[0]}/{temporary_name()}"
@@ -183,10 +187,10 @@ class ForeignUpload(Upload):
             system.makedirs(system._parent(path), exist_ok=True)
             self._file = system.open(path, "wb")
 
-        await self._or_abort(self._store.do, self._temporary, begin)
+        await self._or_abort(self._store.mutate, self._temporary, begin)
 
     async def _write(self, view: memoryview) -> None:
-        await self._store.do(self._url, lambda system, path: self._file.write(view))
+        await self._store.mutate(self._url, lambda system, path: self._file.write(view))
 
     async def _commit(self) -> None:
         def publish(system: Any, path: str) -> None:
@@ -200,11 +204,11 @@ class ForeignUpload(Upload):
             else:
                 system.mv(temporary, path)
 
-        await self._store.do(self._url, publish)
+        await self._store.mutate(self._url, publish)
 
     async def _abort(self) -> None:
         if self._file is not None:
             with contextlib.suppress(StorageError):
-                await self._store.do(self._url, lambda system, path: self._file.close())
+                await self._store.mutate(self._url, lambda system, path: self._file.close())
             with contextlib.suppress(NotFoundError):
                 await self._store.remove_file(self._temporary)

@@ -1,4 +1,7 @@
-"""Headers that authorise a request to GCS. gcsfs finds the credentials, and google-auth refreshes them."""
+"""Headers that authorise a request to GCS. gcsfs finds the credentials, and google-auth refreshes them.
+
+`gcsfs.credentials.GoogleCredentials` is not in gcsfs's documented API. Tested with gcsfs 2025.2 and 2026.12.
+"""
 
 import math
 import os
@@ -11,7 +14,7 @@ from typing import Any
 from aiorecords.errors import AccessError, Error
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
-from aiorecords.storage.network.retry import Fault
+from aiorecords.storage.network.retry import TransientError
 from aiorecords.storage.options import GCS_TOKEN_METHODS
 from aiorecords.storage.stores.credentials import Credentials
 
@@ -30,7 +33,7 @@ class GcsCredentials(Credentials[dict[str, str]]):
         self._credentials: Any = None
         self.default_project: str | None = None
 
-    def _fetch(self, *, anew: bool) -> tuple[dict[str, str], float]:
+    def _fetch(self, *, force: bool) -> tuple[dict[str, str], float]:
         token = self._token
         if token == "anon":
             return {}, math.inf
@@ -45,31 +48,33 @@ class GcsCredentials(Credentials[dict[str, str]]):
         from google.auth import exceptions
 
         try:
-            return self._authorise(anew=anew)
+            return self._authorise(force=force)
         except Error:
             raise
         except Exception as error:
             # Only google-auth's own first argument is safe to show. Other errors may quote the key.
             is_safe = isinstance(error, exceptions.GoogleAuthError) and error.args and isinstance(error.args[0], str)
             cause = printable(error.args[0][:300]).rstrip(".") if is_safe else type(error).__name__
-            is_passing = any(
+            is_transient = any(
                 isinstance(link, exceptions.TransportError) or getattr(link, "retryable", False)
                 for link in (error, error.__cause__)
             )
-        if is_passing:
-            raise Fault(f"no GCS token could be had: {cause}", patience_seconds=None if self._value else 5.0)
+        if is_transient:
+            raise TransientError(
+                f"no GCS token could be obtained: {cause}", budget_seconds=None if self._value else 5.0
+            )
         raise AccessError(
             f"Google credentials could not be loaded or refreshed: {cause}. Check 'token' in storage_options, "
             "GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`."
         )
 
-    def _authorise(self, *, anew: bool) -> tuple[dict[str, str], float]:
+    def _authorise(self, *, force: bool) -> tuple[dict[str, str], float]:
         from google.auth.transport.requests import Request
 
         credentials = self._credentials = self._credentials or self._find()
         if credentials is None:
             return {}, math.inf
-        if anew or not credentials.valid:
+        if force or not credentials.valid:
             request = Request()
             with request.session:
                 credentials.refresh(

@@ -76,13 +76,13 @@ def find_namenodes(scheme: str, authority: str, settings: Mapping[str, str], *, 
     is_tls = use_https or scheme == "swebhdfs"
     if scheme == "hdfs":
         is_tls |= settings.get("dfs.http.policy") == "HTTPS_ONLY" or port in _HTTPS_PORTS
-    protocol, usual_port = ("https", 9871) if is_tls else ("http", 9870)
+    protocol, default_port = ("https", 9871) if is_tls else ("http", 9870)
 
     def address(suffix: str) -> str:
         web_host, web_port = _host_and_port(settings.get(f"dfs.namenode.{protocol}-address{suffix}", ""))
         if web_host in ("", "0.0.0.0", "[::]"):  # Where the server listens, not where it is.
             web_host = _host_and_port(settings.get(_RPC_KEY + suffix, ""))[0] or host
-        return check_endpoint(f"{protocol}://{web_host}:{web_port or usual_port}", "A NameNode's HTTP address")
+        return check_endpoint(f"{protocol}://{web_host}:{web_port or default_port}", "A NameNode's HTTP address")
 
     def service(name: str) -> list[str]:
         ids = settings.get(f"dfs.ha.namenodes.{name}", "").replace(",", " ").split()
@@ -92,20 +92,20 @@ def find_namenodes(scheme: str, authority: str, settings: Mapping[str, str], *, 
     if host in services or f"dfs.ha.namenodes.{host}" in settings:
         return service(host)
     if scheme != "hdfs":
-        return [f"{protocol}://{host}:{port or usual_port}"]
+        return [f"{protocol}://{host}:{port or default_port}"]
 
-    def is_here(rpc_address: str) -> bool:
+    def matches_authority(rpc_address: str) -> bool:
         rpc_host, rpc_port = _host_and_port(rpc_address)
         return rpc_host.lower() == host.lower() and port in (None, rpc_port or 8020)
 
     for key, value in settings.items():
-        if key.startswith(_RPC_KEY) and is_here(value):
+        if key.startswith(_RPC_KEY) and matches_authority(value):
             suffix = key[len(_RPC_KEY) :]
             return next((service(name) for name in services if suffix.startswith(f".{name}.")), [address(suffix)])
     web_host, web_port = _host_and_port(settings.get(f"dfs.namenode.{protocol}-address", ""))
-    if is_here(default_fs.netloc) or (web_port and web_host == host):
+    if matches_authority(default_fs.netloc) or (web_port and web_host == host):
         return [address("")]
-    return [f"{protocol}://{host}:{port if port in _HTTP_PORTS + _HTTPS_PORTS else usual_port}"]
+    return [f"{protocol}://{host}:{port if port in _HTTP_PORTS + _HTTPS_PORTS else default_port}"]
 
 
 def _host_and_port(address: str) -> tuple[str, int | None]:

@@ -10,9 +10,10 @@ from typing import Any
 
 from aiorecords.errors import NotFoundError, StorageError
 from aiorecords.storage.names.paths import redact, split_url
-from aiorecords.storage.network.download import PastTheEnd, RemoteSource, RemoteStore, Reply
-from aiorecords.storage.network.retry import Watch
-from aiorecords.storage.network.transport import Body, Transport
+from aiorecords.storage.network.download import FileBody, PastEndOfFile, RemoteSource, RemoteStore
+from aiorecords.storage.network.request import RequestBody
+from aiorecords.storage.network.retry import Watchdog
+from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.store import folder_info, translating
 from aiorecords.storage.stores.hdfs_api import HdfsApi, UnknownOperation
@@ -41,20 +42,20 @@ class HdfsStore(RemoteStore):
     def open(self, info: FileInfo) -> Source:
         return HdfsSource(info, self)
 
-    async def get(self, info: FileInfo, start: int, stop: int | None, watch: Watch) -> Reply:
+    async def get(self, info: FileInfo, start: int, stop: int | None, watchdog: Watchdog) -> FileBody:
         assert stop is not None
         query = {"op": "OPEN", "offset": str(start), "length": str(stop - start), "buffersize": str(1 << 20)}
-        response, _ = await self.api.send("GET", info.url, query, watch)
+        response, _ = await self.api.send("GET", info.url, query, watchdog)
         if response.length == 0:
             response.close()
-            raise PastTheEnd
+            raise PastEndOfFile
         if response.length is not None and response.length > stop - start:
             response.close()
             raise StorageError(f"{info.name}: the server ignored the range that was asked for.")
-        return Reply(response, start, stop, None, None, is_range=True)
+        return FileBody(response, start, stop, None, None, is_range=True)
 
     async def stat(self, url: str) -> FileInfo:
-        return _info(url, await self.api.ask(url, "GETFILESTATUS", "FileStatus"))
+        return _info(url, await self.api.get_json(url, "GETFILESTATUS", "FileStatus"))
 
     async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
         try:
@@ -72,7 +73,7 @@ class HdfsStore(RemoteStore):
         while self._has_batches:
             after = {"startAfter": statuses[-1]["pathSuffix"]} if statuses else {}
             try:
-                listing = await self.api.ask(folder, "LISTSTATUS_BATCH", "DirectoryListing", **after)
+                listing = await self.api.get_json(folder, "LISTSTATUS_BATCH", "DirectoryListing", **after)
             except UnknownOperation:
                 self._has_batches = False
                 break
@@ -80,17 +81,14 @@ class HdfsStore(RemoteStore):
             statuses += batch
             if not listing["remainingEntries"] or not batch:
                 return statuses
-        return list((await self.api.ask(folder, "LISTSTATUS", "FileStatuses"))["FileStatus"])
+        return list((await self.api.get_json(folder, "LISTSTATUS", "FileStatuses"))["FileStatus"])
 
     async def create(self, url: str) -> Upload:
-        await self.refuse_folder(url)
+        await self.check_not_folder(url)
         return HdfsUpload(url, self)
 
     async def remove_file(self, url: str) -> None:
         await self.api.call("DELETE", url, "DELETE")
-
-    async def remove_folder(self, folder: str) -> None:
-        await self.remove_file(folder)
 
     async def remove_tree(self, folder: str) -> None:
         await self.api.call("DELETE", folder, "DELETE", recursive="true")
@@ -99,8 +97,8 @@ class HdfsStore(RemoteStore):
         await self.api.call("PUT", folder, "MKDIRS")
 
     async def try_rename(self, source: FileInfo, target: str) -> bool:
-        homes = {await self.api.namenodes(url) for url in (source.url, target)}
-        if len(homes) > 1:
+        clusters = {await self.api.namenodes(url) for url in (source.url, target)}
+        if len(clusters) > 1:
             return False
         if _parent(source.url) != _parent(target):
             await self.makedirs(_parent(target))
@@ -109,15 +107,15 @@ class HdfsStore(RemoteStore):
         return True
 
     async def _replace(self, source: FileInfo, target: str) -> bool:
-        """For a gateway that drops renameoptions. The old file goes only once the new one has its name."""
-        old, aside = await self.find(target), _parent(target) + temporary_name()
-        if old is None or old.is_dir or not await self._rename(old, aside):
+        """Overwrite `target` through a gateway that ignores renameoptions, keeping the old file until that succeeds."""
+        old, backup = await self.find(target), _parent(target) + temporary_name()
+        if old is None or old.is_dir or not await self._rename(old, backup):
             return await self._rename(source, target)
         is_renamed = False
         try:
             is_renamed = await self._rename(source, target)
         finally:
-            await (self.remove_file(aside) if is_renamed else self._rename(replace(old, url=aside), target))
+            await (self.remove_file(backup) if is_renamed else self._rename(replace(old, url=backup), target))
         return is_renamed
 
     async def _rename(self, source: FileInfo, target: str) -> bool:
@@ -125,7 +123,7 @@ class HdfsStore(RemoteStore):
         with contextlib.suppress(NotFoundError):
             if (await self.api.call("PUT", source.url, "RENAME", None, **query)).get("boolean", True):
                 return True
-        # An attempt whose reply was lost may have done it.
+        # An attempt whose response was lost may have done it.
         moved = await self.find(target)
         return moved is not None and moved.version == source.version and await self.find(source.url) is None
 
@@ -136,15 +134,15 @@ class HdfsSource(RemoteSource):
 
     async def read_into(self, offset: int, buffer: memoryview) -> int:
         if self.info.size is None or self.info.version is None:
-            await self._pin_again()
+            await self._check_version()
         count = await super().read_into(offset, buffer)
         if count:
-            await self._pin_again()
+            await self._check_version()
         return count
 
 
 class HdfsUpload(Upload):
-    """Gathers the file on local disk, sends it under a hidden name, and renames it.
+    """Spools the file to local disk, sends it under a hidden name, and renames it.
 
     WebHDFS cannot continue a broken write, and a repeated APPEND could store bytes twice. A whole file can be sent
     again safely.
@@ -175,7 +173,7 @@ class HdfsUpload(Upload):
 
     async def _commit(self) -> None:
         self._was_sent = True
-        body = Body(self.size, self._chunks)
+        body = RequestBody(self.size, self._chunks)
         try:
             await self._store.api.call("PUT", self._temporary, "CREATE", body, overwrite="true")
             sent = await self._store.stat(self._temporary)

@@ -4,25 +4,23 @@ import asyncio
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from aiorecords.errors import AccessError, AlreadyExistsError, NotFoundError, StorageError
 from aiorecords.storage.names.paths import printable, redact, split_url
-from aiorecords.storage.network.download import PastTheEnd
-from aiorecords.storage.network.retry import Fault, Watch
-from aiorecords.storage.network.transport import REDIRECTS, Body, Request, Transport, encode_query, failure, parse_json
+from aiorecords.storage.network.download import PastEndOfFile
+from aiorecords.storage.network.request import HttpRequest, RequestBody, encode_query
+from aiorecords.storage.network.retry import TransientError, Watchdog
+from aiorecords.storage.network.transport import REDIRECTS, HttpResponse, Transport, failure, parse_json
 from aiorecords.storage.stores.credentials import scrub
 from aiorecords.storage.stores.hadoop_config import PORTS_ADVICE, find_namenodes, load_settings
 from aiorecords.storage.tasks import SharedCall
 
-if TYPE_CHECKING:
-    from aiorecords.storage.network.connection import Response
-
 # Nearly all of these come as 403, so the status says little.
-_REFUSED = ("AccessControlException", "SecurityException", "AuthorizationException", "InvalidToken")
-_IN_THE_WAY = ("FileAlreadyExistsException", "ParentNotDirectoryException")
-_PASSING = (
+_ACCESS_DENIED = ("AccessControlException", "SecurityException", "AuthorizationException", "InvalidToken")
+_ALREADY_EXISTS = ("FileAlreadyExistsException", "ParentNotDirectoryException")
+_TRANSIENT = (
     "StandbyException",
     "ObserverRetryOnActiveException",
     "RetriableException",
@@ -101,54 +99,54 @@ class HdfsApi:
         return {key: name for key, name in names.items() if name}
 
     async def send(
-        self, method: str, url: str, query: Mapping[str, str], watch: Watch, body: Body | None = None
-    ) -> tuple["Response", bytes]:
+        self, method: str, url: str, query: Mapping[str, str], watchdog: Watchdog, body: RequestBody | None = None
+    ) -> tuple[HttpResponse, bytes]:
         """One attempt, in which each NameNode is tried once. `body` goes to the DataNode only.
 
-        The reply is read here, so that a NameNode that freezes in it is left. Only OPEN's is for the caller to read.
+        The body is read here, so that a NameNode that stalls in it causes a failover. Only OPEN's is left unread.
         """
         scheme, authority, path = split_url(url)
         user, _, authority = authority.rpartition("@")
         cluster = await self._cluster(scheme, authority)
         target = f"/webhdfs/v1/{quote(path)}?{encode_query({**query, **self._identity(user.partition(':')[0])})}"
         headers = {} if method == "GET" else {"X-XSRF-HEADER": "aiorecords"}
-        first, count, faults = cluster.active, len(cluster.namenodes), []
+        first, count, errors = cluster.active, len(cluster.namenodes), []
         for index in [(first + step) % count for step in range(count)]:
-            request = Request(redact(url), method, cluster.namenodes[index] + target, headers, None, self._verify)
+            request = HttpRequest(redact(url), method, cluster.namenodes[index] + target, headers, None, self._verify)
             request.service = " ".join(cluster.namenodes)
             try:
-                response = await self._two_steps(request, body, watch)
+                response = await self._follow(request, body, watchdog)
                 text = b"" if query["op"] == "OPEN" else await response.read()
-            except Fault as fault:
-                faults.append(fault)
+            except TransientError as error:
+                errors.append(error)
             except asyncio.CancelledError:
-                if watch.scope.expired():  # It is silent, so the next attempt must start elsewhere.
+                if watchdog.scope.expired():  # It is silent, so the next attempt must start elsewhere.
                     cluster.active = (index + 1) % count
                 raise
             else:
                 cluster.active = index
                 return response, text
-        limits = [fault.patience_seconds for fault in faults if fault.patience_seconds is not None]
-        cause = "; ".join(dict.fromkeys(map(str, faults)))
+        limits = [error.budget_seconds for error in errors if error.budget_seconds is not None]
+        cause = "; ".join(dict.fromkeys(map(str, errors)))
         is_unknown = len(limits) == count
-        raise Fault(
+        raise TransientError(
             f"{cause}. {PORTS_ADVICE}" if is_unknown and "DataNode" not in cause else cause,
-            wait_seconds=max(fault.wait_seconds for fault in faults),
-            patience_seconds=max(limits) if is_unknown else None,
+            wait_seconds=max(error.wait_seconds for error in errors),
+            budget_seconds=max(limits) if is_unknown else None,
         )
 
-    async def _two_steps(self, request: Request, body: Body | None, watch: Watch) -> "Response":
-        response = await self.transport.send(request, watch)
+    async def _follow(self, request: HttpRequest, body: RequestBody | None, watchdog: Watchdog) -> HttpResponse:
+        response = await self.transport.send(request, watchdog)
         location = response.location() if response.status in REDIRECTS else None
         if location is not None:
             await response.read(1 << 16)
             # The address is used as given: it already says who is asking.
             request.url, request.body, request.service = location, body, f"DataNodes of {request.service}"
             try:
-                response = await self.transport.send(request, watch)
-            except Fault as fault:
-                cause = f"{fault}, at the DataNode that the NameNode chose. Clients must be able to reach DataNodes"
-                raise Fault(cause, patience_seconds=fault.patience_seconds) from None
+                response = await self.transport.send(request, watchdog)
+            except TransientError as error:
+                cause = f"{error}, at the DataNode that the NameNode chose. Clients must be able to reach DataNodes"
+                raise TransientError(cause, budget_seconds=error.budget_seconds) from None
         if response.status >= 300:
             raise self._failure(request.name, response, await response.read(1 << 16))
         if body is not None and location is None:
@@ -156,7 +154,7 @@ class HdfsApi:
             raise StorageError(f"{request.name}: the NameNode did not name a DataNode to write to.")
         return response
 
-    def _failure(self, name: str, response: "Response", body: bytes) -> Exception:
+    def _failure(self, name: str, response: HttpResponse, body: bytes) -> Exception:
         remote = (parse_json(body) or {}).get("RemoteException")
         if not isinstance(remote, dict):
             if response.status == 404:
@@ -166,35 +164,35 @@ class HdfsApi:
         token = self._options.get("token", "")
         detail = printable(scrub(f"{kind}: {message}", (token, quote(token, safe="")))[:400]).rstrip(".")
         if "out of the range" in message or "seek after EOF" in message:
-            return PastTheEnd()
-        if kind == "FileNotFoundException" or (kind in _REFUSED and "is not a directory" in message):
+            return PastEndOfFile()
+        if kind == "FileNotFoundException" or (kind in _ACCESS_DENIED and "is not a directory" in message):
             return NotFoundError(f"{name} was not found ({detail}).")
-        if kind in _IN_THE_WAY or "already exists" in message:
+        if kind in _ALREADY_EXISTS or "already exists" in message:
             return AlreadyExistsError(f"{name}: {detail}.")
-        if kind in _PASSING or "StandbyException" in message:
-            return Fault(detail)
-        if kind in _REFUSED or response.status == 401:
+        if kind in _TRANSIENT or "StandbyException" in message:
+            return TransientError(detail)
+        if kind in _ACCESS_DENIED or response.status == 401:
             return AccessError(f"{name}: access was refused ({detail}). {_ADVICE}")
         if response.status in (400, 403):
             return (UnknownOperation if response.status == 400 else StorageError)(f"{name}: {detail}.")
         return failure(name, response, detail)
 
-    async def call(self, method: str, url: str, op: str, body: Body | None = None, **query: str) -> dict[str, Any]:
-        """Make a call that answers in JSON or not at all, with retries."""
+    async def call(self, method: str, url: str, op: str, body: RequestBody | None = None, **query: str) -> Any:
+        """Make a call with retries, and return its JSON response, or {} if the body is empty."""
 
-        async def attempt(watch: Watch) -> dict[str, Any]:
-            _, text = await self.send(method, url, {"op": op, **query}, watch, body)
+        async def attempt(watchdog: Watchdog) -> dict[str, Any]:
+            _, text = await self.send(method, url, {"op": op, **query}, watchdog, body)
             document = parse_json(text) if text or method == "GET" else {}
             if document is None and text.lstrip().startswith(b"<"):
                 raise _not_webhdfs(redact(url))
             if document is None:
-                raise Fault("HTTP 200 (broken JSON)")
+                raise TransientError("HTTP 200 (invalid JSON)")
             return document
 
         return await self.transport.retrier.run(redact(url), attempt)
 
-    async def ask(self, url: str, op: str, key: str, **query: str) -> Any:
-        """What the answer to a GET holds under `key`."""
+    async def get_json(self, url: str, op: str, key: str, **query: str) -> Any:
+        """Make a GET call, and return the value under `key` in its JSON response."""
         document = await self.call("GET", url, op, None, **query)
         if key not in document:
             raise _not_webhdfs(redact(url))

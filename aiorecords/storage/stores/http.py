@@ -1,19 +1,18 @@
 """Plain HTTP(S), signed URLs included. It can only read."""
 
 import base64
+import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from aiorecords.errors import StorageError
 from aiorecords.storage.names.paths import redact
-from aiorecords.storage.network.download import PastTheEnd, RemoteStore, Reply, entity_tag, range_header
-from aiorecords.storage.network.retry import Watch
-from aiorecords.storage.network.transport import REDIRECTS, Request, Transport, failure, parse_http_date
+from aiorecords.storage.network.download import FileBody, PastEndOfFile, RemoteStore, entity_tag, range_header
+from aiorecords.storage.network.request import HttpRequest
+from aiorecords.storage.network.retry import Watchdog
+from aiorecords.storage.network.transport import REDIRECTS, HttpResponse, Transport, failure, parse_http_date
 from aiorecords.storage.source import FileInfo
-
-if TYPE_CHECKING:
-    from aiorecords.storage.network.connection import Response
 
 _MAX_REDIRECTS = 10
 _ADVICE = "A signed URL may have expired. Headers such as Authorization go in storage_options={'headers': {...}}."
@@ -28,15 +27,11 @@ def _prepare(url: str) -> tuple[str, str, dict[str, str]]:
     parts = urlsplit(url)
     user, _, host = parts.netloc.rpartition("@")
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    pieces = quote(target, safe="%/?:@!$&'()*+,;=[]", errors="surrogateescape").split("%")
-    target = pieces[0] + "".join(("%" if _is_escape(piece) else "%25") + piece for piece in pieces[1:])
+    target = quote(target, safe="%/?:@!$&'()*+,;=[]", errors="surrogateescape")
+    target = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", target)
     login = unquote_to_bytes(user if ":" in user else user + ":")
     headers = {"Authorization": "Basic " + base64.b64encode(login).decode()} if user else {}
     return f"{parts.scheme}://{host.lower() if host.isascii() else host.encode('idna').decode()}", target, headers
-
-
-def _is_escape(piece: str) -> bool:
-    return len(piece) >= 2 and all(digit in "0123456789abcdefABCDEF" for digit in piece[:2])
 
 
 class HttpStore(RemoteStore):
@@ -46,35 +41,35 @@ class HttpStore(RemoteStore):
         self._headers = {name: text for name, text in headers.items() if name.lower() not in _OWN_HEADERS}
         self._verify = options.get("verify", True)
 
-    async def get(self, info: FileInfo, start: int, stop: int | None, watch: Watch) -> Reply:
+    async def get(self, info: FileInfo, start: int, stop: int | None, watchdog: Watchdog) -> FileBody:
         # No If-Match: a server that redirects would compare it with a tag of its own. The reply is compared instead.
-        response = await self._follow(info, range_header(start, stop), watch)
+        response = await self._follow(info, range_header(start, stop), watchdog)
         if response.status not in (200, 206):
             response.close()
-            raise PastTheEnd if response.status == 416 and stop else failure(info.name, response, access_advice=_ADVICE)
-        reply = Reply.parse(info.name, response, None)
+            is_past_end = response.status == 416 and stop
+            raise PastEndOfFile if is_past_end else failure(info.name, response, access_advice=_ADVICE)
+        body = FileBody.parse(info.name, response, None)
         tag = entity_tag(response.headers.get("ETag"))
         modified = response.headers.get("Last-Modified")
-        reply.version = tag or modified or None
-        if not tag and reply.size is not None:
-            reply.version = f"{reply.size}-{parse_http_date(modified) or 0:.0f}"
-        return reply
+        body.version = tag or modified or None
+        if not tag and body.size is not None:
+            body.version = f"{body.size}-{parse_http_date(modified) or 0:.0f}"
+        return body
 
-    async def _follow(self, info: FileInfo, headers: dict[str, str], watch: Watch) -> "Response":
-        url, home, private = info.url, "", self._headers
+    async def _follow(self, info: FileInfo, headers: dict[str, str], watchdog: Watchdog) -> HttpResponse:
+        url, first_origin, private = info.url, "", self._headers
         for _ in range(_MAX_REDIRECTS + 1):
             try:
                 origin, target, login = _prepare(url)
             except ValueError:
                 break
-            if not home:
-                home, private = origin, {**login, **private}
+            if not first_origin:
+                first_origin, private = origin, {**login, **private}
             # The user's headers may hold keys, so they go to the first host only.
-            is_home = origin in (home, home.replace("http://", "https://"))
-            sent = {**(private if is_home else login), **headers}
-            response = await self.transport.send(
-                Request(info.name, "GET", origin + target, sent, None, self._verify), watch
-            )
+            is_first_origin = origin in (first_origin, first_origin.replace("http://", "https://"))
+            sent = {**(private if is_first_origin else login), **headers}
+            request = HttpRequest(info.name, "GET", origin + target, sent, None, self._verify)
+            response = await self.transport.send(request, watchdog)
             location = response.location() if response.status in REDIRECTS else None
             if location is None:
                 return response
@@ -87,14 +82,14 @@ class HttpStore(RemoteStore):
     async def stat(self, url: str) -> FileInfo:
         info = FileInfo(url, redact(url))
 
-        async def attempt(watch: Watch) -> FileInfo:
+        async def attempt(watchdog: Watchdog) -> FileInfo:
             # Not HEAD: a signature covers the method.
             try:
-                reply = await self.get(info, 0, 1, watch)
-            except PastTheEnd:
-                reply = await self.get(info, 0, None, watch)
-            reply.response.close()
-            modified = parse_http_date(reply.response.headers.get("Last-Modified"))
-            return FileInfo(url, info.name, reply.size, reply.version, modified)
+                body = await self.get(info, 0, 1, watchdog)
+            except PastEndOfFile:
+                body = await self.get(info, 0, None, watchdog)
+            body.response.close()
+            modified = parse_http_date(body.response.headers.get("Last-Modified"))
+            return FileInfo(url, info.name, body.size, body.version, modified)
 
         return await self.transport.retrier.run(info.name, attempt)

@@ -9,14 +9,17 @@ import stat
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
+from typing import Any, TypeVar
 
 from aiorecords.errors import AlreadyExistsError, ArgumentError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed, folder_info, is_a_folder, translate, translating
+from aiorecords.storage.store import Store, changed, folder_error, folder_info, translate, translating
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
+
+T = TypeVar("T")
 
 WRITE_BEHIND_BYTES = 4 << 20
 
@@ -34,7 +37,7 @@ def _describe(path: str, status: os.stat_result) -> FileInfo:
 
 def _require_file(path: str, status: os.stat_result) -> None:
     if stat.S_ISDIR(status.st_mode):
-        raise is_a_folder(printable(path))
+        raise folder_error(printable(path))
     if not stat.S_ISREG(status.st_mode):
         raise StorageError(f"{printable(path)} is a pipe, socket or device. Only regular files can be used.")
 
@@ -96,6 +99,12 @@ def _remove_folder(folder: str, remove: Callable[[str], None]) -> None:
     (os.unlink if os.path.islink(path) else remove)(path)
 
 
+async def _run(pool: ThreadPool, path: str, fn: Callable[..., T], *args: Any) -> T:
+    """Call `fn` on a thread, and report an `OSError` as a failure on `path`."""
+    with translating(path):
+        return await in_thread(pool, fn, *args)
+
+
 class LocalStore(Store):
     def __init__(self, pool: ThreadPool) -> None:
         self._pool = pool
@@ -115,24 +124,19 @@ class LocalStore(Store):
         return upload
 
     async def remove_file(self, url: str) -> None:
-        with translating(url):
-            await in_thread(self._pool, os.unlink, url)
+        await _run(self._pool, url, os.unlink, url)
 
     async def remove_folder(self, folder: str) -> None:
-        with translating(folder):
-            await in_thread(self._pool, _remove_folder, folder, os.rmdir)
+        await _run(self._pool, folder, _remove_folder, folder, os.rmdir)
 
     async def remove_tree(self, folder: str) -> None:
-        with translating(folder):
-            await in_thread(self._pool, _remove_folder, folder, shutil.rmtree)
+        await _run(self._pool, folder, _remove_folder, folder, shutil.rmtree)
 
     async def makedirs(self, folder: str) -> None:
-        with translating(folder):
-            await in_thread(self._pool, _makedirs, folder)
+        await _run(self._pool, folder, _makedirs, folder)
 
     async def try_rename(self, source: FileInfo, target: str) -> bool:
-        with translating(target):
-            return await in_thread(self._pool, _rename, source.url.rstrip("/"), target)
+        return await _run(self._pool, target, _rename, source.url.rstrip("/"), target)
 
 
 def _fill(descriptor: int, offset: int, buffer: memoryview) -> int | None:
@@ -143,15 +147,15 @@ def _fill(descriptor: int, offset: int, buffer: memoryview) -> int | None:
 
 
 class LocalSource(Source):
-    """Reads at an offset, so that several threads can share the descriptor. The last one to leave closes it."""
+    """Reads at an offset, so that several threads can share the descriptor. The last to finish closes it."""
 
     is_local = True
 
     def __init__(self, info: FileInfo, pool: ThreadPool) -> None:
         self.info = info
         self._pool = pool
-        self._opening = threading.Lock()
-        self._counting = threading.Lock()
+        self._open_lock = threading.Lock()
+        self._readers_lock = threading.Lock()
         self._file: io.FileIO | None = None
         self._readers = 0
         self._is_closed = False
@@ -161,14 +165,14 @@ class LocalSource(Source):
 
     async def aclose(self) -> None:
         self._is_closed = True
-        self._leave(0)
+        self._release(0)
 
     def __del__(self) -> None:
         if self._file is not None:
             self._file.close()
 
-    def _leave(self, readers: int) -> None:
-        with self._counting:
+    def _release(self, readers: int) -> None:
+        with self._readers_lock:
             self._readers -= readers
             if self._is_closed and not self._readers and self._file is not None:
                 self._file.close()
@@ -184,21 +188,21 @@ class LocalSource(Source):
                     return None
             return 0
 
-        self._pinned(fill)
+        self._read_pinned(fill)
 
     def _read(self, offset: int, buffer: memoryview) -> int:
-        return self._pinned(lambda file: _fill(file, offset, buffer[: max(0, (self.info.size or 0) - offset)]))
+        return self._read_pinned(lambda file: _fill(file, offset, buffer[: max(0, (self.info.size or 0) - offset)]))
 
-    def _pinned(self, fill: Callable[[int], int | None]) -> int:
-        """The result of `fill(descriptor)`, once the file is known to be unchanged. None means that it ended early."""
-        with self._counting:
+    def _read_pinned(self, fill: Callable[[int], int | None]) -> int:
+        """Return `fill(descriptor)` after checking that the file is unchanged. `fill` returns None on a short read."""
+        with self._readers_lock:
             if self._is_closed:
                 raise StorageError(f"{self.info.name} was read after it was closed.")
             self._readers += 1
         try:
             filled = fill(self._open())
             # By name, so that one call notices a file that was replaced as well as one that was written to.
-            self._check(os.stat(self.info.url))
+            self._check_version(os.stat(self.info.url))
             if filled is None:
                 raise changed(self.info, "it has become shorter")
             return filled
@@ -209,17 +213,17 @@ class LocalSource(Source):
                 raise changed(self.info, "it was removed") from None
             raise translate(error, self.info.name) from None
         finally:
-            self._leave(1)
+            self._release(1)
 
     def _open(self) -> int:
-        with self._opening:
+        with self._open_lock:
             if self._file is None:
                 # Without O_NONBLOCK, opening a pipe would wait for its writer.
                 file = io.FileIO(self.info.url, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
                 try:
                     self._opened = os.fstat(file.fileno())
                     _require_file(self.info.url, self._opened)
-                    self._check(self._opened)
+                    self._check_version(self._opened)
                 except BaseException:
                     file.close()
                     raise
@@ -227,7 +231,7 @@ class LocalSource(Source):
                 self._file = file
             return self._file.fileno()
 
-    def _check(self, status: os.stat_result) -> None:
+    def _check_version(self, status: os.stat_result) -> None:
         if self.info.version not in (None, _version(status)):
             raise changed(self.info, "its size or modification time is different")
         if status.st_ino != self._opened.st_ino:
@@ -242,7 +246,7 @@ class LocalUpload(Upload):
         self._path = path
         self._pool = pool
         self._file: io.BufferedWriter | None = None
-        self._sent_bytes = 0
+        self._flushed_bytes = 0
 
     async def start(self) -> None:
         with translating(self._path):
@@ -264,24 +268,21 @@ class LocalUpload(Upload):
                 os.fchmod(self._file.fileno(), mode)
 
     async def _write(self, view: memoryview) -> None:
-        assert self._file is not None
-        with translating(self._path):
-            await in_thread(self._pool, self._append, view)
+        await _run(self._pool, self._path, self._append, view)
 
     def _append(self, view: memoryview) -> None:
         """Send bytes on to the disk as they come, so that the last `fsync` is brief and the page cache is spared."""
         assert self._file is not None
         self._file.write(view)
         size = self.size + len(view)
-        if size - self._sent_bytes >= WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
+        if size - self._flushed_bytes >= WRITE_BEHIND_BYTES and hasattr(os, "posix_fadvise"):
             # This starts writing the dirty pages, and frees for reuse those that have been written since last time.
-            start, self._sent_bytes = max(0, self._sent_bytes - 3 * WRITE_BEHIND_BYTES), size
+            start, self._flushed_bytes = max(0, self._flushed_bytes - 3 * WRITE_BEHIND_BYTES), size
             with contextlib.suppress(OSError):
                 os.posix_fadvise(self._file.fileno(), start, size - start, os.POSIX_FADV_DONTNEED)
 
     async def _commit(self) -> None:
-        with translating(self._path):
-            await in_thread(self._pool, self._publish)
+        await _run(self._pool, self._path, self._publish)
 
     def _publish(self) -> None:
         assert self._file is not None

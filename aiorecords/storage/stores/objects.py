@@ -1,4 +1,4 @@
-"""What S3 and GCS share: a flat space of names, in which a folder is a prefix or an empty marker that ends in /."""
+"""What S3 and GCS share: a flat namespace, in which a folder is a prefix or an empty marker that ends in /."""
 
 import contextlib
 from abc import abstractmethod
@@ -12,11 +12,11 @@ from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import folder_info
 from aiorecords.storage.tasks import map_ordered
 
-PAGE_NAMES = 1000
+PAGE_SIZE = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class ListingPage:
     objects: list[FileInfo]
     prefixes: list[str]
     """URLs, each with its final slash."""
@@ -39,60 +39,57 @@ class ObjectStore(RemoteStore):
     is_flat = True
 
     @abstractmethod
-    async def _describe(self, url: str) -> FileInfo: ...
+    async def _stat_object(self, url: str) -> FileInfo: ...
 
     @abstractmethod
-    async def _page(self, prefix: str, token: str | None, *, deep: bool, limit: int = PAGE_NAMES) -> Page:
+    async def _list(self, prefix: str, token: str | None, *, recursive: bool, limit: int = PAGE_SIZE) -> ListingPage:
         """One page of the objects whose URLs start with `prefix`."""
 
     @abstractmethod
     async def _delete(self, url: str) -> None: ...
 
-    async def _pages(self, prefix: str, *, deep: bool) -> list[Page]:
-        pages = [await self._page(prefix, None, deep=deep)]
+    async def _list_all(self, prefix: str, *, recursive: bool) -> list[ListingPage]:
+        pages = [await self._list(prefix, None, recursive=recursive)]
         # Only the token tells the end: a page may be short, or empty, and still not be the last.
         while token := pages[-1].next_token:
-            pages.append(await self._page(prefix, token, deep=deep))
+            pages.append(await self._list(prefix, token, recursive=recursive))
             if pages[-1].next_token == token:
                 raise StorageError(f"{redact(prefix)}: the server sends the same page of its listing again and again.")
         return pages
 
     async def stat(self, url: str) -> FileInfo:
         key = split_url(url)[2]
-        problem: StorageError | None = None
+        failure: StorageError | None = None
         if key and not key.endswith("/"):
             try:
-                return await self._describe(url)
+                return await self._stat_object(url)
             except (NotFoundError, AccessError) as error:
-                problem = error
+                failure = error
         try:
-            page = await self._page(as_folder(url), None, deep=True, limit=1)
+            page = await self._list(as_folder(url), None, recursive=True, limit=1)
             while not page.objects and page.next_token:
-                page = await self._page(as_folder(url), page.next_token, deep=True)
+                page = await self._list(as_folder(url), page.next_token, recursive=True)
             if page.objects or not key:
                 return folder_info(url)
         except AccessError:
-            if not isinstance(problem, NotFoundError):
+            if not isinstance(failure, NotFoundError):
                 raise
-        raise problem or NotFoundError(f"{redact(url)} was not found.")
+        raise failure or NotFoundError(f"{redact(url)} was not found.")
 
     async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
-        pages = await self._pages(folder + prefix, deep=False)
+        pages = await self._list_all(folder + prefix, recursive=False)
         files = [info for page in pages for info in page.objects if not info.url.endswith("/")]
         folders = {url for page in pages for url in page.prefixes}
         folders.update(info.url for page in pages for info in page.objects if info.url.endswith("/"))
         return files + [folder_info(url[:-1]) for url in folders - {folder}]
 
     async def descendants(self, folder: str) -> list[FileInfo]:
-        objects = [info for page in await self._pages(folder, deep=True) for info in page.objects]
+        objects = [info for page in await self._list_all(folder, recursive=True) for info in page.objects]
         return [folder_info(info.url) if info.url.endswith("/") else info for info in objects]
 
     async def remove_file(self, url: str) -> None:
-        with contextlib.suppress(NotFoundError):  # The reply to an earlier attempt may have been lost.
+        with contextlib.suppress(NotFoundError):  # The response to an earlier attempt may have been lost.
             await self._delete(url)
-
-    async def remove_folder(self, folder: str) -> None:
-        await self.remove_file(folder)
 
     async def remove_tree(self, folder: str) -> None:
         await map_ordered(self.remove_file, [info.url for info in await self.descendants(folder)])

@@ -9,15 +9,15 @@ from urllib.parse import quote, unquote_plus
 
 from aiorecords.errors import NotFoundError, StorageError
 from aiorecords.storage.names.paths import printable, redact, split_url
-from aiorecords.storage.network.download import PastTheEnd, Reply, entity_tag, range_header
-from aiorecords.storage.network.retry import Watch
+from aiorecords.storage.network.download import FileBody, PastEndOfFile, entity_tag, range_header
+from aiorecords.storage.network.retry import Watchdog
 from aiorecords.storage.network.transport import Transport, parse_http_date
 from aiorecords.storage.options import S3_UPLOAD_HEADERS
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import changed
-from aiorecords.storage.stores.objects import PAGE_NAMES, ObjectStore, Page, bucket_root, parse_iso_date
-from aiorecords.storage.stores.s3_api import Call, S3Api, text_of
-from aiorecords.storage.upload import PartedUpload, Upload
+from aiorecords.storage.stores.objects import PAGE_SIZE, ListingPage, ObjectStore, bucket_root, parse_iso_date
+from aiorecords.storage.stores.s3_api import S3Api, S3Request, text_of
+from aiorecords.storage.upload import MultipartUpload, Upload
 
 PART_BYTES = 8 << 20
 MAX_COPY_BYTES = 5 << 30
@@ -30,46 +30,46 @@ class S3Store(ObjectStore):
         extras = options.get("s3_additional_kwargs", {})
         self._upload_headers = {S3_UPLOAD_HEADERS[name]: value for name, value in extras.items()}
 
-    async def get(self, info: FileInfo, start: int, stop: int | None, watch: Watch) -> Reply:
+    async def get(self, info: FileInfo, start: int, stop: int | None, watchdog: Watchdog) -> FileBody:
         headers = range_header(start, stop)
         if info.version is not None:
             headers["if-match"] = f'"{info.version}"'
-        response = await self._api.send(Call(info.name, "GET", info.url, headers=headers), watch, allow=(412, 416))
+        request = S3Request(info.name, "GET", info.url, headers=headers)
+        response = await self._api.send(request, watchdog, allow=(412, 416))
         if response.status >= 400:
             await response.read(1 << 16)
-            raise PastTheEnd if response.status == 416 else changed(info, "the store now holds another version")
-        return Reply.parse(info.name, response, entity_tag(response.headers.get("ETag")))
+            raise (PastEndOfFile if response.status == 416 else changed(info, "the store now holds another version"))
+        return FileBody.parse(info.name, response, entity_tag(response.headers.get("ETag")))
 
-    async def _describe(self, url: str) -> FileInfo:
-        headers = await self._api.headers(Call(redact(url), "HEAD", url))
+    async def _stat_object(self, url: str) -> FileInfo:
+        headers = await self._api.headers(S3Request(redact(url), "HEAD", url))
         size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
         modified = parse_http_date(headers.get("Last-Modified"))
         return FileInfo(url, redact(url), size, entity_tag(headers.get("ETag")), modified)
 
-    async def _page(self, prefix: str, token: str | None, *, deep: bool, limit: int = PAGE_NAMES) -> Page:
+    async def _list(self, prefix: str, token: str | None, *, recursive: bool, limit: int = PAGE_SIZE) -> ListingPage:
         root = bucket_root(prefix)
         query = {"list-type": "2", "encoding-type": "url", "prefix": prefix[len(root) :], "max-keys": str(limit)}
-        query |= ({} if deep else {"delimiter": "/"}) | ({"continuation-token": token} if token else {})
-        page = await self._api.document(Call(redact(prefix), "GET", root, query), "ListBucketResult")
-        # With the namespace spelt out, lookups stay in C: "{*}" would cost more than all else in a long listing.
-        space = page.tag[: page.tag.rfind("}") + 1]
+        query |= ({} if recursive else {"delimiter": "/"}) | ({"continuation-token": token} if token else {})
+        page = await self._api.document(S3Request(redact(prefix), "GET", root, query), "ListBucketResult")
+        # With the namespace written out, lookups stay in C: "{*}" would cost more than all else in a long listing.
+        xmlns = page.tag[: page.tag.rfind("}") + 1]
         decode = unquote_plus if text_of(page, "EncodingType") == "url" else str
         objects = []
-        for item in page.findall(space + "Contents"):
-            url = root + decode(item.findtext(space + "Key", ""))
-            size = int(text) if (text := item.findtext(space + "Size", "")).isdecimal() else None
-            modified = parse_iso_date(item.findtext(space + "LastModified"))
-            objects.append(FileInfo(url, printable(url), size, entity_tag(item.findtext(space + "ETag")), modified))
-        prefixes = [
-            root + decode(item.findtext(space + "Prefix", "")) for item in page.findall(space + "CommonPrefixes")
-        ]
-        next_token = page.findtext(space + "NextContinuationToken")
-        if not next_token and page.findtext(space + "IsTruncated") == "true":
-            raise StorageError(f"{redact(prefix)}: the server cut its listing short, and gave no way to go on.")
-        return Page(objects, prefixes, next_token)
+        for item in page.findall(xmlns + "Contents"):
+            url = root + decode(item.findtext(xmlns + "Key", ""))
+            size = int(text) if (text := item.findtext(xmlns + "Size", "")).isdecimal() else None
+            modified = parse_iso_date(item.findtext(xmlns + "LastModified"))
+            objects.append(FileInfo(url, printable(url), size, entity_tag(item.findtext(xmlns + "ETag")), modified))
+        folders = page.findall(xmlns + "CommonPrefixes")
+        prefixes = [root + decode(item.findtext(xmlns + "Prefix", "")) for item in folders]
+        next_token = page.findtext(xmlns + "NextContinuationToken")
+        if not next_token and page.findtext(xmlns + "IsTruncated") == "true":
+            raise StorageError(f"{redact(prefix)}: the server truncated its listing, and gave no continuation token.")
+        return ListingPage(objects, prefixes, next_token)
 
     async def _delete(self, url: str) -> None:
-        await self._api.headers(Call(redact(url), "DELETE", url))
+        await self._api.headers(S3Request(redact(url), "DELETE", url))
 
     async def create(self, url: str) -> Upload:
         return S3Upload(url, self, self._api, self._upload_headers)
@@ -79,12 +79,12 @@ class S3Store(ObjectStore):
             return False
         _, bucket, key = split_url(source.url)
         headers = {**self._upload_headers, "x-amz-copy-source": f"/{bucket}/{quote(key)}"}
-        await self._api.document(Call(redact(target), "PUT", target, headers=headers), "CopyObjectResult")
+        await self._api.document(S3Request(redact(target), "PUT", target, headers=headers), "CopyObjectResult")
         return True
 
 
-class S3Upload(PartedUpload):
-    parts_at_once = 3
+class S3Upload(MultipartUpload):
+    concurrent_parts = 3
 
     def __init__(self, url: str, store: S3Store, api: S3Api, headers: Mapping[str, str]) -> None:
         super().__init__(redact(url))
@@ -100,15 +100,16 @@ class S3Upload(PartedUpload):
         return PART_BYTES << (index // 1000)
 
     async def _send_whole(self, data: bytearray) -> None:
-        await self._api.headers(Call(self.name, "PUT", self._url, headers=self._headers, data=data))
+        await self._api.headers(S3Request(self.name, "PUT", self._url, headers=self._headers, data=data))
 
     async def _begin(self) -> None:
-        call = Call(self.name, "POST", self._url, {"uploads": ""}, self._headers)
-        self._query = {"uploadId": text_of(await self._api.document(call, "InitiateMultipartUploadResult"), "UploadId")}
+        request = S3Request(self.name, "POST", self._url, {"uploads": ""}, self._headers)
+        document = await self._api.document(request, "InitiateMultipartUploadResult")
+        self._query = {"uploadId": text_of(document, "UploadId")}
 
     async def _send_part(self, index: int, data: bytearray) -> None:
-        call = Call(self.name, "PUT", self._url, {**self._query, "partNumber": str(index + 1)}, data=data)
-        self._tags[index] = (await self._api.headers(call)).get("ETag", "")
+        request = S3Request(self.name, "PUT", self._url, {**self._query, "partNumber": str(index + 1)}, data=data)
+        self._tags[index] = (await self._api.headers(request)).get("ETag", "")
 
     async def _finish(self, index: int, data: bytearray) -> None:
         await self._send_part(index, data)
@@ -119,19 +120,19 @@ class S3Upload(PartedUpload):
         )
         body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
         try:
-            call = Call(self.name, "POST", self._url, self._query, data=body)
-            await self._api.document(call, "CompleteMultipartUploadResult")
+            request = S3Request(self.name, "POST", self._url, self._query, data=body)
+            await self._api.document(request, "CompleteMultipartUploadResult")
         except NotFoundError:
-            # Either an attempt whose reply was lost has completed it, or someone aborted it. The ETag tells which.
-            if (await self._store.stat(self._url)).version != _joined_tag(tags):
+            # Either an attempt whose response was lost has completed it, or someone aborted it. The ETag tells which.
+            if (await self._store.stat(self._url)).version != _multipart_etag(tags):
                 raise
 
     async def _discard(self) -> None:
         with contextlib.suppress(NotFoundError):
-            await self._api.headers(Call(self.name, "DELETE", self._url, self._query))
+            await self._api.headers(S3Request(self.name, "DELETE", self._url, self._query))
 
 
-def _joined_tag(tags: list[str]) -> str:
+def _multipart_etag(tags: list[str]) -> str:
     try:
         joined = bytes.fromhex("".join(tag.strip('"') for tag in tags))
     except ValueError:

@@ -1,29 +1,27 @@
-"""One signed call to S3: it finds the bucket's region, renews refused keys once, and reads S3's errors."""
+"""One signed request to S3: it finds the bucket's region, renews refused keys once, and reads S3's errors."""
 
 import hashlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
 from aiorecords.storage.names.paths import printable, split_url
-from aiorecords.storage.network.retry import Fault, Watch
-from aiorecords.storage.network.transport import Body, Request, Transport, encode_query, failure
+from aiorecords.storage.network.request import HttpRequest, RequestBody, encode_query
+from aiorecords.storage.network.retry import TransientError, Watchdog
+from aiorecords.storage.network.transport import HttpResponse, Transport, failure
 from aiorecords.storage.options import is_region
 from aiorecords.storage.stores.credentials import scrub
 from aiorecords.storage.stores.s3_auth import EMPTY_SHA256, S3Access, S3Credentials, sign
 from aiorecords.storage.tasks import in_thread
 
-if TYPE_CHECKING:
-    from aiorecords.storage.network.connection import Response
-
 _WRONG_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
 _BAD_KEYS = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
-_PASSING = ("RequestTimeout", "SlowDown", "InternalError", "ServiceUnavailable", "OperationAborted", "IncompleteBody")
-_DAMAGED_ON_THE_WAY = ("XAmzContentSHA256Mismatch", "BadDigest")
+_TRANSIENT = ("RequestTimeout", "SlowDown", "InternalError", "ServiceUnavailable", "OperationAborted", "IncompleteBody")
+_CORRUPT_IN_TRANSIT = ("XAmzContentSHA256Mismatch", "BadDigest")
 _ADVICE = (
     "Check the credentials, and 'requester_pays' or 'anon' in storage_options. Without the s3:ListBucket permission, "
     "a missing key is refused in the same way."
@@ -34,7 +32,7 @@ _regions: dict[tuple[str | None, str], str] = {}
 
 
 @dataclass(slots=True, repr=False)
-class Call:
+class S3Request:
     name: str
     method: str
     url: str
@@ -61,37 +59,38 @@ class S3Api:
         self._credentials = S3Credentials(transport.pool, options)
         self._headers = {"x-amz-request-payer": "requester"} if options.get("requester_pays") else {}
 
-    def build(self, call: Call, access: S3Access, region: str) -> Request:
-        _, bucket, key = split_url(call.url)
+    def build(self, request: S3Request, access: S3Access, region: str) -> HttpRequest:
+        _, bucket, key = split_url(request.url)
         if bucket.endswith("--x-s3"):
-            raise StorageError(f"{call.name}: S3 directory buckets are not supported.")
+            raise StorageError(f"{request.name}: S3 directory buckets are not supported.")
         scheme, host, path = access.address(bucket, region)
         path = f"{path}/{quote(key)}" if key or not path else path
-        query = encode_query(call.query)
-        headers = {"host": host, "x-amz-content-sha256": call.sha256, **self._headers, **call.headers}
+        query = encode_query(request.query)
+        headers = {"host": host, "x-amz-content-sha256": request.sha256, **self._headers, **request.headers}
         if access.keys is not None:
-            sign(access.keys, region, call.method, path, query, headers, time.time())
+            sign(access.keys, region, request.method, path, query, headers, time.time())
         url = f"{scheme}://{host}{path}{'?' if query else ''}{query}"
-        return Request(call.name, call.method, url, headers, Body.of(call.data) if call.data else None, access.verify)
+        body = RequestBody.of(request.data) if request.data else None
+        return HttpRequest(request.name, request.method, url, headers, body, access.verify)
 
-    async def send(self, call: Call, watch: Watch, *, allow: tuple[int, ...] = ()) -> "Response":
+    async def send(self, request: S3Request, watchdog: Watchdog, *, allow: tuple[int, ...] = ()) -> HttpResponse:
         """One attempt. Statuses other than 2xx and `allow` raise."""
-        bucket = split_url(call.url)[1]
-        may_move = may_renew = True
+        bucket = split_url(request.url)[1]
+        may_redirect = may_renew = True
         while True:
             access = await self._credentials.get()
             region = _regions.get((access.endpoint, bucket), access.region)
-            response = await self.transport.send(self.build(call, access, region), watch)
+            response = await self.transport.send(self.build(request, access, region), watchdog)
             status = response.status
             if 200 <= status < 300 or status in allow:
                 return response
             document = parse_xml(await response.read(1 << 16))
             code = text_of(document, "Code")
-            is_bare_400 = status == 400 and call.method == "HEAD"
-            if may_move and (status in (301, 302, 307) or code in _WRONG_REGION or is_bare_400):
-                may_move = False
+            is_bare_400 = status == 400 and request.method == "HEAD"
+            if may_redirect and (status in (301, 302, 307) or code in _WRONG_REGION or is_bare_400):
+                may_redirect = False
                 found = response.headers.get("x-amz-bucket-region") or text_of(document, "Region")
-                found = found or await self._ask_region(call, access, region, watch)
+                found = found or await self._probe_region(request, access, region, watchdog)
                 if found != region and is_region(found):
                     _regions[access.endpoint, bucket] = found
                     continue
@@ -101,48 +100,48 @@ class S3Api:
                 continue
             detail = ": ".join(filter(None, (code, text_of(document, "Message"))))
             detail = scrub(detail, (access.keys.secret, access.keys.token) if access.keys else ())
-            if code in _PASSING + _DAMAGED_ON_THE_WAY and status < 500 and status != 429:
-                raise Fault(f"HTTP {status} ({code})")
+            if code in _TRANSIENT + _CORRUPT_IN_TRANSIT and status < 500 and status != 429:
+                raise TransientError(f"HTTP {status} ({code})")
             if is_refused and status == 400:
-                raise AccessError(f"{call.name}: access was refused: {printable(detail) or 'HTTP 400'}. {_ADVICE}")
-            raise failure(call.name, response, detail, access_advice=_ADVICE)
+                raise AccessError(f"{request.name}: access was refused: {printable(detail) or 'HTTP 400'}. {_ADVICE}")
+            raise failure(request.name, response, detail, access_advice=_ADVICE)
 
-    async def _ask_region(self, call: Call, access: S3Access, region: str, watch: Watch) -> str:
-        probe = Call(call.name, "HEAD", f"s3://{split_url(call.url)[1]}")
-        response = await self.transport.send(self.build(probe, access, region), watch)
+    async def _probe_region(self, request: S3Request, access: S3Access, region: str, watchdog: Watchdog) -> str:
+        probe = S3Request(request.name, "HEAD", f"s3://{split_url(request.url)[1]}")
+        response = await self.transport.send(self.build(probe, access, region), watchdog)
         response.close()
         return response.headers.get("x-amz-bucket-region", "")
 
-    async def headers(self, call: Call) -> Mapping[str, str]:
-        """Make a call that answers in its headers, with retries."""
+    async def headers(self, request: S3Request) -> Mapping[str, str]:
+        """Send a request with retries, and return the headers of its response."""
 
-        async def attempt(watch: Watch) -> Mapping[str, str]:
-            response = await self.send(call, watch)
+        async def attempt(watchdog: Watchdog) -> Mapping[str, str]:
+            response = await self.send(request, watchdog)
             await response.read()
             return response.headers
 
-        await self._hash(call)
-        return await self.transport.retrier.run(call.name, attempt)
+        await self._hash(request)
+        return await self.transport.retrier.run(request.name, attempt)
 
-    async def document(self, call: Call, root: str) -> ElementTree.Element:
-        """Make a call that answers in XML, with retries. A 200 may still hold an error, or be cut short."""
+    async def document(self, request: S3Request, root: str) -> ElementTree.Element:
+        """Send a request with retries, and return its XML response. A 200 may still hold an error, or be truncated."""
 
-        async def attempt(watch: Watch) -> ElementTree.Element:
-            document = parse_xml(await (await self.send(call, watch)).read())
+        async def attempt(watchdog: Watchdog) -> ElementTree.Element:
+            document = parse_xml(await (await self.send(request, watchdog)).read())
             tag = "" if document is None else document.tag.rpartition("}")[2]
             if document is not None and tag == root:
                 return document
             code = printable(text_of(document, "Code"))
             if document is None or (tag == "Error" and code not in ("InvalidPart", "EntityTooSmall", "NoSuchUpload")):
-                raise Fault(f"HTTP 200 ({code or 'broken XML'})")
+                raise TransientError(f"HTTP 200 ({code or 'invalid XML'})")
             if tag == "Error":
-                raise (NotFoundError if code == "NoSuchUpload" else StorageError)(f"{call.name}: S3 reports {code}.")
-            raise StorageError(f"{call.name}: the server does not answer like S3. Check the endpoint.")
+                raise (NotFoundError if code == "NoSuchUpload" else StorageError)(f"{request.name}: S3 reports {code}.")
+            raise StorageError(f"{request.name}: the server does not answer like S3. Check the endpoint.")
 
-        await self._hash(call)
-        return await self.transport.retrier.run(call.name, attempt)
+        await self._hash(request)
+        return await self.transport.retrier.run(request.name, attempt)
 
-    async def _hash(self, call: Call) -> None:
+    async def _hash(self, request: S3Request) -> None:
         # S3 refuses a body that does not match, so what is stored is what was written.
-        if call.data:
-            call.sha256 = (await in_thread(self.transport.pool, hashlib.sha256, call.data)).hexdigest()
+        if request.data:
+            request.sha256 = (await in_thread(self.transport.pool, hashlib.sha256, request.data)).hexdigest()

@@ -1,4 +1,8 @@
-"""Where S3 is and who asks: botocore finds the settings, and requests are signed here (Signature Version 4)."""
+"""S3 credentials and endpoints: botocore finds the settings, and requests are signed here (Signature Version 4).
+
+botocore has no public way to get a configured endpoint without making a client, or the expiry time of credentials, so
+this uses `ConfiguredEndpointProvider` and `_expiry_time`. Tested with botocore 1.31 and 1.43.
+"""
 
 import functools
 import hashlib
@@ -14,7 +18,7 @@ from typing import Any
 from aiorecords.errors import AccessError, ArgumentError, Error
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
-from aiorecords.storage.network.retry import Fault
+from aiorecords.storage.network.retry import TransientError
 from aiorecords.storage.options import check_endpoint, is_region
 from aiorecords.storage.stores.credentials import Credentials
 
@@ -22,7 +26,7 @@ EMPTY_SHA256 = hashlib.sha256().hexdigest()
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Keys:
+class S3Keys:
     key: str
     secret: str
     token: str | None = None
@@ -30,7 +34,7 @@ class Keys:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class S3Access:
-    keys: Keys | None
+    keys: S3Keys | None
     region: str
     endpoint: str | None = None
     addressing_style: str = "auto"
@@ -59,14 +63,14 @@ class S3Credentials(Credentials[S3Access]):
         self._options = options
         self._session: Any = None
 
-    def _fetch(self, *, anew: bool) -> tuple[S3Access, float]:
+    def _fetch(self, *, force: bool) -> tuple[S3Access, float]:
         from botocore import exceptions, session
 
         # A new session reads files and asks providers again, so keys that were rotated are found.
-        is_new = anew or self._session is None
+        is_new = force or self._session is None
         try:
             current = session.Session(profile=self._options.get("profile")) if is_new else self._session
-            keys, life_seconds = self._keys(current)
+            keys, ttl_seconds = self._keys(current)
             access = self._access(current, keys)
         except Error:
             raise
@@ -76,18 +80,18 @@ class S3Credentials(Credentials[S3Access]):
             is_network = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
         else:
             self._session = current
-            return access, life_seconds
+            return access, ttl_seconds
         if is_network or not is_new:
             cause = f"AWS credentials could not be refreshed: {cause}"
-            raise Fault(cause, patience_seconds=None if self._session else 5.0)
+            raise TransientError(cause, budget_seconds=None if self._session else 5.0)
         raise AccessError(f"AWS credentials could not be loaded: {cause}.")
 
-    def _keys(self, session: Any) -> tuple[Keys | None, float]:
+    def _keys(self, session: Any) -> tuple[S3Keys | None, float]:
         options = self._options
         if options.get("anon"):
             return None, math.inf
         if "key" in options:
-            return Keys(options["key"], options["secret"], options.get("token")), math.inf
+            return S3Keys(options["key"], options["secret"], options.get("token")), math.inf
         credentials = session.get_credentials()
         if credentials is None:
             raise AccessError(
@@ -96,10 +100,10 @@ class S3Credentials(Credentials[S3Access]):
             )
         frozen = credentials.get_frozen_credentials()
         expiry = getattr(credentials, "_expiry_time", None)
-        keys = Keys(frozen.access_key, frozen.secret_key, frozen.token)
+        keys = S3Keys(frozen.access_key, frozen.secret_key, frozen.token)
         return keys, expiry.timestamp() - time.time() if expiry else math.inf
 
-    def _access(self, session: Any, keys: Keys | None) -> S3Access:
+    def _access(self, session: Any, keys: S3Keys | None) -> S3Access:
         from botocore.configprovider import ConfiguredEndpointProvider
 
         options, setting = self._options, session.get_config_variable
@@ -131,7 +135,7 @@ def _signing_key(secret: str, scope: str) -> bytes:
     return key
 
 
-def sign(keys: Keys, region: str, method: str, path: str, query: str, headers: dict[str, str], now: float) -> None:
+def sign(keys: S3Keys, region: str, method: str, path: str, query: str, headers: dict[str, str], now: float) -> None:
     """Add the signature to `headers`, which have lower-case names and hold the host and the payload's hash."""
     stamp = headers["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
     if keys.token:
@@ -141,7 +145,7 @@ def sign(keys: Keys, region: str, method: str, path: str, query: str, headers: d
     signed, scope = ";".join(names), f"{stamp[:8]}/{region}/s3/aws4_request"
     request = "\n".join((method, path, query, lines, signed, headers["x-amz-content-sha256"]))
     text = f"AWS4-HMAC-SHA256\n{stamp}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
-    # Not hmac.digest, which gives up the GIL even for a few bytes.
+    # Not hmac.digest, which releases the GIL even for a few bytes.
     signature = hmac.new(_signing_key(keys.secret, scope), text.encode(), "sha256").hexdigest()
     headers["authorization"] = (
         f"AWS4-HMAC-SHA256 Credential={keys.key}/{scope}, SignedHeaders={signed}, Signature={signature}"

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from aiorecords.errors import ArgumentError, NotFoundError, StorageError
-from aiorecords.storage.names.patterns import spell_out
+from aiorecords.storage.names.patterns import expand_names
 from tests.support.scripted_stores import ScriptedGcs, ScriptedS3
 from tests.support.storage import expand, with_storage
 
@@ -59,8 +59,8 @@ def test_a_pattern_that_matches_nothing_says_so(names_for, pattern, words):
         ("http://h/t-{0..1}?a={1,2}", ["http://h/t-0?a={1,2}", "http://h/t-1?a={1,2}"]),
     ],
 )
-def test_braces_and_shard_specs_are_spelt_out(pattern, names):
-    assert spell_out(pattern) == names
+def test_braces_and_shard_specs_are_expanded(pattern, names):
+    assert expand_names(pattern) == names
 
 
 @pytest.mark.parametrize("pattern", ["/t@0", "/t-{0..99999999999}", "/{0..9999}{0..9999}", "http://h/t-*"])
@@ -77,19 +77,19 @@ def test_a_listing_sends_the_prefix_follows_every_page_and_spares_each_shard_a_r
 
         async def work(storage):
             infos = await storage.expand([server.url("train-*")])
-            assert [asked.query["prefix"] for asked in server.asked] == ["train-"] * 3
+            assert [request.query["prefix"] for request in server.requests] == ["train-"] * 3
             for info in infos:
                 assert await storage.open(info).read_into(0, memoryview(bytearray(9))) == 1
             return [info.url for info in infos]
 
         assert with_storage(work, server) == [server.url(name) for name in shards]
-        assert len(server.asked) == 3 + 12
+        assert len(server.requests) == 3 + 12
 
 
 def test_a_hundred_thousand_named_shards_cost_no_request():
     with ScriptedS3() as server:
         infos = expand([server.url("train@100000"), server.url("one.rec"), server.url("x-00000-of-00001")], server)
-    assert (len(infos), infos[99_999].url, server.asked) == (100_002, "s3://bucket/train-99999-of-100000", [])
+    assert (len(infos), infos[99_999].url, server.requests) == (100_002, "s3://bucket/train-99999-of-100000", [])
 
 
 def test_a_missing_local_shard_is_an_error(tmp_path):
@@ -98,7 +98,7 @@ def test_a_missing_local_shard_is_an_error(tmp_path):
         expand([tmp_path / "t@2"])
 
 
-def test_links_are_followed_but_not_in_circles_and_a_broken_one_is_not_passed_over(tmp_path):
+def test_links_are_followed_but_not_in_circles_and_a_broken_one_is_not_skipped(tmp_path):
     for name in ("a", "b"):
         (tmp_path / name).mkdir()
     (tmp_path / "b/f").touch()

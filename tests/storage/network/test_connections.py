@@ -12,10 +12,10 @@ from tests.support.scripted_stores import ScriptedS3
 @pytest.mark.parametrize("cores", [1, 2])
 @pytest.mark.parametrize(("read", "per_core"), [(ar.read_text, 20), (ar.read_files, 10)])
 def test_connections_follow_the_cores_that_the_process_may_use(monkeypatch, cores, read, per_core):
-    def hold_until_all_are_open(asked, usual):
+    def hold_until_all_are_open(request, default):
         if server.connection_count >= expected:
             all_open.set()
-        if "list-type" not in asked.query:
+        if "list-type" not in request.query:
             all_open.wait()
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)), raising=False)
@@ -32,4 +32,4 @@ def test_connections_follow_the_cores_that_the_process_may_use(monkeypatch, core
             assert server.connection_count == expected
         else:
             assert [element["data"] for element in elements] == [b"line"] * 100
-            assert expected <= server.connection_count <= expected + 1  # The piece that is awaited has left the queue.
+            assert expected <= server.connection_count <= expected + 1  # The task that is awaited has left the queue.

@@ -7,7 +7,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from aiorecords import fs, read_text
 from aiorecords.errors import NotFoundError, SourceChangedError, StorageError
-from tests.support.storage import all_said_by, expand, open_url, read, with_storage
+from tests.support.storage import chained_messages, expand, open_url, read, with_storage
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_lost_connections_are_retried_and_other_errors_hide_secrets(base, monkey
     errors.append(RuntimeError("bad key hunter2 or hunter4 at https://h/?sig=hunter3"))
     with pytest.raises(StorageError, match="RuntimeError: bad key") as caught:
         fs.read_bytes(f"{base}/f", storage_options={"memory": {"key": "hunter2", "client": {"key": "hunter4"}}})
-    assert "hunter" not in all_said_by(caught.value)
+    assert "hunter" not in chained_messages(caught.value)
 
 
 def test_a_write_takes_names_literally_and_does_not_vanish_into_a_folder(base):

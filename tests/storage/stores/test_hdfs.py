@@ -3,10 +3,10 @@ import pytest
 from aiorecords.errors import AccessError, ArgumentError, StorageError
 from aiorecords.storage.stores.hadoop_config import find_namenodes, load_settings
 from tests.support.scripted import Answer, broken
-from tests.support.scripted_stores import ScriptedHdfs, hdfs_error, json_answer
-from tests.support.storage import all_said_by, expand, fetch, noise, store, with_storage
+from tests.support.scripted_stores import ScriptedHdfs, hdfs_error, json_response
+from tests.support.storage import chained_messages, expand, fetch, random_bytes, store, with_storage
 
-DATA = noise(10_000)
+DATA = random_bytes(10_000)
 HA = {
     "fs.defaultFS": "hdfs://prod",
     "dfs.nameservices": "prod, other",
@@ -96,8 +96,8 @@ def test_the_active_namenode_is_found_and_followed_when_it_changes(server, refus
     async def work(storage):
         first.rule = refusal
         assert await storage.read_bytes("hdfs://prod/f.bin") == DATA
-        first.asked.clear()
-        assert await storage.read_bytes("hdfs://prod/f.bin") == DATA and not first.asked
+        first.requests.clear()
+        assert await storage.read_bytes("hdfs://prod/f.bin") == DATA and not first.requests
         first.rule, server.rule = None, refusal
         assert await storage.read_bytes("hdfs://prod/f.bin") == DATA
 
@@ -119,15 +119,17 @@ def test_errors_are_told_apart_by_exception_and_not_by_status(server):
 def test_the_user_or_the_token_is_sent_and_the_token_is_never_shown(server, monkeypatch):
     monkeypatch.setenv("HADOOP_USER_NAME", "from env")
     fetch(server, proxy_to="other")
-    assert (server.asked[-1].query["user.name"], server.asked[-1].query["doas"]) == ("from env", "other")
-    server.asked.clear()
+    assert (server.requests[-1].query["user.name"], server.requests[-1].query["doas"]) == ("from env", "other")
+    server.requests.clear()
     fetch(server, token="hunter2", user="ignored")
-    assert all(asked.target.count("delegation=hunter2") == 1 and "user" not in asked.target for asked in server.asked)
-    assert server.asked[2].target.endswith("&datanode=%2F1")
+    assert all(
+        request.target.count("delegation=hunter2") == 1 and "user" not in request.target for request in server.requests
+    )
+    assert server.requests[2].target.endswith("&datanode=%2F1")
     server.rule = hdfs_error(403, "InvalidToken", "hunter2 has expired")
     with pytest.raises(AccessError, match="has expired") as caught:
         fetch(server, token="hunter2")
-    assert "hunter2" not in all_said_by(caught.value)
+    assert "hunter2" not in chained_messages(caught.value)
 
 
 def test_an_old_server_is_listed_without_batches(server):
@@ -138,12 +140,12 @@ def test_an_old_server_is_listed_without_batches(server):
 @pytest.mark.parametrize("fault", [broken(status=503), hdfs_error(403, "StandbyException")])
 def test_a_write_survives_a_fault_at_any_step(server, request_number, fault):
     server.script = [None] * request_number + [
-        lambda asked, usual: fault(asked, usual).but(body=b"") if callable(fault) else fault
+        lambda request, default: fault(request, default).replace(body=b"") if callable(fault) else fault
     ]
     store(server, DATA[::-1])
     assert server.files == {"f.bin": DATA[::-1]}
-    assert all(not asked.body for asked in server.asked if "datanode" not in asked.query)
-    assert all(asked.headers["X-XSRF-HEADER"] for asked in server.asked if asked.method == "PUT")
+    assert all(not request.body for request in server.requests if "datanode" not in request.query)
+    assert all(request.headers["X-XSRF-HEADER"] for request in server.requests if request.method == "PUT")
 
 
 def test_a_gateway_that_will_not_replace_a_file_still_gets_it_written(server):
@@ -152,12 +154,12 @@ def test_a_gateway_that_will_not_replace_a_file_still_gets_it_written(server):
     assert server.files == {"f.bin": b"new"}
 
 
-@pytest.mark.parametrize("refusal", [json_answer({"boolean": False}), hdfs_error(403, "AccessControlException")])
+@pytest.mark.parametrize("refusal", [json_response({"boolean": False}), hdfs_error(403, "AccessControlException")])
 def test_a_rename_that_such_a_gateway_refuses_keeps_both_files(server, refusal):
     server.honours_rename_options, server.files["new"] = False, b"new"
-    server.rule = lambda asked, usual: (
+    server.rule = lambda request, default: (
         refusal
-        if asked.query["op"] == "RENAME" and asked.path.endswith("/new") and "f.bin" not in server.files
+        if request.query["op"] == "RENAME" and request.path.endswith("/new") and "f.bin" not in server.files
         else None
     )
     with pytest.raises(StorageError, match="new"):
@@ -166,14 +168,16 @@ def test_a_rename_that_such_a_gateway_refuses_keeps_both_files(server, refusal):
 
 
 def test_a_refused_write_names_the_file_that_was_meant(server):
-    server.rule = lambda asked, usual: hdfs_error(403, "AccessControlException") if asked.method == "PUT" else None
+    server.rule = lambda request, default: (
+        hdfs_error(403, "AccessControlException") if request.method == "PUT" else None
+    )
     with pytest.raises(AccessError, match=r"/f\.bin: access was refused"):
         store(server, b"new")
 
 
 def test_a_partial_file_is_never_renamed_and_is_removed(server):
-    def rule(asked, usual):
-        asked.body = asked.body[:100]
+    def rule(request, default):
+        request.body = request.body[:100]
 
     server.rule = rule
     with pytest.raises(StorageError, match="stored 100 of 10000"):

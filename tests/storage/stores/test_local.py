@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from aiorecords.errors import SourceChangedError, StorageError
-from tests.support.storage import expand, noise, open_url, read, with_storage
+from tests.support.storage import expand, open_url, random_bytes, read, with_storage
 
-DATA = noise(100_000)
+DATA = random_bytes(100_000)
 
 
 @pytest.fixture

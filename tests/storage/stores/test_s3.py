@@ -13,13 +13,13 @@ from botocore.session import Session
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
 from aiorecords.storage.stores import s3
-from aiorecords.storage.stores.s3_api import Call
-from aiorecords.storage.stores.s3_auth import EMPTY_SHA256, Keys, sign
+from aiorecords.storage.stores.s3_api import S3Request
+from aiorecords.storage.stores.s3_auth import EMPTY_SHA256, S3Keys, sign
 from tests.support.scripted import Answer, broken
 from tests.support.scripted_stores import ScriptedS3, s3_error
-from tests.support.storage import all_said_by, expand, fetch, noise, store, with_storage
+from tests.support.storage import chained_messages, expand, fetch, random_bytes, store, with_storage
 
-DATA = noise(10_000)
+DATA = random_bytes(10_000)
 NO_KEYS = {"key": None, "secret": None}
 
 
@@ -30,15 +30,15 @@ def server(monkeypatch):
         yield server
 
 
-def signer(asked):
+def signer(request):
     """The key and the region that a request was signed with."""
-    return re.search(r"Credential=(.*?)/\d+/(.*?)/", asked.headers["Authorization"]).groups()
+    return re.search(r"Credential=(.*?)/\d+/(.*?)/", request.headers["Authorization"]).groups()
 
 
 def test_the_signature_equals_a_known_one():
     headers = {"host": "localhost:9000", "range": "bytes=0-9", "x-amz-content-sha256": EMPTY_SHA256}
     now = datetime.datetime(2024, 1, 2, 3, 4, 5, tzinfo=datetime.UTC).timestamp()
-    sign(Keys("KEY", "SECRET"), "us-east-1", "GET", "/bkt/d%3D1/a%20b%2Bc.%C3%A9", "", headers, now)
+    sign(S3Keys("KEY", "SECRET"), "us-east-1", "GET", "/bkt/d%3D1/a%20b%2Bc.%C3%A9", "", headers, now)
     assert headers["authorization"].endswith("=a914288db8817ff4e1db885398e7b24e8bbd26db4c04da63f1707f5afbe7baec")
 
 
@@ -48,15 +48,17 @@ def test_botocore_signs_what_arrives_in_the_same_way(server):
     store(server, DATA, name, **options)
     assert fetch(server, name, **options) == server.files[name] == DATA
     expand([server.url("a//../b c+*")], server, **options)
-    for asked in server.asked:
-        names = re.search(r"SignedHeaders=(.*?),", asked.headers["Authorization"])[1].split(";")
-        request = AWSRequest(asked.method, server.endpoint + asked.target, {key: asked.headers[key] for key in names})
-        request.context["timestamp"] = asked.headers["x-amz-date"]
+    for request in server.requests:
+        names = re.search(r"SignedHeaders=(.*?),", request.headers["Authorization"])[1].split(";")
+        copy = AWSRequest(
+            request.method, server.endpoint + request.target, {key: request.headers[key] for key in names}
+        )
+        copy.context["timestamp"] = request.headers["x-amz-date"]
         auth = S3SigV4Auth(Credentials("KEY-A", "very-secret"), "s3", "us-east-1")
-        expected = auth.signature(auth.string_to_sign(request, auth.canonical_request(request)), request)
-        assert asked.headers["Authorization"].endswith(expected)
+        expected = auth.signature(auth.string_to_sign(copy, auth.canonical_request(copy)), copy)
+        assert request.headers["Authorization"].endswith(expected)
         assert {"x-amz-security-token", "x-amz-request-payer"} <= set(names)
-    assert server.asked[0].headers["x-amz-acl"] == "private"
+    assert server.requests[0].headers["x-amz-acl"] == "private"
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ def test_addresses_follow_the_settings(url, options, environment, expected, monk
     async def work(storage):
         api = storage._store(url)._api
         access = await api._credentials.get()
-        return api.build(Call(url, "GET", url), access, access.region)
+        return api.build(S3Request(url, "GET", url), access, access.region)
 
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
@@ -92,7 +94,7 @@ def test_a_profile_gives_keys_region_and_endpoint_and_beats_the_environment(serv
     monkeypatch.setenv("https_proxy", server.endpoint)
     fetch(server, **NO_KEYS, endpoint_url=None, profile="p")
     fetch(server, **NO_KEYS)
-    assert [signer(asked) for asked in server.asked] == [("KEY-P", "eu-north-1"), ("KEY-E", "us-east-1")]
+    assert [signer(request) for request in server.requests] == [("KEY-P", "eu-north-1"), ("KEY-E", "us-east-1")]
     with pytest.raises(AccessError, match="typo"):
         fetch(server, **NO_KEYS, profile="typo")
 
@@ -106,10 +108,10 @@ def test_refused_keys_are_renewed_once_for_all_requests(server, tmp_path, monkey
     def issue(key):
         (tmp_path / "keys").write_text(json.dumps({"Version": 1, "AccessKeyId": key, "SecretAccessKey": "s"}))
 
-    def rule(asked, usual):
-        if len(server.asked) > 3 and signer(asked)[0] == "A":
+    def rule(request, default):
+        if len(server.requests) > 3 and signer(request)[0] == "A":
             return s3_error(400, "ExpiredToken")
-        return usual()
+        return default()
 
     async def work(storage):
         first = [await storage.read_bytes(server.url("f.bin")) for _ in range(3)]
@@ -140,7 +142,7 @@ def test_keys_are_refreshed_before_they_expire_and_off_the_loop(server, monkeypa
     credentials = RefreshableCredentials.create_from_metadata(refresh(), refresh, "test")
     monkeypatch.setattr(Session, "get_credentials", lambda session: credentials)
     with_storage(work, server, **NO_KEYS)
-    assert [signer(asked)[0] for asked in server.asked] == ["KEY-2", "KEY-3"]
+    assert [signer(request)[0] for request in server.requests] == ["KEY-2", "KEY-3"]
     assert threading.current_thread() not in threads[1:]
 
 
@@ -148,7 +150,7 @@ def test_fixed_keys_that_are_refused_fail_at_once_and_are_not_echoed(server):
     server.rule = s3_error(400, "InvalidToken", "<Message>bad token hunter2</Message>")
     with pytest.raises(AccessError, match="InvalidToken") as caught:
         fetch(server, token="hunter2")
-    assert len(server.asked) == 1 and "hunter2" not in all_said_by(caught.value)
+    assert len(server.requests) == 1 and "hunter2" not in chained_messages(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -160,15 +162,15 @@ def test_fixed_keys_that_are_refused_fail_at_once_and_are_not_echoed(server):
     ],
 )
 def test_the_region_of_a_bucket_is_found_and_remembered(server, refusal):
-    def rule(asked, usual):
-        if asked.path == "/bucket":
+    def rule(request, default):
+        if request.path == "/bucket":
             return Answer(400, headers={"x-amz-bucket-region": "eu-west-2"})
-        return usual() if signer(asked)[1] == "eu-west-2" else refusal
+        return default() if signer(request)[1] == "eu-west-2" else refusal
 
     server.rule = rule
     assert fetch(server) == DATA
-    server.asked.clear()
-    assert fetch(server) == DATA and len(server.asked) == 1
+    server.requests.clear()
+    assert fetch(server) == DATA and len(server.requests) == 1
 
 
 def test_a_broken_listing_and_a_request_timeout_are_retried(server):
@@ -183,25 +185,27 @@ def test_keys_are_decoded_only_if_the_listing_says_they_are_encoded(server):
 
 def test_a_listing_that_cannot_be_continued_is_not_taken_for_complete(server):
     server.rule = Answer(body=b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>")
-    with pytest.raises(StorageError, match="cut its listing short"):
+    with pytest.raises(StorageError, match="truncated its listing"):
         expand([server.url("*")], server)
 
 
-def on_complete(server, *stand_ins):
-    waiting = list(stand_ins)
-    server.rule = lambda asked, usual: (
-        waiting.pop(0)(asked, usual) if waiting and asked.method == "POST" and "uploadId" in asked.query else usual()
+def on_complete(server, *overrides):
+    waiting = list(overrides)
+    server.rule = lambda request, default: (
+        waiting.pop(0)(request, default)
+        if waiting and request.method == "POST" and "uploadId" in request.query
+        else default()
     )
 
 
 @pytest.mark.parametrize(
     "fault",
     [
-        lambda asked, usual: s3_error(200, "InternalError"),
-        lambda asked, usual: Answer(body=b"   <Compl"),
+        lambda request, default: s3_error(200, "InternalError"),
+        lambda request, default: Answer(body=b"   <Compl"),
         broken(silent=True),
     ],
-    ids=["error inside 200", "cut XML", "reply lost"],
+    ids=["error inside 200", "truncated XML", "response lost"],
 )
 def test_completing_an_upload_survives(server, fault):
     on_complete(server, fault)
@@ -210,14 +214,14 @@ def test_completing_an_upload_survives(server, fault):
 
 
 def test_an_upload_that_cannot_complete_is_aborted(server):
-    on_complete(server, lambda asked, usual: s3_error(200, "InvalidPart"))
+    on_complete(server, lambda request, default: s3_error(200, "InvalidPart"))
     with pytest.raises(StorageError, match="InvalidPart"):
         store(server, DATA, "new")
     assert "new" not in server.files and not server.uploads
 
 
 def test_an_older_file_is_not_taken_for_an_upload_that_vanished(server):
-    on_complete(server, lambda asked, usual: server.uploads.clear())
+    on_complete(server, lambda request, default: server.uploads.clear())
     with pytest.raises(NotFoundError):
         store(server, DATA[::-1])
 
@@ -226,11 +230,13 @@ def test_an_upload_that_never_began_has_nothing_to_clean_up(server, caplog):
     server.rule = s3_error(403, "AccessDenied")
     with pytest.raises(AccessError):
         store(server, DATA, "new")
-    assert len(server.asked) == 1 and not caplog.records
+    assert len(server.requests) == 1 and not caplog.records
 
 
 def test_a_failed_part_fails_the_upload(server):
-    server.rule = lambda asked, usual: s3_error(403, "AccessDenied") if asked.query.get("partNumber") == "2" else None
+    server.rule = lambda request, default: (
+        s3_error(403, "AccessDenied") if request.query.get("partNumber") == "2" else None
+    )
     with pytest.raises(AccessError):
         store(server, DATA, "new")
     assert "new" not in server.files and not server.uploads
@@ -241,20 +247,20 @@ def test_an_upload_cancelled_while_it_begins_is_still_aborted(server):
 
     async def work(storage):
         writing = asyncio.create_task(storage.write_bytes(server.url("new"), DATA))
-        while not server.asked:
+        while not server.requests:
             await asyncio.sleep(0.001)
         writing.cancel()
         proceed.set()
         await asyncio.wait([writing])
 
-    server.script = [lambda asked, usual: proceed.wait() and usual()]
+    server.script = [lambda request, default: proceed.wait() and default()]
     with_storage(work, server)
-    assert [asked.method for asked in server.asked] == ["POST", "DELETE"] and not server.uploads
+    assert [request.method for request in server.requests] == ["POST", "DELETE"] and not server.uploads
 
 
 def test_an_upload_holds_a_few_parts_however_large_it_is(server, monkeypatch):
-    def forget_body(asked, usual):
-        asked.body = b"" if asked.method == "PUT" else asked.body
+    def forget_body(request, default):
+        request.body = b"" if request.method == "PUT" else request.body
 
     async def work(storage):
         await storage.stat(server.url("f.bin"))
