@@ -42,7 +42,7 @@ class HttpStore(RemoteStore):
         self._verify = options.get("verify", True)
 
     async def get(self, info: FileInfo, start: int, stop: int | None, watchdog: Watchdog) -> FileBody:
-        # No If-Match: a server that redirects would compare it with a tag of its own. The reply is compared instead.
+        # No If-Match: a server that redirects would compare it with a tag of its own. The response is compared.
         response = await self._follow(info, range_header(start, stop), watchdog)
         if response.status not in (200, 206):
             response.close()
