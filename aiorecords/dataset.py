@@ -580,10 +580,15 @@ class Dataset(Generic[T]):
     ) -> "TorchDataset":
         """An `IterableDataset` of tensors that share the arrays' memory. Give a DataLoader `batch_size=None`.
 
-        Each record comes once an epoch, across DataLoader workers and across ranks. The data is divided among ranks
-        unless it has a `partition` already; `partition=False` never divides it. `even` is as in `partition`, and
-        `even=False` silences the warning that ranks may run out at different steps. `pin_memory` and `device` work
-        ahead of the loop, without DataLoader workers.
+        Each record comes once an epoch, across DataLoader workers and across ranks.
+
+        - `partition`: whether to divide the data among ranks. None does so unless it is divided already.
+        - `even`: True or `"pad"`, as in `partition`, gives every rank the same number of batches. False accepts that
+          they differ, which silences the warning.
+        - `pin_memory`: copy each tensor to pinned memory, on a background thread. Not with DataLoader workers.
+        - `device`: move each element there, one ahead of the loop. For CUDA it pins, and copies on a separate
+          stream. Not with DataLoader workers.
+        - `memory_bytes`: the prefetch budget of each process.
         """
         check_choice("partition", partition, None, False, True)
         check_choice("even", even, None, False, True, "pad")
