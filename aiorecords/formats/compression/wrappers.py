@@ -1,11 +1,11 @@
-"""The gzip, zlib and zstd wrappers, each read by a generator that yields output, or b"" when it needs input.
+"""The gzip, zlib and zstd containers: their magic bytes, and generators that decompress them incrementally.
 
-A library that meets a fault drops the output of that whole call. So headers, trailers and zstd's blocks are told
-apart here, and the libraries get nothing that could fail after good output, except deflate data itself.
+A generator yields output, or b"" when it needs more input. The libraries parse the headers and verify the checksums.
+Each of them discards the output of a call that fails, so the code here is mostly about how to divide the input:
+everything before a corruption must still be delivered.
 """
 
 import re
-import struct
 import zlib
 from collections import deque
 from collections.abc import Generator
@@ -14,82 +14,72 @@ from typing import Any, TypeAlias, TypeVar
 T = TypeVar("T")
 Steps: TypeAlias = Generator[bytes, None, T]
 
-PIECE_BYTES = 1 << 20
+STEP_BYTES = 1 << 20
 REPLAY_BYTES = 4 << 20
-"""A deflate stream's input is kept up to this size, to be inflated again with care if it proves invalid."""
+"""The input of a gzip or zlib member is kept up to this size, so that zlib can retry what ISA-L rejects."""
 ZSTD_WINDOW_BYTES = 128 << 20
 
 _GZIP_MAGIC = re.compile(rb"\x1f\x8b\x08[\x00-\x1f]")
-_GZIP_HEADER_CRC, _GZIP_EXTRA, _GZIP_NAME, _GZIP_COMMENT = 2, 4, 8, 16
+_GZIP_SIMPLE_HEADER = re.compile(rb"\x1f\x8b\x08[\x00\x01\x04\x05\x08\x09]")  # At most an extra field or a name.
 _UNSUPPORTED_MAGIC = {rb"BZh[1-9]1AY": "bzip2", rb"\xfd7zXZ\0": "xz", rb"PK\x03\x04": "zip or xlsx"}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
-_ZSTD_REPEATED_BYTE = 1
-_ZSTD_BLOCK_BYTES = 128 << 10
+_ZSTD_RLE_BLOCK = 1
 
 
-class Fault(Exception):
+class DecompressionError(Exception):
     """The compressed data is not valid."""
 
     dropped_output = False
 
 
-class Stream:
-    """Compressed bytes that have arrived and wait to be used."""
+class CompressedInput:
+    """A queue of compressed bytes. Its generators yield b"" until the bytes that they need have been added."""
 
     def __init__(self) -> None:
         self.offset = 0
         self.in_member = False
         self.max_output_bytes = 1
-        self._pieces: deque[memoryview] = deque()
+        self._blocks: deque[memoryview] = deque()
 
     def add(self, data: bytes | memoryview) -> None:
         if len(data):
-            self._pieces.append(memoryview(data))
+            self._blocks.append(memoryview(data))
 
-    def put_back(self, data: bytes | memoryview) -> None:
+    def unread(self, data: bytes | memoryview) -> None:
         if len(data):
-            self._pieces.appendleft(memoryview(data))
+            self._blocks.appendleft(memoryview(data))
             self.offset -= len(data)
 
-    def wait(self) -> Steps[None]:
-        while not self._pieces:
+    def peek(self) -> Steps[memoryview]:
+        while not self._blocks:
             yield b""
+        return self._blocks[0]
 
-    def some(self, max_bytes: int) -> Steps[memoryview]:
-        yield from self.wait()
-        piece = self._pieces.popleft()
-        self.offset += len(piece)
-        self.put_back(piece[max_bytes:])
-        return piece[:max_bytes]
+    def read(self, max_bytes: int) -> Steps[memoryview]:
+        block = yield from self.peek()
+        self.offset += len(self._blocks.popleft())
+        self.unread(block[max_bytes:])
+        return block[:max_bytes]
 
-    def exactly(self, count: int) -> Steps[bytes]:
+    def read_exactly(self, count: int) -> Steps[bytes]:
         parts = []
         while count:
-            parts.append((yield from self.some(count)))
+            parts.append((yield from self.read(count)))
             count -= len(parts[-1])
         return b"".join(parts)
 
-    def skip(self, count: int) -> Steps[None]:
-        while count:
-            count -= len((yield from self.some(count)))
 
-    def skip_past_zero(self) -> Steps[None]:
-        while (end := bytes(piece := (yield from self.some(4096))).find(0)) < 0:
-            pass
-        self.put_back(piece[end + 1 :])
-
-
-def packing_problem(head: bytes) -> str | None:
-    """What to say of a file that could not be read, if it starts like one in a wrapper that is not supported."""
+def unsupported_compression(head: bytes) -> str | None:
+    """The error message for an unreadable file, if `head` has the magic bytes of an unsupported compression."""
     for magic, kind in _UNSUPPORTED_MAGIC.items():
         if re.match(magic, head):
-            return f"the file is packed as {kind}, which is not supported. Unpack it, or use gzip or zstd."
+            return f"the file is compressed as {kind}, which is not supported. Decompress it, or use gzip or zstd."
     return None
 
 
 def compression_by_magic(head: bytes) -> str | None:
-    """The compression whose first bytes `head` has. For zlib, one plain file in two thousand has them too."""
+    """The compression whose magic bytes `head` starts with. One plain file in two thousand has those of zlib."""
     if _GZIP_MAGIC.match(head):
         return "gzip"
     if head.startswith(_ZSTD_MAGIC) or _ZSTD_SKIPPABLE.match(head):
@@ -99,30 +89,31 @@ def compression_by_magic(head: bytes) -> str | None:
     return None
 
 
-def inflate(stream: Stream, kind: str, careful: bool) -> Steps[None]:
-    """Inflate members without end. The file may stop whenever `stream.in_member` is False."""
-    zstd = _zstd_decompressor() if kind == "zstd" else None
-    piece_bytes = PIECE_BYTES
+def decompress(source: CompressedInput, kind: str, careful: bool) -> Steps[None]:
+    """Decompress one member after another, forever. The file may end whenever `source.in_member` is False."""
+    zstd = _zstd_context() if kind == "zstd" else None
+    step_bytes = STEP_BYTES
     while True:
-        yield from stream.wait()
-        stream.in_member = True
-        start = stream.offset
-        magic = yield from stream.exactly(4)
+        head = yield from source.peek()
+        source.in_member = True
+        start = source.offset
+        if len(head) < 4:
+            source.unread(head := memoryview((yield from source.read_exactly(4))))
+        magic = bytes(head[:4])
         _check_magic(magic, kind, start)
+        use_zlib = careful or (kind == "gzip" and not _isal_reads_header(head[:step_bytes]))
+        del head  # It would keep a whole block alive for as long as the member lasts.
         try:
-            if kind == "zstd":
-                yield from _zstd_frame(stream, magic, zstd)
-            elif kind == "gzip":
-                yield from _gzip_member(stream, magic, piece_bytes, careful)
+            if zstd:
+                yield from _zstd_frame(source, zstd, is_skippable=magic != _ZSTD_MAGIC)
             else:
-                stream.put_back(magic[2:])
-                yield from _zlib_stream(stream, piece_bytes, careful)
-        except Fault as fault:
-            fault.args = (f"the {kind} data that starts at byte {start} cannot be read: {fault}. Replace the file.",)
+                yield from _zlib_member(source, 0) if use_zlib else _isal_member(source, kind, step_bytes)
+        except DecompressionError as error:
+            error.args = (f"the {kind} data that starts at byte {start} cannot be read: {error}. Replace the file.",)
             raise
-        stream.in_member = False
-        # What a member leaves of its last piece is copied, so small members get small pieces.
-        piece_bytes = 2 * (stream.offset - start)
+        source.in_member = False
+        # The libraries copy the input that follows a member's end, so small members get small steps.
+        step_bytes = min(STEP_BYTES, 2 * (source.offset - start))
 
 
 def _check_magic(magic: bytes, kind: str, offset: int) -> None:
@@ -130,132 +121,115 @@ def _check_magic(magic: bytes, kind: str, offset: int) -> None:
     if found == kind:
         return
     if offset:
-        raise Fault(f"the {kind} data is followed by something else at byte {offset}. Replace the file.")
+        raise DecompressionError(f"the {kind} data is followed by something else at byte {offset}. Replace the file.")
     seems = f"starts like {found}" if found else "does not seem to be compressed"
-    raise Fault(f"this is not {kind} data. It {seems}: pass compression={found or 'none'!r}, or 'auto'.")
+    raise DecompressionError(f"this is not {kind} data. It {seems}: pass compression={found or 'none'!r}, or 'auto'.")
 
 
-def _gzip_member(stream: Stream, magic: bytes, piece_bytes: int, careful: bool) -> Steps[None]:
-    flags = magic[3]
-    yield from stream.skip(6)
-    if flags & _GZIP_EXTRA:
-        yield from stream.skip(int.from_bytes((yield from stream.exactly(2)), "little"))
-    for text in (_GZIP_NAME, _GZIP_COMMENT):
-        if flags & text:
-            yield from stream.skip_past_zero()
-    if flags & _GZIP_HEADER_CRC:
-        yield from stream.skip(2)
-    checksum, size = yield from _deflate_data(stream, "gzip", piece_bytes, careful)
-    if (yield from stream.exactly(8)) != struct.pack("<II", checksum, size & 0xFFFFFFFF):
-        raise Fault("it does not match its checksum")
+def _isal_reads_header(first_step: memoryview) -> bool:
+    """ISA-L misparses a gzip header that has a checksum or several optional fields, unless one call gets all of it."""
+    try:
+        return bool(_GZIP_SIMPLE_HEADER.match(first_step) or zlib.decompressobj(31).decompress(first_step, 1))
+    except zlib.error:
+        return False
 
 
-def _zlib_stream(stream: Stream, piece_bytes: int, careful: bool) -> Steps[None]:
-    checksum, _ = yield from _deflate_data(stream, "zlib", piece_bytes, careful)
-    if (yield from stream.exactly(4)) != struct.pack(">I", checksum):
-        raise Fault("it does not match its checksum")
-
-
-def _deflate_data(stream: Stream, kind: str, piece_bytes: int, careful: bool) -> Steps[tuple[int, int]]:
-    """Inflate raw deflate data, and return the output's checksum and size."""
-    if careful:
-        return (yield from _deflate_data_carefully(stream, kind, 0))
+def _isal_member(source: CompressedInput, kind: str, step_bytes: int) -> Steps[None]:
+    """Decompress a gzip or zlib member fast. If it is corrupt, zlib takes over from its start where possible."""
     from isal import igzip_lib
 
-    flag = igzip_lib.DECOMP_GZIP_NO_HDR if kind == "gzip" else igzip_lib.DECOMP_ZLIB_NO_HDR
-    inflater: Any = igzip_lib.IgzipDecompressor(flag)
-    invalid: Any = igzip_lib.IsalError
-    start, size, is_drained = stream.offset, 0, True
-    kept: list[memoryview] = []
-    while not inflater.eof:
-        piece: bytes | memoryview = b""
+    flag = igzip_lib.DECOMP_GZIP if kind == "gzip" else igzip_lib.DECOMP_ZLIB
+    decompressor: Any = igzip_lib.IgzipDecompressor(flag)
+    isal_error: Any = igzip_lib.IsalError
+    start, size, is_drained = source.offset, 0, True
+    replay: list[memoryview] = []
+    while not decompressor.eof:
+        data: bytes | memoryview = b""
         if is_drained:
-            piece = yield from stream.some(min(PIECE_BYTES, max(piece_bytes, stream.offset - start)))
-            kept.append(piece)
-            if stream.offset - start > REPLAY_BYTES:
-                kept.clear()
-        limit = stream.max_output_bytes
+            data = yield from source.read(min(STEP_BYTES, max(step_bytes, source.offset - start)))
+            replay.append(data)
+            if source.offset - start > REPLAY_BYTES:
+                replay.clear()
+        limit = source.max_output_bytes
         try:
-            output = inflater.decompress(piece, limit)
-        except invalid:
-            break
-        # Not `needs_input`: output may still be waiting inside when all the input has been taken.
+            output = decompressor.decompress(data, limit)
+        except isal_error as cause:
+            if not replay:
+                error = _deflate_error(cause)
+                error.dropped_output = True
+                raise error from None
+            for data in reversed(replay):
+                source.unread(data)
+            return (yield from _zlib_member(source, size))
+        # Not `needs_input`: output may still be buffered when all the input has been consumed.
         is_drained = len(output) < limit
         size += len(output)
         if output:
             yield output
-    else:
-        stream.put_back(inflater.unused_data)
-        return inflater.crc, size
-    if not kept:
-        fault = Fault("its compressed data is invalid")
-        fault.dropped_output = True
-        raise fault
-    for piece in reversed(kept):
-        stream.put_back(piece)
-    return (yield from _deflate_data_carefully(stream, kind, size))
+    source.unread(decompressor.unused_data)
 
 
-def _deflate_data_carefully(stream: Stream, kind: str, given_bytes: int) -> Steps[tuple[int, int]]:
-    """As `_deflate_data`, up to the very byte that is invalid. The first `given_bytes` of output are left out."""
-    update = zlib.crc32 if kind == "gzip" else zlib.adler32
-    inflater, checksum, size = zlib.decompressobj(-zlib.MAX_WBITS), update(b""), 0
+def _zlib_member(source: CompressedInput, skip_bytes: int) -> Steps[None]:
+    """Decompress a gzip or zlib member up to the very byte that is corrupt, omitting `skip_bytes` of output."""
+    decompressor = zlib.decompressobj(32 + zlib.MAX_WBITS)  # Either container.
     step_bytes = 4096  # Deflate expands at most 1032 times.
-    while not inflater.eof:
-        piece = yield from stream.some(step_bytes)
-        before = inflater.copy() if step_bytes > 1 else None
+    while not decompressor.eof:
+        data = yield from source.read(step_bytes)
+        before = decompressor.copy()
         try:
-            output = inflater.decompress(piece)
-        except zlib.error:
-            if before is None:
-                raise Fault("its compressed data is invalid") from None
-            stream.put_back(piece)
-            inflater, step_bytes = before, 1
+            output = decompressor.decompress(data)
+        except zlib.error as cause:
+            if step_bytes == 1:
+                raise _deflate_error(cause) from None
+            source.unread(data)
+            decompressor, step_bytes = before, 1
             continue
-        checksum = update(output, checksum)
-        if new := output[max(0, given_bytes - size) :]:
+        if new := output[skip_bytes:]:
             yield new
-        size += len(output)
-    stream.put_back(inflater.unused_data)
-    return checksum, size
+        skip_bytes = max(0, skip_bytes - len(output))
+    source.unread(decompressor.unused_data)
 
 
-def _zstd_decompressor() -> Any:
+def _deflate_error(cause: Exception) -> DecompressionError:
+    is_checksum = re.search("check|crc", str(cause))
+    return DecompressionError("it does not match its checksum" if is_checksum else "its compressed data is invalid")
+
+
+def _zstd_context() -> Any:
     import zstandard
 
     return zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW_BYTES)
 
 
-def _zstd_frame(stream: Stream, magic: bytes, decompressor: Any) -> Steps[None]:
-    """Inflate a frame block by block, which also bounds the output: the library has no limit of its own."""
-    if magic != _ZSTD_MAGIC:
-        yield from stream.skip(int.from_bytes((yield from stream.exactly(4)), "little"))
-        return
-    # One byte more than a block, or a full buffer would make the library try again.
-    inflater = decompressor.decompressobj(write_size=_ZSTD_BLOCK_BYTES + 1)
-    (flags,) = yield from stream.exactly(1)
-    is_single_segment, has_checksum = flags >> 5 & 1, flags >> 2 & 1
-    rest = 1 - is_single_segment + (0, 1, 2, 4)[flags & 3] + (is_single_segment, 2, 4, 8)[flags >> 6]
-    yield from _zstd_step(inflater, magic + bytes([flags]) + (yield from stream.exactly(rest)))
-    is_last = False
-    while not is_last:
-        header = yield from stream.exactly(3)
-        fields = int.from_bytes(header, "little")
-        is_last = bool(fields & 1)
-        size = 1 if fields >> 1 & 3 == _ZSTD_REPEATED_BYTE else fields >> 3
-        yield from _zstd_step(inflater, header + (yield from stream.exactly(size)))
-    if has_checksum:
-        yield from _zstd_step(inflater, (yield from stream.exactly(4)))
-    if not inflater.eof:
-        raise Fault("its compressed data is invalid")
+def _zstd_frame(source: CompressedInput, context: Any, is_skippable: bool) -> Steps[None]:
+    """Decompress a frame one block at a time, which takes reading each block's size here.
 
-
-def _zstd_step(inflater: Any, data: bytes) -> Steps[None]:
+    `zstandard` cannot limit the output of a call, but a block holds at most 128 KiB. Python's `compression.zstd` has
+    a limit, but loses good output before a corrupt block at any limit, and has no `copy` to retry with as zlib does.
+    """
     import zstandard
 
+    # One byte more than a block, or a full buffer would make the library try again.
+    decompressor = context.decompressobj(write_size=zstandard.BLOCKSIZE_MAX + 1)
     try:
-        output = inflater.decompress(data)
+        if is_skippable:
+            while not decompressor.eof:
+                decompressor.decompress((yield from source.read(4096)))
+            return source.unread(decompressor.unused_data)
+        header = yield from source.read_exactly(5)
+        header += yield from source.read_exactly(zstandard.frame_header_size(header) - len(header))
+        decompressor.decompress(header)
+        is_last = False
+        while not is_last:
+            block = yield from source.read_exactly(3)
+            fields = int.from_bytes(block, "little")
+            is_last, block_type, size = bool(fields & 1), fields >> 1 & 3, fields >> 3
+            block += yield from source.read_exactly(1 if block_type == _ZSTD_RLE_BLOCK else size)
+            if output := decompressor.decompress(block):
+                yield output
+        if zstandard.get_frame_parameters(header).has_checksum:
+            decompressor.decompress((yield from source.read_exactly(4)))
     except zstandard.ZstdError as error:
-        raise Fault(str(error).rpartition(": ")[2].lower()) from None
-    if output:
-        yield output
+        raise DecompressionError(str(error).rpartition(": ")[2].lower()) from None
+    if not decompressor.eof:
+        raise DecompressionError("its compressed data is invalid")

@@ -1,24 +1,22 @@
-"""Files in any text encoding, as UTF-8.
+"""Transcoding files from any text encoding to UTF-8.
 
-Bytes that are not text in their encoding come out as bytes that are not UTF-8. So they fail where they are split,
-with their line, after the lines before them.
+Bytes that are invalid in their encoding become invalid UTF-8. So the error is raised by the splitter, with its line
+number, after the lines before it.
 """
 
 import codecs
+import json
 import re
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 
 UTF8 = "utf-8"
 
-_SIGNATURE_BYTES = 4
-# UTF-32 first: its little-endian mark starts with that of UTF-16.
-_MARKS = {codec: "\ufeff".encode(codec) for codec in (UTF8, "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
-_UNMARKED = {"utf-16-le": re.compile(rb"([^\0]\0){2}"), "utf-16-be": re.compile(rb"(\0[^\0]){2}")}
+_DETECTION_BYTES = 4
 _CONTROLS = re.compile(rb"[\0-\x08\x0e-\x1a]")
 
-_KEEP_DAMAGE = "aiorecords.keep_damage"
-codecs.register_error(_KEEP_DAMAGE, lambda error: ("\udcff", error.end))
+_KEEP_INVALID = "aiorecords.keep_invalid"
+codecs.register_error(_KEEP_INVALID, lambda error: ("\udcff", error.end))
 
 
 def checked_encoding(encoding: str | None) -> str | None:
@@ -28,7 +26,7 @@ def checked_encoding(encoding: str | None) -> str | None:
     if not isinstance(encoding, str):
         raise ArgumentTypeError(f"encoding must be a name such as 'utf-8', not {encoding!r}.")
     try:
-        codecs.getincrementaldecoder(encoding)(_KEEP_DAMAGE).decode("line\n".encode(encoding))
+        codecs.getincrementaldecoder(encoding)(_KEEP_INVALID).decode("line\n".encode(encoding))
     except (LookupError, ValueError):
         raise ArgumentError(f"encoding={encoding!r} is not a text encoding. Try 'utf-8' or 'cp1252'.") from None
     name = codecs.lookup(encoding).name
@@ -50,54 +48,58 @@ def encoding_problem(codec: str) -> str:
 
 
 class Utf8Stream:
-    """Turns one file's bytes into UTF-8, byte-order mark and all. Offsets count bytes of the result."""
+    """Transcodes one file to UTF-8, including its byte-order mark. Offsets count bytes of the result."""
 
     def __init__(self, encoding: str | None, offset: int = 0) -> None:
         """Only a file that is known to be UTF-8 can start from an `offset`."""
         self.codec = UTF8 if offset else encoding or UTF8
         self.wanted_offset = offset
         self._encoding = encoding
-        self._signature = None if offset else b""
+        self._prefix = None if offset else b""
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._unwanted_bytes = 0
+        self._skip_bytes = 0
 
     @property
-    def is_settled(self) -> bool:
-        """Whether enough of the file has come for `codec` to be right."""
-        return self._signature is None
+    def is_codec_known(self) -> bool:
+        """Whether enough of the file has arrived for `codec` to be final."""
+        return self._prefix is None
 
     def feed(self, data: bytes | memoryview, is_final: bool) -> bytes | memoryview:
         self.wanted_offset += len(data)
-        if self._signature is not None:
-            data = self._signature + data if self._signature else data
-            if len(data) < _SIGNATURE_BYTES and not is_final:
-                self._signature = bytes(data)
+        if self._prefix is not None:
+            data = self._prefix + data if self._prefix else data
+            if len(data) < _DETECTION_BYTES and not is_final:
+                self._prefix = bytes(data)
                 return b""
-            self._signature = None
-            self.codec = _codec_of(bytes(data[:_SIGNATURE_BYTES]), self._encoding)
+            self._prefix = None
+            self.codec = _choose_codec(bytes(data[:_DETECTION_BYTES]), self._encoding)
             if self.codec != UTF8:
-                self._decoder = codecs.getincrementaldecoder(self.codec)(_KEEP_DAMAGE)
+                self._decoder = codecs.getincrementaldecoder(self.codec)(_KEEP_INVALID)
         if self._decoder is None:
             return data
         text = self._decoder.decode(bytes(data), is_final).encode(UTF8, "surrogatepass")
-        dropped = min(self._unwanted_bytes, len(text))
-        self._unwanted_bytes -= dropped
+        dropped = min(self._skip_bytes, len(text))
+        self._skip_bytes -= dropped
         return memoryview(text)[dropped:]
 
     def skip(self, size: int) -> None:
-        """Leave out the next `size` bytes of the result. Only UTF-8 can do so without reading them."""
+        """Skip the next `size` bytes of the result. Only UTF-8 can do so without reading them."""
         if self._decoder is None:
             self.wanted_offset += size
         else:
-            self._unwanted_bytes += size
+            self._skip_bytes += size
 
 
-def _codec_of(signature: bytes, encoding: str | None) -> str:
-    for codec, mark in _MARKS.items():
-        if signature.startswith(mark):
-            return codec
-    if encoding in (None, "utf-16"):
-        for codec, pattern in _UNMARKED.items():
-            if pattern.match(signature):
-                return codec
+def _choose_codec(prefix: bytes, encoding: str | None) -> str:
+    """The codec of the file that starts with `prefix`. A byte-order mark overrides `encoding`."""
+    detected = json.detect_encoding(prefix)
+    # These three mean a byte-order mark. Their codecs would drop it, and the offsets in checkpoints count it.
+    if detected == "utf-8-sig":
+        return UTF8
+    if detected in ("utf-16", "utf-32"):
+        return f"{detected}-le" if prefix.startswith(codecs.BOM_LE) else f"{detected}-be"
+    # Any NUL suggests UTF-16 to `json`, but a UTF-8 text file may have one too.
+    is_utf16 = detected.startswith("utf-16") and re.fullmatch("[\x01-\xff]{2}", prefix.decode(detected, "replace"))
+    if is_utf16 and encoding in (None, "utf-16"):
+        return detected
     return f"{encoding}-le" if encoding in ("utf-16", "utf-32") else encoding or UTF8

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from aiorecords._native import core
 from aiorecords.errors import DataError
-from aiorecords.formats.compression.wrappers import packing_problem
+from aiorecords.formats.compression.wrappers import unsupported_compression
 from aiorecords.formats.protocols import OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream
 from aiorecords.values.items import Objects, Outcome
@@ -44,7 +44,7 @@ class Window:
         self.is_final, self.is_cut = is_final, is_cut
         if self.offset == 0 and bytes(self.text[: len(BOM_UTF8)]) == BOM_UTF8:
             self.advance(len(BOM_UTF8))
-        return self.stream.is_settled
+        return self.stream.is_codec_known
 
     def advance(self, size: int) -> None:
         """Use up `size` bytes, which do not end between a CR and its LF."""
@@ -130,8 +130,8 @@ class WindowSplitter(Splitter):
     def _error(self, kind: type[E], problem: str, column: str = "") -> E:
         """An error about the element at the start of the window."""
         window = self._window
-        if window.offset == 0 and (packing := packing_problem(bytes(window.text[:8]))):
-            problem, column = packing, ""
+        if window.offset == 0 and (unsupported := unsupported_compression(bytes(window.text[:8]))):
+            problem, column = unsupported, ""
         offset = window.offset if window.stream.codec == UTF8 else None
         if window.line is not None:
             where, number = f"line {window.line + 1}", self._number

@@ -16,7 +16,7 @@ import numpy as np
 from aiorecords._native import arrays, core
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.compression.wrappers import compression_by_magic, packing_problem
+from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
 from aiorecords.formats.options import settle_count
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, origin_id, record_error
@@ -274,8 +274,8 @@ class _TFRecordSplitter(Splitter):
                 advice = (
                     f"It starts like {kind} data: pass compression={kind!r}, unless it is damaged or compressed twice."
                 )
-            elif packing := packing_problem(head):
-                advice = f"It seems that {packing}"
+            elif unsupported := unsupported_compression(head):
+                advice = f"It seems that {unsupported}"
             elif _TEXT_START.match(head):
                 advice = "Check that this is a TFRecord file. It starts like text, which read_text or read_csv reads."
             else:

@@ -15,6 +15,7 @@ _EXAMPLES = (
 
 GUIDES = {
     "framing": ("formats.tfrecord.framing",),
+    "compression": ("formats.compression",),
     "example": _EXAMPLES,
     "sequence_example": _EXAMPLES,
     "tensor": ("formats.arrays.tensors",),
