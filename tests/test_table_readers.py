@@ -48,12 +48,12 @@ def test_joined_gzip_members_are_one_file(kind, tmp_path):
 
 
 @pytest.mark.parametrize("count", [5, 1000])
-def test_cut_gzip_gives_its_whole_records_and_then_an_error(kind, tmp_path, count):
+def test_truncated_gzip_gives_its_whole_records_and_then_an_error(kind, tmp_path, count):
     deflater = zlib.compressobj(wbits=31)
-    path = tmp_path / "cut.gz"
+    path = tmp_path / "truncated.gz"
     path.write_bytes(deflater.compress(kind.data([*range(count), 12345])[:-3]) + deflater.flush(zlib.Z_SYNC_FLUSH))
     found = []
-    with pytest.raises(ar.CorruptRecordError, match="cut.gz"):
+    with pytest.raises(ar.CorruptRecordError, match="truncated.gz"):
         for element in kind.read(path):
             found.append(kind.number(element))
     assert found == list(range(count))
@@ -61,14 +61,14 @@ def test_cut_gzip_gives_its_whole_records_and_then_an_error(kind, tmp_path, coun
     assert list(map(kind.number, kind.read(both, on_error="skip"))) == [*range(count), 7]
 
 
-def test_files_take_turns(kind, tmp_path):
+def test_files_are_interleaved(kind, tmp_path):
     paths = [kind.write(tmp_path / str(n), range(10 * n, 10 * n + 3)) for n in range(3)]
     found = map(kind.number, kind.read(paths, cycle_length=2, block_length=2))
     assert list(found) == [0, 1, 10, 11, 2, 12, 20, 21, 22]
 
 
 @pytest.mark.parametrize("compress", [bytes, lambda data: gzip.compress(data, 1)], ids=["plain", "gzip"])
-def test_a_pass_resumes_in_the_middle_of_large_files(kind, tmp_path, compress):
+def test_an_epoch_resumes_in_the_middle_of_large_files(kind, tmp_path, compress):
     data = kind.header + b"".join(map(kind.stored, range(100_000, 101_000))) * 600
     paths = [tmp_path / "a", tmp_path / "b"]
     for path in paths:
@@ -85,22 +85,22 @@ def test_a_pass_resumes_in_the_middle_of_large_files(kind, tmp_path, compress):
 
 
 @pytest.mark.parametrize("sizes", [[1000], [3, 500, 0, 40]])
-def test_ranks_share_the_records(kind, tmp_path, sizes):
+def test_ranks_divide_the_records(kind, tmp_path, sizes):
     starts = np.cumsum([0, *sizes]).tolist()
     paths = [kind.write(tmp_path / str(n), range(*starts[n : n + 2])) for n in range(len(sizes))]
-    shares = [list(map(kind.number, kind.read(paths).partition(rank, 3))) for rank in range(3)]
-    assert sorted(number for share in shares for number in share) == list(range(sum(sizes)))
-    assert len(sizes) > 1 or min(map(len, shares)) > 250
+    shards = [list(map(kind.number, kind.read(paths).partition(rank, 3))) for rank in range(3)]
+    assert sorted(number for shard in shards for number in shard) == list(range(sum(sizes)))
+    assert len(sizes) > 1 or min(map(len, shards)) > 250
     assert len({len(list(kind.read(paths).partition(rank, 3, even=True))) for rank in range(3)}) == 1
 
 
 @pytest.mark.parametrize(("name", "encoding"), [("text", "utf-8"), ("text", "utf-16"), ("fixed", "utf-8")])
-def test_ranks_share_one_large_file_by_byte_range(tmp_path, name, encoding):
+def test_ranks_divide_one_large_file_by_byte_range(tmp_path, name, encoding):
     kind, count = KINDS[name], 160_000
     (tmp_path / "f").write_bytes(kind.data(range(count)).decode().encode(encoding))
-    shares = [list(map(kind.number, kind.read(tmp_path / "f").partition(rank, 3))) for rank in range(3)]
-    assert [number for share in shares for number in share] == list(range(count))
-    assert min(map(len, shares)) > count / 4
+    shards = [list(map(kind.number, kind.read(tmp_path / "f").partition(rank, 3))) for rank in range(3)]
+    assert [number for shard in shards for number in shard] == list(range(count))
+    assert min(map(len, shards)) > count / 4
 
 
 def test_elements_keep_their_type_through_shuffle_and_pickling(kind, tmp_path):

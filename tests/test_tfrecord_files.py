@@ -1,4 +1,4 @@
-"""Compressed, damaged and foreign TFRecord files, through the public reader."""
+"""Compressed, corrupt and third-party TFRecord files, through the public reader."""
 
 import hashlib
 import json
@@ -60,7 +60,7 @@ def test_joined_compressed_files_are_read_to_the_end(put, kind, seam):
 
 
 @pytest.mark.parametrize("first_bytes", [35_615, 40_056, 0x088B1F])
-def test_compression_is_told_by_content_even_when_a_length_looks_like_magic(put, first_bytes):
+def test_compression_is_detected_by_content_even_when_a_length_looks_like_magic(put, first_bytes):
     records = [bytes(first_bytes), b"second"]
     paths = [put(compress(framed(records)), f"shard-{i}") for i, compress in enumerate(COMPRESSORS.values())]
     assert list(ar.read_tfrecord(paths)) == records * 4
@@ -85,13 +85,13 @@ def test_records_larger_than_a_block_are_whole(put, kind):
     assert list(ar.read_tfrecord(put(COMPRESSORS[kind](framed(records))))) == records
 
 
-def test_a_cut_file_is_one_skip_and_the_pass_goes_on(put):
+def test_a_truncated_file_is_one_skip_and_the_epoch_goes_on(put):
     paths = [put(FILE[: 10 * SIZE], "a"), put(FILE[: 5 * SIZE + 20], "b"), put(FILE[: 10 * SIZE], "c")]
     assert skipping(paths) == (RECORDS[:10] + RECORDS[:5] + RECORDS[:10], 1)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_cut_compressed_file_is_one_skip_and_the_pass_goes_on(put, kind):
+def test_a_truncated_compressed_file_is_one_skip_and_the_epoch_goes_on(put, kind):
     many = [random.Random(i).randbytes(300) for i in range(1000)]
     data = COMPRESSORS[kind](framed(many))
     records, skips = skipping([put(data[: len(data) * 3 // 4], "a"), put(FILE, "b")])
@@ -100,7 +100,7 @@ def test_a_cut_compressed_file_is_one_skip_and_the_pass_goes_on(put, kind):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_damage_in_one_of_several_interleaved_files_is_located(put, workers):
+def test_corruption_in_one_of_several_interleaved_files_is_located(put, workers):
     paths = [put(flipped(FILE, 6 * SIZE + 15) if i == 2 else FILE, f"shard-{i}") for i in range(4)]
     records, error = until_error(ar.read_tfrecord(paths, cycle_length=4).map(bytes, workers=workers))
     assert records == [record for record in RECORDS for _ in range(4)][:26]
@@ -124,7 +124,7 @@ def test_skipping_fails_past_its_limit(put):
     assert "max_skips" in str(error)
 
 
-def test_resuming_around_damage_repeats_and_loses_nothing(put):
+def test_resuming_around_corruption_repeats_and_loses_nothing(put):
     dataset = ar.read_tfrecord(
         put(FILE[: 3 * SIZE] + bytes(40) + flipped(FILE[3 * SIZE : 8 * SIZE], 50)), on_error="skip"
     )
@@ -136,7 +136,7 @@ def test_resuming_around_damage_repeats_and_loses_nothing(put):
 
 
 @pytest.mark.parametrize("extra", range(1, 12))
-def test_a_file_cut_inside_a_header_is_an_error(put, extra):
+def test_a_file_truncated_inside_a_header_is_an_error(put, extra):
     path = put(FILE[: 3 * SIZE + extra])
     records, error = until_error(ar.read_tfrecord(path))
     assert (records, error.url, error.record) == (RECORDS[:3], path, 3)
@@ -168,9 +168,9 @@ def test_a_record_over_the_limit_is_refused_by_its_header(put):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 @pytest.mark.parametrize("kind", ["gzip", "zstd"])
-def test_a_small_file_that_inflates_hugely_stays_inside_the_memory_budget(put, kind):
-    deflater, piece = Compressor(kind), framed([bytes(100_000)]) * 10
-    path = put(b"".join(deflater.compress(piece) for _ in range(400)) + deflater.finish())
+def test_a_small_file_that_decompresses_hugely_stays_inside_the_memory_budget(put, kind):
+    compressor, block = Compressor(kind), framed([bytes(100_000)]) * 10
+    path = put(b"".join(compressor.compress(block) for _ in range(400)) + compressor.finish())
     code = """
 import re, sys, aiorecords as ar
 def peak():

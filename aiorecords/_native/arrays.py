@@ -1,4 +1,4 @@
-"""Arrays on reused memory."""
+"""Arrays allocated from the block pool."""
 
 import math
 from typing import Any

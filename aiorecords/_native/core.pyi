@@ -19,7 +19,7 @@ class Block:
         """Whether the memory is new from the system, so that its first use will take page faults."""
 
     def populate(self) -> None:
-        """Take those faults now, without the GIL. It changes no byte, so another thread may be writing."""
+        """Take the page faults now, without the GIL. It changes no byte, so another thread may be writing."""
 
 def release_idle_blocks() -> None:
     """Give the pool's memory back to the system."""
@@ -29,19 +29,19 @@ def release_idle_blocks() -> None:
 VARINT_CODE: str
 
 @final
-class Parser:
+class ExampleParser:
     """Examples to columns. formats/example/columns.py describes the requests and the results."""
 
-    def __new__(cls, requests: tuple[tuple[Any, ...], ...], /) -> Parser: ...
+    def __new__(cls, requests: tuple[tuple[Any, ...], ...], /) -> ExampleParser: ...
     def parse(
         self, buffers: _Buffers, table: _Int64s, splits: _Int64s | None, /
     ) -> tuple[list[Any], int, tuple[int, int, int, int, int] | None]:
         """The columns, how many batches they hold, and `(problem, row, column, step, found)` if a record failed."""
 
-# binding/survey.c
+# binding/schemaless.c
 
-def survey_examples(buffers: _Buffers, table: _Int64s, with_lists: bool, /) -> tuple[list[list[Any]], int]:
-    """`[key, in_lists, kind, rows, splits, values, skew]` for each name and kind, and how many records were sound."""
+def group_features(buffers: _Buffers, table: _Int64s, with_lists: bool, /) -> tuple[list[list[Any]], int]:
+    """`[key, in_lists, kind, rows, splits, values, skew]` for each name and kind, and how many records were valid."""
 
 # binding/records.c
 
@@ -64,7 +64,7 @@ def split_tfrecords(
     """Fill `table` with the leading intact records. Returns why it stopped, their count and size, the next length."""
 
 def repair_tfrecord(header: memoryview, /) -> int:
-    """The size of the record whose header has one damaged byte, or 0 if it has more."""
+    """The size of the record whose header has one corrupt byte, or 0 if it has more."""
 
 def resync_tfrecords(data: memoryview, is_end: bool, /) -> tuple[int, bool]:
     """How far to go on from an unusable header, and whether that is proven to be exactly one record."""
@@ -82,11 +82,11 @@ def frame_examples(columns: dict[str, Any], ends: _Int64s, /) -> Block:
 # binding/index.c
 
 def parse_index(text: bytes | memoryview, ends: _Int64s, /) -> tuple[int, int]:
-    """Fill `ends` with where each record ends. Returns a status, and the count of records before any fault."""
+    """Fill `ends` with where each record ends. Returns a status, and the count of records before any error."""
 
 def format_index(boundaries: _Int64s, /) -> bytes: ...
 def check_tfrecords(buffers: _Buffers, frames: _Int64s, /) -> tuple[int, int]:
-    """The verdict on the first row that is not exactly one intact record, and the count of rows before it."""
+    """The result for the first row that is not exactly one intact record, and the count of rows before it."""
 
 # binding/arena.c
 
@@ -106,8 +106,8 @@ def join_text(first: _Text, second: _Text, /) -> tuple[Block, int]:
     """A copy of both, and the number of line breaks in it."""
 
 def count_breaks(text: _Text, /) -> int: ...
-def pass_lines(text: _Text, is_final: bool, count: int, /) -> tuple[int, int]:
-    """The bytes that `count` lines take, as far as they go, and how many of the lines did not end."""
+def skip_lines(text: _Text, is_final: bool, count: int, /) -> tuple[int, int]:
+    """Skip up to `count` lines. Returns the bytes consumed, and how many lines are left to skip."""
 
 def split_lines(
     text: _Text, is_final: bool, max_line_bytes: int, stop: int, first: tuple[int, int, int, int], table: _Int64s, /
@@ -130,7 +130,7 @@ def csv_parse(
     capacity: int,
     /,
 ) -> tuple[int, int, int, int]:
-    """A status, the next row, where that starts in `text`, and the field at fault.
+    """A status, the next row, where that starts in `text`, and the field that failed.
 
     A column is its kind, item size, whether it was inferred, default item and offset in `output`. With `bounds`,
     each row is the text between two of them.
@@ -141,8 +141,8 @@ def csv_row(dialect: tuple[Any, ...], text: _Text, is_final: bool, /) -> tuple[i
 
 # binding/csv_texts.c
 
-def csv_texts(text: _Text, places: NDArray[Any], default: str | bytes, out: NDArray[np.object_], /) -> None:
-    """Fill `out` with the values at `places`, of the same type as `default`."""
+def csv_texts(text: _Text, spans: NDArray[Any], default: str | bytes, out: NDArray[np.object_], /) -> None:
+    """Fill `out` with the values at `spans`, of the same type as `default`."""
 
 # binding/resize.c
 

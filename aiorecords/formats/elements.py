@@ -1,4 +1,4 @@
-"""Runs of elements as bytes, without pickle: a JSON outline, and the arrays and strings that it points to.
+"""Serializing a chunk's elements without pickle: a JSON descriptor, and the arrays and strings that it points to.
 
 Values of one type are stored together as a column, so a thousand small dicts cost about as much as one. Reading
 imports nothing and calls nothing that the bytes name. docs/caching.md describes the format.
@@ -28,35 +28,35 @@ from aiorecords.values.items import Batches, Columns, Items, Objects
 
 ALIGNMENT = 64
 MAX_UNBACKED_VALUES = 1 << 22
-"""How many values a run may have beyond `VALUES_PER_BYTE`. None and empty arrays take no bytes, however many."""
+"""How many values a chunk may have beyond `VALUES_PER_BYTE`. None and empty arrays take no bytes, however many."""
 VALUES_PER_BYTE = 16
 
-_UNUSUAL_DEPTH = 6
+_CYCLE_CHECK_DEPTH = 6
 _LENGTH = struct.Struct("<Q")
 _NUMBERS: dict[type, str] = {bool: "|b1", int: "<i8", float: "<f8", complex: "<c16"}
 _SEQUENCES: dict[str, Any] = {"list": list, "set": set, "frozenset": frozenset, "tuple": tuple}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
 _KEPT_COLUMNS = [records.LENGTH, records.ORIGIN, records.NUMBER, records.OFFSET]
 
-Outline = list[Any]
+Descriptor = list[Any]
 
 
-def encode_items(items: Items, note: object) -> list[bytes | memoryview]:
-    """The pieces of a run's bytes, which may be views of its arrays. `note` is any JSON value."""
-    writer = _Writer()
+def encode_items(items: Items, metadata: object) -> list[bytes | memoryview]:
+    """Serialize `items` as a list of buffers, which may be views of its arrays. `metadata` is any JSON value."""
+    writer = _ElementWriter()
     try:
-        text = json.dumps([note, writer.items(items)], separators=(",", ":")).encode()
+        text = json.dumps([metadata, writer.items(items)], separators=(",", ":")).encode()
     except RecursionError:
         raise EncodeError("cache(path) cannot store a value that holds itself, or is nested this deeply.") from None
     text += b" " * (-(_LENGTH.size + len(text)) % ALIGNMENT)
-    return [_LENGTH.pack(len(text)), text, *writer.pieces]
+    return [_LENGTH.pack(len(text)), text, *writer.buffers]
 
 
 def decode_items(data: memoryview) -> tuple[Items, Any]:
-    """The run and its note. Arrays may be views of `data`. Bytes that are not a run may raise any error."""
+    """The elements and the metadata in `data`. Arrays may be views of it. Invalid bytes may raise any error."""
     start = _LENGTH.size + _LENGTH.unpack_from(data)[0]
-    note, outline = json.loads(bytes(data[_LENGTH.size : start]))
-    return _Reader(data[start:]).items(outline), note
+    metadata, descriptor = json.loads(bytes(data[_LENGTH.size : start]))
+    return _ElementReader(data[start:]).items(descriptor), metadata
 
 
 def storable_count(items: Items) -> int:
@@ -69,13 +69,13 @@ def storable_count(items: Items) -> int:
     return len(items)
 
 
-class _Writer:
+class _ElementWriter:
     def __init__(self) -> None:
-        self.pieces: list[bytes | memoryview] = []
+        self.buffers: list[bytes | memoryview] = []
         self._size = 0
         self._depth = 0
 
-    def items(self, items: Items) -> Outline:
+    def items(self, items: Items) -> Descriptor:
         if isinstance(items, Batches):
             return ["batches", self.items(items.inner), self._array(items.splits)]
         if isinstance(items, Columns):
@@ -89,29 +89,29 @@ class _Writer:
             return ["lines" if type(items) is Lines else "records", names, self._array(table), self._put([data])]
         return ["objects", len(items), items.nbytes, self._column(items.tolist())]
 
-    def _put(self, pieces: Sequence[bytes | memoryview]) -> int:
+    def _put(self, buffers: Sequence[bytes | memoryview]) -> int:
         start = self._size
-        self._size += sum(map(len, pieces))
+        self._size += sum(map(len, buffers))
         padding = bytes(-self._size % ALIGNMENT)
-        self.pieces += [*pieces, padding]
+        self.buffers += [*buffers, padding]
         self._size += len(padding)
         return start
 
-    def _array(self, array: Array) -> Outline:
+    def _array(self, array: Array) -> Descriptor:
         return [dtype_to_descr(array.dtype), array.shape, self._put([_bytes_of(array)])]
 
-    def _lengths(self, values: Sequence[Any]) -> Outline:
+    def _lengths(self, values: Sequence[Any]) -> Descriptor:
         return self._array(np.fromiter(map(len, values), "<i8", len(values)))
 
-    def _column(self, values: Sequence[Any]) -> Outline:
+    def _column(self, values: Sequence[Any]) -> Descriptor:
         self._depth += 1
-        if self._depth == _UNUSUAL_DEPTH:
-            _descend(list(values))
-        outline = self._values(values)
+        if self._depth == _CYCLE_CHECK_DEPTH:
+            _check_acyclic(list(values))
+        descriptor = self._values(values)
         self._depth -= 1
-        return outline
+        return descriptor
 
-    def _values(self, values: Sequence[Any]) -> Outline:
+    def _values(self, values: Sequence[Any]) -> Descriptor:
         kinds = set(map(type, values))
         if len(kinds) > 1:
             return self._mixed(values, list(map(type, values)))
@@ -135,15 +135,15 @@ class _Writer:
             return ["scalars", self._arrays([np.array(values, dtypes[0])])]
         return self._containers(kind, values)
 
-    def _containers(self, kind: type, values: Sequence[Any]) -> Outline:
+    def _containers(self, kind: type, values: Sequence[Any]) -> Descriptor:
         if kind in _MAPPINGS.values():
             keys = list(map(tuple, values))
             if len(set(keys)) == 1 and all(type(key) is str for key in keys[0]):
-                return ["fields", kind.__name__, keys[0], self._across([list(value.values()) for value in values])]
+                return ["fields", kind.__name__, keys[0], self._transposed([list(value.values()) for value in values])]
             flat = [*chain.from_iterable(keys)], [part for value in values for part in value.values()]
             return ["mappings", kind.__name__, self._lengths(values), *map(self._column, flat)]
         if kind is tuple and len(set(map(len, values))) == 1 and len(values[0]) <= 64:
-            return ["tuples", self._across(values)]
+            return ["tuples", self._transposed(values)]
         if kind in _SEQUENCES.values():
             return ["sequences", kind.__name__, self._lengths(values), self._column([*chain.from_iterable(values)])]
         fields = _fields_of(kind)
@@ -154,12 +154,12 @@ class _Writer:
                 "cache(path) before the step that makes it, or use cache() in memory."
             )
         rows = [[getattr(value, name) for name in fields] for value in values]
-        return ["class", kind.__module__, kind.__qualname__, fields, self._across(rows)]
+        return ["class", kind.__module__, kind.__qualname__, fields, self._transposed(rows)]
 
-    def _across(self, rows: Sequence[Sequence[Any]]) -> Outline:
+    def _transposed(self, rows: Sequence[Sequence[Any]]) -> Descriptor:
         return [self._column(column) for column in zip(*rows, strict=True)]
 
-    def _mixed(self, values: Sequence[Any], labels: Sequence[object]) -> Outline:
+    def _mixed(self, values: Sequence[Any], labels: Sequence[object]) -> Descriptor:
         groups: dict[object, list[Any]] = {}
         for label, value in zip(labels, values, strict=True):
             groups.setdefault(label, []).append(value)
@@ -167,7 +167,7 @@ class _Writer:
         order = self._array(np.array([numbers[label] for label in labels], "<i4"))
         return ["mixed", order, [[len(group), self._column(group)] for group in groups.values()]]
 
-    def _arrays(self, arrays: Sequence[Array]) -> Outline:
+    def _arrays(self, arrays: Sequence[Array]) -> Descriptor:
         layouts = [(array.dtype, array.ndim) for array in arrays]
         if len(set(layouts)) > 1:
             return self._mixed(arrays, layouts)
@@ -180,16 +180,16 @@ class _Writer:
         return ["arrays", dtype_to_descr(dtype), shapes, self._put(list(map(_bytes_of, arrays)))]
 
 
-class _Reader:
-    """Trusts nothing in an outline: what it makes lies within `data`, and is in proportion to it."""
+class _ElementReader:
+    """Validates every descriptor: what it builds lies within `data`, and is bounded by the size of `data`."""
 
     def __init__(self, data: memoryview) -> None:
         self._data = data
         self._bytes_left = len(data)
         self._values_left = VALUES_PER_BYTE * len(data) + MAX_UNBACKED_VALUES
 
-    def items(self, outline: Outline) -> Items:
-        match outline:
+    def items(self, descriptor: Descriptor) -> Items:
+        match descriptor:
             case ["batches", inner, splits]:
                 items, splits = self.items(inner), self._vector(splits, "i")
                 _require(splits[0] == 0 and splits[-1] == len(items) and (splits[1:] > splits[:-1]).all())
@@ -215,15 +215,15 @@ class _Reader:
                 if form == "lines":
                     _check_lines(data, table[:, records.START])
                 return (Lines if form == "lines" else Records)((data,), table)
-        raise ValueError("unknown form of run")
+        raise ValueError("unknown form of elements")
 
     def _array(self, descr: Any, shape: Sequence[int], start: int) -> Array:
         dtype = _named_dtype(descr) if isinstance(descr, str) else _plain(descr_to_dtype(_as_descr(descr)))
         # Given an offset, numpy does not check that it lies within the buffer.
         return np.ndarray(shape, dtype, self._bytes(start, _size_of(shape) * dtype.itemsize))
 
-    def _vector(self, outline: Outline, kinds: str) -> Array:
-        array = self._array(*outline)
+    def _vector(self, descriptor: Descriptor, kinds: str) -> Array:
+        array = self._array(*descriptor)
         _require(array.ndim == 1 and array.dtype.kind in kinds)
         return array
 
@@ -246,17 +246,17 @@ class _Reader:
         if self._values_left < 0:
             raise ValueError(f"more than {MAX_UNBACKED_VALUES} of its values take no bytes")
 
-    def _column(self, outline: Outline, count: int) -> list[Any]:
-        if count == 1 and outline[0] == "arrays" and len(outline[2]) == 1:  # Each field of a run of batches.
-            _, descr, (shape,), start = outline
+    def _column(self, descriptor: Descriptor, count: int) -> list[Any]:
+        if count == 1 and descriptor[0] == "arrays" and len(descriptor[2]) == 1:  # Each field of a chunk of batches.
+            _, descr, (shape,), start = descriptor
             return [self._array(descr, shape, start)]
         self._count(count)
-        values = self._values(outline, count)
+        values = self._values(descriptor, count)
         _require(len(values) == count)
         return values
 
-    def _values(self, outline: Outline, count: int) -> list[Any]:
-        match outline:
+    def _values(self, descriptor: Descriptor, count: int) -> list[Any]:
+        match descriptor:
             case ["arrays", descr, shapes, start]:
                 return self._arrays(descr, shapes, start, count)
             case ["none"]:
@@ -288,10 +288,10 @@ class _Reader:
             case ["mixed", order, groups]:
                 sources = [iter(self._column(inner, size)) for size, inner in groups]
                 return [next(sources[number]) for number in self._vector(order, "i").tolist()]
-        return self._containers(outline, count)
+        return self._containers(descriptor, count)
 
-    def _containers(self, outline: Outline, count: int) -> list[Any]:
-        match outline:
+    def _containers(self, descriptor: Descriptor, count: int) -> list[Any]:
+        match descriptor:
             case ["fields", kind, keys, columns]:
                 return list(map(_MAPPINGS[kind], map(zip, repeat(keys), self._rows(columns, count))))
             case ["tuples", columns]:
@@ -311,7 +311,7 @@ class _Reader:
                 return list(map(make, self._rows(columns, count)))
         raise ValueError("unknown kind of column")
 
-    def _rows(self, columns: Outline, count: int) -> list[Any]:
+    def _rows(self, columns: Descriptor, count: int) -> list[Any]:
         return list(zip(*(self._column(column, count) for column in columns), strict=True)) or [()] * count
 
     def _arrays(self, descr: Any, shapes: list[list[int]], start: int, count: int) -> list[Array]:
@@ -326,18 +326,18 @@ class _Reader:
         return [array.copy() for array in arrays] if count > 32 else arrays
 
 
-def _descend(value: Any) -> None:
+def _check_acyclic(value: Any) -> None:
     """Raise `RecursionError` if `value` holds itself. Its columns could multiply at each level until memory ran out."""
     if isinstance(value, np.ndarray):
         value = list(value.flat) if value.dtype == object else None
     is_sequence = isinstance(value, (list, tuple, set, frozenset))
     for part in value if is_sequence else (nested.children(value) or {}).values():
-        _descend(part)
+        _check_acyclic(part)
 
 
-def _require(is_sound: object) -> None:
-    if not is_sound:
-        raise ValueError("its outline does not fit its bytes")
+def _require(is_valid: object) -> None:
+    if not is_valid:
+        raise ValueError("its descriptor does not match its bytes")
 
 
 def _is_size(value: object) -> bool:
@@ -350,7 +350,7 @@ def _size_of(shape: Sequence[int]) -> int:
 
 
 def _check_lines(text: memoryview, starts: Array) -> None:
-    """Each line is UTF-8 if the whole is, and none starts inside a character."""
+    """Raise unless each line is UTF-8: the whole text must be, and no line may start inside a character."""
     str(text, "utf-8")
     _require((np.frombuffer(text, np.uint8)[starts[starts < len(text)]] >> 6 != 0b10).all())
 

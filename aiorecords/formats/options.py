@@ -1,8 +1,8 @@
-"""Checking the options of a format."""
+"""Validating the options of a format."""
 
 from aiorecords.arguments import check_count
 
 
-def settle_count(options: object, name: str, *, least: int) -> None:
-    """Check the field `name` of frozen `options`, and make it a plain int so that it is always described alike."""
+def validate_count(options: object, name: str, *, least: int) -> None:
+    """Validate the field `name` of the frozen `options`, and make it a plain int so that its repr never varies."""
     object.__setattr__(options, name, check_count(name, getattr(options, name), least))

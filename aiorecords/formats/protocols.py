@@ -1,4 +1,4 @@
-"""What the engine asks of a file format and of a decoder. All of it is blocking code, run on threads."""
+"""The interfaces of a file format and of a decoder. All their methods block, and are run on threads."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,37 +10,37 @@ from aiorecords.values.items import Items, Objects, Outcome
 from aiorecords.versioning import Versioned
 
 OnSkip = Callable[[DataError], None]
-"""Told of each damaged place that is passed over. If it raises, that error ends the file instead."""
+"""Called with each corruption that is skipped. If it raises, that error ends the file instead."""
 
 
 def unless_skipped(error: DataError, on_skip: OnSkip | None) -> Exception | None:
-    """The error that ends the file, or None if the damage is to be passed over."""
+    """The error that ends the file, or None if `on_skip` agrees to skip it."""
     if on_skip is None:
         return error
     try:
         on_skip(error)
-    except Exception as refusal:
-        return refusal
+    except Exception as raised:
+        return raised
     return None
 
 
 class SplitterState(NamedTuple):
-    """A point in a file's inflated bytes at which splitting can start afresh. It goes into checkpoints."""
+    """An offset in a file's decompressed bytes at which splitting can restart. It goes into checkpoints."""
 
     offset: int = 0
     number: int = 0
-    """The number of the record there."""
+    """The number of the record at `offset`."""
     extra: Any = None
-    """Whatever else the format must know there: small, plain JSON, and none of the file's data."""
+    """Any other state of the format: small, plain JSON, and none of the file's data."""
 
 
 class Splitter(ABC):
-    """Cuts one file's inflated bytes into elements. The elements never depend on how the bytes were divided."""
+    """Splits one file's decompressed bytes into elements. The elements never depend on how the bytes were divided."""
 
     @property
     @abstractmethod
     def state(self) -> SplitterState:
-        """A new splitter started here gives exactly the elements that this one has yet to give."""
+        """The state from which a new splitter yields exactly the elements that this one has yet to yield."""
 
     @property
     @abstractmethod
@@ -56,15 +56,15 @@ class Splitter(ABC):
 
     @abstractmethod
     def finish(self) -> Outcome:
-        """The elements that the end of the file completes. A part of a record left over is an error."""
+        """The elements that the end of the file completes. A partial record is an error."""
 
     def flush(self) -> Outcome:
-        """In place of `finish` when the rest of the file is lost: the whole elements that are still held back."""
+        """The complete elements that are still buffered. Called instead of `finish` if the rest is unreadable."""
         return Outcome(Objects([]))
 
 
 class Format(Versioned, ABC):
-    """A way to cut files into elements, with its options. It is immutable and can be pickled."""
+    """A way to split files into elements, with its options. It is immutable and can be pickled."""
 
     name: ClassVar[str]
     """The reader that users call, such as `read_fixed`."""
@@ -81,19 +81,19 @@ class Format(Versioned, ABC):
         """
 
     @abstractmethod
-    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
-        """A splitter for the file `name` from `place` on. Without `on_skip`, damage is an error."""
+    def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
+        """A splitter for the file `name` from `state` on. Without `on_skip`, corruption is an error."""
 
     def is_uncompressed(self, head: bytes) -> bool:
         """Whether a file that starts with `head` is surely not compressed, whatever magic bytes it has."""
         return False
 
     def inferred(self, name: str, sample: bytes, is_whole: bool) -> "Format":
-        """This format with all that was left to be inferred settled from `sample`."""
+        """A copy of this format, with the options that were left open inferred from `sample`."""
         return self
 
     def range_splitter(
-        self, name: str, start: int, stop: int, size: int, place: SplitterState | None, on_skip: OnSkip | None
+        self, name: str, start: int, stop: int, size: int, state: SplitterState | None, on_skip: OnSkip | None
     ) -> Splitter | None:
         """A splitter for the records that start from byte `start` to `stop` of an uncompressed file of `size` bytes.
 
@@ -109,7 +109,7 @@ class Decoder(Versioned, ABC):
 
     @abstractmethod
     def identity(self) -> Call:
-        """As `Format.identity`."""
+        """The decoder's name and options, as checkpoints and cache keys hold them. See `Format.identity`."""
 
     @abstractmethod
     def decode(self, items: Items) -> Outcome:

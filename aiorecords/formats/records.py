@@ -1,7 +1,7 @@
 """Packed records: a few large buffers, and a table with a row for each record.
 
-Cutting, joining and reordering touch only the table. Each row also says where its record came from, so an error can
-name the file and the place however far the record has travelled.
+Slicing, joining and reordering touch only the table. Each row also says where its record came from, so an error can
+name the file and the offset at any later stage.
 """
 
 import threading
@@ -66,7 +66,7 @@ class Records(Items):
 
     @property
     def nbytes(self) -> int:
-        # Not numpy's sum: that lets go of the GIL, and taking it back from a busy thread costs milliseconds.
+        # Not numpy's sum: that releases the GIL, and taking it back from a busy thread costs milliseconds.
         if self._nbytes is None:
             self._nbytes = core.total_length(self.table) + self.table.nbytes
         return self._nbytes
@@ -84,7 +84,7 @@ class Records(Items):
         return object_array(self.tolist())
 
     def join(self, others: Sequence[Self]) -> Self:
-        # Buffers that no row uses are let go here, or a remainder carried from join to join would keep them all.
+        # Buffers that no row uses are released here, or a remainder carried from join to join would keep them all.
         return type(self)(*_with_table(core.join_records([(part.buffers, part.table) for part in (self, *others)])))
 
     def compact(self) -> Self:
@@ -111,7 +111,7 @@ class RecordArena:
         self._slots.exchange(records.buffers, records.table, slots, False)
 
     def exchange(self, records: Records, slots: Indices) -> Records:
-        """As `store`, and return what each record pushed out."""
+        """As `store`, and return the records that were evicted."""
         return self._kind(*_with_table(self._slots.exchange(records.buffers, records.table, slots, True)))
 
     def read(self, slots: Indices) -> Records:

@@ -46,16 +46,16 @@ class GuardedFile(bytes):
         return guarded(super().__getitem__(span))
 
 
-def split_alike(format, data, number, **options):
+def split_consistently(format, data, number, **options):
     """The outcome of a splitter, once it has proved the same in blocks on the portable path, and after a resume."""
     file = GuardedFile(data)
     whole = split(format, file, **options)
     expect_ours(whole.error)
     with portable():
-        pieces = split(format, file, step=len(data) // 24 + 1 + number % 32, **options)
-    assert _outcome(pieces) == _outcome(whole)
-    place, count, skip_count = pick(pieces.places, number // 8)
-    assert _outcome(split(format, file, place=place, **options)) == _outcome(whole, count, skip_count)
+        divided = split(format, file, step=len(data) // 24 + 1 + number % 32, **options)
+    assert _outcome(divided) == _outcome(whole)
+    state, count, skip_count = pick(divided.states, number // 8)
+    assert _outcome(split(format, file, state=state, **options)) == _outcome(whole, count, skip_count)
     return whole
 
 

@@ -13,18 +13,23 @@ def mutated_json(data, seed):
     rng = random.Random(seed)
     try:
         root = [json.loads(text)]
-        places = list(_places(root))
+        slots = list(_slots(root))
     except (ValueError, RecursionError):
         return None
-    holder, key = rng.choice(places)
-    value, (other_holder, other_key) = holder[key], rng.choice(places)
+    holder, key = rng.choice(slots)
+    value, (other_holder, other_key) = holder[key], rng.choice(slots)
     other = json.loads(json.dumps(other_holder[other_key]))
     choices = [other, rng.choice(NUMBERS), rng.choice(OTHERS), [value]]
     if isinstance(value, int):
         choices += [value + rng.randint(-9, 9), value + rng.choice([-1, 1]), rng.choice(NUMBERS), rng.randrange(50)]
     elif isinstance(value, list) and value:
-        cut = rng.randrange(len(value))
-        choices += [value[:cut] + value[cut + 1 :], value[: cut + 1] + value[cut:], [*value, other], value[cut]]
+        at = rng.randrange(len(value))
+        choices += [
+            value[:at] + value[at + 1 :],
+            value[: at + 1] + value[at:],
+            [*value, other],
+            value[at],
+        ]
     elif isinstance(value, dict) and value:
         dropped = rng.choice(list(value))
         choices += [{name: part for name, part in value.items() if name != dropped}]
@@ -32,8 +37,8 @@ def mutated_json(data, seed):
     return json.dumps(root[0], separators=(",", ":")).encode() + separator + rest
 
 
-def _places(holder):
+def _slots(holder):
     for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
         yield holder, key
         if isinstance(value, dict | list):
-            yield from _places(value)
+            yield from _slots(value)

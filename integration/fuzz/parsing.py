@@ -31,14 +31,14 @@ PARTITIONED = [
 def parsed_singly(new_decoder, choice, body, batch_size):
     """The records in `body`, their values and the error. Batches, unless of size 0, must fail if single records do."""
     records = body.split(SEPARATOR, 7)
-    singles, error = _parsed_alike(new_decoder, choice, records, 0)
+    singles, error = _parsed_consistently(new_decoder, choice, records, 0)
     if batch_size:
-        _, batch_error = _parsed_alike(new_decoder, choice, records, batch_size)
+        _, batch_error = _parsed_consistently(new_decoder, choice, records, batch_size)
         assert batch_error or not error
     return records, singles, error
 
 
-def _parsed_alike(new_decoder, choice, records, batch_size):
+def _parsed_consistently(new_decoder, choice, records, batch_size):
     """The elements and the error, once they have proved the same on the portable path. Size 0 is for no batches."""
     items = guarded_records(records)
     if batch_size:

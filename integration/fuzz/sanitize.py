@@ -10,8 +10,8 @@ from integration.servers.install import scratch
 VECTOR_TESTS = ["tests/formats/tfrecord/test_framing.py", "tests/formats/example/test_wire.py"]
 """These cover the kernels that have several paths."""
 
-WITHOUT_C = ["compression", "features", "messages", "tensors"]
-TESTS = ["tests/formats", *(f"--ignore=tests/formats/test_{name}.py" for name in WITHOUT_C)]
+WITHOUT_C = ["compression", "example/test_features.py", "example/test_messages.py", "arrays/test_tensors.py"]
+TESTS = ["tests/formats", *(f"--ignore=tests/formats/{path}" for path in WITHOUT_C)]
 TESTS += ["tests/ops/test_shuffle.py", "integration/test_fuzz_targets.py"]
 
 

@@ -1,6 +1,6 @@
 """One process of libFuzzer on one target: `worker TARGET FOLDER CPU_SECONDS`.
 
-libFuzzer's own limits go by the wall clock, so a busy or suspended machine would cut a run short and report false
+libFuzzer's own limits go by the wall clock, so a busy or suspended machine would end a run early and report false
 hangs. These go by CPU time.
 """
 

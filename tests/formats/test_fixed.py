@@ -31,9 +31,9 @@ def test_whole_records_come_first_and_a_leftover_is_reported(format, size, skip)
 
 
 @given(FORMATS, st.integers(1, 50), st.lists(st.integers(0, 50), max_size=3))
-def test_ranges_give_each_record_and_each_fault_once(format, size, cuts):
+def test_ranges_give_each_record_and_each_error_once(format, size, boundaries):
     data = bytes(range(size))
-    bounds = [0, *sorted(min(cut, size) for cut in cuts), size]
+    bounds = [0, *sorted(min(boundary, size) for boundary in boundaries), size]
     parts = [split_every_way(format, data, span=span) for span in itertools.pairwise(bounds)]
     records = [record for part in parts for record in part.elements]
     assert (records, sum(part.error is not None for part in parts)) == expected(format, data)

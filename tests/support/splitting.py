@@ -10,37 +10,37 @@ class Split(NamedTuple):
     elements: list
     error: BaseException | None
     skips: list
-    places: list
-    """Each place that the splitter stood at, with the number of elements and skips before it."""
+    states: list
+    """Each state that the splitter was in, with the number of elements and skips before it."""
 
 
-def split(format, data, *, step=1 << 20, place=None, skip=False, span=None):
-    elements, skips, places, error = [], [], [], None
+def split(format, data, *, step=1 << 20, state=None, skip=False, span=None):
+    elements, skips, states, error = [], [], [], None
     on_skip = skips.append if skip else None
     if span is None:
-        splitter = format.splitter("f", place or SplitterState(), on_skip)
+        splitter = format.splitter("f", state or SplitterState(), on_skip)
     else:
-        splitter = format.range_splitter("f", *span, len(data), place, on_skip)
+        splitter = format.range_splitter("f", *span, len(data), state, on_skip)
     while error is None and (offset := splitter.wanted_offset) is not None:
         assert offset <= len(data)
-        places.append((SplitterState(*json.loads(json.dumps(splitter.state))), len(elements), len(skips)))
+        states.append((SplitterState(*json.loads(json.dumps(splitter.state))), len(elements), len(skips)))
         items, error = (
             splitter.feed(memoryview(data[offset : offset + step])) if offset < len(data) else splitter.finish()
         )
         elements += items.tolist()
         if offset == len(data):
             break
-    return Split(elements, error, skips, places)
+    return Split(elements, error, skips, states)
 
 
 def split_every_way(format, data, **options):
-    """The outcome, once it has proved the same for several divisions of the bytes and from every place."""
+    """The outcome, once it has proved the same for several divisions of the bytes and from every state."""
     whole = split(format, data, **options)
     for step in (1, 7):
-        pieces = split(format, data, step=step, **options)
-        assert _outcome(pieces) == _outcome(whole)
-        for place, count, skip_count in {repr(each): each for each in pieces.places}.values():
-            assert _outcome(split(format, data, place=place, **options)) == _outcome(whole, count, skip_count)
+        divided = split(format, data, step=step, **options)
+        assert _outcome(divided) == _outcome(whole)
+        for state, count, skip_count in {repr(each): each for each in divided.states}.values():
+            assert _outcome(split(format, data, state=state, **options)) == _outcome(whole, count, skip_count)
     return whole
 
 

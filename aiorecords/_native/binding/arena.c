@@ -5,7 +5,7 @@
 typedef struct {
     PyObject_HEAD
     ar_arena arena;
-    bool busy; /* a call has let go of the GIL */
+    bool busy; /* a call has released the GIL */
 } arena_object;
 
 static bool open_slots(arena_object *self, PyObject *array, Py_buffer *view, size_t *count) {

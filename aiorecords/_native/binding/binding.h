@@ -30,14 +30,14 @@ void ar_close_records(ar_records *records);
 /* The pair `((block,), table_block)` with room for `count` records of `size` bytes in all. */
 PyObject *ar_new_packed(size_t size, size_t count, uint8_t **data, ar_row **rows);
 
-/* Lets go of the GIL for work on `size` bytes, unless that is brief: taking it back from a busy thread costs
+/* Releases the GIL for work on `size` bytes, unless that is brief: taking it back from a busy thread costs
  * milliseconds. Pass the result to ar_restore_gil. */
 static inline PyThreadState *ar_release_gil_for(size_t size) { return size > 256 << 10 ? PyEval_SaveThread() : NULL; }
 
 static inline void ar_restore_gil(PyThreadState *thread) {
     if (thread) PyEval_RestoreThread(thread);
 }
-/* Lets go of the GIL if `size` bytes of text are worth it. Pass the result to ar_restore_gil. */
+/* Releases the GIL if `size` bytes of text are worth it. Pass the result to ar_restore_gil. */
 PyThreadState *ar_release_for_text(size_t size);
 
 /* A str or bytes of a CSV value. */
@@ -53,7 +53,7 @@ int ar_add_index(PyObject *module);
 int ar_add_parser(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_resize(PyObject *module);
-int ar_add_survey(PyObject *module);
+int ar_add_schemaless(PyObject *module);
 int ar_add_text(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
 

@@ -40,7 +40,7 @@ static bool has_item_size(int kind, Py_ssize_t size) {
     case AR_CSV_UNSIGNED: return size == 1 || size == 2 || size == 4 || size == 8;
     case AR_CSV_FLOAT: return size == 4 || size == 8;
     case AR_CSV_BOOL:
-    case AR_CSV_SURVEY: return size == 1;
+    case AR_CSV_CLASSIFY: return size == 1;
     case AR_CSV_STR:
     case AR_CSV_BYTES: return size == sizeof(ar_csv_text);
     default: return false;

@@ -34,7 +34,7 @@ typedef struct {
 
 static _Alignas(64) slot sets[1 << SET_BITS][2]; /* the newer first */
 
-static inline bool is_shareable(ar_csv_text place) { return place.size > 0 && place.size <= MAX_SHARED_BYTES; }
+static inline bool is_shareable(ar_csv_text span) { return span.size > 0 && span.size <= MAX_SHARED_BYTES; }
 
 static inline value_key key_of(const uint8_t *value, uint64_t size, const uint8_t *end, bool as_str) {
     uint64_t is_long = -(uint64_t)(size > 8); /* Masks, since a branch on the size would be hard to predict. */
@@ -65,7 +65,7 @@ static inline PyObject *shared_value(value_key key, const uint8_t *value, size_t
     return object;
 }
 
-static bool fill_texts(ar_span text, const ar_csv_text *places, size_t count, PyObject *empty, PyObject **out) {
+static bool fill_texts(ar_span text, const ar_csv_text *spans, size_t count, PyObject *empty, PyObject **out) {
     bool as_str = PyUnicode_Check(empty);
     size_t hits = 0;
     for (size_t first = 0; first < count; first += BATCH_VALUES) {
@@ -75,22 +75,22 @@ static bool fill_texts(ar_span text, const ar_csv_text *places, size_t count, Py
         value_key keys[BATCH_VALUES];
         /* Keys come first, so that the waits for memory overlap. */
         for (size_t i = 0; i < size; i++) {
-            ar_csv_text place = places[first + i];
-            uint64_t bytes = place.size < 0 ? -(uint64_t)place.size : (uint64_t)place.size;
-            if ((uint64_t)place.start > text.size || bytes > text.size - (uint64_t)place.start)
+            ar_csv_text span = spans[first + i];
+            uint64_t bytes = span.size < 0 ? -(uint64_t)span.size : (uint64_t)span.size;
+            if ((uint64_t)span.start > text.size || bytes > text.size - (uint64_t)span.start)
                 return PyErr_Format(PyExc_ValueError, "value %zu lies outside the text", first + i);
             keys[i].form = 0;
-            if (!shares || !is_shareable(place)) continue;
-            keys[i] = key_of(text.data + place.start, bytes, text.data + text.size, as_str);
+            if (!shares || !is_shareable(span)) continue;
+            keys[i] = key_of(text.data + span.start, bytes, text.data + text.size, as_str);
             __builtin_prefetch(set_of(keys[i]));
         }
         for (size_t i = 0; i < size; i++) {
-            ar_csv_text place = places[first + i];
-            const uint8_t *value = text.data + place.start;
+            ar_csv_text span = spans[first + i];
+            const uint8_t *value = text.data + span.start;
             PyObject *old = out[first + i], *object;
             if (keys[i].form) object = shared_value(keys[i], value, &hits);
-            else if (!place.size) object = Py_NewRef(empty);
-            else object = ar_new_csv_value(value, (size_t)(place.size < 0 ? -place.size : place.size), place.size < 0, as_str);
+            else if (!span.size) object = Py_NewRef(empty);
+            else object = ar_new_csv_value(value, (size_t)(span.size < 0 ? -span.size : span.size), span.size < 0, as_str);
             if (!object) return false;
             out[first + i] = object;
             Py_XDECREF(old);
@@ -100,19 +100,19 @@ static bool fill_texts(ar_span text, const ar_csv_text *places, size_t count, Py
 }
 
 static PyObject *csv_texts(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *places_array, *empty, *out_array;
-    Py_buffer text, places = {0}, out = {0};
+    PyObject *spans_array, *empty, *out_array;
+    Py_buffer text, spans = {0}, out = {0};
     size_t count;
-    if (!PyArg_ParseTuple(args, "y*OOO", &text, &places_array, &empty, &out_array)) return NULL;
-    bool ok = ar_open_array(places_array, sizeof(ar_csv_text), false, &places, &count) &&
+    if (!PyArg_ParseTuple(args, "y*OOO", &text, &spans_array, &empty, &out_array)) return NULL;
+    bool ok = ar_open_array(spans_array, sizeof(ar_csv_text), false, &spans, &count) &&
               PyObject_GetBuffer(out_array, &out, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) == 0;
     if (ok && (strcmp(out.format, "O") || (size_t)out.len != count * sizeof(PyObject *))) {
         PyErr_SetString(PyExc_ValueError, "expected an object array with an item for each value");
         ok = false;
     }
-    ok = ok && fill_texts((ar_span){text.buf, (size_t)text.len}, places.buf, count, empty, out.buf);
+    ok = ok && fill_texts((ar_span){text.buf, (size_t)text.len}, spans.buf, count, empty, out.buf);
     PyBuffer_Release(&out);
-    PyBuffer_Release(&places);
+    PyBuffer_Release(&spans);
     PyBuffer_Release(&text);
     return ok ? Py_NewRef(Py_None) : NULL;
 }

@@ -1,4 +1,4 @@
-/* Encoding Examples. A column is (kind, values, splits or None, rows), as formats/example/stored.py makes it. */
+/* Encoding Examples. A column is (kind, values, splits or None, rows), as formats/example/conversion.py makes it. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -64,7 +64,7 @@ static bool take_plain(PyObject *value, ar_stored_kind kind, void *values, size_
     return false;
 }
 
-/* Takes the usual values without a trip through Python: a plain scalar, or a list of plain scalars of one kind. */
+/* Takes the usual values without calling into Python: a plain scalar, or a list of plain scalars of one kind. */
 static bool take_value(holder *held, ar_source_column *column) {
     column->rows = column->width = 1;
     if (!PyList_CheckExact(held->value)) {

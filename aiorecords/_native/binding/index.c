@@ -42,12 +42,12 @@ static PyObject *check_tfrecords(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OO", &buffers, &table) || !ar_open_records(buffers, table, &frames)) return NULL;
     size_t size = 0, count = 0;
     for (size_t i = 0; i < frames.count; i++) size += frames.spans[i].size;
-    ar_verdict verdict = AR_INTACT;
+    ar_frame_status status = AR_INTACT;
     PyThreadState *thread = ar_release_gil_for(size);
-    while (count < frames.count && (verdict = ar_tfrecord_check(frames.spans[count])) == AR_INTACT) count++;
+    while (count < frames.count && (status = ar_tfrecord_check(frames.spans[count])) == AR_INTACT) count++;
     ar_restore_gil(thread);
     ar_close_records(&frames);
-    return Py_BuildValue("in", (int)verdict, (Py_ssize_t)count);
+    return Py_BuildValue("in", (int)status, (Py_ssize_t)count);
 }
 
 static PyMethodDef functions[] = {

@@ -10,7 +10,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_parser,
     ar_add_records,
     ar_add_resize,
-    ar_add_survey,
+    ar_add_schemaless,
     ar_add_text,
     ar_add_tfrecord,
 };

@@ -6,7 +6,7 @@
 
 /* How far into its block a column starts. Large blocks start on a page, and columns written side by side from there
  * would all fight for one set of the CPU's cache. */
-static inline size_t ar_skew(size_t size, size_t column) { return size < 4096 ? 0 : column % 64 * 64; }
+static inline size_t ar_column_padding(size_t size, size_t column) { return size < 4096 ? 0 : column % 64 * 64; }
 
 /* Large values that have been allocated but not yet copied. Start from a zeroed one. */
 typedef struct {

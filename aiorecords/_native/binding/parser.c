@@ -1,7 +1,7 @@
-/* core.Parser: Examples and SequenceExamples to the columns that a spec asks for.
+/* core.ExampleParser: Examples and SequenceExamples to the columns that a spec asks for.
  *
- * Blocks can only be had with the GIL, and the size of a ragged column is known only after the scan. So room is set
- * aside by what the last call needed, and the GIL is taken back in mid-call only if that proves too little. */
+ * Blocks can only be allocated with the GIL, and the size of a ragged column is known only after the scan. So space
+ * is reserved by what the last call needed, and the GIL is taken back in mid-call only if that proves too little. */
 #include "binding/outputs.h"
 #include "kernels/parse/columns.h"
 #include "kernels/parse/varints.h"
@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     PyObject *block;
     uint8_t *data;
-    size_t skew, room, needed;
+    size_t padding, room, needed;
 } array;
 
 typedef struct {
@@ -114,9 +114,9 @@ static bool allocate(array *target, size_t count, size_t item_bytes, size_t colu
     if (count > SIZE_MAX / 16 / item_bytes) return PyErr_NoMemory();
     Py_CLEAR(target->block);
     target->room = target->needed = count * item_bytes;
-    target->skew = ar_skew(target->room, column);
-    target->block = ar_new_block(target->skew + target->room, &memory);
-    if (target->block) target->data = (uint8_t *)memory + target->skew;
+    target->padding = ar_column_padding(target->room, column);
+    target->block = ar_new_block(target->padding + target->room, &memory);
+    if (target->block) target->data = (uint8_t *)memory + target->padding;
     return target->block != NULL;
 }
 
@@ -180,10 +180,10 @@ static void fill_columns(call *c) {
 
 static PyThreadState *unlock(const call *c) { return c->input_bytes >= UNLOCKED_INPUT_BYTES ? PyEval_SaveThread() : NULL; }
 
-static bool run_kernels(call *c, ar_fault *fault) {
+static bool run_kernels(call *c, ar_failure *failure) {
     PyThreadState *thread = unlock(c);
-    *fault = ar_scan(&c->parser->plan, c->columns, c->records.spans, c->records.count);
-    while (ar_batch_start(c->batches, c->batches.count) > fault->row) c->batches.count--;
+    *failure = ar_scan(&c->parser->plan, c->columns, c->records.spans, c->records.count);
+    while (ar_batch_start(c->batches, c->batches.count) > failure->row) c->batches.count--;
     if (!size_columns(c)) {
         ar_restore_gil(thread);
         if (!allocate_after_scan(c)) return false;
@@ -195,7 +195,7 @@ static bool run_kernels(call *c, ar_fault *fault) {
 }
 
 static PyObject *describe_array(const array *source) {
-    return Py_BuildValue("Onn", source->block, (Py_ssize_t)source->skew, (Py_ssize_t)source->needed);
+    return Py_BuildValue("Onn", source->block, (Py_ssize_t)source->padding, (Py_ssize_t)source->needed);
 }
 
 static PyObject *describe_column(call *c, size_t i, ar_late_copies *late) {
@@ -211,7 +211,7 @@ static PyObject *describe_column(call *c, size_t i, ar_late_copies *late) {
     return Py_BuildValue("NNN", first, describe_array(&out->arrays[INDEX]), describe_array(&out->extents));
 }
 
-static PyObject *describe_result(call *c, ar_fault fault) {
+static PyObject *describe_result(call *c, ar_failure failure) {
     ar_late_copies late = {0};
     PyObject *columns = PyList_New((Py_ssize_t)c->parser->plan.count);
     for (size_t i = 0; columns && i < c->parser->plan.count; i++) {
@@ -220,9 +220,9 @@ static PyObject *describe_result(call *c, ar_fault fault) {
     }
     ar_finish_copies(&late, columns != NULL);
     if (!columns) return NULL;
-    if (!fault.problem) return Py_BuildValue("NnO", columns, (Py_ssize_t)c->batches.count, Py_None);
-    return Py_BuildValue("Nn(innLn)", columns, (Py_ssize_t)c->batches.count, (int)fault.problem, (Py_ssize_t)fault.row,
-                         (Py_ssize_t)fault.column, (long long)fault.step, (Py_ssize_t)fault.found);
+    if (!failure.problem) return Py_BuildValue("NnO", columns, (Py_ssize_t)c->batches.count, Py_None);
+    return Py_BuildValue("Nn(innLn)", columns, (Py_ssize_t)c->batches.count, (int)failure.problem, (Py_ssize_t)failure.row,
+                         (Py_ssize_t)failure.column, (long long)failure.step, (Py_ssize_t)failure.found);
 }
 
 /* Copies the splits, so that they cannot change once they have been checked. */
@@ -246,13 +246,13 @@ static bool read_batches(call *c, PyObject *splits) {
 static PyObject *parser_parse(parser *self, PyObject *args) {
     PyObject *buffers, *table, *splits, *result = NULL;
     call c = {.parser = self};
-    ar_fault fault;
+    ar_failure failure;
     if (!PyArg_ParseTuple(args, "OOO", &buffers, &table, &splits) || !ar_open_records(buffers, table, &c.records)) return NULL;
     for (size_t i = 0; i < c.records.count; i++) c.input_bytes += c.records.spans[i].size + 1;
     c.columns = PyMem_Calloc(self->plan.count, sizeof *c.columns);
     c.outputs = PyMem_Calloc(self->plan.count, sizeof *c.outputs);
     if (!c.columns || !c.outputs) PyErr_NoMemory();
-    else if (read_batches(&c, splits) && allocate_before_scan(&c) && run_kernels(&c, &fault)) result = describe_result(&c, fault);
+    else if (read_batches(&c, splits) && allocate_before_scan(&c) && run_kernels(&c, &failure)) result = describe_result(&c, failure);
     for (size_t i = 0; c.outputs && i < self->plan.count; i++) {
         for (size_t a = 0; a < ARRAY_COUNT; a++) Py_XDECREF(c.outputs[i].arrays[a].block);
         Py_XDECREF(c.outputs[i].cells.block);
@@ -277,7 +277,7 @@ static PyType_Slot slots[] = {
     {0, NULL},
 };
 
-static PyType_Spec spec = {"aiorecords._native.core.Parser", sizeof(parser), 0, Py_TPFLAGS_DEFAULT, slots};
+static PyType_Spec spec = {"aiorecords._native.core.ExampleParser", sizeof(parser), 0, Py_TPFLAGS_DEFAULT, slots};
 
 int ar_add_parser(PyObject *module) {
     if (PyModule_AddStringConstant(module, "VARINT_CODE", ar_choose_varint_code()) < 0) return -1;

@@ -64,21 +64,21 @@ static PyObject *gather_records(PyObject *Py_UNUSED(module), PyObject *args) {
 static bool append_part(PyObject *buffers, const ar_row *rows, size_t count, PyObject *kept, ar_row *out) {
     Py_ssize_t buffer_count = PyTuple_Size(buffers);
     if (buffer_count < 0) return false;
-    Py_ssize_t *places = PyMem_Calloc((size_t)buffer_count + 1, sizeof *places); /* in `kept`, counted from 1 */
-    bool ok = places != NULL;
+    Py_ssize_t *positions = PyMem_Calloc((size_t)buffer_count + 1, sizeof *positions); /* in `kept`, counted from 1 */
+    bool ok = positions != NULL;
     if (!ok) PyErr_NoMemory();
     for (size_t i = 0; ok && i < count; i++) {
         int64_t index = rows[i].buffer;
-        if (index < 0 || index >= buffer_count || !places[index]) {
+        if (index < 0 || index >= buffer_count || !positions[index]) {
             PyObject *buffer = PyTuple_GetItem(buffers, (Py_ssize_t)index);
             ok = buffer && PyList_Append(kept, buffer) == 0;
             if (!ok) break;
-            places[index] = PyList_Size(kept);
+            positions[index] = PyList_Size(kept);
         }
         out[i] = rows[i];
-        out[i].buffer = places[index] - 1;
+        out[i].buffer = positions[index] - 1;
     }
-    PyMem_Free(places);
+    PyMem_Free(positions);
     return ok;
 }
 

@@ -36,14 +36,14 @@ static PyObject *count_breaks(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyLong_FromSize_t(breaks);
 }
 
-static PyObject *pass_lines(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *skip_lines(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer text;
     Py_ssize_t wanted;
     int is_final;
     if (!PyArg_ParseTuple(args, "y*pn", &text, &is_final, &wanted)) return NULL;
     const uint8_t *start = text.buf;
     size_t left = (size_t)wanted;
-    Py_ssize_t size = ar_pass_lines(start, start + text.len, is_final, &left) - start;
+    Py_ssize_t size = ar_skip_lines(start, start + text.len, is_final, &left) - start;
     PyBuffer_Release(&text);
     return Py_BuildValue("nn", size, (Py_ssize_t)left);
 }
@@ -92,7 +92,7 @@ static PyObject *record_strings(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyMethodDef functions[] = {
     {"join_text", join_text, METH_VARARGS, NULL},
     {"count_breaks", count_breaks, METH_VARARGS, NULL},
-    {"pass_lines", pass_lines, METH_VARARGS, NULL},
+    {"skip_lines", skip_lines, METH_VARARGS, NULL},
     {"split_lines", split_lines, METH_VARARGS, NULL},
     {"record_strings", record_strings, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

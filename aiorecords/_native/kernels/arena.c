@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LOOK_AHEAD 4
+#define PREFETCH_DISTANCE 4
 #define PREFETCH_BYTES 1024
 
 uint64_t ar_slot_for(uint64_t key, uint64_t size, uint64_t base, uint64_t ordinal) {
@@ -74,7 +74,7 @@ bool ar_arena_exchange(ar_arena *arena, const ar_span *records, const ar_row *ro
                        uint8_t *out, ar_row *out_rows) {
     size_t used = 0;
     for (size_t i = 0; i < count; i++) {
-        if (i + LOOK_AHEAD < count) prefetch(&arena->slots[slots[i + LOOK_AHEAD]]);
+        if (i + PREFETCH_DISTANCE < count) prefetch(&arena->slots[slots[i + PREFETCH_DISTANCE]]);
         ar_slot *slot = &arena->slots[slots[i]];
         if (out) used = copy_out(slot, out, used, &out_rows[i]);
         if (!copy_in(slot, records[i], &rows[i])) return false;

@@ -19,16 +19,16 @@ typedef struct {
 } ar_arena;
 
 /* The slot, of `size`, for input number `ordinal`: the next empty one while the buffer fills from number `base`, and
- * then the draw that hashing.py makes from `key`. */
+ * then the random slot that hashing.py derives from `key`. */
 uint64_t ar_slot_for(uint64_t key, uint64_t size, uint64_t base, uint64_t ordinal);
 
 /* Makes sure that the given slots exist, empty if they are new. False for a negative slot, or without memory. */
 bool ar_arena_reserve(ar_arena *arena, const int64_t *slots, size_t count);
 
-/* How many bytes putting `records` into `slots` would push out. */
+/* How many bytes putting `records` into `slots` would evict. */
 size_t ar_arena_evicted_bytes(ar_arena *arena, const ar_span *records, const int64_t *slots, size_t count);
 
-/* Puts each record into its slot. Unless `out` is NULL, what it pushes out is packed there. False without memory. */
+/* Puts each record into its slot. Unless `out` is NULL, the evicted records are packed there. False without memory. */
 bool ar_arena_exchange(ar_arena *arena, const ar_span *records, const ar_row *rows, const int64_t *slots, size_t count,
                        uint8_t *out, ar_row *out_rows);
 

@@ -1,6 +1,6 @@
 /* Which special instructions a kernel may use. Ask once, when the module loads, and keep the answer.
  * AIORECORDS_PORTABLE=1 in the environment rules them all out, and AIORECORDS_PORTABLE=avx2 rules out AVX-512, so that
- * a machine can test the paths of lesser ones. */
+ * a machine can test the paths of older ones. */
 #ifndef AR_CPU_H
 #define AR_CPU_H
 

@@ -99,7 +99,7 @@ INSTRUCTION static uint32_t lanes_extend(uint32_t crc, const uint8_t *data, size
         for (size_t width = lane_bytes[lane]; size >= 3 * width; data += 3 * width, size -= 3 * width) {
             uint32_t second = 0, third = 0;
             for (size_t at = 0; at < width; at += 8) {
-                /* The CPU does not foresee lanes this short, and a block seldom fits its nearest caches. */
+                /* The CPU does not prefetch lanes this short, and a block seldom fits its nearest caches. */
                 if (at % 16 == 0) __builtin_prefetch((const void *)((uintptr_t)data + 3 * (lane_bytes[0] + at)));
                 state = STEP_WORD(state, ar_load64(data + at));
                 second = STEP_WORD(second, ar_load64(data + width + at));
@@ -126,7 +126,7 @@ static void use_lanes(void) {
 }
 #endif
 
-/* Carry-less multiplication folds 64 bytes onto later ones at a stroke. */
+/* Carry-less multiplication folds 64 bytes onto later ones at once. */
 
 #ifdef AR_X86
 #define FOLDING AR_TARGET("sse4.2,avx512f,avx512bw,vpclmulqdq")

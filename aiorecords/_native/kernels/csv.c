@@ -1,11 +1,11 @@
-/* Rows are converted in one hopeful pass. Only a row that fails it is measured, to tell what is wrong. */
+/* Rows are converted in one optimistic pass. Only a row that fails it is measured, to tell what is wrong. */
 #include "kernels/csv_values.h"
 
 static inline bool is_space(const ar_csv_dialect *dialect, uint8_t byte) {
     return (byte == ' ' || byte == '\t') && byte != dialect->delimiter;
 }
 
-static inline const uint8_t *pass_spaces(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end) {
+static inline const uint8_t *skip_spaces(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end) {
     while (at < end && is_space(dialect, *at)) at++;
     return at;
 }
@@ -24,13 +24,13 @@ static inline ar_csv_status quoted_field(const ar_csv_dialect *dialect, const ui
         field->has_doubled_quotes = true;
     }
     field->end = at;
-    field->next = pass_spaces(dialect, at + 1, end);
+    field->next = skip_spaces(dialect, at + 1, end);
     return ends_field(dialect, field->next, end) ? AR_CSV_OK : AR_CSV_STRAY_QUOTE;
 }
 
 static inline __attribute__((always_inline)) ar_csv_status next_field(const ar_csv_dialect *dialect, const uint8_t *at,
                                                                       const uint8_t *end, ar_csv_field *field) {
-    const uint8_t *first = pass_spaces(dialect, at, end);
+    const uint8_t *first = skip_spaces(dialect, at, end);
     if (first < end && *first == '"' && dialect->has_quotes) return quoted_field(dialect, first + 1, end, field);
     uint64_t seen = 0;
     const uint8_t *next = ar_find_break(first, end, dialect->delimiter, &seen);
@@ -59,14 +59,14 @@ ar_csv_status ar_csv_measure(const ar_csv_dialect *dialect, const uint8_t *at, c
     for (;; at = field.next + 1) {
         ar_csv_status status = ar_csv_next_field(dialect, at, end, &field);
         if (status) return status == AR_CSV_UNCLOSED_QUOTE && !is_final ? unfinished : status;
-        shape->is_blank &= pass_spaces(dialect, field.start, field.end) == field.end;
+        shape->is_blank &= skip_spaces(dialect, field.start, field.end) == field.end;
         if (field.next == end || *field.next != dialect->delimiter) break;
         shape->field_count++;
     }
-    shape->next = ar_pass_break(field.next, end, is_final);
+    shape->next = ar_skip_break(field.next, end, is_final);
     if (!shape->next) return unfinished;
     if ((size_t)(field.next - start) > dialect->max_row_bytes) return AR_CSV_TOO_LONG;
-    /* A lone "" is how writers keep the empty value of a single column from being a blank line. */
+    /* A single "" is how writers keep the empty value of a single column from being a blank line. */
     if (++shape->field_count == 1 && field.is_quoted) shape->is_blank = false;
     return AR_CSV_OK;
 }
@@ -137,7 +137,7 @@ static ar_csv_status parse_row(ar_csv_parser *parser, const uint8_t **at, const 
     }
     const uint8_t *row_end = *at;
     ar_csv_status status = convert_row(parser, &row_end, end);
-    const uint8_t *next = status ? NULL : ar_pass_break(row_end, end, is_final);
+    const uint8_t *next = status ? NULL : ar_skip_break(row_end, end, is_final);
     if (next && (size_t)(row_end - *at) <= dialect->max_row_bytes) {
         *at = next;
         parser->row++;

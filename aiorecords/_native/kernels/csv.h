@@ -1,4 +1,4 @@
-/* CSV rows to columns. formats/csv/parser.py names the same kinds, statuses and looks. */
+/* CSV rows to columns. formats/csv/parser.py names the same kinds, statuses and value classes. */
 #ifndef AR_CSV_H
 #define AR_CSV_H
 
@@ -6,7 +6,7 @@
 
 typedef struct {
     uint8_t delimiter;
-    uint8_t decimal;   /* 0 takes a point or a comma, unless it might set off thousands */
+    uint8_t decimal;   /* 0 takes a point or a comma, unless it might be a thousands separator */
     uint8_t thousands; /* 0 for none; a space stands for no-break spaces too */
     bool has_quotes, trims_spaces, skips_blank_rows;
     size_t max_row_bytes;
@@ -23,18 +23,18 @@ typedef enum {
     AR_CSV_BOOL,
     AR_CSV_STR,    /* gives ar_csv_text */
     AR_CSV_BYTES,  /* the same, and need not be UTF-8 */
-    AR_CSV_SURVEY, /* gives an ar_csv_look in one byte */
+    AR_CSV_CLASSIFY, /* gives an ar_csv_class in one byte */
 } ar_csv_kind;
 
 typedef enum {
-    AR_LOOKS_MISSING,
-    AR_LOOKS_INTEGER,
-    AR_LOOKS_LONG_INTEGER, /* too long for a double */
-    AR_LOOKS_FLOAT,
-    AR_LOOKS_BOOL,
-    AR_LOOKS_IDENTIFIER, /* digits that no number would keep */
-    AR_LOOKS_TEXT,
-} ar_csv_look;
+    AR_CLASS_MISSING,
+    AR_CLASS_INTEGER,
+    AR_CLASS_LONG_INTEGER, /* too long for a double */
+    AR_CLASS_FLOAT,
+    AR_CLASS_BOOL,
+    AR_CLASS_IDENTIFIER, /* digits that no number would keep */
+    AR_CLASS_TEXT,
+} ar_csv_class;
 
 /* Where a text value lies. A size of 0 asks for the default; a negative one marks doubled quotes. */
 typedef struct {
@@ -44,7 +44,7 @@ typedef struct {
 typedef struct {
     ar_csv_kind kind;
     size_t item_size;
-    bool is_inferred; /* refuses what it would not have been inferred from */
+    bool is_inferred; /* rejects values that would have given another inferred type */
     bool has_default;
     uint8_t default_item[sizeof(ar_csv_text)];
     uint8_t *items;
@@ -72,7 +72,7 @@ typedef struct {
 } ar_csv_field;
 
 typedef struct {
-    size_t field_count; /* of a malformed row, the fields before the fault */
+    size_t field_count; /* of a malformed row, the fields before the error */
     const uint8_t *next;
     bool is_blank;
 } ar_csv_shape;

@@ -87,7 +87,7 @@ static bool is_usual_missing(const ar_csv_dialect *dialect, const uint8_t *at, c
     return !dialect->missing && is_any_word(at, end, missing_words);
 }
 
-static ar_csv_look look_of(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end) {
+static ar_csv_class classify(const ar_csv_dialect *dialect, const uint8_t *at, const uint8_t *end) {
     static const ar_csv_column integers = {.kind = AR_CSV_SIGNED, .item_size = 8, .is_inferred = true};
     static const ar_csv_column floats = {.kind = AR_CSV_FLOAT, .item_size = 8, .is_inferred = true};
     uint8_t spare[MAX_RESPELLED_BYTES], item[8];
@@ -96,12 +96,12 @@ static ar_csv_look look_of(const ar_csv_dialect *dialect, const uint8_t *at, con
     if (read_number(dialect, at, end, spare, &number)) {
         bool is_integer = !number.has_mark && !ar_csv_store_number(&integers, &number, item);
         bool is_float = !ar_csv_store_number(&floats, &number, item);
-        if (is_integer) return is_float ? AR_LOOKS_INTEGER : AR_LOOKS_LONG_INTEGER;
-        return is_float ? AR_LOOKS_FLOAT : AR_LOOKS_IDENTIFIER;
+        if (is_integer) return is_float ? AR_CLASS_INTEGER : AR_CLASS_LONG_INTEGER;
+        return is_float ? AR_CLASS_FLOAT : AR_CLASS_IDENTIFIER;
     }
-    if (is_usual_missing(dialect, at, end)) return AR_LOOKS_MISSING;
-    if (read_infinity_or_nan(at, end, &value)) return AR_LOOKS_FLOAT;
-    return is_word(at, end, "true") || is_word(at, end, "false") ? AR_LOOKS_BOOL : AR_LOOKS_TEXT;
+    if (is_usual_missing(dialect, at, end)) return AR_CLASS_MISSING;
+    if (read_infinity_or_nan(at, end, &value)) return AR_CLASS_FLOAT;
+    return is_word(at, end, "true") || is_word(at, end, "false") ? AR_CLASS_BOOL : AR_CLASS_TEXT;
 }
 
 static ar_csv_status store_default(const ar_csv_column *column, uint8_t *item) {
@@ -129,8 +129,8 @@ ar_csv_status ar_csv_store(const ar_csv_parser *parser, const ar_csv_column *col
     uint8_t spare[MAX_RESPELLED_BYTES];
     ar_decimal number;
     double value;
-    if (column->kind == AR_CSV_SURVEY) {
-        *item = (uint8_t)look_of(dialect, at, end);
+    if (column->kind == AR_CSV_CLASSIFY) {
+        *item = (uint8_t)classify(dialect, at, end);
         return AR_CSV_OK;
     } else if (column->kind == AR_CSV_BOOL) {
         *item = is_any_word(at, end, true_words);

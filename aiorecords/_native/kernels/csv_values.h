@@ -46,7 +46,7 @@ static inline __attribute__((always_inline)) ar_csv_status ar_csv_store_number(c
 /* Whether the value is one of the dialect's own words for a missing one. */
 bool ar_csv_is_listed(const ar_csv_dialect *dialect, const uint8_t *start, const uint8_t *end);
 
-/* For a column of any kind that is not ignored, and a value in any spelling. */
+/* For a column of any kind that is not ignored, and a value in any notation. */
 ar_csv_status ar_csv_store(const ar_csv_parser *parser, const ar_csv_column *column, const ar_csv_field *field,
                            uint8_t *item);
 

@@ -88,15 +88,15 @@ static inline uint8_t *open_entry(uint8_t *out, ar_span key, size_t value_bytes)
  *
  *     0a size 0a key_size <key> 12 n+4 <kind's tag> n+2 0a n <n bytes of the number>
  */
-#define LONE_ENTRY_BYTES 10 /* besides the key and the number */
-#define LONE_ROOM_BYTES (AR_OPENING_BYTES + 8 + 10) /* the most that writing one touches */
+#define SCALAR_ENTRY_BYTES 10 /* besides the key and the number */
+#define SCALAR_ROOM_BYTES (AR_OPENING_BYTES + 8 + 10) /* the most that writing one touches */
 
 void ar_prepare_column(ar_source_column *column) {
     const size_t key_size = column->key.size;
-    column->is_lone_number =
+    column->is_scalar =
         column->kind >= AR_STORE_FLOAT && !column->splits && column->width == 1 && 4 + key_size <= AR_OPENING_BYTES;
-    if (!column->is_lone_number) return;
-    ar_store32(column->opening, (uint32_t)(0x0A | (LONE_ENTRY_BYTES - 2 + key_size) << 8 | 0x0A << 16 | key_size << 24));
+    if (!column->is_scalar) return;
+    ar_store32(column->opening, (uint32_t)(0x0A | (SCALAR_ENTRY_BYTES - 2 + key_size) << 8 | 0x0A << 16 | key_size << 24));
     if (key_size) memcpy(column->opening + 4, column->key.data, key_size);
     column->header = UINT64_C(0x000A02000412) | (uint64_t)(column->kind << 3 | 2) << 16;
 }
@@ -110,8 +110,8 @@ static inline void put_short_varint(uint8_t *out, uint64_t value, size_t size) {
 }
 
 /* Stores of a fixed size, each of which overwrites what the one before wrote in excess. */
-static inline uint8_t *put_lone_number(uint8_t *restrict out, const ar_source_column *restrict column, size_t row) {
-    uint8_t *number = out + LONE_ENTRY_BYTES + column->key.size;
+static inline uint8_t *put_scalar(uint8_t *restrict out, const ar_source_column *restrict column, size_t row) {
+    uint8_t *number = out + SCALAR_ENTRY_BYTES + column->key.size;
     const uint64_t integer = column->kind == AR_STORE_INT64 ? ((const uint64_t *)column->values)[row] : 0;
     const size_t size = column->kind == AR_STORE_INT64 ? varint_bytes(integer) : 4;
     memcpy(out, column->opening, AR_OPENING_BYTES);
@@ -124,9 +124,9 @@ static inline uint8_t *put_lone_number(uint8_t *restrict out, const ar_source_co
 }
 
 static void measure_column(const ar_source_column *column, size_t rows, ar_encoded_size *sizes) {
-    const size_t fixed_bytes = LONE_ENTRY_BYTES + column->key.size;
+    const size_t fixed_bytes = SCALAR_ENTRY_BYTES + column->key.size;
     const uint64_t *integers = column->values;
-    if (!column->is_lone_number)
+    if (!column->is_scalar)
         for (size_t row = 0; row < rows; row++)
             sizes[row].features += field_bytes(entry_bytes(column->key, cell_of(column, row).feature_bytes));
     else if (column->kind == AR_STORE_FLOAT)
@@ -153,8 +153,8 @@ static __attribute__((noinline)) uint8_t *put_entry(uint8_t *out, const ar_sourc
 void ar_encode_write(const ar_source *source, size_t row, ar_encoded_size size, uint8_t *out, const uint8_t *end) {
     out = open_field(out, 1, size.features);
     for (const ar_source_column *column = source->features, *stop = column + source->feature_count; column < stop; column++) {
-        bool is_quick = column->is_lone_number && end - out >= LONE_ROOM_BYTES;
-        out = is_quick ? put_lone_number(out, column, row) : put_entry(out, column, row);
+        bool is_quick = column->is_scalar && end - out >= SCALAR_ROOM_BYTES;
+        out = is_quick ? put_scalar(out, column, row) : put_entry(out, column, row);
     }
     if (!source->is_sequence) return;
     out = open_field(out, 2, size.lists);

@@ -36,10 +36,10 @@ size_t ar_count_breaks(const uint8_t *data, size_t size) {
     return count + (i < size && (data[i] == '\n' || data[i] == '\r'));
 }
 
-const uint8_t *ar_pass_lines(const uint8_t *at, const uint8_t *end, bool is_final, size_t *count) {
+const uint8_t *ar_skip_lines(const uint8_t *at, const uint8_t *end, bool is_final, size_t *count) {
     for (uint64_t seen = 0; *count && at < end; --*count) {
         const uint8_t *line_end = ar_find_break(at, end, '\n', &seen);
-        at = ar_pass_break(line_end, end, is_final);
+        at = ar_skip_break(line_end, end, is_final);
         if (!at) return line_end;
     }
     return at;
@@ -53,7 +53,7 @@ ar_lines_status ar_split_lines(ar_lines *lines) {
     while (at < end && (size_t)(at - start) < lines->stop && count < lines->capacity) {
         uint64_t seen = 0;
         const uint8_t *line_end = ar_find_break(at, end, '\n', &seen);
-        const uint8_t *next = ar_pass_break(line_end, end, lines->is_final);
+        const uint8_t *next = ar_skip_break(line_end, end, lines->is_final);
         if ((size_t)(line_end - at) > lines->max_line_bytes) status = AR_LINE_TOO_LONG;
         else if (next && seen & AR_EACH_BYTE(0x80) && !ar_is_utf8(at, line_end)) status = AR_LINE_NOT_UTF8;
         if (status || !next) break;

@@ -28,7 +28,7 @@ static inline uint64_t ar_first_break(uint64_t word, uint8_t other) {
     return ar_first_equal(word, '\n') | ar_first_equal(word, '\r') | ar_first_equal(word, other);
 }
 
-/* The first LF, CR or `other`, or else `end`. The bytes passed, and some more, are ORed into `seen`. */
+/* The first LF, CR or `other`, or else `end`. The bytes scanned, and some more, are ORed into `seen`. */
 static inline const uint8_t *ar_find_break(const uint8_t *at, const uint8_t *end, uint8_t other, uint64_t *seen) {
     /* Two words at a time, with no branch between them: whether a short field ends in the first is hard to predict. */
     for (; end - at >= 16; at += 16) {
@@ -43,7 +43,7 @@ static inline const uint8_t *ar_find_break(const uint8_t *at, const uint8_t *end
 }
 
 /* What follows the line break at `at`. NULL if only more text can tell, as after a CR that an LF may follow. */
-static inline const uint8_t *ar_pass_break(const uint8_t *at, const uint8_t *end, bool is_final) {
+static inline const uint8_t *ar_skip_break(const uint8_t *at, const uint8_t *end, bool is_final) {
     if (at < end && *at == '\n') return at + 1;
     if (end - at < 2) return is_final ? end : NULL;
     return at + 1 + (at[1] == '\n');
@@ -54,8 +54,8 @@ bool ar_is_utf8(const uint8_t *at, const uint8_t *end);
 /* A CR in the last byte counts as a break. */
 size_t ar_count_breaks(const uint8_t *data, size_t size);
 
-/* Passes up to `*count` lines and takes them off `*count`. Stops short of a CR that an LF may still follow. */
-const uint8_t *ar_pass_lines(const uint8_t *at, const uint8_t *end, bool is_final, size_t *count);
+/* Skips up to `*count` lines and takes them off `*count`. Stops short of a CR that an LF may still follow. */
+const uint8_t *ar_skip_lines(const uint8_t *at, const uint8_t *end, bool is_final, size_t *count);
 
 /* formats/text/lines.py names the same values. */
 typedef enum { AR_LINES_OK, AR_LINE_TOO_LONG, AR_LINE_NOT_UTF8 } ar_lines_status;
@@ -71,7 +71,7 @@ typedef struct {
     size_t count, used_bytes; /* the result */
 } ar_lines;
 
-/* Fills `rows` up to the first line that is bad or not yet whole. */
+/* Fills `rows` up to the first line that is invalid or incomplete. */
 ar_lines_status ar_split_lines(ar_lines *lines);
 
 #endif

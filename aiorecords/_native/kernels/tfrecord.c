@@ -4,7 +4,7 @@
 #include "kernels/little_endian.h"
 
 #define MASK_DELTA 0xA282EAD8u
-/* A search looks past this many breaks between runs of records, so no byte is searched more often than that. */
+/* A search looks past this many gaps between runs of records, so no byte is searched more often than that. */
 #define MAX_RUNS 64
 
 static uint32_t mask(uint32_t crc) { return (crc >> 15 | crc << 17) + MASK_DELTA; }
@@ -43,15 +43,15 @@ ar_split ar_tfrecord_split(ar_span data, uint64_t max_length, ar_row first, ar_r
     return (ar_split){AR_NEEDS_MORE, count, used, 0};
 }
 
-ar_verdict ar_tfrecord_check(ar_span frame) {
+ar_frame_status ar_tfrecord_check(ar_span frame) {
     if (frame.size < AR_FRAME_BYTES) return AR_NO_RECORD;
     size_t length = frame.size - AR_FRAME_BYTES;
     const uint8_t *payload = frame.data + AR_HEADER_BYTES;
     bool has_length = ar_load64(frame.data) == length;
     bool has_payload = mask(ar_crc32c(payload, length)) == ar_load32(payload + length);
-    if (!is_header(frame.data)) return has_length || has_payload ? AR_DAMAGED_HEADER : AR_NO_RECORD;
+    if (!is_header(frame.data)) return has_length || has_payload ? AR_CORRUPT_HEADER : AR_NO_RECORD;
     if (!has_length) return AR_OTHER_LENGTH;
-    return has_payload ? AR_INTACT : AR_DAMAGED_PAYLOAD;
+    return has_payload ? AR_INTACT : AR_CORRUPT_PAYLOAD;
 }
 
 void ar_tfrecord_frame(uint8_t *record, size_t length) {
@@ -93,8 +93,8 @@ static size_t end_of_run(ar_span data, size_t at) {
     return at;
 }
 
-/* The first header found may belong to a TFRecord file that is stored inside the damaged record. So each run of
- * records is asked whether the damaged record's own payload checksum comes just before it, and only if none is does
+/* The first header found may belong to a TFRecord file that is stored inside the corrupt record. So each run of
+ * records is asked whether the corrupt record's own payload checksum comes just before it, and only if none is does
  * the first run count. */
 size_t ar_tfrecord_resync(ar_span data, bool is_end, bool *is_proven) {
     size_t first = find_header(data, 1), at = first, summed = AR_HEADER_BYTES;

@@ -22,19 +22,19 @@ typedef struct {
 ar_split ar_tfrecord_split(ar_span data, uint64_t max_length, ar_row first, ar_row *rows, size_t room);
 
 /* formats/tfrecord/index.py names the same values. */
-typedef enum { AR_INTACT, AR_DAMAGED_HEADER, AR_DAMAGED_PAYLOAD, AR_OTHER_LENGTH, AR_NO_RECORD } ar_verdict;
+typedef enum { AR_INTACT, AR_CORRUPT_HEADER, AR_CORRUPT_PAYLOAD, AR_OTHER_LENGTH, AR_NO_RECORD } ar_frame_status;
 
-/* Whether `frame` is exactly one record. It is a damaged one only if something in it confirms its extent. */
-ar_verdict ar_tfrecord_check(ar_span frame);
+/* Whether `frame` is exactly one record. It is a corrupt one only if something in it confirms its extent. */
+ar_frame_status ar_tfrecord_check(ar_span frame);
 
 /* Writes the frame around the `length` bytes that lie at `record + AR_HEADER_BYTES`. */
 void ar_tfrecord_frame(uint8_t *record, size_t length);
 
-/* The size of the record whose header is `header` but for one damaged byte, or 0 if more than that is damaged. */
+/* The size of the record whose header is `header` but for one corrupt byte, or 0 if more than that is corrupt. */
 uint64_t ar_tfrecord_repair(const uint8_t header[AR_HEADER_BYTES]);
 
 /* Where to go on in `data`, which starts with an unusable header. `is_end` tells that the file ends with `data`.
- * `is_proven` is set if the bytes passed over are exactly one record. */
+ * `is_proven` is set if the bytes skipped are exactly one record. */
 size_t ar_tfrecord_resync(ar_span data, bool is_end, bool *is_proven);
 
 #endif

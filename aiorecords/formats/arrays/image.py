@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from aiorecords._native import arrays, core
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError, MissingExtraError, ParseError
-from aiorecords.formats.options import settle_count
+from aiorecords.formats.options import validate_count
 from aiorecords.runtime.cores import usable_cores
 from aiorecords.versioning import versioned
 
@@ -33,7 +33,7 @@ _BYTES_PER_THREAD = 64 << 10
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 # libjpeg only warns of these, and fills in grey for what is lost.
-_JPEG_DAMAGE = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
+_JPEG_CORRUPTION = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
 
 
 @versioned("decode_image", 1)
@@ -52,8 +52,17 @@ def decode_image(
 
     `size` is the (height, width) to resize to, bilinearly as `tf.image.resize` does. `channels` is 1 (grey), 3 (RGB),
     4 (RGBA), or 0 for those that the image has. An image of more than `max_pixels` is refused before it is decoded.
+    Without `size`, the images of a batch must have one shape. A truncated or corrupt image is a `ParseError`.
+
+    >>> import io, PIL.Image
+    >>> png = io.BytesIO()
+    >>> PIL.Image.new("RGB", (64, 48), "red").save(png, "PNG")
+    >>> ar.decode_image(png.getvalue()).shape
+    (48, 64, 3)
+    >>> ar.decode_image([png.getvalue()] * 2, size=(8, 8), channels=1).shape
+    (2, 8, 8, 1)
     """
-    decoder = _Decoder(size, channels, max_pixels, threads)
+    decoder = _ImageDecoder(size, channels, max_pixels, threads)
     if not isinstance(data, list | tuple | np.ndarray):
         return decoder.decode(_checked(data))
     if isinstance(data, np.ndarray):
@@ -63,17 +72,17 @@ def decode_image(
 
 
 @dataclass(frozen=True)
-class _Decoder:
+class _ImageDecoder:
     size: Sequence[int] | None
     channels: int
     max_pixels: int
     threads: int | None
 
     def __post_init__(self) -> None:
-        settle_count(self, "max_pixels", least=1)
-        settle_count(self, "channels", least=0)
+        validate_count(self, "max_pixels", least=1)
+        validate_count(self, "channels", least=0)
         if self.threads is not None:
-            settle_count(self, "threads", least=1)
+            validate_count(self, "threads", least=1)
         if self.channels not in (0, 1, 3, 4):
             raise ArgumentError(f"channels must be 1, 3, 4, or 0 for those of the image, not {self.channels}.")
         if self.size is not None:
@@ -125,7 +134,7 @@ class _Decoder:
         return batch
 
     def _from_jpeg(self, data: Any) -> Pixels | None:
-        """None for the odd kinds of JPEG that Pillow has to read."""
+        """Decode with simplejpeg. None for the unusual kinds of JPEG that need Pillow."""
         import simplejpeg
 
         try:
@@ -140,7 +149,7 @@ class _Decoder:
         try:
             simplejpeg.decode_jpeg(data, _JPEG_SPACES[channels], buffer=pixels)
         except ValueError as error:
-            if _JPEG_DAMAGE.search(str(error)):
+            if _JPEG_CORRUPTION.search(str(error)):
                 raise
             return None
         return pixels
@@ -152,7 +161,7 @@ class _Decoder:
             try:
                 return Image.open(io.BytesIO(data), formats=("PNG", "WEBP", "JPEG"))
             except UnidentifiedImageError:
-                raise ValueError(f"it is no valid JPEG, PNG or WebP. It starts with {bytes(data[:12])!r}.") from None
+                raise ValueError(f"it is not a valid JPEG, PNG or WebP. It starts with {bytes(data[:12])!r}.") from None
 
         image = opened()
         self._check_pixels(image.height, image.width)
@@ -205,16 +214,16 @@ def _for_each(work: Callable[[int], None], count: int, thread_count: int) -> Non
             except Exception as error:
                 errors[index] = error
 
-    helpers = []
+    threads = []
     try:
         for _ in range(thread_count - 1):
-            helper = threading.Thread(target=run, name="aiorecords-image", daemon=True)
-            helper.start()
-            helpers.append(helper)
+            thread = threading.Thread(target=run, name="aiorecords-image", daemon=True)
+            thread.start()
+            threads.append(thread)
         run()
     except BaseException as interruption:
         errors[-1] = interruption
-    for helper in helpers:
-        helper.join()
+    for thread in threads:
+        thread.join()
     if errors:
         raise errors[min(errors)]

@@ -45,8 +45,13 @@ _NAMES = {number: name for name, (number, _) in _TYPES.items()}
 def decode_raw(input_bytes: Any, out_type: Any, little_endian: bool = True, fixed_length: int | None = None) -> Array:
     """The numbers in a bytes value, or in each of an array of them along a new last dimension, as `tf.io.decode_raw`.
 
-    All values must have one length, unless `fixed_length` is given: each is then cut, or padded with zeros, to that
-    many bytes.
+    All values must have one length, unless `fixed_length` is given: each is then truncated, or padded with zeros, to
+    that many bytes. The type `float` means float64, as in numpy.
+
+    >>> ar.decode_raw(bytes([1, 0, 2, 0]), "uint16")
+    array([1, 2], dtype=uint16)
+    >>> ar.decode_raw([b"ab", b"c"], "uint8", fixed_length=2).tolist()
+    [[97, 98], [99, 0]]
     """
     dtype = number_type(out_type)
     stored = dtype if check_flag("little_endian", little_endian) else dtype.newbyteorder(">")
@@ -57,9 +62,9 @@ def decode_raw(input_bytes: Any, out_type: Any, little_endian: bool = True, fixe
         values = [value[:fixed_length].ljust(fixed_length, b"\0") for value in values]
     size = len(values[0]) if values else fixed_length or 0
     if len(set(map(len, values))) > 1:
-        place = next(place for place, value in enumerate(values) if len(value) != size)
+        index = next(index for index, value in enumerate(values) if len(value) != size)
         raise ParseError(
-            f"decode_raw expected {size} bytes in value {place}, as in the first, but found {len(values[place])}. "
+            f"decode_raw expected {size} bytes in value {index}, as in the first, but found {len(values[index])}. "
             "Decode before batching, or pass fixed_length."
         )
     if size % dtype.itemsize:
@@ -75,6 +80,9 @@ def serialize_tensor(tensor: Any) -> bytes:
     """An array with its type and shape, in the same bytes as `tf.io.serialize_tensor` gives.
 
     As there, Python's floats are stored as float32, its integers as int32 if they fit, and str as UTF-8.
+
+    >>> ar.parse_tensor(ar.serialize_tensor([0.5, 1.5]))
+    array([0.5, 1.5], dtype=float32)
     """
     from aiorecords.formats.example.messages import TensorProto
 
@@ -99,6 +107,10 @@ def parse_tensor(serialized: Any, out_type: Any = None) -> Array:
     """The array that `serialize_tensor` or TensorFlow stored. A list or array of such values gives them stacked.
 
     If `out_type` is given, a tensor of another type is an error. bfloat16, which numpy lacks, comes as float32.
+
+    >>> serialized = ar.serialize_tensor(np.zeros((2, 3), "uint8"))
+    >>> ar.parse_tensor(serialized, "uint8").shape, ar.parse_tensor([serialized] * 4).shape
+    ((2, 3), (4, 2, 3))
     """
     wanted = None if out_type is None else _type_name(out_type)
     values, shape = _byte_strings("parse_tensor", serialized)
@@ -114,7 +126,7 @@ def parse_tensor(serialized: Any, out_type: Any = None) -> Array:
 
 
 def _byte_strings(function: str, given: Any) -> tuple[list[bytes], tuple[int, ...]]:
-    """All the bytes values in `given`, and the shape in which they stood."""
+    """All the bytes values in `given`, and the shape of the array that they form."""
     if isinstance(given, _BYTES):
         return [bytes(given)], ()
     if isinstance(given, np.ndarray) and given.dtype.kind == "S":

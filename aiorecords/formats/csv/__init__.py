@@ -1,1 +1,1 @@
-"""CSV. The core parses rows into columns; these modules work out what it is to look for, and explain its refusals."""
+"""CSV. The native core parses rows into columns. These modules infer the dialect and types, and word the errors."""

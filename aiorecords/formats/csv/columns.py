@@ -1,4 +1,4 @@
-"""The `columns` argument: which fields are wanted, as what types, and what stands in for a missing one."""
+"""The `columns` argument: which fields are wanted, as what types, and with what defaults."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,14 +21,14 @@ _TYPES = (
 )
 _TYPE_ALIASES = {"int": "int64", "float": "float64", "double": "float64", "string": "str"}
 # Other libraries' names of types. Taken as default values, they would quietly make a column text.
-_FOREIGN_TYPE = re.compile(
+_UNSUPPORTED_TYPE = re.compile(
     r"(u?int|float|bfloat|complex)\d*|(datetime|timedelta)(64.*)?|integer|bool(ean)?|category|object|[<>]?[iuf][248]",
     re.IGNORECASE,
 )
 _NUMPY_TEXT_TYPES = {"U": "str", "S": "bytes", "O": "bytes"}
 
 
-class Column(NamedTuple):
+class CsvColumn(NamedTuple):
     name: str | None
     type: str | None
     """None until it is inferred."""
@@ -37,14 +37,14 @@ class Column(NamedTuple):
     is_inferred: bool = False
 
 
-class Schema(NamedTuple):
-    columns: tuple[Column, ...]
+class CsvSchema(NamedTuple):
+    columns: tuple[CsvColumn, ...]
     takes_rest: bool = False
     """Whether a file's other columns are wanted too."""
     positions: tuple[int, ...] | None = None
     """The fields that the columns come from, where the user chose them by number."""
     has_all: bool = False
-    """Whether the rest were taken, from the first file."""
+    """Whether `takes_rest` has been resolved, by adding the first file's other columns."""
 
     @property
     def is_named(self) -> bool:
@@ -68,9 +68,9 @@ class Schema(NamedTuple):
         return f"{columns!r}, rest={self.takes_rest}, select_cols={self.positions!r}"
 
 
-def schema_of(columns: ColumnsArgument, select_cols: Sequence[int] | None = None) -> Schema:
+def schema_of(columns: ColumnsArgument, select_cols: Sequence[int] | None = None) -> CsvSchema:
     if columns is None:
-        schema = Schema((), takes_rest=True)
+        schema = CsvSchema((), takes_rest=True)
     elif isinstance(columns, str | bytes) or not isinstance(columns, Mapping | Sequence):
         raise ArgumentTypeError(f"columns must be a dict by name or a list by position, not {columns!r}.")
     elif not columns:
@@ -78,12 +78,12 @@ def schema_of(columns: ColumnsArgument, select_cols: Sequence[int] | None = None
     elif isinstance(columns, Mapping):
         schema = _named_schema(columns)
     else:
-        _refuse_names(columns)
-        schema = Schema(tuple(_column(None, spec, f"columns[{index}]") for index, spec in enumerate(columns)))
+        _reject_names(columns)
+        schema = CsvSchema(tuple(_column(None, spec, f"columns[{index}]") for index, spec in enumerate(columns)))
     return schema if select_cols is None else schema._replace(positions=_positions(select_cols, schema))
 
 
-def _named_schema(columns: Mapping[Any, Any]) -> Schema:
+def _named_schema(columns: Mapping[Any, Any]) -> CsvSchema:
     named = []
     for name, spec in columns.items():
         if isinstance(name, str):
@@ -92,10 +92,10 @@ def _named_schema(columns: Mapping[Any, Any]) -> Schema:
             raise ArgumentTypeError(
                 f"The keys of columns must be names, not {name!r}. To choose by number, pass select_cols."
             )
-    return Schema(tuple(named), takes_rest=... in columns)
+    return CsvSchema(tuple(named), takes_rest=... in columns)
 
 
-def _refuse_names(specs: Sequence[Any]) -> None:
+def _reject_names(specs: Sequence[Any]) -> None:
     words = {spec for spec in specs if isinstance(spec, str) and spec and _type_named(spec) is None}
     if len(words) == len(specs):
         raise ArgumentError(
@@ -104,7 +104,7 @@ def _refuse_names(specs: Sequence[Any]) -> None:
         )
 
 
-def _positions(select_cols: Sequence[int], schema: Schema) -> tuple[int, ...]:
+def _positions(select_cols: Sequence[int], schema: CsvSchema) -> tuple[int, ...]:
     positions = np.asarray(select_cols)
     if positions.ndim != 1 or positions.dtype.kind not in "iu":
         raise ArgumentTypeError(f"select_cols must be a list of field numbers, not {select_cols!r}.")
@@ -117,14 +117,14 @@ def _positions(select_cols: Sequence[int], schema: Schema) -> tuple[int, ...]:
     return tuple(positions.tolist())
 
 
-def _column(name: str | None, spec: Any, label: str) -> Column:
+def _column(name: str | None, spec: Any, label: str) -> CsvColumn:
     if spec is None:
-        return Column(name, None)
+        return CsvColumn(name, None)
     if isinstance(spec, str) and _type_named(spec):
-        return Column(name, _type_named(spec))
-    if isinstance(spec, str) and _FOREIGN_TYPE.fullmatch(spec):
+        return CsvColumn(name, _type_named(spec))
+    if isinstance(spec, str) and _UNSUPPORTED_TYPE.fullmatch(spec):
         raise ArgumentError(
-            f"{label} is {spec!r}, which is no type of a column. Use one of {', '.join(_TYPES)}. "
+            f"{label} is {spec!r}, which is not a column type. Use one of {', '.join(_TYPES)}. "
             f"If it is the default value of a text column, write [{spec!r}]."
         )
     if hasattr(spec, "as_numpy_dtype"):  # A TensorFlow type.
@@ -145,7 +145,7 @@ def _column(name: str | None, spec: Any, label: str) -> Column:
             f"{label} must be a type (int, float, bool, str, bytes, or one of numpy's integers, float32 or float64), "
             f"one default value of such a type, or None to have it inferred, not {spec!r}."
         )
-    return Column(name, kind, default)
+    return CsvColumn(name, kind, default)
 
 
 def _type_named(word: str) -> str | None:

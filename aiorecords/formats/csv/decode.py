@@ -1,4 +1,4 @@
-"""Parsing rows that are already cut from their file."""
+"""`decode_csv`: parsing rows that are already split from their file."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from aiorecords.errors import ArgumentError, ArgumentTypeError, ParseError
 from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
 from aiorecords.formats.csv.dialect import CsvOptions
-from aiorecords.formats.csv.parser import ColumnParser, Layout, explain
+from aiorecords.formats.csv.parser import CsvLayout, CsvParser
 from aiorecords.formats.text.encodings import UTF8
 from aiorecords.versioning import versioned
 
@@ -32,6 +32,12 @@ def decode_csv(
     `columns` gives each field's type or default value, in order, and `record_defaults` is tf.data's name for it.
     A dict gives a dict and a list gives a tuple. The other options are those of `read_csv`, but nothing is
     inferred: the decimal mark is a point unless you say otherwise. A row may end with a line break.
+    For files, `read_csv` is faster, and also handles values that span lines.
+
+    >>> ar.decode_csv("7,,cat", [int, 0.5, str])
+    (7, 0.5, 'cat')
+    >>> ar.decode_csv(["1,2", "3,4"], {"a": int, "b": int})
+    {'a': array([1, 3]), 'b': array([2, 4])}
     """
     if (columns is None) == (record_defaults is None):
         raise ArgumentError("decode_csv needs columns (or record_defaults): a type or a default for each field.")
@@ -55,11 +61,11 @@ def decode_csv(
     width = max(positions) + 1
     if schema.positions is not None and encoded:
         width = max(width, len(dialect.first_row(encoded[0], True)[1]))
-    layout = Layout(dialect, schema.columns, positions, width)
-    parser = ColumnParser(layout, text, len(encoded))
-    _, fault = parser.parse(0, True, bounds)
-    if fault is not None:
-        column, problem = explain(layout, fault, encoded[parser.count], UTF8)
+    layout = CsvLayout(dialect, schema.columns, positions, width)
+    parser = CsvParser(layout, text, len(encoded))
+    _, failure = parser.parse(0, True, bounds)
+    if failure is not None:
+        column, problem = failure.describe(layout, encoded[parser.count], UTF8)
         where = f"record {parser.count} of the batch" if rows.ndim else "the record"
         raise ParseError(f"decode_csv: {where}{column}: {problem}", record=parser.count)
     arrays = parser.arrays()

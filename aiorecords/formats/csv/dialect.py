@@ -1,4 +1,4 @@
-"""How a file spells its rows: what the user said of that, and what the core is told."""
+"""The CSV dialect: the user's options, and the form in which the native parser takes them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from aiorecords._native import core
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.options import settle_count
+from aiorecords.formats.options import validate_count
 from aiorecords.formats.text.encodings import checked_encoding
 
 MAX_ROW_BYTES = 16 << 20
 
 
 class Dialect(NamedTuple):
-    """`ar_csv_dialect` of kernels/csv.h, which explains it."""
+    """The fields of `ar_csv_dialect`, which kernels/csv.h documents."""
 
     delimiter: int
     decimal: int
@@ -25,13 +25,13 @@ class Dialect(NamedTuple):
     missing: tuple[bytes, ...] | None
 
     def first_row(self, text: bytes | memoryview, is_final: bool) -> tuple[int, list[bytes], int]:
-        """A status, and the row's fields and size in bytes."""
+        """Split the first row of `text`. Returns a `Status`, the fields, and the row's size in bytes."""
         return core.csv_row(self, text, is_final)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CsvOptions:
-    """`read_csv` explains these. What is None is worked out for each file."""
+    """The options of `read_csv`. Those that are None are inferred for each file."""
 
     header: bool | None = None
     delimiter: str | None = None
@@ -48,9 +48,9 @@ class CsvOptions:
     def __post_init__(self) -> None:
         object.__setattr__(self, "encoding", checked_encoding(self.encoding))
         object.__setattr__(self, "na_values", _checked_words(self.na_values))
-        settle_count(self, "max_row_bytes", least=1)
+        validate_count(self, "max_row_bytes", least=1)
         if self.skip_lines is not None:
-            settle_count(self, "skip_lines", least=0)
+            validate_count(self, "skip_lines", least=0)
         for name in ("header", "trim_spaces", "quoting", "skip_blank_rows"):
             # Strictly, because header=0 and quoting=0 mean the opposite of False to pandas and to Python's csv.
             value = getattr(self, name)
@@ -73,7 +73,7 @@ class CsvOptions:
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
 
     def dialect(self, delimiter: str) -> Dialect:
-        """The dialect before anything else is known of the file."""
+        """The dialect with `delimiter`, and the defaults for whatever is still to be inferred."""
         return Dialect(
             delimiter=ord(delimiter),
             decimal=ord(self.known_decimal or "."),

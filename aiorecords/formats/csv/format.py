@@ -1,4 +1,4 @@
-"""CSV files. Each file's own head says where its columns lie; the first file also settles their names and types."""
+"""CSV files. Column positions are found in each file's first lines; names and types come from the first file."""
 
 import copy
 import logging
@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from aiorecords._native import core
 from aiorecords.calls import Call
 from aiorecords.errors import ArgumentError, CorruptRecordError, DataError, ParseError
-from aiorecords.formats.csv import head as heads
-from aiorecords.formats.csv.columns import Column, Schema
+from aiorecords.formats.csv import sniffing
+from aiorecords.formats.csv.columns import CsvColumn, CsvSchema
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.inference import check_text, inferred
-from aiorecords.formats.csv.parser import MALFORMED, SURVEY, ColumnParser, Fault, Layout, Look, Status, explain
-from aiorecords.formats.csv.table import find_table
+from aiorecords.formats.csv.layout import sniff_layout
+from aiorecords.formats.csv.parser import CLASSIFY, MALFORMED, CsvLayout, CsvParser, RowFailure, Status, ValueClass
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
+from aiorecords.formats.text.buffer import BufferedSplitter
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream, is_text
-from aiorecords.formats.text.window import WindowSplitter
 from aiorecords.values.composite import Array
 from aiorecords.values.items import Columns, Objects, Outcome
 
@@ -27,7 +27,7 @@ _log = logging.getLogger("aiorecords.csv")
 @dataclass(frozen=True)
 class CsvFormat(Format):
     name = "read_csv"
-    schema: Schema
+    schema: CsvSchema
     options: CsvOptions
 
     def __post_init__(self) -> None:
@@ -44,57 +44,57 @@ class CsvFormat(Format):
     def is_uncompressed(self, head: bytes) -> bool:
         return is_text(head)
 
-    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
-        return _RowSplitter(self, name, place, on_skip)
+    def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
+        return _RowSplitter(self, name, state, on_skip)
 
     def inferred(self, name: str, sample: bytes, is_whole: bool) -> Format:
-        surveyed = _Surveyor(self, name).survey(sample, is_whole) if self.schema.needs_inference else None
-        if surveyed is None:
+        columns = _TypeInferrer(self, name).infer_columns(sample, is_whole) if self.schema.needs_inference else None
+        if columns is None:
             return self
         return replace(
-            self, schema=self.schema._replace(columns=surveyed, takes_rest=False, has_all=self.schema.takes_rest)
+            self, schema=self.schema._replace(columns=columns, takes_rest=False, has_all=self.schema.takes_rest)
         )
 
 
-class _RowSplitter(WindowSplitter):
-    def __init__(self, format: CsvFormat, name: str, place: SplitterState, on_skip: OnSkip | None) -> None:
-        super().__init__(name, Utf8Stream(format.options.encoding), place, on_skip)
+class _RowSplitter(BufferedSplitter):
+    def __init__(self, format: CsvFormat, name: str, state: SplitterState, on_skip: OnSkip | None) -> None:
+        super().__init__(name, Utf8Stream(format.options.encoding), state, on_skip)
         self._format = format
-        self._layout: Layout | None = None
-        self._window.lines_to_drop = format.options.skip_lines or 0
+        self._layout: CsvLayout | None = None
+        self._buffer.lines_to_drop = format.options.skip_lines or 0
 
     def _begin(self) -> bool:
         if not self._read_head():
             return False
-        if self._first_place.extra is not None:
-            self._window.restore(self._first_place)
+        if self._initial_state.extra is not None:
+            self._buffer.restore(self._initial_state)
         return True
 
     def _read_head(self) -> bool:
-        """Settle the layout and move to the first row. What is looked at never depends on how much has arrived."""
-        window, format = self._window, self._format
+        """Infer the layout and move to the first row. The lines used never depend on how much has arrived."""
+        buffer, format = self._buffer, self._format
         limit = 2 * format.options.max_row_bytes + (1 << 16)
-        while window.drop_lines() and window.text:
-            size, lines_left = core.pass_lines(window.text[: limit + 2], window.is_final, heads.HEAD_LINES)
-            if lines_left and len(window.text) < limit + 2 and not (window.is_final or window.is_cut):
+        while buffer.drop_lines() and buffer.text:
+            size, lines_left = core.skip_lines(buffer.text[: limit + 2], buffer.is_final, sniffing.HEAD_LINES)
+            if lines_left and len(buffer.text) < limit + 2 and not (buffer.is_final or buffer.is_truncated):
                 return False
-            text = bytes(window.text[: min(size, limit)])
-            is_whole = window.is_final and size <= limit if lines_left else size <= limit
+            text = bytes(buffer.text[: min(size, limit)])
+            is_whole = buffer.is_final and size <= limit if lines_left else size <= limit
             try:
-                table = find_table(text, is_whole, format.schema, format.options, window.stream.codec)
-            except heads.HeadError as error:
-                window.advance(error.start)
+                sniffed = sniff_layout(text, is_whole, format.schema, format.options, buffer.stream.codec)
+            except sniffing.SniffError as error:
+                buffer.advance(error.start)
                 raise self._error(ParseError, str(error)) from None
-            if table is None:
-                window.lines_to_drop = heads.HEAD_LINES - lines_left or 1
+            if sniffed is None:
+                buffer.lines_to_drop = sniffing.HEAD_LINES - lines_left or 1
                 continue
-            window.advance(table.start)
-            self._layout = table.layout._replace(is_transcoded=window.stream.codec != UTF8)
-            if table.lost_row_count > 1:
+            buffer.advance(sniffed.start)
+            self._layout = sniffed.layout._replace(is_transcoded=buffer.stream.codec != UTF8)
+            if sniffed.skipped_row_count > 1:
                 advice = "Pass skip_lines to say where the header is."
-                _log.warning("%s: passed over %d rows above the header. %s", self._name, table.lost_row_count, advice)
-            if table.other_names and format.schema.has_all:
-                _log.warning("%s: left out %r, which the first file lacks.", self._name, table.other_names)
+                _log.warning("%s: skipped %d rows above the header. %s", self._name, sniffed.skipped_row_count, advice)
+            if sniffed.other_names and format.schema.has_all:
+                _log.warning("%s: left out %r, which the first file lacks.", self._name, sniffed.other_names)
             return True
         return False
 
@@ -102,42 +102,42 @@ class _RowSplitter(WindowSplitter):
         layout = self._layout
         assert layout is not None
         if self._format.schema.needs_inference:
-            return Outcome(Objects([]), self._unless_empty(layout))
+            return Outcome(Objects([]), self._error_unless_empty(layout))
         parser, error = self._parse(layout)
         schema = self._format.schema
         return Outcome(Columns(schema.element(parser.arrays()), parser.count, plain=schema.has_python_types), error)
 
-    def _parse(self, layout: Layout) -> tuple[ColumnParser, BaseException | None]:
-        window = self._window
-        # One more than can be whole, for the core to find out what is wrong with the last.
-        capacity = min(window.break_count, len(window.text) // layout.width) + 2
-        parser, text_offset = ColumnParser(layout, window.text, capacity), window.offset
-        while window.drop_lines():
-            start, count = window.offset - text_offset, parser.count
-            stop, fault = parser.parse(start, window.is_final)
-            window.advance(stop - start)
+    def _parse(self, layout: CsvLayout) -> tuple[CsvParser, BaseException | None]:
+        buffer = self._buffer
+        # One more than can be complete, for the core to find out what is wrong with the last.
+        capacity = min(buffer.break_count, len(buffer.text) // layout.width) + 2
+        parser, text_offset = CsvParser(layout, buffer.text, capacity), buffer.offset
+        while buffer.drop_lines():
+            start, count = buffer.offset - text_offset, parser.count
+            stop, failure = parser.parse(start, buffer.is_final)
+            buffer.advance(stop - start)
             self._number += parser.count - count
-            if fault is None:
+            if failure is None:
                 break
-            if (error := unless_skipped(self._row_error(layout, fault), self._on_skip)) is not None:
+            if (error := unless_skipped(self._row_error(layout, failure), self._on_skip)) is not None:
                 return parser, error
             self._number += 1
-            if fault.status in MALFORMED:
-                window.lines_to_drop = 1
+            if failure.status in MALFORMED:
+                buffer.lines_to_drop = 1
             else:
-                window.advance(layout.dialect.first_row(window.text, window.is_final)[2])
+                buffer.advance(layout.dialect.first_row(buffer.text, buffer.is_final)[2])
         return parser, None
 
-    def _row_error(self, layout: Layout, fault: Fault) -> DataError:
-        column, problem = explain(layout, fault, self._window.text, self._window.stream.codec)
+    def _row_error(self, layout: CsvLayout, failure: RowFailure) -> DataError:
+        column, problem = failure.describe(layout, self._buffer.text, self._buffer.stream.codec)
         is_by_position = not self._format.schema.is_named or self._format.schema.positions is not None
         if self._number == 0 and is_by_position and self._format.options.header is None:
             problem += " If this line is a header, pass header=True."
-        is_damage = fault.status in (Status.TOO_LONG, Status.UNCLOSED_QUOTE)
-        return self._error(CorruptRecordError if is_damage else ParseError, problem, column)
+        is_corrupt = failure.status in (Status.TOO_LONG, Status.UNCLOSED_QUOTE)
+        return self._error(CorruptRecordError if is_corrupt else ParseError, problem, column)
 
-    def _unless_empty(self, layout: Layout) -> BaseException | None:
-        parser, error = self._parse(_typed(layout, "bytes", b""))
+    def _error_unless_empty(self, layout: CsvLayout) -> BaseException | None:
+        parser, error = self._parse(_with_type(layout, "bytes", b""))
         if error is not None or not parser.count:
             return error
         return ParseError(
@@ -147,35 +147,36 @@ class _RowSplitter(WindowSplitter):
         )
 
 
-class _Surveyor(_RowSplitter):
-    """Reads a sample for the sake of its types. Bad rows are passed over: they fail later, in their turn."""
+class _TypeInferrer(_RowSplitter):
+    """Infers the column types from a sample. Bad rows are skipped here, and fail when the file is read."""
 
     def __init__(self, format: CsvFormat, name: str) -> None:
         super().__init__(format, name, SplitterState(), lambda error: None)
 
-    def survey(self, sample: bytes, is_whole: bool) -> tuple[Column, ...] | None:
-        self._window.extend(sample, is_whole, is_cut=not is_whole)
+    def infer_columns(self, sample: bytes, is_whole: bool) -> tuple[CsvColumn, ...] | None:
+        self._buffer.extend(sample, is_whole, is_truncated=not is_whole)
         if not self._read_head() or self._layout is None:
             return None
         layout = self._layout
-        looks, values = self._sampled(_typed(layout, SURVEY, Look.MISSING)), self._sampled(_typed(layout, "bytes", b""))
-        if not len(looks[0]):
+        classes = self._sampled(_with_type(layout, CLASSIFY, ValueClass.MISSING))
+        values = self._sampled(_with_type(layout, "bytes", b""))
+        if not len(classes[0]):
             return None
         columns = list(layout.columns)
         for index, column in enumerate(columns):
             if column.type is None:
                 label = str(layout.positions[index] + 1) if column.name is None else repr(column.name)
-                check_text(self._name, label, looks[index], values[index])
-                columns[index] = inferred(column, looks[index])
+                check_text(self._name, label, classes[index], values[index])
+                columns[index] = inferred(column, classes[index])
         return tuple(columns)
 
-    def _sampled(self, layout: Layout) -> list[Array]:
-        window = self._window
-        self._window = copy.copy(window)
+    def _sampled(self, layout: CsvLayout) -> list[Array]:
+        buffer = self._buffer
+        self._buffer = copy.copy(buffer)
         parser, _ = self._parse(layout._replace(unused=(), is_transcoded=False))
-        self._window = window
+        self._buffer = buffer
         return parser.arrays()
 
 
-def _typed(layout: Layout, type: str, default: object) -> Layout:
-    return layout._replace(columns=tuple(Column(column.name, type, default) for column in layout.columns))
+def _with_type(layout: CsvLayout, type: str, default: object) -> CsvLayout:
+    return layout._replace(columns=tuple(CsvColumn(column.name, type, default) for column in layout.columns))

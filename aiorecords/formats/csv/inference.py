@@ -7,9 +7,9 @@ import re
 import numpy as np
 
 from aiorecords.errors import ParseError
-from aiorecords.formats.csv.columns import Column
-from aiorecords.formats.csv.head import is_number
-from aiorecords.formats.csv.parser import Look, shown
+from aiorecords.formats.csv.columns import CsvColumn
+from aiorecords.formats.csv.parser import ValueClass, preview
+from aiorecords.formats.csv.sniffing import is_number
 from aiorecords.values.composite import Array
 
 _log = logging.getLogger("aiorecords.csv")
@@ -21,27 +21,27 @@ _SPACED_NUMBER = re.compile(r"[-+\u2212]?[1-9]\d{0,2}([ '\xa0\u202f]\d{3})+[.,]\
 _AMOUNT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]* ?[$€£¥%]")
 
 
-def inferred(column: Column, looks: Array) -> Column:
-    seen = set(np.flatnonzero(np.bincount(looks)).tolist())
-    if seen <= {Look.INTEGER, Look.LONG_INTEGER}:
-        return Column(column.name, "int64", None, is_inferred=True)
-    if seen <= {Look.INTEGER, Look.FLOAT, Look.MISSING} and seen != {Look.MISSING}:
-        return Column(column.name, "float64", math.nan, is_inferred=True)
-    if seen == {Look.BOOL}:
-        return Column(column.name, "bool", None, is_inferred=True)
-    return Column(column.name, "str", "", is_inferred=True)
+def inferred(column: CsvColumn, classes: Array) -> CsvColumn:
+    seen = set(np.flatnonzero(np.bincount(classes)).tolist())
+    if seen <= {ValueClass.INTEGER, ValueClass.LONG_INTEGER}:
+        return CsvColumn(column.name, "int64", None, is_inferred=True)
+    if seen <= {ValueClass.INTEGER, ValueClass.FLOAT, ValueClass.MISSING} and seen != {ValueClass.MISSING}:
+        return CsvColumn(column.name, "float64", math.nan, is_inferred=True)
+    if seen == {ValueClass.BOOL}:
+        return CsvColumn(column.name, "bool", None, is_inferred=True)
+    return CsvColumn(column.name, "str", "", is_inferred=True)
 
 
-def check_text(name: str, label: str, looks: Array, values: Array) -> None:
-    """Speak up about a column that is text only because of how a few of its numbers are written."""
-    texts = values[looks == Look.TEXT]
-    number_count = np.isin(looks, [Look.INTEGER, Look.LONG_INTEGER, Look.FLOAT]).sum()
-    if not len(texts) or Look.IDENTIFIER in looks:
+def check_text(name: str, label: str, classes: Array, values: Array) -> None:
+    """Raise or warn about a column that is inferred as text only because of how its numbers are formatted."""
+    texts = values[classes == ValueClass.TEXT]
+    number_count = np.isin(classes, [ValueClass.INTEGER, ValueClass.LONG_INTEGER, ValueClass.FLOAT]).sum()
+    if not len(texts) or ValueClass.IDENTIFIER in classes:
         return
     words = (text.decode(errors="replace").strip() for text in texts)
     if all(is_number(word) or _GROUPED_NUMBER.fullmatch(word) or _SPACED_NUMBER.fullmatch(word) for word in words):
         raise ParseError(
-            f"{name}: column {label} has values such as {shown(texts[0])}, which could be read in more than one way. "
+            f"{name}: column {label} has values such as {preview(texts[0])}, which could be read in more than one way. "
             "Say how numbers are written, as in decimal=',' and thousands='.', or give the column as str in columns.",
             url=name,
         )
@@ -51,5 +51,5 @@ def check_text(name: str, label: str, looks: Array, values: Array) -> None:
             "Give its type in columns, or list such values in na_values.",
             name,
             label,
-            shown(texts[0]),
+            preview(texts[0]),
         )

@@ -1,4 +1,4 @@
-"""Having the core fill one array for each column, and putting its refusals into words."""
+"""The wrapper of the native CSV parser, which fills one array for each column, and its error messages."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords._native import core
-from aiorecords.formats.csv.columns import TEXT_TYPES, Column
+from aiorecords.formats.csv.columns import TEXT_TYPES, CsvColumn
 from aiorecords.formats.csv.dialect import Dialect
 from aiorecords.formats.text.encodings import encoding_problem
 from aiorecords.values.composite import Array, Indices
@@ -19,49 +19,72 @@ Status = IntEnum(
     "MISSING BAD_VALUE OUT_OF_RANGE IDENTIFIER NOT_UTF8",
     start=0,
 )
-Look = IntEnum("Look", "MISSING INTEGER LONG_INTEGER FLOAT BOOL IDENTIFIER TEXT", start=0)
-_IGNORED, _UNUSED, _SIGNED, _UNSIGNED, _FLOAT, _BOOL, _STR, _BYTES, _SURVEY = range(9)
+ValueClass = IntEnum("ValueClass", "MISSING INTEGER LONG_INTEGER FLOAT BOOL IDENTIFIER TEXT", start=0)
+_IGNORED, _UNUSED, _SIGNED, _UNSIGNED, _FLOAT, _BOOL, _STR, _BYTES, _CLASSIFY = range(9)
 
-SURVEY = "survey"
-"""The type of a column that gives the `Look` of each value."""
+CLASSIFY = "classify"
+"""The type of a column that gives the `ValueClass` of each value."""
 MALFORMED = (Status.TOO_LONG, Status.UNCLOSED_QUOTE, Status.STRAY_QUOTE)
 """A row that fails in one of these ways has no known end."""
 
-_TEXT_PLACE = np.dtype([("start", np.int64), ("size", np.int64)])
-_KINDS = {"str": (_STR, _TEXT_PLACE), "bytes": (_BYTES, _TEXT_PLACE), SURVEY: (_SURVEY, np.dtype(np.uint8))}
+_TEXT_SPAN = np.dtype([("start", np.int64), ("size", np.int64)])
+_KINDS = {"str": (_STR, _TEXT_SPAN), "bytes": (_BYTES, _TEXT_SPAN), CLASSIFY: (_CLASSIFY, np.dtype(np.uint8))}
 _NUMERIC_KINDS = {"i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT, "b": _BOOL}
 _CACHE_LINE_BYTES = 64
 _SHOWN_CHARACTERS = 60
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     """Where the wanted columns lie in one file's rows."""
 
     dialect: Dialect
-    columns: tuple[Column, ...]
+    columns: tuple[CsvColumn, ...]
     positions: tuple[int, ...]
     width: int
     unused: tuple[int, ...] = ()
     """Fields that no name was given to. A value in one would be lost, so they must be empty."""
     is_transcoded: bool = False
-    """Then even bytes must be UTF-8: any other stand for damage that the decoder met."""
+    """If so, even bytes columns must be UTF-8: anything else was invalid in the file's encoding."""
 
 
-class Fault(NamedTuple):
+class RowFailure(NamedTuple):
     status: int
     field: int
 
+    def describe(self, layout: CsvLayout, row: bytes | memoryview, codec: str) -> tuple[str, str]:
+        """The column, to follow a line number in an error, and the problem. `row` starts with the failed row."""
+        column = dict(zip(layout.positions, layout.columns, strict=True)).get(self.field)
+        where = f", column {self.field + 1}" + (f" ({column.name!r})" if column and column.name is not None else "")
+        if self.status in MALFORMED:
+            return where, malformed_problem(layout.dialect, self.status)
+        if self.status == Status.SEVERAL_ROWS:
+            return "", "it has a line break outside quotes. Pass one row at a time, or a list of rows."
+        if self.status == Status.NOT_UTF8:
+            return where, encoding_problem(codec)
+        fields = layout.dialect.first_row(row, True)[1]
+        if self.status == Status.FIELD_COUNT:
+            delimiter = chr(layout.dialect.delimiter)
+            return "", (
+                f"expected {layout.width} fields between {delimiter!r} but found {len(fields)}, in "
+                f"{preview(delimiter.encode().join(fields))}. Check delimiter and columns, and that values which hold "
+                "the delimiter are quoted."
+            )
+        value = fields[self.field]
+        if column is None:
+            return where, f"{preview(value)} lies in a column that has no name. Name it in the header, or pass columns."
+        return where, _value_problem(self.status, column, value)
 
-class ColumnParser:
-    """Gathers up to `capacity` rows out of one text."""
 
-    def __init__(self, layout: Layout, text: bytes | memoryview, capacity: int) -> None:
+class CsvParser:
+    """Parses up to `capacity` rows of one text into columns."""
+
+    def __init__(self, layout: CsvLayout, text: bytes | memoryview, capacity: int) -> None:
         self.count = 0
         self._layout = layout
         self._text = text
         self._capacity = capacity
         self._fields: list[tuple[int, int, bool, bytes | None, int]] = [(_IGNORED, 0, False, None, 0)] * layout.width
-        self._places: list[tuple[np.dtype[np.generic], int]] = []
+        self._outputs: list[tuple[np.dtype[np.generic], int]] = []
         for position in layout.unused:
             self._fields[position] = (_UNUSED, 0, False, None, 0)
         size = 0
@@ -73,12 +96,12 @@ class ColumnParser:
             if column.default is not None:
                 default = bytes(dtype.itemsize) if column.type in TEXT_TYPES else dtype.type(column.default).tobytes()
             self._fields[position] = (kind, dtype.itemsize, column.is_inferred, default, size)
-            self._places.append((dtype, size))
+            self._outputs.append((dtype, size))
             # An odd number of cache lines, or all the columns might compete for one set of the cache.
             size += (-(-capacity * dtype.itemsize // _CACHE_LINE_BYTES) | 1) * _CACHE_LINE_BYTES
         self._output = memoryview(core.Block(size))
 
-    def parse(self, start: int, is_final: bool, bounds: Indices | None = None) -> tuple[int, Fault | None]:
+    def parse(self, start: int, is_final: bool, bounds: Indices | None = None) -> tuple[int, RowFailure | None]:
         """Add the rows from `start` on. Returns where the next one starts, and what is wrong with it."""
         status, self.count, stop, field = core.csv_parse(
             self._layout.dialect,
@@ -91,42 +114,18 @@ class ColumnParser:
             self.count,
             self._capacity,
         )
-        return stop, None if status in (Status.OK, Status.INCOMPLETE) else Fault(status, field)
+        return stop, None if status in (Status.OK, Status.INCOMPLETE) else RowFailure(status, field)
 
     def arrays(self) -> list[Array]:
-        """The rows so far."""
+        """An array for each column, with the rows parsed so far."""
         arrays: list[Array] = []
-        for column, (dtype, offset) in zip(self._layout.columns, self._places, strict=True):
+        for column, (dtype, offset) in zip(self._layout.columns, self._outputs, strict=True):
             array = np.ndarray(self.count, dtype, self._output, offset)
             if column.type in TEXT_TYPES:
-                places, array = array, np.empty(self.count, object)
-                core.csv_texts(self._text, places, column.default or ("" if column.type == "str" else b""), array)
+                spans, array = array, np.empty(self.count, object)
+                core.csv_texts(self._text, spans, column.default or ("" if column.type == "str" else b""), array)
             arrays.append(array)
         return arrays
-
-
-def explain(layout: Layout, fault: Fault, row: bytes | memoryview, codec: str) -> tuple[str, str]:
-    """The column at fault, ready to follow a line number, and the problem. `row` starts with the row that failed."""
-    column = dict(zip(layout.positions, layout.columns, strict=True)).get(fault.field)
-    where = f", column {fault.field + 1}" + (f" ({column.name!r})" if column and column.name is not None else "")
-    if fault.status in MALFORMED:
-        return where, malformed_problem(layout.dialect, fault.status)
-    if fault.status == Status.SEVERAL_ROWS:
-        return "", "it has a line break outside quotes. Pass one row at a time, or a list of rows."
-    if fault.status == Status.NOT_UTF8:
-        return where, encoding_problem(codec)
-    fields = layout.dialect.first_row(row, True)[1]
-    if fault.status == Status.FIELD_COUNT:
-        delimiter = chr(layout.dialect.delimiter)
-        return "", (
-            f"expected {layout.width} fields between {delimiter!r} but found {len(fields)}, in "
-            f"{shown(delimiter.encode().join(fields))}. Check delimiter and columns, and that values which hold the "
-            "delimiter are quoted."
-        )
-    value = fields[fault.field]
-    if column is None:
-        return where, f"{shown(value)} lies in a column that has no name. Name it in the header, or pass columns."
-    return where, _value_problem(fault.status, column, value)
 
 
 def malformed_problem(dialect: Dialect, status: int) -> str:
@@ -136,30 +135,30 @@ def malformed_problem(dialect: Dialect, status: int) -> str:
             f"the row is longer than max_row_bytes={dialect.max_row_bytes}. Look for an unclosed quote, or raise that."
         )
     if status == Status.UNCLOSED_QUOTE:
-        return f"a quote is never closed. The file may be cut short. {advice}"
+        return f"a quote is never closed. The file may be truncated. {advice}"
     return f"text follows a closing quote. {advice}"
 
 
-def shown(value: bytes | str | Sequence[str]) -> str:
+def preview(value: bytes | str | Sequence[str]) -> str:
     text = repr(value.decode(errors="replace") if isinstance(value, bytes) else value)
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
 
 
-def _numeric_kind(column: Column) -> tuple[int, np.dtype[np.generic]]:
+def _numeric_kind(column: CsvColumn) -> tuple[int, np.dtype[np.generic]]:
     dtype = np.dtype(column.type)
     return _NUMERIC_KINDS[dtype.kind], dtype
 
 
-def _value_problem(status: int, column: Column, value: bytes) -> str:
+def _value_problem(status: int, column: CsvColumn, value: bytes) -> str:
     if status == Status.MISSING:
-        found = f" ({shown(value)})" if value.strip() else ""
+        found = f" ({preview(value)})" if value.strip() else ""
         problem, advice = f"the value is missing{found}.", "Give the column a default value in columns."
     elif status == Status.OUT_OF_RANGE:
-        problem, advice = f"{shown(value)} is out of range for {column.type}.", "Give the column another type."
+        problem, advice = f"{preview(value)} is out of range for {column.type}.", "Give the column another type."
     elif status == Status.IDENTIFIER:
-        problem, advice = f"{shown(value)} would lose digits as {column.type}.", ""
+        problem, advice = f"{preview(value)} would lose digits as {column.type}.", ""
     else:
-        problem = f"{shown(value)} is not a valid {column.type}."
+        problem = f"{preview(value)} is not a valid {column.type}."
         advice = "Give the column another type, or list the value in na_values."
         digits = value.translate(None, b" +-.,'\xc2\xa0\xe2\x80\xaf")
         if digits.isdigit() and digits != value.strip(b" +-") and ("float" in str(column.type) or b"," in value):

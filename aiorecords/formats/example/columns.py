@@ -1,7 +1,7 @@
-"""The native parser's columns: how one is asked for, and how its part of each batch is cut out.
+"""The wrapper of the native Example parser: requesting columns, and slicing them into batches.
 
 The parser lays out every batch as the user will get it, one after another, so all that is left to do here is slicing.
-Most other numpy calls would let go of the GIL, and taking it back from a busy thread costs milliseconds.
+Most other numpy calls would release the GIL, and taking it back from a busy thread costs milliseconds.
 """
 
 import math
@@ -26,7 +26,7 @@ MALFORMED = "not a valid {}. Check that the file holds records of that type."
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
-class Layout(IntEnum):
+class ColumnLayout(IntEnum):
     """As in kernels/parse/columns.h. All but the first two come with an index, which holds for each batch:"""
 
     FIXED = 0
@@ -37,7 +37,7 @@ class Layout(IntEnum):
     SPARSE = 5  # the indices
 
 
-class _Problem(IntEnum):
+class _ParseProblem(IntEnum):
     MALFORMED = 1
     MISSING = 2
     WRONG_KIND = 3
@@ -45,19 +45,19 @@ class _Problem(IntEnum):
     WRONG_SIZE = 5
 
 
-class Fault(NamedTuple):
+class RecordFailure(NamedTuple):
     """What is wrong with one of the records that were parsed together."""
 
     row: int
     problem: str
 
 
-class Column(NamedTuple):
+class ColumnRequest(NamedTuple):
     """A request for one stored feature."""
 
     key: str
     in_lists: bool
-    layout: Layout
+    layout: ColumnLayout
     dtype: str
     """The stored type, or for RAW the type inside the bytes."""
     shape: tuple[int, ...] = ()
@@ -67,14 +67,14 @@ class Column(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "bytes" if self.layout == Layout.RAW else self.dtype
+        return "bytes" if self.layout == ColumnLayout.RAW else self.dtype
 
     @property
     def width(self) -> int:
-        return math.prod(self.shape) * (np.dtype(self.dtype).itemsize if self.layout == Layout.RAW else 1)
+        return math.prod(self.shape) * (np.dtype(self.dtype).itemsize if self.layout == ColumnLayout.RAW else 1)
 
 
-class Varying(NamedTuple):
+class VariableColumn(NamedTuple):
     """A parsed column whose size depends on the data."""
 
     values: Array
@@ -82,7 +82,7 @@ class Varying(NamedTuple):
     extents: list[list[int]]
     """For each batch: where its values end, where its index ends, its longest row and its longest step."""
 
-    def pieces(self) -> Iterator[tuple[Array, Array, int, int]]:
+    def batches(self) -> Iterator[tuple[Array, Array, int, int]]:
         """The values, the index, the longest row and the longest step of each batch."""
         values, index, values_start, index_start = self.values, self.index_numbers, 0, 0
         for values_stop, index_stop, longest_row, longest_step in self.extents:
@@ -90,14 +90,14 @@ class Varying(NamedTuple):
             values_start, index_start = values_stop, index_stop
 
 
-class Parsed(NamedTuple):
-    """The batches before the first fault. Without `splits`, each record stands alone and has no batch dimension."""
+class ParsedColumns(NamedTuple):
+    """The batches before the first failure. Without `splits`, they are single records with no batch dimension."""
 
     columns: list[Any]
-    """An array with a row for each record where the layout is fixed, and otherwise a `Varying`."""
+    """An array with a row for each record where the layout is fixed, and otherwise a `VariableColumn`."""
     splits: list[int] | None
     size: int
-    fault: Fault | None
+    failure: RecordFailure | None
 
     def row_counts(self) -> list[int]:
         return [1] * self.size if self.splits is None else [stop - start for start, stop in pairwise(self.splits)]
@@ -107,68 +107,70 @@ class Parsed(NamedTuple):
         return list(array) if self.splits is None else [array[start:stop] for start, stop in pairwise(self.splits)]
 
     def padded(self, number: int, shape: Sequence[int]) -> list[Array]:
-        pieces = self.columns[number].pieces()
+        batches = self.columns[number].batches()
         if self.splits is None:
-            return [values.reshape(longest, *shape) for values, _, longest, _ in pieces]
-        return [values.reshape(len(lengths), longest, *shape) for values, lengths, longest, _ in pieces]
+            return [values.reshape(longest, *shape) for values, _, longest, _ in batches]
+        return [values.reshape(len(lengths), longest, *shape) for values, lengths, longest, _ in batches]
 
     def lengths(self, number: int) -> list[Any]:
-        """The steps in each row of a padded column."""
+        """The number of steps in each row of a padded column."""
         column = self.columns[number]
-        return list(column.index_numbers) if self.splits is None else [piece[1] for piece in column.pieces()]
+        return list(column.index_numbers) if self.splits is None else [batch[1] for batch in column.batches()]
 
     def sparse(self, number: int, in_lists: bool) -> list[Sparse]:
         first, stop = int(self.splits is None), 2 + in_lists
         return [
             Sparse(index.reshape(-1, stop - first), values, np.array((rows, row, step)[first:stop], _INT64))
-            for rows, (values, index, row, step) in zip(self.row_counts(), self.columns[number].pieces(), strict=True)
+            for rows, (values, index, row, step) in zip(self.row_counts(), self.columns[number].batches(), strict=True)
         ]
 
     def ragged(self, number: int, in_lists: bool) -> list[Ragged]:
-        """Always with a batch dimension, even for a record that stands alone."""
-        pieces = self.columns[number].pieces()
+        """A `Ragged` for each batch. A single record has a batch dimension too."""
+        batches = self.columns[number].batches()
         if not in_lists:
-            return [Ragged(values, index) for values, index, _, _ in pieces]
+            return [Ragged(values, index) for values, index, _, _ in batches]
         return [
             Ragged(Ragged(values, index[rows + 1 :]), index[: rows + 1])
-            for rows, (values, index, _, _) in zip(self.row_counts(), pieces, strict=True)
+            for rows, (values, index, _, _) in zip(self.row_counts(), batches, strict=True)
         ]
 
 
-class ColumnParser:
+class ExampleColumnParser:
     """Parses records into the given columns. `message` is what errors call a record."""
 
-    def __init__(self, columns: Sequence[Column], message: str) -> None:
+    def __init__(self, columns: Sequence[ColumnRequest], message: str) -> None:
         self._columns = columns
         self._message = message
-        self._types = [np.dtype(c.dtype) if c.layout == Layout.RAW else NUMPY_TYPES[c.dtype] for c in columns]
-        self._native = core.Parser(tuple(map(_request, columns)))
+        self._types = [np.dtype(c.dtype) if c.layout == ColumnLayout.RAW else NUMPY_TYPES[c.dtype] for c in columns]
+        self._native = core.ExampleParser(tuple(map(_request, columns)))
 
-    def parse(self, records: Records, splits: Indices | None) -> Parsed:
+    def parse(self, records: Records, splits: Indices | None) -> ParsedColumns:
         outputs, size, failure = self._native.parse(records.buffers, records.table, splits)
         bounds = None if splits is None else splits[: size + 1].tolist()
         rows = size if bounds is None else bounds[-1]
         columns = [
-            _fixed(column, dtype, output, rows) if column.layout <= Layout.RAW else _varying(column, dtype, *output)
+            _fixed(column, dtype, output, rows)
+            if column.layout <= ColumnLayout.RAW
+            else _variable(column, dtype, *output)
             for column, dtype, output in zip(self._columns, self._types, outputs, strict=True)
         ]
-        return Parsed(columns, bounds, size, None if failure is None else self._fault(*failure))
+        return ParsedColumns(columns, bounds, size, None if failure is None else self._failure(*failure))
 
-    def _fault(self, problem: int, row: int, number: int, step: int, found: int) -> Fault:
+    def _failure(self, problem: int, row: int, number: int, step: int, found: int) -> RecordFailure:
         if number < 0:
-            return Fault(row, MALFORMED.format(self._message))
+            return RecordFailure(row, MALFORMED.format(self._message))
         column = self._columns[number]
-        where = "" if step < 0 else f"step {step} of "
-        return Fault(row, f"{where}{feature_title(column.key, column.in_lists)} {_explain(column, problem, found)}")
+        where = ("" if step < 0 else f"step {step} of ") + feature_title(column.key, column.in_lists)
+        return RecordFailure(row, f"{where} {_explain(column, problem, found)}")
 
 
 def feature_title(name: str, in_lists: bool) -> str:
     return f"feature list {name!r}" if in_lists else f"feature {name!r}"
 
 
-def _request(column: Column) -> tuple[Any, ...]:
+def _request(column: ColumnRequest) -> tuple[Any, ...]:
     fill = column.fill
-    if fill is None and column.layout == Layout.PADDED:
+    if fill is None and column.layout == ColumnLayout.PADDED:
         fill = b"" if column.dtype == "bytes" else 0
     if fill is not None:
         array = np.array(fill, NUMPY_TYPES[column.dtype])
@@ -185,38 +187,38 @@ def _flat(output: Any, dtype: np.dtype[Any]) -> Array:
     return np.ndarray(size // dtype.itemsize, dtype, block, offset)
 
 
-def _fixed(column: Column, dtype: np.dtype[Any], output: Any, rows: int) -> Array:
+def _fixed(column: ColumnRequest, dtype: np.dtype[Any], output: Any, rows: int) -> Array:
     if isinstance(output, list):
         return object_array(output).reshape(rows, *column.shape)
     array: Array = np.ndarray((rows, *column.shape), dtype, output[0], output[1])
     return array if dtype.isnative else array.byteswap(inplace=True).view(dtype.newbyteorder())
 
 
-def _varying(column: Column, dtype: np.dtype[Any], values: Any, index: Any, extents: Any) -> Varying:
-    index_type = _INT32 if column.layout == Layout.RAGGED32 else _INT64
-    return Varying(_flat(values, dtype), _flat(index, index_type), _flat(extents, _INT64).reshape(-1, 4).tolist())
+def _variable(column: ColumnRequest, dtype: np.dtype[Any], values: Any, index: Any, extents: Any) -> VariableColumn:
+    index = _flat(index, _INT32 if column.layout == ColumnLayout.RAGGED32 else _INT64)
+    return VariableColumn(_flat(values, dtype), index, _flat(extents, _INT64).reshape(-1, 4).tolist())
 
 
-def _explain(column: Column, problem: int, found: int) -> str:
-    count = 1 if column.layout == Layout.RAW else column.width
+def _explain(column: ColumnRequest, problem: int, found: int) -> str:
+    count = 1 if column.layout == ColumnLayout.RAW else column.width
     wanted = f"{count} {column.kind} value{'' if count == 1 else 's'}"
-    if problem == _Problem.MALFORMED:
+    if problem == _ParseProblem.MALFORMED:
         return f"is malformed: expected {column.kind} values, but found bytes that are not a valid Feature."
-    if problem == _Problem.WRONG_KIND:
+    if problem == _ParseProblem.WRONG_KIND:
         return f"has the wrong type: expected {column.kind}, but found {KINDS[found]}. Nothing is cast."
-    if problem == _Problem.WRONG_SIZE:
+    if problem == _ParseProblem.WRONG_SIZE:
         return (
             f"has the wrong size: expected {column.width} bytes for a {column.dtype} array of shape {column.shape}, "
             f"but found {found}. For sizes that vary, parse it as bytes and use decode_raw."
         )
-    if problem == _Problem.MISSING and column.layout == Layout.PADDED:
+    if problem == _ParseProblem.MISSING and column.layout == ColumnLayout.PADDED:
         return f"is missing: expected {column.kind} values, but found none. Pass allow_missing=True to allow that."
-    if problem == _Problem.MISSING:
-        advice = ", or give it a default_value" if column.layout == Layout.FIXED else ""
+    if problem == _ParseProblem.MISSING:
+        advice = ", or give it a default_value" if column.layout == ColumnLayout.FIXED else ""
         return f"is missing: expected {wanted}, but found none. Check its name{advice}."
-    if column.layout == Layout.RAW:
+    if column.layout == ColumnLayout.RAW:
         return f"has the wrong length: expected {wanted}, but found {found}."
-    multiple = "a multiple of " if column.layout == Layout.PADDED and not column.in_lists else ""
+    multiple = "a multiple of " if column.layout == ColumnLayout.PADDED and not column.in_lists else ""
     return (
         f"has the wrong length: expected {multiple}{wanted} for the shape {column.shape}, but found {found}. "
         "Correct the shape, or use RaggedFeature if the length varies."

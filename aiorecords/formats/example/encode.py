@@ -1,4 +1,4 @@
-"""Dicts and columns to serialized Examples, natively. `stored` decides what a value becomes."""
+"""Serializing dicts and columns as Examples, in native code. `conversion` decides how each value is stored."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from aiorecords._native import core
 from aiorecords.errors import ArgumentTypeError, EncodeError
-from aiorecords.formats.example.stored import Column, many_rows, one_row
+from aiorecords.formats.example.conversion import EncodedColumn, many_rows, one_row
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, Framed
 from aiorecords.versioning import versioned
 
@@ -22,6 +22,10 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
     Ints and bools are stored as int64, floats as float32, and bytes and str (in UTF-8) as bytes. A list or array of
     them is flattened: give its shape when parsing. Rounding float64 to float32 is the only change allowed, and any
     value that needs another raises `EncodeError`.
+
+    >>> record = ar.encode_example({"label": 3, "name": "cat", "box": np.eye(2)})
+    >>> ar.parse_example(record)
+    {'box': array([1., 0., 0., 1.], dtype=float32), 'label': array([3]), 'name': array([b'cat'], dtype=object)}
     """
     message = core.encode_example(_as_dict(features, "features"), one_row)
     _check_size(len(message))
@@ -36,6 +40,11 @@ def encode_sequence_example(
 
     `context` is as the features of `encode_example`. Each of `feature_lists` has a row for each step: a list, an
     array, a `Ragged` or a `Sparse`.
+
+    >>> record = ar.encode_sequence_example({"id": 7}, {"words": [[1, 2], [3]]})
+    >>> _, sequence, _ = ar.parse_sequence_example(record, sequence={"words": ar.RaggedFeature("int64")})
+    >>> sequence["words"].to_list()
+    [[1, 2], [3]]
     """
     lists = _columns({} if feature_lists is None else feature_lists, "feature_lists")
     message = core.encode_example(_as_dict({} if context is None else context, "context"), one_row, lists)
@@ -44,7 +53,7 @@ def encode_sequence_example(
 
 
 def frame_columns(batch: Mapping[str, Any]) -> Iterator[Framed]:
-    """An Example for each row of `batch`, in pieces of a few megabytes. Every value is checked before this returns."""
+    """An Example for each row of `batch`, in chunks of a few megabytes. Every value is checked before this returns."""
     columns = _columns(batch, "a batch")
     if not columns:
         raise EncodeError("a batch needs at least one column.")
@@ -58,7 +67,7 @@ def frame_columns(batch: Mapping[str, Any]) -> Iterator[Framed]:
     return (_frame_rows(columns, start, min(start + step, rows), rows) for start in range(0, rows, step))
 
 
-def _frame_rows(columns: dict[str, Column], start: int, stop: int, rows: int) -> Framed:
+def _frame_rows(columns: dict[str, EncodedColumn], start: int, stop: int, rows: int) -> Framed:
     if stop - start < rows:
         columns = {name: column.slice(start, stop) for name, column in columns.items()}
     ends = np.empty(stop - start, np.int64)
@@ -68,7 +77,7 @@ def _frame_rows(columns: dict[str, Column], start: int, stop: int, rows: int) ->
     return Framed(data, ends)
 
 
-def _columns(values: Mapping[str, Any], what: str) -> dict[str, Column]:
+def _columns(values: Mapping[str, Any], what: str) -> dict[str, EncodedColumn]:
     return {name: many_rows(name, value) for name, value in _as_dict(values, what).items()}
 
 

@@ -1,6 +1,6 @@
 """Feature specs: what to take from an Example, and in which form. The names and arguments are `tf.io`'s.
 
-A spec is checked when it is built, and keeps its arguments in one plain form, so its repr can be pasted into a
+A spec is checked when it is built, and normalises its arguments, so its repr can be pasted into a
 program and can stand for it in a checkpoint.
 """
 
@@ -26,7 +26,7 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "float32": np.dtype(np.float32),
     "int64": np.dtype(np.int64),
 }
-_OTHER_SPELLINGS = {"int": "int64", "float": "float32", "string": "bytes", "object": "bytes"}
+_TYPE_ALIASES = {"int": "int64", "float": "float32", "string": "bytes", "object": "bytes"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +45,7 @@ class _Spec:
     def _title(self) -> str:
         return type(self).__name__
 
-    def _settle(self, **values: object) -> None:
+    def _set(self, **values: object) -> None:
         for name, value in values.items():
             object.__setattr__(self, name, value)
 
@@ -64,7 +64,13 @@ class _Spec:
 class FixedLenFeature(_Spec):
     """Exactly as many values as fill `shape`. A record without the feature gets `default_value`, or is an error.
 
-    `dtype` is "int64", "float32" or "bytes", or the numpy or Python type. Nothing is cast.
+    `dtype` is "int64", "float32" or "bytes", or the numpy or Python type. Nothing is cast. A default needs as many
+    values as `shape`: it is not broadcast.
+
+    >>> records = [ar.encode_example({"point": [1, 2]}), ar.encode_example({})]
+    >>> spec = ar.FixedLenFeature((2,), "int64", default_value=[0, 0])
+    >>> ar.parse_example(records, {"point": spec})["point"].tolist()
+    [[1, 2], [0, 0]]
     """
 
     shape: Sequence[int]
@@ -72,8 +78,8 @@ class FixedLenFeature(_Spec):
     default_value: Any = None
 
     def __post_init__(self) -> None:
-        self._settle(shape=_shape(self.shape), dtype=_stored_type(self.dtype))
-        self._settle(default_value=_default(self.default_value, self.shape, self.dtype))
+        self._set(shape=_shape(self.shape), dtype=_stored_type(self.dtype))
+        self._set(default_value=_default(self.default_value, self.shape, self.dtype))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +87,11 @@ class FixedLenSequenceFeature(_Spec):
     """Any number of steps of `shape`. A batch is padded to its longest row with the scalar `default_value`, or zero.
 
     A record without the feature has no steps if `allow_missing`, and is an error otherwise.
+
+    >>> records = [ar.encode_example({"tokens": [5, 6]}), ar.encode_example({"tokens": [7]})]
+    >>> spec = ar.FixedLenSequenceFeature((), "int64", default_value=-1)
+    >>> ar.parse_example(records, {"tokens": spec})["tokens"].tolist()
+    [[5, 6], [7, -1]]
     """
 
     shape: Sequence[int]
@@ -89,19 +100,25 @@ class FixedLenSequenceFeature(_Spec):
     default_value: Any = None
 
     def __post_init__(self) -> None:
-        self._settle(shape=_shape(self.shape), dtype=_stored_type(self.dtype))
-        self._settle(allow_missing=check_flag("allow_missing", self.allow_missing))
-        self._settle(default_value=_default(self.default_value, (), self.dtype))
+        self._set(shape=_shape(self.shape), dtype=_stored_type(self.dtype))
+        self._set(allow_missing=check_flag("allow_missing", self.allow_missing))
+        self._set(default_value=_default(self.default_value, (), self.dtype))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VarLenFeature(_Spec):
-    """Any number of values, as a `Sparse`."""
+    """Any number of values, as a `Sparse`. A record without the feature has none.
+
+    >>> records = [ar.encode_example({"tokens": [5, 6]}), ar.encode_example({"tokens": [7]})]
+    >>> tokens = ar.parse_example(records, {"tokens": ar.VarLenFeature("int64")})["tokens"]
+    >>> tokens.indices.tolist(), tokens.values.tolist()
+    ([[0, 0], [0, 1], [1, 0]], [5, 6, 7])
+    """
 
     dtype: Any
 
     def __post_init__(self) -> None:
-        self._settle(dtype=_stored_type(self.dtype))
+        self._set(dtype=_stored_type(self.dtype))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,6 +126,10 @@ class RawFeature(_Spec):
     """One bytes value that holds an array of `shape` and `dtype`, as `array.tobytes()` gives it.
 
     It saves the bytes object and the copy that `FixedLenFeature` and `decode_raw` would make.
+
+    >>> record = ar.encode_example({"image": np.arange(4, dtype="uint8").tobytes()})
+    >>> ar.parse_example(record, {"image": ar.RawFeature((2, 2), "uint8")})["image"].tolist()
+    [[0, 1], [2, 3]]
     """
 
     shape: Sequence[int]
@@ -116,7 +137,7 @@ class RawFeature(_Spec):
 
     def __post_init__(self) -> None:
         dtype = number_type(self.dtype)
-        self._settle(shape=_shape(self.shape, dtype.itemsize), dtype=dtype.name if dtype.isnative else dtype.str)
+        self._set(shape=_shape(self.shape, dtype.itemsize), dtype=dtype.name if dtype.isnative else dtype.str)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,6 +145,11 @@ class SparseFeature(_Spec):
     """A `Sparse` of shape `size`, with its indices under `index_key` and its values under `value_key`.
 
     For several dimensions, `index_key` and `size` are lists. Entries are sorted by index unless `already_sorted`.
+
+    >>> record = ar.encode_example({"ids": [3, 0], "counts": [9, 8]})
+    >>> spec = ar.SparseFeature("ids", "counts", "int64", size=5)
+    >>> ar.parse_example(record, {"bag": spec})["bag"].to_dense(0)
+    array([8, 0, 0, 9, 0])
     """
 
     index_key: str | Sequence[str]
@@ -137,17 +163,17 @@ class SparseFeature(_Spec):
         index_key, size = tuple(_key("index_key", key) for key in keys), _dimensions("size", self.size)
         if len(size) != len(index_key) or not size:
             raise ArgumentError(f"size needs one number for each index key, but got {size} for {index_key}.")
-        self._settle(index_key=index_key, value_key=_key("value_key", self.value_key), size=size)
-        self._settle(dtype=_stored_type(self.dtype), already_sorted=check_flag("already_sorted", self.already_sorted))
+        self._set(index_key=index_key, value_key=_key("value_key", self.value_key), size=size)
+        self._set(dtype=_stored_type(self.dtype), already_sorted=check_flag("already_sorted", self.already_sorted))
 
 
-class _Partition(_Spec):
+class _PartitionSpec(_Spec):
     def _title(self) -> str:
         return f"RaggedFeature.{type(self).__name__}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class KeyedPartition(_Partition):
+class KeyedPartition(_PartitionSpec):
     key: str
 
     def __post_init__(self) -> None:
@@ -175,16 +201,16 @@ class ValueRowIds(KeyedPartition):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class UniformRowLength(_Partition):
+class UniformRowLength(_PartitionSpec):
     """Every row has `length` values."""
 
     length: int
 
     def __post_init__(self) -> None:
-        self._settle(length=_shape([self.length])[0])
+        self._set(length=_shape([self.length])[0])
 
 
-Partition: TypeAlias = RowSplits | RowLengths | RowStarts | RowLimits | ValueRowIds | UniformRowLength
+RowPartition: TypeAlias = RowSplits | RowLengths | RowStarts | RowLimits | ValueRowIds | UniformRowLength
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -192,12 +218,17 @@ class RaggedFeature(_Spec):
     """Any number of values: a plain array for one record, and a `Ragged` for a batch.
 
     The values lie under `value_key`, by default the feature's own name. Each of the `partitions`, outermost first,
-    adds a dimension. They are always checked, whatever `validate` says.
+    adds a dimension. They are always checked, whatever `validate` says. `row_splits_dtype` is "int32" or "int64".
+
+    >>> record = ar.encode_example({"tokens": [5, 6, 7], "lengths": [2, 1]})
+    >>> spec = ar.RaggedFeature("int64", "tokens", [ar.RaggedFeature.RowLengths("lengths")])
+    >>> ar.parse_example(record, {"sentences": spec})["sentences"].to_list()
+    [[5, 6], [7]]
     """
 
     dtype: Any
     value_key: str | None = None
-    partitions: Sequence[Partition] = ()
+    partitions: Sequence[RowPartition] = ()
     row_splits_dtype: Any = "int32"
     validate: bool = False
 
@@ -216,9 +247,9 @@ class RaggedFeature(_Spec):
         splits_type = _type_name(self.row_splits_dtype)
         if splits_type not in ("int32", "int64"):
             raise ArgumentError(f"row_splits_dtype must be 'int32' or 'int64', but got {self.row_splits_dtype!r}.")
-        self._settle(partitions=tuple(_adopt("A partition", part, Partition) for part in self.partitions))
-        self._settle(dtype=_stored_type(self.dtype), row_splits_dtype=splits_type)
-        self._settle(validate=check_flag("validate", self.validate))
+        self._set(partitions=tuple(_coerce("A partition", part, RowPartition) for part in self.partitions))
+        self._set(dtype=_stored_type(self.dtype), row_splits_dtype=splits_type)
+        self._set(validate=check_flag("validate", self.validate))
 
 
 FeatureSpec: TypeAlias = (
@@ -235,7 +266,7 @@ def checked_features(argument: str, features: object, kinds: Any = FeatureSpec) 
     for name in features:
         if not isinstance(name, str):
             raise ArgumentTypeError(f"The names in {argument} must be str, but got {name!r}.")
-    return {name: _adopt(f"{argument}[{name!r}]", spec, kinds) for name, spec in features.items()}
+    return {name: _coerce(f"{argument}[{name!r}]", spec, kinds) for name, spec in features.items()}
 
 
 def number_type(dtype: object) -> np.dtype[Any]:
@@ -246,8 +277,8 @@ def number_type(dtype: object) -> np.dtype[Any]:
     return found
 
 
-def _adopt(what: str, spec: Any, kinds: Any) -> Any:
-    """`spec`, or our equal of it if it is the named tuple that `tf.io` has under the same name."""
+def _coerce(what: str, spec: Any, kinds: Any) -> Any:
+    """`spec`, or our equivalent if it is the `tf.io` named tuple of the same name."""
     if isinstance(spec, kinds):
         return spec
     by_name = {kind.__name__: kind for kind in get_args(kinds)}
@@ -266,10 +297,10 @@ def _numpy_type(dtype: Any) -> np.dtype[Any] | None:
 def _type_name(dtype: object) -> str | None:
     if dtype is float:
         return "float32"
-    if isinstance(dtype, str) and dtype in _OTHER_SPELLINGS:
-        return _OTHER_SPELLINGS[dtype]
+    if isinstance(dtype, str) and dtype in _TYPE_ALIASES:
+        return _TYPE_ALIASES[dtype]
     found = _numpy_type(dtype)
-    return None if found is None else _OTHER_SPELLINGS.get(found.name, found.name)
+    return None if found is None else _TYPE_ALIASES.get(found.name, found.name)
 
 
 def _stored_type(dtype: object) -> str:

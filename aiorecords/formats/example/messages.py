@@ -41,14 +41,14 @@ _MESSAGES = {
 
 
 def _add_field(message: Any, declaration: str) -> None:
-    *manner, kind, name, number = declaration.split()
+    *labels, kind, name, number = declaration.split()
     field = message.field.add(name=name, number=int(number))
-    field.label = field.LABEL_REPEATED if manner in (["repeated"], ["map"]) else field.LABEL_OPTIONAL
-    if manner == ["oneof"]:
+    field.label = field.LABEL_REPEATED if labels in (["repeated"], ["map"]) else field.LABEL_OPTIONAL
+    if labels == ["oneof"]:
         if not message.oneof_decl:
             message.oneof_decl.add(name="kind")
         field.oneof_index = 0
-    if manner == ["map"]:
+    if labels == ["map"]:
         entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry", options={"map_entry": True})
         _add_field(entry, "string key 1")
         _add_field(entry, f"{kind} value 2")

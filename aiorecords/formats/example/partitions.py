@@ -55,17 +55,17 @@ def split_by(cells: Ragged, partition: KeyedPartition, stored: Ragged) -> Ragged
 
 
 def merge_sparse(spec: SparseFeature, values: Ragged, indices: Sequence[Ragged], is_batch: bool) -> Sparse:
-    """The sparse array that has each of `values` at the place that `indices` give, one for each dimension."""
+    """The sparse array that has each of `values` at the position that `indices` give, one for each dimension."""
     counts, shape = np.diff(values.row_splits), np.ravel(spec.size).tolist()
-    columns = [_owners(counts)]
+    columns = [_cell_ids(counts)]
     for key, size, index in zip(spec.index_key, shape, indices, strict=True):
         numbers, sizes = np.asarray(index.values), np.diff(index.row_splits)
         if (cell := _first(sizes != counts)) is not None:
             wanted = f"as many indices in {key!r} as values in {spec.value_key!r}, {counts[cell]}"
             raise CellError(cell, f"expected {wanted}, but found {sizes[cell]}")
-        if (place := _first((numbers < 0) | (numbers >= size))) is not None:
-            problem = f"expected indices from 0 to {size - 1} in {key!r}, but found {numbers[place]}"
-            raise CellError(int(columns[0][place]), problem)
+        if (bad := _first((numbers < 0) | (numbers >= size))) is not None:
+            problem = f"expected indices from 0 to {size - 1} in {key!r}, but found {numbers[bad]}"
+            raise CellError(int(columns[0][bad]), problem)
         columns.append(numbers)
     first = 0 if is_batch else 1
     order = slice(None) if spec.already_sorted else np.lexsort(columns[::-1])
@@ -77,26 +77,26 @@ def _lengths_from_offsets(
     partition: KeyedPartition, numbers: Indices, sizes: Indices, counts: Indices
 ) -> tuple[Indices, Indices, Array]:
     """The length of each row, the number of rows in each cell, and which cells are bad."""
-    owners, bad = _owners(sizes), np.zeros(len(sizes), bool)
-    is_first = np.diff(owners, prepend=-1) != 0
-    bad[owners[(numbers < 0) | (numbers > counts[owners])]] = True
+    cell_ids, bad = _cell_ids(sizes), np.zeros(len(sizes), bool)
+    is_first = np.diff(cell_ids, prepend=-1) != 0
+    bad[cell_ids[(numbers < 0) | (numbers > counts[cell_ids])]] = True
     if isinstance(partition, features.RowLengths):
         lengths = numbers
     elif isinstance(partition, features.RowStarts):
-        lengths = np.where(np.roll(is_first, -1), counts[owners], np.roll(numbers, -1)) - numbers
+        lengths = np.where(np.roll(is_first, -1), counts[cell_ids], np.roll(numbers, -1)) - numbers
     else:
         lengths = numbers - np.where(is_first, 0, np.roll(numbers, 1))
     if isinstance(partition, features.RowSplits):
         # The first split ends no row. If it is not zero, the lengths will not add up.
-        lengths, owners, sizes = lengths[~is_first], owners[~is_first], np.maximum(sizes - 1, 0)
-    bad[owners[lengths < 0]] = True
+        lengths, cell_ids, sizes = lengths[~is_first], cell_ids[~is_first], np.maximum(sizes - 1, 0)
+    bad[cell_ids[lengths < 0]] = True
     return lengths, sizes, bad | (np.diff(_splits(lengths)[_splits(sizes)]) != counts)
 
 
 def _lengths_from_ids(ids: Indices, sizes: Indices, counts: Indices) -> tuple[Indices, Indices, Array]:
-    """As `_lengths_from_offsets`."""
-    owners, bad = _owners(sizes), sizes != counts
-    bad[owners[(ids < 0) | ((ids < np.roll(ids, 1)) & (np.diff(owners, prepend=-1) == 0))]] = True
+    """The results of `_lengths_from_offsets`, for a `ValueRowIds` partition."""
+    cell_ids, bad = _cell_ids(sizes), sizes != counts
+    bad[cell_ids[(ids < 0) | ((ids < np.roll(ids, 1)) & (np.diff(cell_ids, prepend=-1) == 0))]] = True
     row_counts = np.zeros(len(sizes), np.int64)
     if bad.any():
         return ids, row_counts, bad
@@ -104,11 +104,11 @@ def _lengths_from_ids(ids: Indices, sizes: Indices, counts: Indices) -> tuple[In
     row_counts[sizes > 0] = np.minimum(ids[np.cumsum(sizes)[sizes > 0] - 1], limit) + 1
     if row_counts.sum() > limit:
         problem = f"expected row ids that leave at most {MAX_EMPTY_ROWS} rows empty, but found {ids.max()}"
-        raise CellError(int(owners[ids.argmax()]), problem)
-    return np.bincount(ids + _splits(row_counts)[owners]), row_counts, bad
+        raise CellError(int(cell_ids[ids.argmax()]), problem)
+    return np.bincount(ids + _splits(row_counts)[cell_ids]), row_counts, bad
 
 
-def _owners(sizes: Array) -> Indices:
+def _cell_ids(sizes: Array) -> Indices:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
@@ -116,5 +116,5 @@ def _splits(lengths: Array) -> Indices:
     return np.concatenate([[0], np.cumsum(lengths)])
 
 
-def _first(marks: Array) -> int | None:
-    return int(marks.argmax()) if marks.any() else None
+def _first(mask: Array) -> int | None:
+    return int(mask.argmax()) if mask.any() else None

@@ -1,4 +1,4 @@
-"""What a sample of records says about their features, and the specs that would parse them."""
+"""Statistics of the features in a sample of records, and the specs inferred from them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,13 +9,13 @@ import numpy as np
 from aiorecords.errors import ParseError
 from aiorecords.formats.example.decode import parse_error
 from aiorecords.formats.example.features import FeatureSpec, FixedLenFeature, FixedLenSequenceFeature, RaggedFeature
-from aiorecords.formats.example.survey import Group, find_groups
+from aiorecords.formats.example.schemaless import FeatureGroup, find_groups
 from aiorecords.formats.records import Records
 
 
 @dataclass
 class FeatureSummary:
-    """What was seen of one feature. The lengths count the values in a record, or in a step of a feature list."""
+    """The statistics of one feature. The lengths count the values in a record, or in a step of a feature list."""
 
     dtypes: dict[str, int] = field(default_factory=dict)
     """How often each stored type was seen. Empty if the feature never had one."""
@@ -36,10 +36,10 @@ class Schema:
         self.feature_lists: dict[str, FeatureSummary] = {}
 
     def add(self, records: Records) -> None:
-        """Take `records` into account. If one of them is malformed, raise `ParseError` and add none."""
-        groups, fault = find_groups(records, with_lists=True)
-        if fault is not None:
-            raise parse_error(records, None, fault)
+        """Add `records` to the statistics. If one of them is malformed, raise `ParseError` and add none."""
+        groups, failure = find_groups(records, with_lists=True)
+        if failure is not None:
+            raise parse_error(records, None, failure)
         self.record_count += len(records)
         for (in_lists, name), same_name in groupby(groups, lambda group: (group.in_lists, group.name)):
             summaries = self.feature_lists if in_lists else self.features
@@ -61,7 +61,7 @@ class Schema:
         }
 
 
-def _add_groups(summary: FeatureSummary, groups: list[Group]) -> None:
+def _add_groups(summary: FeatureSummary, groups: list[FeatureGroup]) -> None:
     summary.record_count += len(np.unique(np.concatenate([group.rows for group in groups])))
     for group in groups:
         lengths = np.diff(group.splits)

@@ -9,11 +9,11 @@ import numpy as np
 from aiorecords._native import arrays, core
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError, DataError, ParseError
-from aiorecords.formats.options import settle_count
+from aiorecords.formats.options import validate_count
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
+from aiorecords.formats.text.buffer import BufferedSplitter
 from aiorecords.formats.text.encodings import Utf8Stream, checked_encoding, encoding_problem, is_text
-from aiorecords.formats.text.window import WindowSplitter
 from aiorecords.values.items import Outcome
 
 MAX_LINE_BYTES = 64 << 20
@@ -40,8 +40,8 @@ class TextFormat(Format):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "encoding", checked_encoding(self.encoding))
-        settle_count(self, "skip_lines", least=0)
-        settle_count(self, "max_line_bytes", least=1)
+        validate_count(self, "skip_lines", least=0)
+        validate_count(self, "max_line_bytes", least=1)
 
     def identity(self) -> Call:
         options = f"encoding={self.encoding!r}, skip_lines={self.skip_lines}, max_line_bytes={self.max_line_bytes}"
@@ -50,70 +50,70 @@ class TextFormat(Format):
     def is_uncompressed(self, head: bytes) -> bool:
         return is_text(head)
 
-    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
-        return _LineSplitter(self, name, place, on_skip, 0, None)
+    def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
+        return _LineSplitter(self, name, state, on_skip, 0, None)
 
     def range_splitter(
-        self, name: str, start: int, stop: int, size: int, place: SplitterState | None, on_skip: OnSkip | None
+        self, name: str, start: int, stop: int, size: int, state: SplitterState | None, on_skip: OnSkip | None
     ) -> Splitter:
         # The last range has no end, since a file can be longer as UTF-8 than as it is stored.
         return _LineSplitter(
-            self, name, place or SplitterState(), on_skip, start, None if start < size <= stop else stop
+            self, name, state or SplitterState(), on_skip, start, None if start < size <= stop else stop
         )
 
 
-class _LineSplitter(WindowSplitter):
+class _LineSplitter(BufferedSplitter):
     def __init__(
-        self, options: TextFormat, name: str, place: SplitterState, on_skip: OnSkip | None, start: int, stop: int | None
+        self, options: TextFormat, name: str, state: SplitterState, on_skip: OnSkip | None, start: int, stop: int | None
     ) -> None:
-        super().__init__(name, Utf8Stream(options.encoding, place.offset), place, on_skip)
+        super().__init__(name, Utf8Stream(options.encoding, state.offset), state, on_skip)
         self._max_line_bytes = options.max_line_bytes
         self._start = start
         self._stop = stop
-        self._window.lines_to_drop = options.skip_lines
+        self._buffer.lines_to_drop = options.skip_lines
 
     def _begin(self) -> bool:
-        window = self._window
-        # Ranges count stored bytes. Scaling them keeps the shares of a UTF-16 file of mostly ASCII about equal.
-        unit_bytes = {"utf-16": 2, "utf-32": 4}.get(window.stream.codec[:6], 1)
-        if self._first_place.extra is not None:
-            window.restore(self._first_place)
-        elif not window.drop_lines():
+        buffer = self._buffer
+        # Ranges count stored bytes. Scaling them keeps the shards of a UTF-16 file of mostly ASCII about equal.
+        unit_bytes = {"utf-16": 2, "utf-32": 4}.get(buffer.stream.codec[:6], 1)
+        if self._initial_state.extra is not None:
+            buffer.restore(self._initial_state)
+        elif not buffer.drop_lines():
             return False
-        elif self._start // unit_bytes > window.offset:
+        elif self._start // unit_bytes > buffer.offset:
             # The line that holds the byte before the range belongs to an earlier range.
-            window.seek(self._start // unit_bytes - 1, None)
-            window.lines_to_drop = 1
+            buffer.seek(self._start // unit_bytes - 1, None)
+            buffer.lines_to_drop = 1
         if self._stop is not None:
             self._stop //= unit_bytes
         return True
 
     def _split(self) -> Outcome:
-        window = self._window
-        text, text_offset = window.text, window.offset
+        buffer = self._buffer
+        text, text_offset = buffer.text, buffer.offset
         stop = sys.maxsize if self._stop is None else self._stop
-        table = arrays.empty((window.break_count + 1, TABLE_WIDTH), np.int64)
+        table = arrays.empty((buffer.break_count + 1, TABLE_WIDTH), np.int64)
         filled, error = 0, None
-        while error is None and window.drop_lines() and window.offset < stop:
-            number = UNKNOWN if window.line is None else self._number
-            first = (window.offset - text_offset, origin_id(self._name), number, window.offset)
+        while error is None and buffer.drop_lines() and buffer.offset < stop:
+            number = UNKNOWN if buffer.line is None else self._number
+            first = (buffer.offset - text_offset, origin_id(self._name), number, buffer.offset)
             status, count, size = core.split_lines(
-                window.text, window.is_final, self._max_line_bytes, stop - window.offset, first, table[filled:]
+                buffer.text, buffer.is_final, self._max_line_bytes, stop - buffer.offset, first, table[filled:]
             )
-            window.advance(size)
+            buffer.advance(size)
             filled += count
             self._number += count
             if status == _OK:
                 break
-            error = unless_skipped(self._fault(status), self._on_skip)
+            error = unless_skipped(self._line_error(status), self._on_skip)
             if error is None:
                 self._number += 1
-                window.lines_to_drop = 1
-        self._has_ended = window.offset >= stop
+                buffer.lines_to_drop = 1
+        self._has_ended = buffer.offset >= stop
         return Outcome(Lines((text,), table[:filled]), error)
 
-    def _fault(self, status: int) -> DataError:
+    def _line_error(self, status: int) -> DataError:
         if status == _NOT_UTF8:
-            return self._error(ParseError, encoding_problem(self._window.stream.codec))
+            return self._error(ParseError, encoding_problem(self._buffer.stream.codec))
         problem = f"it is longer than max_line_bytes={self._max_line_bytes}. Raise that if the file is text."
         return self._error(CorruptRecordError, problem)

@@ -1,8 +1,8 @@
-"""TFRecord files: records checked where they lie, and copied only if they straddle two blocks.
+"""TFRecord files: records are verified in place, and copied only if they straddle two blocks.
 
-Skipping passes over a damaged payload by its verified length, and over a header with one damaged byte by the length
-that the other eleven imply. After worse damage it searches a window of fixed size, so that what it finds does not
-depend on how the bytes arrived.
+A corrupt payload is skipped by its verified length, and a header with one corrupt byte by the length that the other
+eleven imply. After worse corruption, the next record is searched for in a window of fixed size, so that the result
+does not depend on how the bytes arrived.
 """
 
 import re
@@ -17,7 +17,7 @@ from aiorecords._native import arrays, core
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
-from aiorecords.formats.options import settle_count
+from aiorecords.formats.options import validate_count
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, origin_id, record_error
 from aiorecords.values.composite import Indices
@@ -36,7 +36,7 @@ PAYLOAD_PROBLEM = "the data does not match its checksum"
 
 _ADVICE = "Replace the file, or pass on_error='skip' to read around the damage."
 _TEXT_START = re.compile(rb"(\xef\xbb\xbf)?[ -~\t\r\n]{8}")
-_NOTHING = memoryview(b"")
+_EMPTY = memoryview(b"")
 _NO_ROWS = np.empty((0, TABLE_WIDTH), np.int64)
 
 
@@ -49,13 +49,13 @@ class TFRecordFormat(Format):
     max_record_bytes: int = MAX_RECORD_BYTES
 
     def __post_init__(self) -> None:
-        settle_count(self, "max_record_bytes", least=1)
+        validate_count(self, "max_record_bytes", least=1)
 
     def identity(self) -> Call:
         return Call.of(self.name, max_record_bytes=self.max_record_bytes != MAX_RECORD_BYTES and self.max_record_bytes)
 
-    def splitter(self, name: str, place: SplitterState, on_skip: OnSkip | None) -> Splitter:
-        return _TFRecordSplitter(name, place, on_skip, self.max_record_bytes)
+    def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
+        return _TFRecordSplitter(name, state, on_skip, self.max_record_bytes)
 
     def is_uncompressed(self, head: bytes) -> bool:
         header = head[:HEADER_BYTES]
@@ -63,7 +63,7 @@ class TFRecordFormat(Format):
 
 
 class Framed(NamedTuple):
-    """Whole records as a file holds them, and where each ends in `data`."""
+    """Complete records with their framing, and where each ends in `data`."""
 
     data: memoryview
     ends: Indices
@@ -79,21 +79,21 @@ def frame(records: Records) -> Framed:
     return Framed(data, np.cumsum(records.table[:, LENGTH] + FRAME_BYTES))
 
 
-def joined(pieces: Sequence[Framed]) -> Framed:
-    if len(pieces) == 1:
-        return pieces[0]
-    *starts, size = accumulate((len(piece.data) for piece in pieces), initial=0)
+def joined(parts: Sequence[Framed]) -> Framed:
+    if len(parts) == 1:
+        return parts[0]
+    *starts, size = accumulate((len(part.data) for part in parts), initial=0)
     data = memoryview(core.Block(size))
-    for start, piece in zip(starts, pieces, strict=True):
-        data[start : start + len(piece.data)] = piece.data
-    return Framed(data, np.concatenate([piece.ends + start for start, piece in zip(starts, pieces, strict=True)]))
+    for start, part in zip(starts, parts, strict=True):
+        data[start : start + len(part.data)] = part.data
+    return Framed(data, np.concatenate([part.ends + start for start, part in zip(starts, parts, strict=True)]))
 
 
-class _Held:
-    """Bytes that wait for more. Memory is only ever appended to, since records may point into what came before."""
+class _PendingBytes:
+    """The bytes of an incomplete record. The memory is append-only, since earlier records may point into it."""
 
     def __init__(self) -> None:
-        self._memory = _NOTHING
+        self._memory = _EMPTY
         self._start = self._stop = 0
 
     def __len__(self) -> int:
@@ -104,25 +104,25 @@ class _Held:
 
     def append(self, data: memoryview, needed: int, slack: int) -> None:
         if self._start + needed > len(self._memory):
-            held = self.view()
+            pending = self.view()
             self._memory = memoryview(core.Block(needed + slack))
-            self._memory[: len(held)] = held
-            self._start, self._stop = 0, len(held)
+            self._memory[: len(pending)] = pending
+            self._start, self._stop = 0, len(pending)
         self._memory[self._stop : self._stop + len(data)] = data
         self._stop += len(data)
 
     def keep_last(self, count: int) -> None:
         self._start = self._stop - count
         if not count:
-            self._memory, self._start, self._stop = _NOTHING, 0, 0
+            self._memory, self._start, self._stop = _EMPTY, 0, 0
 
 
-class _Found:
-    """The records of one call to the splitter."""
+class _RecordCollector:
+    """Collects the records of one call to the splitter."""
 
-    def __init__(self, room: int) -> None:
+    def __init__(self, capacity: int) -> None:
         self.buffers: list[memoryview] = []
-        self.table = arrays.empty((room, TABLE_WIDTH), np.int64)
+        self.table = arrays.empty((capacity, TABLE_WIDTH), np.int64)
         self.count = 0
 
     def grow(self, extra_rows: int) -> None:
@@ -135,25 +135,25 @@ class _Found:
 
 
 class _TFRecordSplitter(Splitter):
-    def __init__(self, name: str, place: SplitterState, on_skip: OnSkip | None, max_record_bytes: int) -> None:
+    def __init__(self, name: str, state: SplitterState, on_skip: OnSkip | None, max_record_bytes: int) -> None:
         self._name = name
         self._origin = origin_id(name)
         self._on_skip = on_skip
         self._max_record_bytes = max_record_bytes
-        self._offset = self._fed = place.offset
-        self._number = place.number
-        extra = place.extra or {}
+        self._offset = self._fed = state.offset
+        self._number = state.number
+        extra = state.extra or {}
         self._drop_bytes: int = extra.get("drop", 0)  # what is left of a record that is being skipped
-        self._in_damage: bool = extra.get("damage", False)  # more garbage here belongs to the last report
-        self._held = _Held()
+        self._in_corruption: bool = extra.get("damage", False)  # more garbage here belongs to the last report
+        self._pending = _PendingBytes()
         self._needed = HEADER_BYTES  # how many bytes from `_offset` the next step takes
         self._is_searching = False
         self._typical_bytes = 512
 
     @property
     def state(self) -> SplitterState:
-        extra = {"drop": self._drop_bytes, "damage": self._in_damage} if self._drop_bytes or self._in_damage else None
-        return SplitterState(self._offset, self._number, extra)
+        extra = {"drop": self._drop_bytes, "damage": self._in_corruption}  # Checkpoints hold these keys.
+        return SplitterState(self._offset, self._number, extra if any(extra.values()) else None)
 
     @property
     def wanted_offset(self) -> int:
@@ -161,40 +161,40 @@ class _TFRecordSplitter(Splitter):
 
     def feed(self, data: memoryview) -> Outcome:
         self._fed += len(data)
-        found = _Found(len(data) * 9 // 8 // self._typical_bytes + 8)
+        found = _RecordCollector(len(data) * 9 // 8 // self._typical_bytes + 8)
         try:
-            while data and self._held:
-                missing = self._needed - len(self._held)
-                self._hold(data[:missing])
+            while data and self._pending:
+                missing = self._needed - len(self._pending)
+                self._buffer(data[:missing])
                 data = data[missing:]
-                if len(self._held) == self._needed:
-                    self._held.keep_last(len(self._consume(self._held.view(), found, is_end=False)))
+                if len(self._pending) == self._needed:
+                    self._pending.keep_last(len(self._consume(self._pending.view(), found, is_end=False)))
             if data and (rest := self._consume(data, found, is_end=False)):
-                self._hold(rest)
+                self._buffer(rest)
         except Exception as error:
             return Outcome(found.records(), error)
         return Outcome(found.records())
 
     def finish(self) -> Outcome:
-        found = _Found(0)
+        found = _RecordCollector(0)
         try:
-            rest = self._consume(self._held.view(), found, is_end=True)
-            self._held.keep_last(0)
+            rest = self._consume(self._pending.view(), found, is_end=True)
+            self._pending.keep_last(0)
             if len(rest) >= HEADER_BYTES:
                 self._report(f"the file ends after {len(rest)} of this record's {self._needed} bytes", rest)
-            elif rest and not self._in_damage:
+            elif rest and not self._in_corruption:
                 self._report(f"the file ends {len(rest)} bytes into this record's header", rest)
             self._offset += len(rest)
         except Exception as error:
             return Outcome(found.records(), error)
         return Outcome(found.records())
 
-    def _hold(self, data: memoryview) -> None:
+    def _buffer(self, data: memoryview) -> None:
         # A search window slides, and without slack every step of it would copy all that is held.
-        self._held.append(data, self._needed, slack=SEARCH_BYTES if self._is_searching else 0)
+        self._pending.append(data, self._needed, slack=SEARCH_BYTES if self._is_searching else 0)
 
-    def _consume(self, data: memoryview, found: _Found, *, is_end: bool) -> memoryview:
-        """Take all that can be decided from `data`, and return the rest, which is less than `_needed`."""
+    def _consume(self, data: memoryview, found: _RecordCollector, *, is_end: bool) -> memoryview:
+        """Split as much of `data` as possible, and return the rest, which is shorter than `_needed`."""
         self._is_searching = False
         while True:
             if self._drop_bytes:
@@ -210,13 +210,13 @@ class _TFRecordSplitter(Splitter):
             if stop == TABLE_FULL:
                 found.grow(len(data) // self._typical_bytes + 8)
             elif stop == BAD_PAYLOAD:
-                self._report(PAYLOAD_PROBLEM, _NOTHING)
-                self._drop_bytes, self._in_damage = FRAME_BYTES + length, True
-            elif not self._pass_header(data, length, is_end):
+                self._report(PAYLOAD_PROBLEM, _EMPTY)
+                self._drop_bytes, self._in_corruption = FRAME_BYTES + length, True
+            elif not self._skip_bad_header(data, length, is_end):
                 self._needed, self._is_searching = SEARCH_BYTES, True
                 return data
 
-    def _split(self, data: memoryview, found: _Found) -> tuple[int, int, int]:
+    def _split(self, data: memoryview, found: _RecordCollector) -> tuple[int, int, int]:
         rows, buffer = found.table[found.count :], len(found.buffers)
         stop, count, used, length = core.split_tfrecords(
             data, self._max_record_bytes, rows, buffer, self._origin, self._number, self._offset
@@ -226,12 +226,12 @@ class _TFRecordSplitter(Splitter):
             found.count += count
             self._number += count
             self._offset += used
-            self._in_damage = False
+            self._in_corruption = False
             self._typical_bytes = used // count
         return stop, used, length
 
-    def _pass_header(self, data: memoryview, excess_length: int, is_end: bool) -> bool:
-        """Get past a header that is damaged, or intact with `excess_length`. False if that takes more of the file."""
+    def _skip_bad_header(self, data: memoryview, excess_length: int, is_end: bool) -> bool:
+        """Skip a record whose header is corrupt, or valid with `excess_length`. False if more data is needed."""
         if self._on_skip is None:
             raise self._header_error(data, excess_length)
         size = core.repair_tfrecord(data)
@@ -243,10 +243,10 @@ class _TFRecordSplitter(Splitter):
             size, is_proven = core.resync_tfrecords(data[:SEARCH_BYTES], is_whole)
             if not is_proven and not is_whole and SEARCH_BYTES < FRAME_BYTES + excess_length < 1 << 40:
                 size, is_proven = FRAME_BYTES + excess_length, True  # It ends beyond the window, as its header says.
-        if is_proven or excess_length or not self._in_damage:
+        if is_proven or excess_length or not self._in_corruption:
             self._on_skip(self._header_error(data, excess_length))
             self._number += 1
-        self._drop_bytes, self._in_damage = size, not is_proven
+        self._drop_bytes, self._in_corruption = size, not is_proven
         return True
 
     def _header_error(self, data: memoryview, excess_length: int) -> CorruptRecordError:
@@ -272,7 +272,7 @@ class _TFRecordSplitter(Splitter):
             kind = compression_by_magic(head)
             if kind:
                 advice = (
-                    f"It starts like {kind} data: pass compression={kind!r}, unless it is damaged or compressed twice."
+                    f"It starts like {kind} data: pass compression={kind!r}, unless it is corrupt or compressed twice."
                 )
             elif unsupported := unsupported_compression(head):
                 advice = f"It seems that {unsupported}"

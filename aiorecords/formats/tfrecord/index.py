@@ -25,21 +25,21 @@ _LINE_PROBLEMS = {
     2: "does not start where the record before it ends",
     3: f"has a length below the {FRAME_BYTES} bytes of a record's frame",
 }
-# By the verdicts in kernels/tfrecord.h.
+# By the results in kernels/tfrecord.h.
 _RECORD_PROBLEMS = {1: LENGTH_PROBLEM, 2: PAYLOAD_PROBLEM}
-_FIT_PROBLEMS = {
+_MISMATCH_PROBLEMS = {
     3: f"the record there has another length than the index says. {_REBUILD}",
-    4: f"no record starts where the index says. {_REBUILD} If that fails, the file itself is damaged.",
+    4: f"no record starts where the index says. {_REBUILD} If that fails, the file itself is corrupt.",
 }
 
 
 def index_names(url: str) -> list[str]:
     """Where the index of `url` may be, likeliest first. The first is where the writers put it."""
-    path, mark, query = url.partition("?") if re.match(r"(?i)https?://", url) else (url, "", "")
+    path, separator, query = url.partition("?") if re.match(r"(?i)https?://", url) else (url, "", "")
     # Not in `train.tfrecord-00001-of-00008` or `part.7`, where all the shards would share what is left.
     stem = re.sub(r"(?<=[^/])\.[A-Za-z]+\Z", "", path)
     names = dict.fromkeys(base + suffix for suffix in SUFFIXES for base in (path, stem))
-    return [name + mark + query for name in names if name != path]
+    return [name + separator + query for name in names if name != path]
 
 
 def parse_index(data: bytes, name: str, file_size: int) -> Indices:
@@ -66,7 +66,7 @@ def format_index(boundaries: Indices) -> bytes:
 def verified(frames: Records, on_skip: OnSkip | None = None) -> Outcome:
     """The records inside `frames`, each of which is the bytes that one line of an index points to. None is copied.
 
-    A damaged record goes to `on_skip`, or else ends the outcome with `CorruptRecordError`. An index that does not fit
+    A corrupt record goes to `on_skip`, or else ends the outcome with `CorruptRecordError`. An index that does not fit
     always ends it, with `IndexMismatchError`.
     """
     intact, error = _intact_rows(frames, on_skip)
@@ -79,16 +79,16 @@ def _intact_rows(frames: Records, on_skip: OnSkip | None) -> tuple[Indices, Exce
     parts = []
     try:
         while True:
-            verdict, count = core.check_tfrecords(frames.buffers, frames.table)
+            result, count = core.check_tfrecords(frames.buffers, frames.table)
             parts.append(frames.table[:count])
-            if not verdict:
+            if not result:
                 return np.concatenate(parts), None
-            if verdict in _FIT_PROBLEMS:
-                raise frames.error(IndexMismatchError, count, _FIT_PROBLEMS[verdict])
-            damage = frames.error(CorruptRecordError, count, f"{_RECORD_PROBLEMS[verdict]}. Replace the file.")
+            if result in _MISMATCH_PROBLEMS:
+                raise frames.error(IndexMismatchError, count, _MISMATCH_PROBLEMS[result])
+            corruption = frames.error(CorruptRecordError, count, f"{_RECORD_PROBLEMS[result]}. Replace the file.")
             if on_skip is None:
-                raise damage
-            on_skip(damage)
+                raise corruption
+            on_skip(corruption)
             frames = frames.slice(count + 1, len(frames))
     except Exception as error:
         if not parts:

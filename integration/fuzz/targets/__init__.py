@@ -1,4 +1,4 @@
-"""A module for each parser. `seeds()` makes sound inputs, and `check(data)` raises if `data` shows a fault.
+"""A module for each parser. `seeds()` makes valid inputs, and `check(data)` raises if `data` shows a bug.
 
 `check` must take any bytes. It needs no fuzzer, so a finding can be replayed under a debugger.
 """
@@ -8,9 +8,9 @@ import importlib
 _EXAMPLES = (
     "formats.example.decode",
     "formats.example.columns",
-    "formats.example.assembly",
+    "formats.example.fields",
     "formats.example.partitions",
-    "formats.example.survey",
+    "formats.example.schemaless",
 )
 
 GUIDES = {
@@ -19,7 +19,7 @@ GUIDES = {
     "example": _EXAMPLES,
     "sequence_example": _EXAMPLES,
     "tensor": ("formats.arrays.tensors",),
-    "csv": ("formats.csv", "formats.text.lines", "formats.text.window", "formats.text.encodings"),
+    "csv": ("formats.csv", "formats.text"),
     "index": ("formats.tfrecord.index",),
     "segment": ("formats.elements", "ops.caching.segments", "storage.cache.spans"),
     "checkpoint": ("engine.state", "engine.cursor", "engine.gathering", "engine.plan", "ops"),

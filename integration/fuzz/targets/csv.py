@@ -10,7 +10,7 @@ from aiorecords.formats.csv.columns import schema_of
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.format import CsvFormat
 from aiorecords.formats.text.lines import TextFormat
-from integration.fuzz.harness import SEPARATOR, GuardedFile, controls, pick, split_alike
+from integration.fuzz.harness import SEPARATOR, GuardedFile, controls, pick, split_consistently
 from tests.support.splitting import split
 
 COLUMNS = [
@@ -69,17 +69,17 @@ def _check_file(body, columns, options, division):
         format = format.inferred("f", body, is_whole=columns < 200)
     except ar.Error:
         return
-    split_alike(format, body, division, skip=options >= 128)
+    split_consistently(format, body, division, skip=options >= 128)
 
 
-def _check_lines(body, cut, options, division):
+def _check_lines(body, boundary, options, division):
     format = TextFormat(**pick(TEXT_OPTIONS, options))
-    whole = split_alike(format, body, division, skip=options >= 128)
+    whole = split_consistently(format, body, division, skip=options >= 128)
     if format == TextFormat() and body.isascii() and b"\0" not in body:
         assert whole.elements == [line.decode() for line in body.splitlines()]
     if whole.error is None and not whole.skips:
-        cut = cut * len(body) // 256
-        halves = [split(format, GuardedFile(body), span=span) for span in ((0, cut), (cut, len(body)))]
+        boundary = boundary * len(body) // 256
+        halves = [split(format, GuardedFile(body), span=span) for span in ((0, boundary), (boundary, len(body)))]
         assert halves[0].elements + halves[1].elements == whole.elements
 
 
@@ -90,14 +90,14 @@ def _check_written(body, width, quoting, division):
     text = _written(rows, quoting=pick([csv.QUOTE_MINIMAL, csv.QUOTE_ALL], quoting))
     options = CsvOptions(header=False, delimiter=",", skip_lines=0, trim_spaces=False, skip_blank_rows=False)
     if "\0" not in text:
-        result = split_alike(CsvFormat(schema_of([""] * width), options), text.encode(), division)
+        result = split_consistently(CsvFormat(schema_of([""] * width), options), text.encode(), division)
         assert (result.elements, result.error) == (rows, None)
 
 
 def _check_rows(body, columns, options, _):
-    spelling = pick([{}, OPTIONS[3], OPTIONS[4], OPTIONS[5]], options)
+    dialect = pick([{}, OPTIONS[3], OPTIONS[4], OPTIONS[5]], options)
     with contextlib.suppress(ar.ParseError):
-        ar.decode_csv(body.split(SEPARATOR), pick(COLUMNS[3:], columns), **spelling)
+        ar.decode_csv(body.split(SEPARATOR), pick(COLUMNS[3:], columns), **dialect)
     for kind in (int, float):
         try:
             expected, (found,) = kind(body), ar.decode_csv(body, [kind])

@@ -18,13 +18,13 @@ FILE = framed([bytes(size - 16) for size in SIZES])
 def seeds():
     for sizes in ([], SIZES, SIZES[::-1], [len(FILE)], [10**power for power in range(2, 18)]):
         text = format_index(np.cumsum([0, *sizes]))
-        for spelling in (text, text.rstrip(), text.replace(b"\n", b"\r\n"), text.replace(b" ", b"\t")):
-            yield bytes(1) + spelling + SEPARATOR + b"\x14\x01"
+        for variant in (text, text.rstrip(), text.replace(b"\n", b"\r\n"), text.replace(b" ", b"\t")):
+            yield bytes(1) + variant + SEPARATOR + b"\x14\x01"
 
 
 def check(data):
     skips, body = controls(data, 1)
-    text, _, damage = body.partition(SEPARATOR)
+    text, _, corruption = body.partition(SEPARATOR)
     expected = _boundaries(text)
     core.parse_index(guarded(text), np.zeros(text.count(b"\n") + 1, np.int64))
     try:
@@ -35,8 +35,8 @@ def check(data):
     assert boundaries.tolist() == expected
     assert _boundaries(format_index(boundaries)) == expected
     file = FILE
-    for place, bits in zip(damage[:16:2], damage[1::2], strict=False):
-        file = flipped(file, place, bits)
+    for offset, bits in zip(corruption[:16:2], corruption[1::2], strict=False):
+        file = flipped(file, offset, bits)
     _check_frames([file[start:stop] for start, stop in pairwise(expected[:20])], skips % 2)
 
 

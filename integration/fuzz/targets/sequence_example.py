@@ -1,9 +1,9 @@
-"""SequenceExamples, singly and in batches, and the survey that infers their specs. protobuf is the oracle."""
+"""SequenceExamples, singly and in batches, and the schemaless parse that infers their specs. protobuf is the oracle."""
 
 import random
 
 import aiorecords as ar
-from aiorecords.formats.example import survey
+from aiorecords.formats.example import schemaless
 from aiorecords.formats.example.decode import SequenceExampleDecoder
 from integration.fuzz.harness import SEPARATOR, controls, guarded_records
 from integration.fuzz.parsing import (
@@ -41,7 +41,7 @@ def check(data):
     choice %= len(SPECS)
     records, singles, _ = parsed_singly(_decoder, choice, body, batch_size % 4)
     if not batch_size % 4:
-        exact(survey.find_groups(guarded_records(records), with_lists=True))
+        exact(schemaless.find_groups(guarded_records(records), with_lists=True))
     for record, (context, lists, _) in zip(records, singles, strict=False):
         if choice < len(FLAT) and (message := by_protobuf(ar.SequenceExample, record)) is not None:
             for name in DTYPES:

@@ -70,7 +70,7 @@ def test_sixteen_bits_are_scaled_to_eight():
     ]
 
 
-def test_padding_between_the_markers_of_a_jpeg_is_no_damage():
+def test_padding_between_the_markers_of_a_jpeg_is_not_corruption():
     data = encoded(noise(16, 16, 3), "JPEG")
     for marker in (b"\xff\xdb", b"\xff\xd9"):
         np.testing.assert_array_equal(
@@ -105,7 +105,7 @@ def test_a_batch_without_a_size_needs_images_of_one_shape():
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
-def test_a_cut_or_huge_image_is_an_error(format):
+def test_a_truncated_or_huge_image_is_an_error(format):
     data = encoded(noise(64, 64, 3), format)
     for size in (0, 3, 20, len(data) // 2, len(data) - 20):
         with pytest.raises(ParseError, match="Cannot decode the image"):
@@ -125,7 +125,7 @@ def test_a_png_with_a_wrong_checksum_and_other_formats_are_errors():
     data[-13] ^= 1
     with pytest.raises(ParseError, match="checksum"):
         ar.decode_image(data)
-    with pytest.raises(ParseError, match="no valid JPEG, PNG or WebP. It starts with b'GIF"):
+    with pytest.raises(ParseError, match="not a valid JPEG, PNG or WebP. It starts with b'GIF"):
         ar.decode_image(encoded(noise(8, 8, 3), "GIF"))
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aiorecords.errors import CorruptRecordError, ParseError
-from aiorecords.formats.csv import head
+from aiorecords.formats.csv import sniffing
 from tests.support.csv_files import read, rows
 
 AB = {"a": int, "b": str}
@@ -18,7 +18,7 @@ AB = {"a": int, "b": str}
 @pytest.fixture(autouse=True)
 def short_head(monkeypatch):
     """Otherwise files as small as these would be held back whole, until their end."""
-    monkeypatch.setattr(head, "HEAD_LINES", 1)
+    monkeypatch.setattr(sniffing, "HEAD_LINES", 1)
 
 
 def test_csv_spectrum_gives_its_expected_rows(samples):
@@ -64,7 +64,7 @@ def test_any_text_is_read_as_pythons_csv_reads_it_or_fails_where_that_does(text)
         b"".join
     )
 )
-def test_skipping_does_not_depend_on_how_damage_arrives(data):
+def test_skipping_does_not_depend_on_how_corruption_arrives(data):
     assert read(b"a,b\n" + data, AB, skip=True, max_row_bytes=6, every_way=True).error is None
 
 
@@ -100,7 +100,7 @@ def test_an_unclosed_quote_meets_the_row_limit():
     ] == [True]
 
 
-def test_damage_in_another_encoding_never_reaches_a_bytes_column():
+def test_corruption_in_another_encoding_never_reaches_a_bytes_column():
     assert "not valid cp1252" in str(read(b"a\n\x81\n", {"a": bytes}, encoding="cp1252").error)
     assert rows(b"a\n\x81\n", {"a": bytes}) == [{"a": b"\x81"}]
 

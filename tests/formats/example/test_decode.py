@@ -233,7 +233,7 @@ def test_a_bad_record_is_named_and_all_before_it_is_delivered(spec, bad, message
             raise error
 
 
-def test_a_record_of_unknown_origin_is_named_by_its_place_in_its_batch():
+def test_a_record_of_unknown_origin_is_named_by_its_index_in_its_batch():
     good = example(id=ints(1))
     values, error = ExampleDecoder(ID).decode(Objects([[good] * 3, [good, b""]]))
     assert len(values) == 1
@@ -248,6 +248,6 @@ def test_an_element_that_is_no_record_is_refused_after_those_before_it(element):
     assert "parse_example needs a serialized record" in str(error)
 
 
-def test_a_record_that_numpy_has_cut_short_is_explained():
+def test_a_record_that_numpy_has_truncated_is_explained():
     with pytest.raises(ParseError, match="drops trailing zeros"):
         ar.parse_example(np.array([example(id=ints(0))]), ID)

@@ -33,7 +33,7 @@ def stored(value):
 
 
 def stored_rows(column):
-    data = b"".join(piece.data for piece in encode.frame_columns({"x": column}))
+    data = b"".join(chunk.data for chunk in encode.frame_columns({"x": column}))
     return [values_of(ar.Example.FromString(record).features.feature["x"]) for record in unframed(data)]
 
 
@@ -51,7 +51,7 @@ def test_columns_of_single_numbers_have_the_bytes_that_protobuf_gives_for_names_
     integers = np.array([-1, *(2**bits - 1 for bits in range(64))])
     for name in ("n" * size for size in range(130)):
         for column in (integers, integers.astype(np.float32), np.repeat(integers, 2)[::2]):
-            data = b"".join(piece.data for piece in encode.frame_columns({name: column}))
+            data = b"".join(chunk.data for chunk in encode.frame_columns({name: column}))
             messages = [ar.Example(features={"feature": {name: feature([value])}}) for value in column.tolist()]
             assert unframed(data) == [message.SerializeToString() for message in messages]
 
@@ -77,12 +77,12 @@ def test_every_form_of_a_column_gives_its_rows(rows):
     assert stored_rows(flat) == stored_rows(values) == [[value] for value in flat]
 
 
-def test_a_large_batch_comes_in_bounded_pieces(monkeypatch):
+def test_a_large_batch_comes_in_bounded_chunks(monkeypatch):
     monkeypatch.setattr(encode, "PIECE_BYTES", 1000)
     grid = np.arange(1200).reshape(2, 3, 200).T
     assert stored_rows(grid) == grid.reshape(200, 6).tolist()
     assert stored_rows(Ragged(grid, np.arange(0, 201, 2))) == grid.reshape(100, 12).tolist()
-    assert max(len(piece.data) for piece in encode.frame_columns({"x": grid})) < 1000
+    assert max(len(chunk.data) for chunk in encode.frame_columns({"x": grid})) < 1000
 
 
 @pytest.mark.parametrize(

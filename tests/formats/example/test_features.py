@@ -29,15 +29,15 @@ def test_a_spec_survives_pasting_and_pickling(spec):
 
 
 @pytest.mark.parametrize(
-    ("name", "spellings"),
+    ("name", "aliases"),
     [
         ("int64", [int, np.int64, np.dtype("int64")]),
         ("float32", [float, np.float32, "float"]),
         ("bytes", [bytes, np.bytes_, object, "string"]),
     ],
 )
-def test_a_stored_type_has_several_spellings(name, spellings):
-    assert {ar.VarLenFeature(spelling).dtype for spelling in spellings} == {name}
+def test_a_stored_type_has_several_aliases(name, aliases):
+    assert {ar.VarLenFeature(alias).dtype for alias in aliases} == {name}
 
 
 @pytest.mark.parametrize(

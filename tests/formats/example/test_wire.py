@@ -1,4 +1,4 @@
-"""The parser against protobuf, on every wire form and on damaged records."""
+"""The parser against protobuf, on every wire form and on corrupt records."""
 
 import os
 import random
@@ -40,8 +40,8 @@ def random_map(rng, number, odd_share):
         if number == 2:
             parts = [sized(1, b"".join(random_parts(rng, DTYPES[name], is_odd))) for _ in range(rng.randrange(4))]
         entries.append(wire.odd_entry(rng, name, parts) if is_odd else entry(name, b"".join(parts)))
-    cut = rng.randint(0, len(entries))
-    return sized(number, b"".join(entries[:cut])) + sized(number, b"".join(entries[cut:]))
+    boundary = rng.randint(0, len(entries))
+    return sized(number, b"".join(entries[:boundary])) + sized(number, b"".join(entries[boundary:]))
 
 
 def mutated(rng, record):
@@ -96,7 +96,7 @@ def test_feature_lists_in_every_wire_form_give_what_protobuf_reads(odd_share):
         assert lists[name].to_list() == [[stored(step)[1] for step in row] for row in steps]
 
 
-def test_a_damaged_record_gives_what_protobuf_reads_or_an_error():
+def test_a_corrupt_record_gives_what_protobuf_reads_or_an_error():
     rng, outcomes = random.Random(3), set()
     for _ in range(2500):
         record = mutated(rng, random_map(rng, 1, 0.2))
@@ -117,7 +117,7 @@ def test_a_damaged_record_gives_what_protobuf_reads_or_an_error():
     assert outcomes == {"read", "refused"}
 
 
-def test_a_damaged_scalar_is_never_read_as_another_value():
+def test_a_corrupt_scalar_is_never_read_as_another_value():
     rng, outcomes = random.Random(4), set()
     dtypes = {name: DTYPES[name] for name in NAMES[1:7]}
     specs = {name: ar.FixedLenFeature((1,), dtype) for name, dtype in dtypes.items()}
@@ -140,7 +140,7 @@ def test_a_damaged_scalar_is_never_read_as_another_value():
     assert outcomes == {True, False}
 
 
-def test_damaged_feature_lists_give_what_protobuf_reads_or_an_error():
+def test_corrupt_feature_lists_give_what_protobuf_reads_or_an_error():
     rng, specs, read = random.Random(5), ragged_specs(DTYPES), 0
     for _ in range(600):
         record = mutated(rng, random_map(rng, 2, 0.2))
@@ -155,7 +155,7 @@ def test_damaged_feature_lists_give_what_protobuf_reads_or_an_error():
     assert read > 50
 
 
-def test_varints_of_every_length_at_every_place_in_a_block():
+def test_varints_of_every_length_at_every_offset_in_a_block():
     rng = random.Random(6)
     for size in range(1, 11):
         rows = [[1] * lead + [2 ** min(7 * size, 63) - 1 if size < 10 else -lead - 1] * 20 for lead in range(70)]
@@ -173,7 +173,7 @@ def test_runs_of_short_varints_of_every_count_stay_in_their_rows():
         [rng.getrandbits(rng.randint(1, bits)) for _ in range(count)] for bits in (7, 16, 28) for count in range(150)
     ]
     rows += [
-        [*row[:place], rng.getrandbits(bits), *row[place:]] for row in rows[::9] for place, bits in ((0, 35), (40, 63))
+        [*row[:index], rng.getrandbits(bits), *row[index:]] for row in rows[::9] for index, bits in ((0, 35), (40, 63))
     ]
     records = [example(x=ints(*row)) for row in rows]
     assert ar.parse_example(records, {"x": ar.RaggedFeature(int)})["x"].to_list() == rows
@@ -181,7 +181,7 @@ def test_runs_of_short_varints_of_every_count_stay_in_their_rows():
 
 
 @pytest.mark.parametrize("bad", [varint(1, 11), varint(1, 70), varint(1, 200), b"\x80"], ids=len)
-def test_a_varint_that_is_too_long_or_cut_is_refused_wherever_it_lies(bad):
+def test_a_varint_that_is_too_long_or_truncated_is_refused_wherever_it_lies(bad):
     for lead in range(140):
         for tail in (0, 80) if len(bad) > 1 else (0,):
             record = example(x=sized(3, sized(1, bytes(lead) + bad + bytes(tail))))
@@ -189,7 +189,7 @@ def test_a_varint_that_is_too_long_or_cut_is_refused_wherever_it_lies(bad):
                 ar.parse_example(record, {"x": ar.FixedLenFeature((), int)})
 
 
-def test_the_last_entry_of_a_key_wins_even_over_a_faulty_one():
+def test_the_last_entry_of_a_key_wins_even_over_an_invalid_one():
     specs = {"x": ar.FixedLenFeature((), int, -1), "y": ar.FixedLenFeature((), int, -2)}
     records = [
         example(x=floats(1)) + example(x=ints(2)),
@@ -212,7 +212,7 @@ def test_nested_groups_are_refused_without_recursion():
 
 
 @pytest.mark.parametrize("setting", ["1", "avx2"])
-def test_the_code_for_lesser_processors_passes_the_same_checks(setting):
+def test_the_code_for_older_processors_passes_the_same_checks(setting):
     if (own := os.environ.get("AIORECORDS_PORTABLE")) in ("1", "avx2"):
         assert core.VARINT_CODE in ("portable", own)
         return

@@ -18,7 +18,7 @@ def python_lines(text):
 
 
 @given(TEXTS, st.sampled_from(["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]), st.integers(0, 2))
-def test_lines_are_pythons_in_any_marked_encoding(text, encoding, skip_lines):
+def test_lines_are_pythons_in_any_encoding_with_a_bom(text, encoding, skip_lines):
     data = f"\ufeffa{text}".encode(encoding)
     lines, error, *_ = split_every_way(TextFormat(skip_lines=skip_lines), data)
     assert (lines, error) == (python_lines(f"a{text}")[skip_lines:], None)
@@ -44,7 +44,7 @@ def test_other_encodings_are_decoded(stored, given, text):
 def test_exactly_what_python_decodes_is_valid():
     edges = [0x00, 0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0, 0xC1, 0xC2, 0xE0, 0xED, 0xEF, 0xF0, 0xF4, 0xF5]
     lines = [b"x" * (sum(each) % 11) + bytes(each) for each in itertools.product(edges, edges, edges[1:3], edges[1:3])]
-    lines += [line[:-cut] for line in lines for cut in (1, 2)]
+    lines += [line[:-lost] for line in lines for lost in (1, 2)]
     valid = [line.decode() for line in lines if line.decode(errors="ignore").encode() == line]
     result = split(TextFormat(encoding="utf-8"), b"\n".join([b"first", *lines, b""]), skip=True)
     assert result.elements[1:] == valid
@@ -59,13 +59,13 @@ def test_invalid_text_is_located_and_follows_the_lines_before_it():
     assert "f: line 3: " in str(error) and "encoding='cp1252'" in str(error)
 
 
-def test_utf16_cut_inside_a_character_is_an_error():
+def test_utf16_truncated_inside_a_character_is_an_error():
     lines, error, *_ = split_every_way(TextFormat(), "one\ntwo".encode("utf-16")[:-1])
     assert lines == ["one"]
     assert "line 2: the text is not valid utf-16" in str(error)
 
 
-def test_skipping_passes_over_only_the_bad_lines():
+def test_skipping_drops_only_the_bad_lines():
     data = b"12345\r\n\xff\r\n" + b"x" * 30 + b"\r\nlast\n123456"
     result = split_every_way(TextFormat(max_line_bytes=5), data, skip=True)
     assert result[:2] == (["12345", "last"], None)
@@ -88,16 +88,16 @@ def test_a_line_of_many_blocks_is_whole():
     st.integers(0, 2),
     st.lists(st.integers(0, 60), max_size=3),
 )
-def test_ranges_give_each_line_once(text, encoding, skip_lines, cuts):
+def test_ranges_give_each_line_once(text, encoding, skip_lines, boundaries):
     data = f"ab{text}".encode(encoding)
-    bounds = [0, *sorted(min(cut, len(data)) for cut in cuts), len(data)]
+    bounds = [0, *sorted(min(boundary, len(data)) for boundary in boundaries), len(data)]
     parts = [split_every_way(TextFormat(skip_lines=skip_lines), data, span=span) for span in itertools.pairwise(bounds)]
     assert [line for part in parts for line in part.elements] == python_lines(f"ab{text}")[skip_lines:]
 
 
 def test_a_range_reads_little_outside_itself_and_locates_errors_by_byte():
     data = b"line\n" * 1000 + b"\xff\n" + b"line\n" * 1000
-    assert len(split(TextFormat(), data, step=50, span=(2000, 2100)).places) <= 5
+    assert len(split(TextFormat(), data, step=50, span=(2000, 2100)).states) <= 5
     assert "the line at byte 5000" in str(split(TextFormat(), data, span=(4000, 6000)).error)
 
 

@@ -23,17 +23,17 @@ FILE = framed(RECORDS)
 START = SplitterState()
 
 
-def split(data, step=1 << 30, *, skip=False, place=START, **options):
-    """Records as (bytes, number, offset), skips, the error, and (place, records, skips so far) after each step."""
-    rows, skips, places = [], [], []
-    splitter = TFRecordFormat(**options).splitter("f", place, skips.append if skip else None)
+def split(data, step=1 << 30, *, skip=False, state=START, **options):
+    """Records as (bytes, number, offset), skips, the error, and (state, records, skips so far) after each step."""
+    rows, skips, states = [], [], []
+    splitter = TFRecordFormat(**options).splitter("f", state, skips.append if skip else None)
     while True:
         at = splitter.wanted_offset
         items, error = splitter.feed(memoryview(data)[at : at + step]) if at < len(data) else splitter.finish()
         rows += zip(items.tolist(), items.table[:, NUMBER].tolist(), items.table[:, OFFSET].tolist(), strict=True)
-        places.append((splitter.state, len(rows), len(skips)))
+        states.append((splitter.state, len(rows), len(skips)))
         if error or at >= len(data):
-            return rows, [str(skip) for skip in skips], error, places
+            return rows, [str(skip) for skip in skips], error, states
 
 
 def survivors(data, **options):
@@ -67,7 +67,7 @@ def test_portable_crc_matches_googles():
 
 
 @given(st.lists(st.binary(max_size=300), max_size=40), st.integers(1, 2000))
-def test_records_and_their_places_do_not_depend_on_the_blocks(records, step):
+def test_records_and_their_offsets_do_not_depend_on_the_blocks(records, step):
     data = framed(records)
     assert framing.frame(Records.of(records)).data == data
     rows, _, error, _ = split(data, step)
@@ -83,7 +83,7 @@ def test_only_a_straddling_record_is_copied():
 
 
 @pytest.mark.parametrize("extra", range(1, SIZE))
-def test_a_cut_anywhere_in_a_record_is_an_error_after_the_records_before_it(extra):
+def test_truncation_anywhere_in_a_record_is_an_error_after_the_records_before_it(extra):
     rows, _, error, _ = split(FILE[: 5 * SIZE + extra], 64)
     assert [row[0] for row in rows] == RECORDS[:5]
     assert isinstance(error, CorruptRecordError)
@@ -103,7 +103,7 @@ def test_any_flipped_bit_costs_exactly_its_record(number):
 
 
 @pytest.mark.parametrize("patch", [bytes(3 * SIZE), random.Random(1).randbytes(3 * SIZE)])
-def test_a_run_of_damage_is_reported_once(patch):
+def test_a_run_of_corruption_is_reported_once(patch):
     assert survivors(overwritten(FILE, 2 * SIZE + 20, patch)) == (RECORDS[:2] + RECORDS[6:], 1)
     twice = overwritten(overwritten(FILE, 2 * SIZE, patch), 9 * SIZE, patch)
     assert survivors(twice) == (RECORDS[:2] + RECORDS[5:9] + RECORDS[12:], 2)
@@ -111,7 +111,7 @@ def test_a_run_of_damage_is_reported_once(patch):
     assert survivors(FILE[:SIZE] + patch[:5] + FILE[SIZE:]) == (RECORDS, 1)
 
 
-def test_neighbouring_damaged_records_are_each_reported():
+def test_neighbouring_corrupt_records_are_each_reported():
     data = flipped(flipped(flipped(FILE, 3 * SIZE + 20), 4 * SIZE), 5 * SIZE + 9)
     assert survivors(data) == (RECORDS[:3] + RECORDS[6:], 3)
 
@@ -125,13 +125,13 @@ def test_neighbouring_damaged_records_are_each_reported():
         (b"before" + FILE, b"\xff" * 40),
     ],
 )
-def test_records_stored_inside_a_damaged_record_do_not_come_out(outer, patch, after):
+def test_records_stored_inside_a_corrupt_record_do_not_come_out(outer, patch, after):
     assert survivors(overwritten(framed([b"first", outer, *after]), 21, patch)) == ([b"first", *after], 1)
 
 
 @pytest.mark.parametrize("window", [150, 1 << 20])
 @pytest.mark.parametrize("seed", range(25))
-def test_skipping_is_the_same_for_any_blocks_and_from_any_place(seed, window, monkeypatch):
+def test_skipping_is_the_same_for_any_blocks_and_from_any_state(seed, window, monkeypatch):
     monkeypatch.setattr(framing, "SEARCH_BYTES", window)
     rng = random.Random(seed)
     records = [rng.randbytes(rng.choice([0, 5, 40, 400])) for _ in range(30)]
@@ -142,11 +142,11 @@ def test_skipping_is_the_same_for_any_blocks_and_from_any_place(seed, window, mo
     assert all(data[offset:].startswith(framed([record])) for record, _, offset in rows)
     assert {row[0] for row in rows} == {record for record in records if len(record) < 300 and framed([record]) in data}
     for step in (1, 13, 170):
-        *result, places = split(data, step, skip=True, max_record_bytes=300)
+        *result, states = split(data, step, skip=True, max_record_bytes=300)
         assert result == [rows, skips, None]
-    for place, given_rows, given_skips in places:
-        place = SplitterState(*json.loads(json.dumps(place)))
-        assert split(data, skip=True, place=place, max_record_bytes=300)[:2] == (rows[given_rows:], skips[given_skips:])
+    for state, given_rows, given_skips in states:
+        state = SplitterState(*json.loads(json.dumps(state)))
+        assert split(data, skip=True, state=state, max_record_bytes=300)[:2] == (rows[given_rows:], skips[given_skips:])
 
 
 @pytest.mark.parametrize("length", [2**31, 2**40, 2**64 - 1])

@@ -65,7 +65,7 @@ def test_chosen_records_come_out_of_a_range_in_the_order_asked():
     assert str(items.error(CorruptRecordError, 0, "x")) == "f: record 3 at byte 101: x"
 
 
-def test_any_damaged_byte_is_blamed_on_its_record():
+def test_any_corrupt_byte_is_blamed_on_its_record():
     for offset in range(35, 101):
         items, error = records_at("f", flipped(FILE, offset), 0, BOUNDARIES, np.arange(5))
         assert (items.tolist(), type(error), error.record, error.offset) == (RECORDS[:2], CorruptRecordError, 2, 35)

@@ -14,7 +14,7 @@ typedef enum { AR_FINE, AR_MALFORMED, AR_MISSING, AR_WRONG_KIND, AR_WRONG_COUNT,
 
 #define AR_NO_COLUMN SIZE_MAX
 
-/* What is asked of one feature. */
+/* The request for one feature. */
 typedef struct {
     ar_key key;
     bool in_lists; /* of a SequenceExample */
@@ -23,7 +23,7 @@ typedef struct {
     ar_layout layout;
     size_t width;     /* FIXED: values in a record. RAW: bytes in a record. PADDED: values in a step. */
     const void *fill; /* FIXED: the default, unless it is required. PADDED: one item of padding. */
-    size_t twin;      /* another request for the same feature, set by ar_index_requests */
+    size_t duplicate;      /* another request for the same feature, set by ar_index_requests */
 } ar_request;
 
 /* Never changed once indexed, so threads share it. */
@@ -39,21 +39,21 @@ typedef struct {
     size_t row, column;
     int64_t step; /* or -1 */
     size_t found; /* a kind, a count or a size, as the problem has it */
-} ar_fault;
+} ar_failure;
 
 /* One request during one call. The caller zeroes it, and sets `values` or `cells`. */
 typedef struct ar_column {
     /* All that the scan needs for a short entry comes first, to share a cache line. */
     uint64_t head, head_mask, header;
-    struct ar_column *successor; /* what followed it last time */
-    size_t settled;              /* the last row that gave it values, counted from 1 */
+    struct ar_column *successor; /* the column that followed it last time */
+    size_t filled_row;              /* the last row that gave it values, counted from 1 */
     uint8_t *values;
     const uint8_t *key_text;
     uint32_t key_size, shortcut;
 
     const ar_request *request;
     ar_values *cells; /* one for each record, where the layout is not fixed */
-    ar_fault fault;
+    ar_failure failure;
 } ar_column;
 
 /* Where one batch of a column ends, and its shape. */
@@ -62,7 +62,7 @@ typedef struct {
     int64_t longest_row, longest_step;
 } ar_extent;
 
-/* Batch `i` is the rows from `splits[i]` to `splits[i + 1]`. Without `splits`, each record stands alone. */
+/* Batch `i` is the rows from `splits[i]` to `splits[i + 1]`. Without `splits`, records are not batched. */
 typedef struct {
     const int64_t *splits;
     size_t count;
@@ -83,8 +83,8 @@ static inline size_t ar_batch_start(ar_batches batches, size_t batch) {
 /* Fills `slots`, which must have room for more than `count` numbers. */
 void ar_index_requests(ar_plan *plan);
 
-/* Stops at the first record with a fault, and returns that. */
-ar_fault ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records, size_t count);
+/* Stops at the first record that fails, and returns the failure. */
+ar_failure ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records, size_t count);
 
 /* Writes one extent for each batch. False if the column is too large to be addressed. */
 bool ar_size_column(const ar_column *column, ar_batches batches, ar_extent *extents);

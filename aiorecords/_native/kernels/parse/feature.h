@@ -1,7 +1,7 @@
 /* The parts of an Example, in every wire form that protobuf accepts: fields may repeat and come in any order.
  *
  * Values are measured first, which checks them, and copied later. A field that the schema does not have is an error
- * anywhere below the top level, since passing over it could drop values. */
+ * anywhere below the top level, since skipping it could drop values. */
 #ifndef AR_PARSE_FEATURE_H
 #define AR_PARSE_FEATURE_H
 
@@ -21,7 +21,7 @@ typedef enum {
     AR_IN_RUN,     /* packed numbers, or the fields of one BytesList */
     AR_IN_FEATURE, /* a Feature message */
     AR_IN_ENTRY,   /* a map entry */
-    AR_AT_HAND,    /* one number, already decoded */
+    AR_DECODED,    /* one number, already decoded */
 } ar_form;
 
 /* Values that have been checked and counted. */
@@ -55,7 +55,7 @@ void ar_copy_from_record(const ar_values *values, void *out);
 
 /* Writes exactly `values->count` items, even if another thread has changed the record since it was measured. */
 static inline void ar_copy_values(const ar_values *values, void *out) {
-    if (values->form != AR_AT_HAND) ar_copy_from_record(values, out);
+    if (values->form != AR_DECODED) ar_copy_from_record(values, out);
     else if (values->kind == AR_FLOAT) memcpy(out, &values->number, sizeof(float));
     else memcpy(out, &values->number, sizeof(int64_t));
 }

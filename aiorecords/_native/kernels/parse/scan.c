@@ -11,7 +11,7 @@
 #define PREFETCHED_BYTES 1024
 #define MAX_PREFETCHED_ROW_BYTES 2048 /* memcpy writes longer rows without reading their memory first */
 
-/* How a column takes a short entry. */
+/* How a column reads a short entry. */
 enum { ONE_INT64, ONE_FLOAT, ONE_BYTES, ANY_COUNT, CHECKED };
 
 typedef struct {
@@ -19,8 +19,8 @@ typedef struct {
     ar_column *columns;
     ar_column *latest; /* of the last short entry */
     size_t row, row_count;
-    size_t settled_count;
-    bool doubtful; /* an entry was faulty or had no kind, so `settled_count` proves nothing */
+    size_t filled_count;
+    bool needs_recheck; /* an entry was invalid or had no kind, so `filled_count` proves nothing */
 } scanner;
 
 static inline size_t *find_slot(const ar_plan *plan, const ar_key *key, bool in_lists) {
@@ -36,7 +36,7 @@ void ar_index_requests(ar_plan *plan) {
     for (size_t i = 0; i <= plan->slot_mask; i++) plan->slots[i] = AR_NO_COLUMN;
     for (size_t i = 0; i < plan->count; i++) {
         size_t *slot = find_slot(plan, &plan->requests[i].key, plan->requests[i].in_lists);
-        plan->requests[i].twin = *slot;
+        plan->requests[i].duplicate = *slot;
         plan->has_lists |= plan->requests[i].in_lists;
         *slot = i;
     }
@@ -48,22 +48,22 @@ static void prepare_column(ar_column *column, const ar_request *request) {
     column->head_mask = ar_head_mask(request->key.text.size);
     column->key_text = request->key.text.data;
     column->key_size = request->key.text.size < 128 ? (uint32_t)request->key.text.size : 128;
-    column->header = request->twin == AR_NO_COLUMN ? ar_short_header(request->kind) : NO_HEADER;
+    column->header = request->duplicate == AR_NO_COLUMN ? ar_short_header(request->kind) : NO_HEADER;
     if (request->width != 1 || request->layout == AR_RAW) column->shortcut = CHECKED;
     else if (request->layout != AR_FIXED) column->shortcut = ANY_COUNT;
     else column->shortcut = request->kind == AR_INT64 ? ONE_INT64 : request->kind == AR_FLOAT ? ONE_FLOAT : ONE_BYTES;
 }
 
-/* A fault waits for the end of the record, because a later entry with the same key replaces this one. */
+/* A failure waits for the end of the record, because a later entry with the same key replaces this one. */
 static void refuse(scanner *scan, ar_column *column, ar_problem problem, size_t found, int64_t step) {
-    column->fault = (ar_fault){problem, scan->row, (size_t)(column - scan->columns), step, found};
-    column->settled = 0;
-    scan->doubtful = true;
+    column->failure = (ar_failure){problem, scan->row, (size_t)(column - scan->columns), step, found};
+    column->filled_row = 0;
+    scan->needs_recheck = true;
 }
 
-static inline void settle(scanner *scan, ar_column *column) {
-    scan->settled_count += column->settled != scan->row + 1;
-    column->settled = scan->row + 1;
+static inline void mark_filled(scanner *scan, ar_column *column) {
+    scan->filled_count += column->filled_row != scan->row + 1;
+    column->filled_row = scan->row + 1;
 }
 
 /* Where the record's values go in a fixed column. A later row is fetched too, or each copy would wait for memory. */
@@ -101,7 +101,7 @@ static void take_values(scanner *scan, ar_column *column, const ar_values *value
     } else {
         column->cells[scan->row] = *values;
     }
-    settle(scan, column);
+    mark_filled(scan, column);
 }
 
 static void take_steps(scanner *scan, ar_column *column, ar_span entry) {
@@ -120,7 +120,7 @@ static void take_steps(scanner *scan, ar_column *column, ar_span entry) {
         whole.count += step.count;
     }
     column->cells[scan->row] = whole;
-    settle(scan, column);
+    mark_filled(scan, column);
 }
 
 /* Takes one entry, in any wire form, from the front of `map`. */
@@ -128,7 +128,7 @@ static bool take_entry(scanner *scan, ar_span *map, bool in_lists) {
     ar_span text, entry;
     if (!ar_read_entry(map, &text, &entry)) return false;
     ar_key key = ar_make_key(text, (size_t)(entry.data + entry.size - text.data));
-    for (size_t i = *find_slot(scan->plan, &key, in_lists); i != AR_NO_COLUMN; i = scan->plan->requests[i].twin) {
+    for (size_t i = *find_slot(scan->plan, &key, in_lists); i != AR_NO_COLUMN; i = scan->plan->requests[i].duplicate) {
         ar_values values;
         if (in_lists) take_steps(scan, &scan->columns[i], entry);
         else if (ar_measure(entry, AR_IN_ENTRY, &values)) take_values(scan, &scan->columns[i], &values);
@@ -141,7 +141,7 @@ static __attribute__((noinline)) bool take_short_values(scanner *scan, ar_column
     ar_values checked, *values = column->shortcut == CHECKED ? &checked : &column->cells[scan->row];
     if (!ar_measure_short(payload, column->request->kind, values)) return false;
     if (column->shortcut == CHECKED) take_values(scan, column, values);
-    else settle(scan, column);
+    else mark_filled(scan, column);
     return true;
 }
 
@@ -155,7 +155,7 @@ static inline bool has_key(const ar_column *column, ar_span key) {
 static __attribute__((noinline)) const uint8_t *take_short_entries(scanner *scan, const uint8_t *start, const uint8_t *end) {
     const size_t row = scan->row;
     ar_column *previous = scan->latest;
-    size_t settled_count = 0;
+    size_t filled_count = 0;
     for (ar_short_entry entry; AR_LIKELY(ar_read_short_entry(start, end, &entry)); start = entry.end) {
         ar_column *column = previous->successor;
         if (!AR_LIKELY(has_key(column, entry.key))) {
@@ -169,7 +169,7 @@ static __attribute__((noinline)) const uint8_t *take_short_entries(scanner *scan
         if (!AR_LIKELY(entry.header == column->header)) break;
 
         if (column->shortcut == ONE_INT64) {
-            if (!AR_LIKELY(ar_read_lone_varint(entry.payload, (int64_t *)column->values + row))) break;
+            if (!AR_LIKELY(ar_read_single_varint(entry.payload, (int64_t *)column->values + row))) break;
         } else if (AR_LIKELY(column->shortcut == ONE_FLOAT)) {
             if (!AR_LIKELY(entry.payload.size == sizeof(float))) break;
             memcpy(column->values + row * sizeof(float), entry.payload.data, sizeof(float));
@@ -179,10 +179,10 @@ static __attribute__((noinline)) const uint8_t *take_short_entries(scanner *scan
             if (take_short_values(scan, column, entry.payload)) continue;
             break;
         }
-        settled_count += column->settled != row + 1;
-        column->settled = row + 1;
+        filled_count += column->filled_row != row + 1;
+        column->filled_row = row + 1;
     }
-    scan->settled_count += settled_count;
+    scan->filled_count += filled_count;
     scan->latest = previous;
     return start;
 }
@@ -202,18 +202,18 @@ static inline bool take_record(scanner *scan, ar_span record) {
 }
 
 /* Gives defaults to the columns that the record left without values, or finds why it cannot. */
-static ar_fault finish_record(const scanner *scan) {
+static ar_failure finish_record(const scanner *scan) {
     for (size_t i = 0; i < scan->plan->count; i++) {
         const ar_column *column = &scan->columns[i];
         const ar_request *request = column->request;
-        if (column->settled == scan->row + 1) continue;
-        if (column->fault.problem && column->fault.row == scan->row) return column->fault;
-        if (request->required) return (ar_fault){AR_MISSING, scan->row, i, -1, 0};
+        if (column->filled_row == scan->row + 1) continue;
+        if (column->failure.problem && column->failure.row == scan->row) return column->failure;
+        if (request->required) return (ar_failure){AR_MISSING, scan->row, i, -1, 0};
         size_t size = request->width * ar_value_bytes(request);
         if (ar_is_fixed(request)) memcpy(column->values + scan->row * size, request->fill, size);
         else column->cells[scan->row] = (ar_values){0};
     }
-    return (ar_fault){0};
+    return (ar_failure){0};
 }
 
 static inline __attribute__((always_inline)) void prefetch_record(ar_span record) {
@@ -226,7 +226,7 @@ static inline __attribute__((always_inline)) void prefetch_outputs(const scanner
         if (column->shortcut <= ONE_FLOAT) __builtin_prefetch(column->values + row * (column->shortcut == ONE_FLOAT ? 4 : 8), 1);
 }
 
-ar_fault ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records, size_t count) {
+ar_failure ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records, size_t count) {
     scanner scan = {.plan = plan, .columns = columns, .row_count = count};
     /* Stands before the first entry of each record, and is what is guessed until more is known. It matches no key. */
     ar_column origin = {.head = 1, .successor = &origin};
@@ -238,12 +238,12 @@ ar_fault ar_scan(const ar_plan *plan, ar_column *columns, const ar_span *records
         if (scan.row + ROWS_AHEAD < count) prefetch_record(records[scan.row + ROWS_AHEAD]);
         if (scan.row % 8 == 0 && scan.row + 16 < count) prefetch_outputs(&scan, scan.row + 16);
         scan.latest = &origin;
-        scan.settled_count = 0;
-        scan.doubtful = false;
-        if (!take_record(&scan, records[scan.row])) return (ar_fault){AR_MALFORMED, scan.row, AR_NO_COLUMN, -1, 0};
-        if (scan.settled_count == plan->count && !scan.doubtful) continue;
-        ar_fault fault = finish_record(&scan);
-        if (fault.problem) return fault;
+        scan.filled_count = 0;
+        scan.needs_recheck = false;
+        if (!take_record(&scan, records[scan.row])) return (ar_failure){AR_MALFORMED, scan.row, AR_NO_COLUMN, -1, 0};
+        if (scan.filled_count == plan->count && !scan.needs_recheck) continue;
+        ar_failure failure = finish_record(&scan);
+        if (failure.problem) return failure;
     }
-    return (ar_fault){.row = count};
+    return (ar_failure){.row = count};
 }

@@ -40,7 +40,7 @@ static inline bool ar_read_short_entry(const uint8_t *start, const uint8_t *end,
 }
 
 /* Whether the payload of a short entry is exactly one varint. It reads backwards, where the header is. */
-static inline bool ar_read_lone_varint(ar_span payload, int64_t *value) {
+static inline bool ar_read_single_varint(ar_span payload, int64_t *value) {
     uint64_t last = ar_load64(payload.data + payload.size - 8), all_but_last = AR_CONTINUATION_BITS >> 8;
     if (AR_LIKELY(payload.size <= 8)) {
         size_t excess_bits = 64 - 8 * payload.size;
@@ -59,9 +59,9 @@ static inline bool ar_measure_short(ar_span payload, ar_kind kind, ar_values *va
     int64_t number = 0;
     if (kind == AR_BYTES) {
         payload = (ar_span){payload.data - 2, payload.size + 2};
-    } else if (kind == AR_FLOAT ? payload.size == sizeof(float) : ar_read_lone_varint(payload, &number)) {
+    } else if (kind == AR_FLOAT ? payload.size == sizeof(float) : ar_read_single_varint(payload, &number)) {
         if (kind == AR_FLOAT) number = ar_load32(payload.data);
-        *values = (ar_values){.number = number, .count = 1, .kind = (uint8_t)kind, .form = AR_AT_HAND};
+        *values = (ar_values){.number = number, .count = 1, .kind = (uint8_t)kind, .form = AR_DECODED};
         return true;
     } else if (kind == AR_FLOAT) {
         count = payload.size / sizeof(float);

@@ -113,8 +113,8 @@ MEDIUM static bool count_medium(ar_span run, size_t *count) {
 
 /* The varints that end in the second half of `window`. It stores eight values, however few they are. */
 MEDIUM static inline int64_t *decode_half(__m128i window, uint8_t ends, int64_t *out) {
-    __m256i places = _mm256_load_si256((const void *)last_four_bytes[ends]), zero = _mm256_setzero_si256();
-    __m256i lanes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(window), places);
+    __m256i positions = _mm256_load_si256((const void *)last_four_bytes[ends]), zero = _mm256_setzero_si256();
+    __m256i lanes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(window), positions);
     /* Earlier varints are shifted out. A float's exponent tells where the last of them ends. */
     __m256 earlier_ends = _mm256_cvtepi32_ps(_mm256_andnot_si256(lanes, _mm256_set1_epi32(0x00808080)));
     __m256i shifts = _mm256_subs_epu16(_mm256_srli_epi32(_mm256_castps_si256(earlier_ends), 23), _mm256_set1_epi32(126));
@@ -169,21 +169,21 @@ WIDE static bool count_wide(ar_span run, size_t *count) {
     return !sum.too_long && !sum.open_bytes;
 }
 
-/* Each 64-bit lane takes the 7-bit groups at `places`, as far as `lasts`, and joins them in pairs. */
-WIDE static inline __m512i gather_pairs(__m512i groups, __m512i places, __m512i lasts) {
-    __m512i lanes = _mm512_maskz_permutexvar_epi8(_mm512_cmple_epu8_mask(places, lasts), places, groups);
+/* Each 64-bit lane takes the 7-bit groups at `positions`, as far as `lasts`, and joins them in pairs. */
+WIDE static inline __m512i gather_pairs(__m512i groups, __m512i positions, __m512i lasts) {
+    __m512i lanes = _mm512_maskz_permutexvar_epi8(_mm512_cmple_epu8_mask(positions, lasts), positions, groups);
     return _mm512_maddubs_epi16(_mm512_set1_epi16((short)0x8001), lanes);
 }
 
 /* Eight varints of a block. Every byte of a lane of `numbers` says which varint that lane is to hold. */
 WIDE static inline __m512i decode_eight(__m512i groups, __m512i starts, __m512i stops, __m512i numbers, bool any_long) {
-    __m512i places = _mm512_add_epi8(_mm512_permutexvar_epi8(numbers, starts), _mm512_set1_epi64(0x0706050403020100));
+    __m512i positions = _mm512_add_epi8(_mm512_permutexvar_epi8(numbers, starts), _mm512_set1_epi64(0x0706050403020100));
     __m512i lasts = _mm512_permutexvar_epi8(numbers, stops);
-    __m512i halves = _mm512_madd_epi16(gather_pairs(groups, places, lasts), _mm512_set1_epi32(0x40000001));
+    __m512i halves = _mm512_madd_epi16(gather_pairs(groups, positions, lasts), _mm512_set1_epi32(0x40000001));
     __m512i values = _mm512_or_si512(_mm512_maskz_mov_epi32(0x5555, halves),
                                      _mm512_slli_epi64(_mm512_srli_epi64(halves, 32), 28));
     if (!any_long) return values;
-    __m512i top = gather_pairs(groups, _mm512_add_epi8(places, _mm512_set1_epi8(8)), lasts);
+    __m512i top = gather_pairs(groups, _mm512_add_epi8(positions, _mm512_set1_epi8(8)), lasts);
     return _mm512_or_si512(values, _mm512_slli_epi64(top, 56));
 }
 

@@ -1,31 +1,22 @@
-"""From specs to the columns that they need, and from parsed columns to the value of each spec."""
+"""Maps each feature spec to the columns that it needs from the parser, and builds its value from them."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from aiorecords.formats.example import partitions
-from aiorecords.formats.example.columns import Column, Fault, Layout, Parsed, feature_title
-from aiorecords.formats.example.features import (
-    MAX_VALUES,
-    FeatureSpec,
-    FixedLenFeature,
-    FixedLenSequenceFeature,
-    KeyedPartition,
-    RaggedFeature,
-    RawFeature,
-    SparseFeature,
-    VarLenFeature,
-)
+from aiorecords.formats.example import features, partitions
+from aiorecords.formats.example.columns import ColumnLayout, ColumnRequest, ParsedColumns, RecordFailure, feature_title
+from aiorecords.formats.example.features import MAX_VALUES, FeatureSpec, KeyedPartition, RaggedFeature
 from aiorecords.formats.example.partitions import CellError
 from aiorecords.values.composite import Ragged
 
 
-class Field:
-    """One entry of a user's dict of specs. It adds what it needs to `columns`."""
+class FeatureField:
+    """One entry of a user's dict of specs. Creating it appends the columns that it needs to `columns`."""
 
-    def __init__(self, name: str, spec: FeatureSpec, in_lists: bool, columns: list[Column]) -> None:
+    def __init__(self, name: str, spec: FeatureSpec, in_lists: bool, columns: list[ColumnRequest]) -> None:
         self.name = name
         self.spec = spec
         self.in_lists = in_lists
@@ -35,15 +26,15 @@ class Field:
 
     @property
     def is_fixed(self) -> bool:
-        return isinstance(self.spec, FixedLenFeature | RawFeature)
+        return isinstance(self.spec, features.FixedLenFeature | features.RawFeature)
 
-    def values(self, parsed: Parsed) -> tuple[list[Any], Fault | None]:
-        """The value for each batch, or each lone record, up to the first whose stored parts do not fit together."""
+    def values(self, parsed: ParsedColumns) -> tuple[list[Any], RecordFailure | None]:
+        """The value for each batch, or each single record, up to the first whose stored features are inconsistent."""
         if self.is_fixed:
             return parsed.fixed(self.first_column), None
-        if isinstance(self.spec, FixedLenSequenceFeature):
+        if isinstance(self.spec, features.FixedLenSequenceFeature):
             return parsed.padded(self.first_column, self.spec.shape), None
-        if isinstance(self.spec, VarLenFeature):
+        if isinstance(self.spec, features.VarLenFeature):
             return parsed.sparse(self.first_column, self.in_lists), None
         values: list[Any] = []
         for stored in zip(*(parsed.ragged(number, self.in_lists) for number in self._numbers), strict=True):
@@ -52,11 +43,11 @@ class Field:
             except CellError as error:
                 start = len(values) if parsed.splits is None else parsed.splits[len(values)]
                 name = feature_title(self.name, self.in_lists)
-                return values, Fault(start + error.cell, f"{name} does not fit together: {error.problem}.")
+                return values, RecordFailure(start + error.cell, f"{name} does not fit together: {error.problem}.")
         return values, None
 
     def _combine(self, rows: Ragged, *others: Ragged, is_batch: bool) -> Any:
-        if isinstance(self.spec, SparseFeature):
+        if isinstance(self.spec, features.SparseFeature):
             return partitions.merge_sparse(self.spec, rows, others, is_batch)
         assert isinstance(self.spec, RaggedFeature)
         flat = rows.values.values if isinstance(rows.values, Ragged) else rows.values
@@ -67,24 +58,23 @@ class Field:
         return rows if is_batch else rows.values
 
 
-def _columns_for(name: str, spec: FeatureSpec, in_lists: bool) -> Iterator[Column]:
-    if isinstance(spec, FixedLenFeature):
-        required = spec.default_value is None
-        yield Column(name, in_lists, Layout.FIXED, spec.dtype, tuple(spec.shape), required, spec.default_value)
-    elif isinstance(spec, RawFeature):
-        yield Column(name, in_lists, Layout.RAW, spec.dtype, tuple(spec.shape), required=True)
-    elif isinstance(spec, FixedLenSequenceFeature):
-        required = not spec.allow_missing
-        yield Column(name, in_lists, Layout.PADDED, spec.dtype, tuple(spec.shape), required, spec.default_value)
-    elif isinstance(spec, VarLenFeature):
-        yield Column(name, in_lists, Layout.SPARSE, spec.dtype)
-    elif isinstance(spec, SparseFeature):
-        yield Column(spec.value_key, in_lists, Layout.RAGGED64, spec.dtype)
-        yield from (Column(key, in_lists, Layout.RAGGED64, "int64") for key in spec.index_key)
+def _columns_for(name: str, spec: FeatureSpec, in_lists: bool) -> Iterator[ColumnRequest]:
+    request = partial(ColumnRequest, name, in_lists)
+    if isinstance(spec, features.FixedLenFeature):
+        yield request(ColumnLayout.FIXED, spec.dtype, tuple(spec.shape), spec.default_value is None, spec.default_value)
+    elif isinstance(spec, features.RawFeature):
+        yield request(ColumnLayout.RAW, spec.dtype, tuple(spec.shape), required=True)
+    elif isinstance(spec, features.FixedLenSequenceFeature):
+        yield request(ColumnLayout.PADDED, spec.dtype, tuple(spec.shape), not spec.allow_missing, spec.default_value)
+    elif isinstance(spec, features.VarLenFeature):
+        yield request(ColumnLayout.SPARSE, spec.dtype)
+    elif isinstance(spec, features.SparseFeature):
+        yield ColumnRequest(spec.value_key, in_lists, ColumnLayout.RAGGED64, spec.dtype)
+        yield from (ColumnRequest(key, in_lists, ColumnLayout.RAGGED64, "int64") for key in spec.index_key)
     else:
-        layout = Layout.RAGGED32 if spec.row_splits_dtype == "int32" else Layout.RAGGED64
-        yield Column(spec.value_key or name, in_lists, layout, spec.dtype)
-        yield from (Column(key, in_lists, Layout.RAGGED64, "int64") for key in _partition_keys(spec))
+        layout = ColumnLayout.RAGGED32 if spec.row_splits_dtype == "int32" else ColumnLayout.RAGGED64
+        yield ColumnRequest(spec.value_key or name, in_lists, layout, spec.dtype)
+        yield from (ColumnRequest(key, in_lists, ColumnLayout.RAGGED64, "int64") for key in _partition_keys(spec))
 
 
 def _partition_keys(spec: RaggedFeature) -> list[str]:

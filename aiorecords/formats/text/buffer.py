@@ -1,4 +1,4 @@
-"""What text and CSV splitters share: a window on the part of a file that has arrived and is not yet used."""
+"""The base of the text and CSV splitters, and its buffer of text that has arrived but is not yet consumed."""
 
 from abc import abstractmethod
 from codecs import BOM_UTF8
@@ -16,8 +16,8 @@ E = TypeVar("E", bound=DataError)
 _LONG_REMAINDER_BYTES = 1 << 20
 
 
-class Window:
-    """UTF-8 `text` that starts at `offset`, after `line` lines. `line` is None once a jump has lost count."""
+class TextBuffer:
+    """UTF-8 `text` that starts at `offset`, after `line` lines. `line` is None after a seek to an unknown line."""
 
     def __init__(self, stream: Utf8Stream) -> None:
         self.stream = stream
@@ -26,28 +26,28 @@ class Window:
         self.line: int | None = 0
         self.break_count = 0
         self.is_final = False
-        self.is_cut = False  # No more will arrive, though the file goes on.
+        self.is_truncated = False  # No more will arrive, though the file goes on.
         self.lines_to_drop = 0
-        self._waiting = bytearray()
+        self._pending = bytearray()
 
-    def extend(self, data: bytes | memoryview, is_final: bool, is_cut: bool = False) -> bool:
+    def extend(self, data: bytes | memoryview, is_final: bool, is_truncated: bool = False) -> bool:
         """Add the file's next bytes. False if there is no point in looking at `text` yet."""
         text = self.stream.feed(data, is_final)
-        # A long line is scanned again only when it has doubled, or small blocks would make it cost its square.
-        if len(self.text) > _LONG_REMAINDER_BYTES or self._waiting:
-            self._waiting += text
-            if len(self._waiting) < len(self.text) and not (is_final or is_cut):
+        # A long line is scanned again only when it has doubled, or small blocks would take quadratic time.
+        if len(self.text) > _LONG_REMAINDER_BYTES or self._pending:
+            self._pending += text
+            if len(self._pending) < len(self.text) and not (is_final or is_truncated):
                 return False
-            text, self._waiting = memoryview(self._waiting), bytearray()
+            text, self._pending = memoryview(self._pending), bytearray()
         block, self.break_count = core.join_text(self.text, text)
         self.text = memoryview(block)
-        self.is_final, self.is_cut = is_final, is_cut
+        self.is_final, self.is_truncated = is_final, is_truncated
         if self.offset == 0 and bytes(self.text[: len(BOM_UTF8)]) == BOM_UTF8:
             self.advance(len(BOM_UTF8))
         return self.stream.is_codec_known
 
     def advance(self, size: int) -> None:
-        """Use up `size` bytes, which do not end between a CR and its LF."""
+        """Consume `size` bytes, which do not end between a CR and its LF."""
         used, self.text = self.text[:size], self.text[size:]
         breaks = core.count_breaks(used) if size < len(self.text) else self.break_count - core.count_breaks(self.text)
         self.break_count -= breaks
@@ -56,69 +56,69 @@ class Window:
             self.line += breaks
 
     def drop_lines(self) -> bool:
-        """Use up `lines_to_drop`, however long they are. False if some have yet to arrive."""
+        """Consume `lines_to_drop` lines of any length. False if some have yet to arrive."""
         if self.lines_to_drop:
-            size, self.lines_to_drop = core.pass_lines(self.text, self.is_final, self.lines_to_drop)
+            size, self.lines_to_drop = core.skip_lines(self.text, self.is_final, self.lines_to_drop)
             self.advance(size)
         return not self.lines_to_drop
 
     def seek(self, offset: int, line: int | None) -> None:
-        """Jump forward."""
+        """Move forward to `offset`, which may lie beyond the buffered text."""
         self.stream.skip(max(0, offset - self.offset - len(self.text)))
         self.text = self.text[offset - self.offset :]
         self.break_count = core.count_breaks(self.text)
         self.offset = offset
         self.line = line
 
-    def place(self, number: int) -> SplitterState:
+    def state(self, number: int) -> SplitterState:
         # Other encodings have no offset that matches one in UTF-8, so they are decoded again from their start.
         offset = self.offset if self.stream.codec == UTF8 else 0
         return SplitterState(offset, number, [self.offset, self.line, self.lines_to_drop])
 
-    def restore(self, place: SplitterState) -> None:
-        offset, line, self.lines_to_drop = place.extra
+    def restore(self, state: SplitterState) -> None:
+        offset, line, self.lines_to_drop = state.extra
         self.seek(offset, line)
 
 
-class WindowSplitter(Splitter):
-    """Reads a file's start, and then its elements from a place on, out of a `Window`."""
+class BufferedSplitter(Splitter):
+    """Reads a file's header, if any, and then its elements from a saved state on, out of a `TextBuffer`."""
 
-    def __init__(self, name: str, stream: Utf8Stream, place: SplitterState, on_skip: OnSkip | None) -> None:
+    def __init__(self, name: str, stream: Utf8Stream, state: SplitterState, on_skip: OnSkip | None) -> None:
         self._name = name
-        self._window = Window(stream)
-        self._first_place = place
-        self._number = place.number
+        self._buffer = TextBuffer(stream)
+        self._initial_state = state
+        self._number = state.number
         self._on_skip = on_skip
         self._has_begun = False
         self._has_ended = False
 
     @abstractmethod
     def _begin(self) -> bool:
-        """Move the window to the first element to give. False if that takes more text. May raise `DataError`."""
+        """Move the buffer to the first element to yield. False if that takes more text. May raise `DataError`."""
 
     @abstractmethod
     def _split(self) -> Outcome:
-        """Use up the whole elements in the window."""
+        """Consume the complete elements in the buffer."""
 
     @property
     def state(self) -> SplitterState:
-        return self._window.place(self._number) if self._has_begun else self._first_place
+        return self._buffer.state(self._number) if self._has_begun else self._initial_state
 
     @property
     def wanted_offset(self) -> int | None:
-        return None if self._has_ended else self._window.stream.wanted_offset
+        return None if self._has_ended else self._buffer.stream.wanted_offset
 
     def feed(self, data: memoryview) -> Outcome:
-        return self._take(data, is_final=False)
+        return self._advance(data, is_final=False)
 
     def finish(self) -> Outcome:
-        return self._take(b"", is_final=True)
+        return self._advance(b"", is_final=True)
 
     def flush(self) -> Outcome:
-        return self._take(b"", is_final=False, is_cut=True)
+        return self._advance(b"", is_final=False, is_truncated=True)
 
-    def _take(self, data: bytes | memoryview, is_final: bool, is_cut: bool = False) -> Outcome:
-        if self._has_ended or not self._window.extend(data, is_final, is_cut):
+    def _advance(self, data: bytes | memoryview, is_final: bool, is_truncated: bool = False) -> Outcome:
+        if self._has_ended or not self._buffer.extend(data, is_final, is_truncated):
             return Outcome(Objects([]))
         try:
             self._has_begun = self._has_begun or self._begin()
@@ -128,13 +128,13 @@ class WindowSplitter(Splitter):
         return self._split() if self._has_begun else Outcome(Objects([]))
 
     def _error(self, kind: type[E], problem: str, column: str = "") -> E:
-        """An error about the element at the start of the window."""
-        window = self._window
-        if window.offset == 0 and (unsupported := unsupported_compression(bytes(window.text[:8]))):
+        """An error about the element at the start of the buffer."""
+        buffer = self._buffer
+        if buffer.offset == 0 and (unsupported := unsupported_compression(bytes(buffer.text[:8]))):
             problem, column = unsupported, ""
-        offset = window.offset if window.stream.codec == UTF8 else None
-        if window.line is not None:
-            where, number = f"line {window.line + 1}", self._number
+        offset = buffer.offset if buffer.stream.codec == UTF8 else None
+        if buffer.line is not None:
+            where, number = f"line {buffer.line + 1}", self._number
         else:
-            where, number = f"the line at byte {window.offset}{'' if offset is not None else ' as UTF-8'}", None
+            where, number = f"the line at byte {buffer.offset}{'' if offset is not None else ' as UTF-8'}", None
         return kind(f"{self._name}: {where}{column}: {problem}", url=self._name, record=number, offset=offset)

@@ -1,4 +1,4 @@
-"""What could be taken in two ways is an error or a warning, never a quiet guess."""
+"""Ambiguous input is an error or a warning, never a quiet guess."""
 
 import bz2
 import lzma
@@ -19,19 +19,19 @@ from tests.support.csv_files import rows
         "Report,Q1\n\na,b\n1,2\n",
     ],
 )
-def test_a_doubtful_header_names_the_option_that_settles_it(text):
+def test_an_ambiguous_header_names_the_option_that_resolves_it(text):
     with pytest.raises(ar.ParseError, match=r"line 1: .*skip_lines"):
         rows(text)
 
 
-def test_skip_lines_settles_a_doubtful_header():
+def test_skip_lines_resolves_an_ambiguous_header():
     assert rows("# made here, today\na,b\n1,2\n", skip_lines=1) == [{"a": 1, "b": 2}]
     assert rows("#a,b\nx,y\n1,2\n", skip_lines=0)[0] == {"#a": "x", "b": "y"}
 
 
-def test_a_table_above_the_header_is_not_passed_over_quietly(caplog):
+def test_a_table_above_the_header_is_not_skipped_quietly(caplog):
     assert len(rows("by,Ann\nyear,2024\n\nx,y,z\n1,2,3\n4,5,6\n")) == 2
-    assert "passed over 2 rows above the header" in caplog.text
+    assert "skipped 2 rows above the header" in caplog.text
 
 
 def test_a_row_with_the_names_of_the_selected_columns_is_the_header():
@@ -41,14 +41,14 @@ def test_a_row_with_the_names_of_the_selected_columns_is_the_header():
 
 @pytest.mark.parametrize("word", ["float16", "Int64", "integer", "category", "datetime64[ns]", "f4"])
 def test_a_type_of_another_library_is_not_taken_for_a_default(word):
-    with pytest.raises(ar.ArgumentError, match="no type of a column"):
+    with pytest.raises(ar.ArgumentError, match="not a column type"):
         ar.read_csv("f.csv", {"a": word})
     assert ar.decode_csv("", [[word]]) == (word,)
 
 
 @pytest.mark.parametrize("reader", [ar.read_csv, ar.read_text, ar.read_tfrecord])
-@pytest.mark.parametrize(("pack", "kind"), [(bz2.compress, "bzip2"), (lzma.compress, "xz")])
-def test_an_unsupported_wrapper_is_named(tmp_path, reader, pack, kind):
-    (tmp_path / "f").write_bytes(pack(b"a,b\n1,2\n"))
-    with pytest.raises(ar.DataError, match=f"packed as {kind}"):
+@pytest.mark.parametrize(("compress", "kind"), [(bz2.compress, "bzip2"), (lzma.compress, "xz")])
+def test_an_unsupported_compression_is_named(tmp_path, reader, compress, kind):
+    (tmp_path / "f").write_bytes(compress(b"a,b\n1,2\n"))
+    with pytest.raises(ar.DataError, match=f"compressed as {kind}"):
         list(reader(tmp_path / "f"))

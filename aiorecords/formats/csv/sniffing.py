@@ -1,4 +1,4 @@
-"""The first lines of a file as rows, and what they show of its delimiter and its decimal mark."""
+"""Inferring the delimiter and the decimal mark from a file's first lines, its head."""
 
 import re
 from collections import Counter
@@ -18,15 +18,15 @@ _THOUSANDS_ALIKE = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 _EXCEL_DELIMITER = re.compile(rb'"?sep=([,;\t|: ])"?(\r\n?|\n)')
 
 
-class HeadError(Exception):
-    """A file's first lines cannot be made sense of. `start` is the byte of the head where the trouble is."""
+class SniffError(Exception):
+    """The dialect or the header cannot be inferred. `start` is the offset of the problem in the head."""
 
     def __init__(self, problem: str, start: int) -> None:
         super().__init__(problem)
         self.start = start
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     fields: list[bytes]
     start: int
     stop: int
@@ -38,8 +38,8 @@ class Row(NamedTuple):
         return [field.decode(errors="replace").strip() for field in self.fields]
 
 
-class Head:
-    """The first lines, as they read with one delimiter."""
+class CsvHead:
+    """A file's first lines, split with one candidate delimiter."""
 
     def __init__(self, text: bytes, start: int, is_final: bool, dialect: Dialect) -> None:
         self.text = text
@@ -48,21 +48,21 @@ class Head:
         self._is_final = is_final
 
     @cached_property
-    def rows(self) -> list[Row]:
-        """The rows that count. A malformed one, which may be just a title, counts as one line and one field."""
+    def rows(self) -> list[CsvRow]:
+        """The rows that are not skipped as blank. A malformed one may be a title: it is one line and one field."""
         rows, start, text, follows_blank = [], self.start, memoryview(self.text), False
         while start < len(text):
             status, fields, size = self.dialect.first_row(text[start:], self._is_final)
             if status == Status.INCOMPLETE:
                 break
             if status in MALFORMED:
-                size, _ = core.pass_lines(text[start:], True, 1)
+                size, _ = core.skip_lines(text[start:], True, 1)
                 fields = [self.text[start : start + size]]
             is_blank = not b"".join(fields).strip(b" \t") and (
                 len(fields) > 1 or b'"' not in self.text[start : start + size]
             )
             if not (is_blank and self.dialect.skips_blank_rows):
-                rows.append(Row(fields, start, start + size, status, follows_blank))
+                rows.append(CsvRow(fields, start, start + size, status, follows_blank))
             if status == Status.UNCLOSED_QUOTE:  # What follows is one value, which may end after the head.
                 break
             start, follows_blank = start + size, is_blank
@@ -70,12 +70,12 @@ class Head:
 
     @cached_property
     def width(self) -> int:
-        """The usual number of fields, going by the rows that have several. The first wins a tie."""
+        """The most common number of fields among the rows that have several. The first wins a tie."""
         widths = Counter(len(row.fields) for row in self.rows if len(row.fields) > 1)
         return widths.most_common(1)[0][0] if widths else 1
 
-    def fit(self) -> int:
-        """How many rows bear this delimiter out. None do if it is more likely text in a file of one column."""
+    def score(self) -> int:
+        """How many rows support this delimiter. 0 if it is more likely to be text in a file of one column."""
         widths = [len(row.fields) for row in self.rows]
         if self.width == 1:
             return 0
@@ -83,27 +83,27 @@ class Head:
         return 0 if first and count <= 1 + widths[first:].count(1) else count
 
 
-def heads_of(text: bytes, is_final: bool, options: CsvOptions) -> list[Head]:
-    """The head as it reads with each delimiter that it might have, the likeliest first."""
+def candidate_heads(text: bytes, is_final: bool, options: CsvOptions) -> list[CsvHead]:
+    """The head split with each candidate delimiter, the likeliest first."""
     hint = _EXCEL_DELIMITER.match(text)
     known = options.delimiter or (hint[1].decode() if hint else "")
     delimiters = known or [each for each in DELIMITERS if each == "," or each.encode() in text]
-    return [Head(text, hint.end() if hint else 0, is_final, options.dialect(each)) for each in delimiters]
+    return [CsvHead(text, hint.end() if hint else 0, is_final, options.dialect(each)) for each in delimiters]
 
 
-def best_head(heads: Sequence[Head]) -> Head:
-    """The one whose rows are most regular."""
-    fit = max(head.fit() for head in heads)
-    tied = {chr(head.dialect.delimiter): head for head in heads if head.fit() == fit}
-    if fit and "\t" in tied:
+def best_head(heads: Sequence[CsvHead]) -> CsvHead:
+    """The candidate whose rows are most regular."""
+    score = max(head.score() for head in heads)
+    tied = {chr(head.dialect.delimiter): head for head in heads if head.score() == score}
+    if score and "\t" in tied:
         return tied["\t"]
-    if not fit or "," not in tied or ";" not in tied:
+    if not score or "," not in tied or ";" not in tied:
         return next(iter(tied.values()))
     rows = tied[";"].rows
     with_commas = [word for row in rows[1:] or rows for word in row.words if "," in word]
     if with_commas and all(map(is_number, with_commas)):
         return tied[";"]
-    raise HeadError("both commas and semicolons could separate the fields. Pass delimiter.", rows[0].start)
+    raise SniffError("both commas and semicolons could separate the fields. Pass delimiter.", rows[0].start)
 
 
 def is_number(word: str) -> bool:
@@ -111,12 +111,12 @@ def is_number(word: str) -> bool:
 
 
 def are_numbers(words: list[str]) -> bool:
-    """Whether most of those that are not empty are."""
+    """Whether most of the non-empty `words` are numbers."""
     return 2 * sum(map(is_number, words)) > sum(map(bool, words))
 
 
 def decimal_mark(delimiter: str, values: Iterable[str]) -> str | None:
-    """The decimal mark that `values` show, or None if each mark in them might set off thousands instead."""
+    """The decimal mark that `values` show, or None if each mark in them could be a thousands separator."""
     numbers = list(filter(is_number, values))
     clear = {mark for number in numbers if not _THOUSANDS_ALIKE.fullmatch(number) for mark in ".," if mark in number}
     if len(clear) == 1:

@@ -1,4 +1,4 @@
-"""Python values as the lists that a Feature stores: int64, float32 or bytes. What would not survive is refused.
+"""Converting Python values to the lists that a Feature stores: int64, float32 or bytes. A lossy conversion raises.
 
 The one loss allowed is rounding float64 to float32. Shapes are not stored, so regular nesting is flattened.
 """
@@ -24,7 +24,7 @@ _MAX_DEPTH = 64
 _TYPES = "Use ints, floats, bytes or str, or lists or arrays of them"
 
 
-class Column(NamedTuple):
+class EncodedColumn(NamedTuple):
     """One feature's values for some rows. Its splits are a copy, which the kernel can rely on."""
 
     kind: int
@@ -34,32 +34,32 @@ class Column(NamedTuple):
     """Where each row starts in `values` and the last ends. None if the rows are equally long."""
     rows: int
 
-    def slice(self, start: int, stop: int) -> "Column":
+    def slice(self, start: int, stop: int) -> "EncodedColumn":
         if self.splits is None:
             width = len(self.values) // self.rows
-            return Column(self.kind, self.values[start * width : stop * width], None, stop - start)
+            return EncodedColumn(self.kind, self.values[start * width : stop * width], None, stop - start)
         splits = self.splits[start : stop + 1]
-        return Column(self.kind, self.values[splits[0] : splits[-1]], splits - splits[0], stop - start)
+        return EncodedColumn(self.kind, self.values[splits[0] : splits[-1]], splits - splits[0], stop - start)
 
     @property
     def nbytes(self) -> int:
         return sum(map(len, self.values)) + 2 * len(self.values) if self.kind == BYTES else 8 * len(self.values)
 
 
-def one_row(name: str, value: Any) -> Column:
+def one_row(name: str, value: Any) -> EncodedColumn:
     """`value` as the feature `name` of one record."""
     try:
         _check_name(name)
         if type(value) in _USUAL_ARRAYS and (kind := _STORED_AS_IS.get(value.dtype)):
-            return Column(kind, np.array(value, order="C").ravel(), None, 1)
+            return EncodedColumn(kind, np.array(value, order="C").ravel(), None, 1)
         if isinstance(value, Sparse):
             value = _sparse_rows(value, 1).values
-        return Column(*_flatten(value), None, 1)
+        return EncodedColumn(*_flatten(value), None, 1)
     except EncodeError as error:
         raise EncodeError(f"feature {name!r}: {error}") from None
 
 
-def many_rows(name: str, value: Any) -> Column:
+def many_rows(name: str, value: Any) -> EncodedColumn:
     """`value` as the feature `name` of as many records, or steps, as it has rows."""
     try:
         _check_name(name)
@@ -69,7 +69,7 @@ def many_rows(name: str, value: Any) -> Column:
             and (kind := _STORED_AS_IS.get(value.dtype))
             and value.flags.aligned
         ):
-            return Column(kind, value.ravel(), None, len(value))
+            return EncodedColumn(kind, value.ravel(), None, len(value))
         if isinstance(value, Sparse):
             value = _sparse_rows(value, 2)
         return _ragged_column(value) if isinstance(value, Ragged) else _column(value)
@@ -84,21 +84,21 @@ def _check_name(name: object) -> None:
         _as_bytes(name)
 
 
-def _column(value: Any) -> Column:
+def _column(value: Any) -> EncodedColumn:
     if _is_array(value):
         value = _as_array(value)
         if value.ndim and value.dtype != object:
-            return Column(*_from_array(value), None, len(value))
+            return EncodedColumn(*_from_array(value), None, len(value))
         value = value.tolist()
     if not isinstance(value, list | tuple | range):
         raise EncodeError(f"expected a list or array with an entry for each row, not {type(value).__name__}.")
     return _listed_column(value)
 
 
-def _listed_column(value: Any) -> Column:
+def _listed_column(value: Any) -> EncodedColumn:
     types = set(map(type, value))
     if not any(map(_is_nested, types)):
-        return Column(*_from_scalars(value, types), None, len(value))
+        return EncodedColumn(*_from_scalars(value, types), None, len(value))
     if types == {np.ndarray} and len({row.dtype for row in value}) == 1 and value[0].dtype != object:
         sizes, flat = [row.size for row in value], _from_array(np.concatenate(value, axis=None))
     elif types == {list} and not any(map(_is_nested, set(map(type, chain.from_iterable(value))))):
@@ -106,10 +106,10 @@ def _listed_column(value: Any) -> Column:
     else:
         rows = [_leaves(row)[0] for row in value]
         sizes, flat = list(map(len, rows)), _flatten(list(chain.from_iterable(rows)))
-    return Column(*flat, np.cumsum([0, *sizes], dtype=np.int64), len(sizes))
+    return EncodedColumn(*flat, np.cumsum([0, *sizes], dtype=np.int64), len(sizes))
 
 
-def _ragged_column(value: Ragged) -> Column:
+def _ragged_column(value: Ragged) -> EncodedColumn:
     inner = value.values
     if isinstance(inner, Ragged):
         raise EncodeError("a Ragged of Ragged rows would lose its inner rows. Store their lengths as another feature.")
@@ -120,7 +120,7 @@ def _ragged_column(value: Ragged) -> Column:
     if column.splits is not None and len(set(np.diff(column.splits).tolist())) > 1:
         raise _uneven()
     width = len(column.values) // max(column.rows, 1)
-    return Column(column.kind, column.values, splits.astype(np.int64) * width, len(splits) - 1)
+    return EncodedColumn(column.kind, column.values, splits.astype(np.int64) * width, len(splits) - 1)
 
 
 def _sparse_rows(value: Sparse, rank: int) -> Ragged:
@@ -248,7 +248,7 @@ def _from_scalars(values: Any, types: set[type]) -> tuple[int, Any]:
             raise _out_of_range(next(x for x in map(int, values) if not -(2**63) <= x < 2**63)) from None
     for number in (int(value) for value in values if isinstance(value, _INTEGERS)) if whole else ():
         if abs(number) > 2**24 and (abs(number) >= 2**127 or int(np.float32(number)) != number):
-            raise EncodeError(f"the integer {_shown(number)} is among floats, and no float32 equals it.")
+            raise EncodeError(f"the integer {_format_integer(number)} is among floats, and no float32 equals it.")
     return FLOAT, _rounded(np.array(values, np.float64))
 
 
@@ -264,8 +264,8 @@ def _as_bytes(value: Any) -> bytes:
 
 
 def _out_of_range(number: int) -> EncodeError:
-    return EncodeError(f"{_shown(number)} does not fit in an int64. Store it as bytes, or as two features.")
+    return EncodeError(f"{_format_integer(number)} does not fit in an int64. Store it as bytes, or as two features.")
 
 
-def _shown(number: int) -> str:
+def _format_integer(number: int) -> str:
     return str(number) if number.bit_length() < 200 else f"a number of {number.bit_length()} bits"

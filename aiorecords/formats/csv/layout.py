@@ -1,28 +1,31 @@
-"""From a file's head to the layout of its rows: where they begin, which fields are wanted, and how they are spelt."""
+"""Inferring the layout of a file's rows from its head: where they begin, which fields are wanted, and the dialect."""
 
 from collections import Counter
 from typing import NamedTuple
 
 from aiorecords.formats.csv import header as headers
-from aiorecords.formats.csv.columns import TEXT_TYPES, Column, Schema
+from aiorecords.formats.csv import sniffing
+from aiorecords.formats.csv.columns import TEXT_TYPES, CsvColumn, CsvSchema
 from aiorecords.formats.csv.dialect import CsvOptions
-from aiorecords.formats.csv.head import Head, HeadError, Row, are_numbers, best_head, decimal_mark, heads_of
-from aiorecords.formats.csv.parser import Layout, malformed_problem
+from aiorecords.formats.csv.parser import CsvLayout, malformed_problem
+from aiorecords.formats.csv.sniffing import CsvHead, CsvRow, SniffError
 
 
-class Table(NamedTuple):
-    layout: Layout
+class SniffedLayout(NamedTuple):
+    layout: CsvLayout
     start: int
-    """The byte of the head at which the rows begin."""
+    """The offset in the head at which the rows begin."""
     other_names: list[str]
     """The names in the header that no column asked for."""
-    lost_row_count: int
-    """How many rows of several values lie above a header that only its looks point to."""
+    skipped_row_count: int
+    """How many rows of several values lie above a header that was guessed."""
 
 
-def find_table(text: bytes, is_final: bool, schema: Schema, options: CsvOptions, codec: str) -> Table | None:
-    """What the head `text` shows of a file. None if it has only blank rows."""
-    heads = heads_of(text, is_final, options)
+def sniff_layout(
+    text: bytes, is_final: bool, schema: CsvSchema, options: CsvOptions, codec: str
+) -> SniffedLayout | None:
+    """Infer the layout of the file that starts with `text`. None if that has only blank rows."""
+    heads = sniffing.candidate_heads(text, is_final, options)
     heads = [head for head in heads if head.rows] if heads[0].rows else []
     if not heads:
         return None
@@ -34,27 +37,29 @@ def find_table(text: bytes, is_final: bool, schema: Schema, options: CsvOptions,
         has_header = is_by_name or options.header
         if has_header is None:
             has_header = headers.starts_with_header(head, schema)
-        index = headers.header_by_looks(head, options) if has_header else -1
+        index = headers.guess_header(head, options) if has_header else -1
     header = head.rows[index] if index >= 0 else None
     if header and header.status:
-        raise HeadError(malformed_problem(head.dialect, header.status), header.start)
+        raise SniffError(malformed_problem(head.dialect, header.status), header.start)
     rows = head.rows[index + 1 :]
     if header and is_by_name:
         layout, other_names = _named_layout(head, header, rows, schema, codec)
     else:
         layout, other_names = _numbered_layout(head, rows, schema), []
-    layout = _with_spelling(layout, head, header, rows, options)
-    lost = [] if header is None or (is_by_name and schema.columns) else headers.filled_rows(head.rows[:index])
-    return Table(layout, header.stop if header else head.start, other_names, len(lost))
+    layout = _with_dialect(layout, head, header, rows, options)
+    skipped = [] if header is None or (is_by_name and schema.columns) else headers.filled_rows(head.rows[:index])
+    return SniffedLayout(layout, header.stop if header else head.start, other_names, len(skipped))
 
 
-def _head_for(heads: list[Head], schema: Schema) -> Head:
+def _head_for(heads: list[CsvHead], schema: CsvSchema) -> CsvHead:
     if schema.takes_rest or schema.positions is not None:
-        return best_head(heads)
-    return best_head([head for head in heads if head.width == len(schema.columns)] or heads)
+        return sniffing.best_head(heads)
+    return sniffing.best_head([head for head in heads if head.width == len(schema.columns)] or heads)
 
 
-def _named_layout(head: Head, header: Row, rows: list[Row], schema: Schema, codec: str) -> tuple[Layout, list[str]]:
+def _named_layout(
+    head: CsvHead, header: CsvRow, rows: list[CsvRow], schema: CsvSchema, codec: str
+) -> tuple[CsvLayout, list[str]]:
     words, names = header.words, headers.names_in(header)
     columns = list(schema.columns)
     index = headers.NameIndex(names)
@@ -66,35 +71,35 @@ def _named_layout(head: Head, header: Row, rows: list[Row], schema: Schema, code
     others = [at for at in range(len(words)) if at not in taken and is_named[at]]
     if schema.takes_rest:
         headers.check_encoding(header, codec)
-        columns += [Column(names[at], None) for at in others]
+        columns += [CsvColumn(names[at], None) for at in others]
         found += [index.matches(names[at]) for at in others]
         in_file_order = sorted(range(len(found)), key=found.__getitem__)
         found, columns = [found[at] for at in in_file_order], [columns[at] for at in in_file_order]
         others = []
     if not columns:
-        raise HeadError("the header is blank. Pass skip_lines, the number of lines above the header.", header.start)
+        raise SniffError("the header is blank. Pass skip_lines, the number of lines above the header.", header.start)
     positions = tuple(matches[0] for matches in found)
     uses = Counter(positions)
     for column, matches in zip(columns, found, strict=True):
         if len(matches) > 1 or uses[matches[0]] > 1:
             problem = f"the name {column.name!r} is not unique. Choose the columns by position, with header=True."
-            raise HeadError(problem, header.start)
+            raise SniffError(problem, header.start)
     needed = 1 + max([*positions, *(at for at, named in enumerate(is_named) if named)])
     width = _padded_width(rows, needed, len(words))
     unused = [at for at in range(width) if at >= len(words) or (schema.has_all and not is_named[at])]
-    layout = Layout(head.dialect, tuple(columns), positions, width, tuple(at for at in unused if at not in uses))
+    layout = CsvLayout(head.dialect, tuple(columns), positions, width, tuple(at for at in unused if at not in uses))
     return layout, [names[at] for at in others]
 
 
-def _numbered_layout(head: Head, rows: list[Row], schema: Schema) -> Layout:
+def _numbered_layout(head: CsvHead, rows: list[CsvRow], schema: CsvSchema) -> CsvLayout:
     if schema.positions is not None:
-        return Layout(head.dialect, schema.columns, schema.positions, max(head.width, max(schema.positions) + 1))
-    columns = schema.columns or (Column(None, None),) * (head.width if head.fit() else 1)
+        return CsvLayout(head.dialect, schema.columns, schema.positions, max(head.width, max(schema.positions) + 1))
+    columns = schema.columns or (CsvColumn(None, None),) * (head.width if head.score() else 1)
     width = _padded_width(rows, len(columns), len(columns))
-    return Layout(head.dialect, columns, tuple(range(len(columns))), width, tuple(range(len(columns), width)))
+    return CsvLayout(head.dialect, columns, tuple(range(len(columns))), width, tuple(range(len(columns), width)))
 
 
-def _padded_width(rows: list[Row], needed: int, otherwise: int) -> int:
+def _padded_width(rows: list[CsvRow], needed: int, otherwise: int) -> int:
     """The width of the rows if they all differ from what is `needed` alike, by empty fields at their end."""
     widths = {len(row.fields) for row in rows}
     if len(widths) != 1 or min(widths) < needed or any(b"".join(row.fields[otherwise:]).strip() for row in rows):
@@ -102,8 +107,10 @@ def _padded_width(rows: list[Row], needed: int, otherwise: int) -> int:
     return min(widths)
 
 
-def _with_spelling(layout: Layout, head: Head, header: Row | None, rows: list[Row], options: CsvOptions) -> Layout:
-    """The layout with this file's decimal mark, and its spaces after delimiters."""
+def _with_dialect(
+    layout: CsvLayout, head: CsvHead, header: CsvRow | None, rows: list[CsvRow], options: CsvOptions
+) -> CsvLayout:
+    """`layout` with this file's decimal mark, and whether it has spaces after delimiters."""
     dialect = layout.dialect
     delimiter = chr(dialect.delimiter)
     if options.known_decimal is None and delimiter != ",":
@@ -112,7 +119,8 @@ def _with_spelling(layout: Layout, head: Head, header: Row | None, rows: list[Ro
         ]
         table = [row.words for row in rows if len(row.fields) == layout.width]
         columns = ([words[at] for words in table] for at in numeric)
-        mark = decimal_mark(delimiter, (word for words in columns if are_numbers(words) for word in words))
+        values = (word for words in columns if sniffing.are_numbers(words) for word in words)
+        mark = sniffing.decimal_mark(delimiter, values)
         dialect = dialect._replace(decimal=ord(mark or "\0"))
     first = header or head.rows[0]
     if options.trim_spaces is None and len(first.fields) > 1 and delimiter != " " and (header or len(first.fields) > 2):

@@ -60,7 +60,7 @@ def test_a_later_shard_gives_the_clean_rows(name, columns):
     assert repr(rows((SAME_NAMES | OTHER_NAMES)[name], columns, first=CLEAN)) == repr(ROWS)
 
 
-def test_a_long_file_resumes_with_its_own_header_and_spelling():
+def test_a_long_file_resumes_with_its_own_header_and_dialect():
     data = "Report\nb;a\n" + "".join(f"{n},5;{n}\n" for n in range(215))
     assert rows(data, {"a": int, "b": float}, every_way=True) == [{"a": n, "b": n + 0.5} for n in range(215)]
 
@@ -125,7 +125,7 @@ def test_na_values_replace_the_usual_ones_in_every_column():
         ("é,b\n1,2\n".encode("cp1252"), None, {"encoding": "cp1252"}, [{"é": 1, "b": 2}]),
     ],
 )
-def test_an_ambiguous_file_names_the_option_that_settles_it(data, columns, options, expected):
+def test_an_ambiguous_file_names_the_option_that_resolves_it(data, columns, options, expected):
     with pytest.raises(ParseError, match=next(iter(options))):
         rows(data, columns)
     assert repr(rows(data, columns, **options)) == repr(expected)
@@ -157,7 +157,7 @@ def test_spaces_in_text_stay_unless_asked():
 
 
 @pytest.mark.parametrize("data", ["", "\n\n", "a,b", "a,b\n,\n"])
-def test_a_file_without_rows_gives_none_and_settles_no_types(data):
+def test_a_file_without_rows_gives_none_and_infers_no_types(data):
     assert rows(data) == []
     assert "cannot be inferred" in str(read("a,b\n1,2\n", first=data).error)
 
@@ -171,7 +171,7 @@ def test_surprises_of_inference_are_logged(caplog):
     assert "left out ['new']" in caplog.text
 
 
-def test_rows_held_back_for_the_head_can_be_had_from_a_cut_file():
+def test_rows_held_back_for_the_head_are_flushed_from_a_truncated_file():
     splitter = CsvFormat(schema_of(COLUMNS), CsvOptions()).splitter("f", SplitterState(), None)
     assert not splitter.feed(memoryview(f"{CLEAN}3,Al,1".encode())).items
     assert splitter.flush().items.tolist() == ROWS
