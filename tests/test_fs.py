@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
-from tests.support.scripted import Answer, ScriptedServer, broken
+from tests.support.scripted import ScriptedResponse, ScriptedServer, broken
 from tests.support.scripted_stores import ScriptedS3, s3_error
 from tests.support.storage import random_bytes
 
@@ -108,7 +108,7 @@ def test_seeks_and_reads_agree_with_a_file_in_memory(is_ranged):
     data = DATA if is_ranged else DATA[:400_000]
     choose, expected = random.Random(0), io.BytesIO(data)
     with ScriptedServer({"f": data}) as server:
-        server.rule = None if is_ranged else Answer(200, data, framing="close")
+        server.rule = None if is_ranged else ScriptedResponse(200, data, framing="close")
         with ar.fs.open(server.url("f"), "rb") as file:
             for _ in range(30):
                 move = choose.choice([(choose.randrange(len(data) + 9), 0), (-choose.randrange(999), 2), (0, 1)])
@@ -371,7 +371,7 @@ def test_a_cancelled_copy_of_a_folder_aborts_every_upload(server, tmp_path, monk
     def rule(request, default):
         if request.method == "DELETE" and request.path.endswith("/1"):
             return s3_error(503, "SlowDown") if refusals and refusals.pop() else None
-        return Answer(stall_at=0, body=b"x") if request.method == "PUT" else None
+        return ScriptedResponse(stall_at=0, body=b"x") if request.method == "PUT" else None
 
     async def main():
         options = {**server.options, "backoff_seconds": 0.05}

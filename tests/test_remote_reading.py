@@ -15,7 +15,7 @@ from google.auth.credentials import Credentials
 
 import aiorecords as ar
 from tests.support.pipelines import through_json, until_error
-from tests.support.scripted import Answer, ScriptedServer, broken, etag
+from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, etag
 from tests.support.scripted_stores import ScriptedGcs, ScriptedHdfs, ScriptedS3, gcs_error, s3_error
 from tests.support.storage import FAST_RETRIES, random_bytes
 from tests.support.tfrecords import framed
@@ -143,7 +143,7 @@ def unranged(request):
 
         def set_content(data):
             server.files["f.rec"] = GZIPPED if data is DATA else gzip.compress(data, 1)
-            whole = Answer(200, data, {"ETag": etag(data)}, request.param)
+            whole = ScriptedResponse(200, data, {"ETag": etag(data)}, request.param)
             server.rule = lambda request, default: whole if request.path == "/f.rec" else None
 
         server.gzip_encoded, server.always_transcodes = {"f.rec"}, request.param == "transcoded"
@@ -174,7 +174,7 @@ def test_a_file_without_ranges_is_sharded_across_ranks(unranged, even):
 def test_text_from_a_server_that_ignores_range_is_sharded_across_ranks(framing):
     lines = [f"{number:0200}" for number in range(8000)]
     with ScriptedServer() as server:
-        server.rule = Answer(200, "\n".join(lines).encode(), framing=framing)
+        server.rule = ScriptedResponse(200, "\n".join(lines).encode(), framing=framing)
         parts = [list(read(server, "f.txt", ar.read_text).partition(rank, 3)) for rank in range(3)]
     assert all(parts) and sorted(itertools.chain(*parts)) == lines
 
@@ -182,7 +182,7 @@ def test_text_from_a_server_that_ignores_range_is_sharded_across_ranks(framing):
 @pytest.mark.parametrize("framing", ["length", "chunked"])
 def test_files_without_ranges_interleave_and_restart_when_truncated(framing):
     with ScriptedServer() as server:
-        server.rule = Answer(200, DATA, framing=framing)
+        server.rule = ScriptedResponse(200, DATA, framing=framing)
         server.script = [server.rule.replace(truncate_at=offset) for offset in (100, 700_000, 1_400_000)]
         records = ar.read_tfrecord(server.url("{0..2}.rec"), cycle_length=3, storage_options=FAST_RETRIES)
         assert list(records) == [record for record in RECORDS for _ in range(3)]
@@ -198,7 +198,7 @@ def test_a_range_that_is_sent_with_status_200_is_not_taken_for_the_whole_file():
 def test_streams_that_wait_for_a_paused_consumer_hold_little_and_do_not_stall():
     data = DATA * 4
     with ScriptedServer() as server:
-        server.rule = Answer(200, data)
+        server.rule = ScriptedResponse(200, data)
         shards = read(server, "{1..99}.rec", stall_seconds=0.5, retry_seconds=0)
         next(iter(read(server)))  # Imports are not to be counted.
         tracemalloc.start()
@@ -275,7 +275,9 @@ def test_csv_that_comes_a_byte_at_a_time_gives_its_rows(samples):
 
 def test_a_hundred_thousand_shards_start_at_once_and_resume_without_a_request_each():
     with ScriptedS3() as server:
-        server.rule = lambda request, default: Answer(200, framed([request.path[-14:-10].encode()]), {"ETag": '"1"'})
+        server.rule = lambda request, default: ScriptedResponse(
+            200, framed([request.path[-14:-10].encode()]), {"ETag": '"1"'}
+        )
         shards = read(server, "t@100000")
         with shards.iterator(memory_bytes=4 << 20) as records:
             assert [next(records), next(records)] == [b"0000", b"0001"]

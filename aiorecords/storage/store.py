@@ -113,7 +113,7 @@ def translate(error: OSError, name: str) -> StorageError:
 
 
 @contextlib.contextmanager
-def translating(path: str) -> Iterator[None]:
+def translate_os_errors(path: str) -> Iterator[None]:
     try:
         yield
     except Error:

@@ -28,7 +28,7 @@ class ScriptedRequest:
 
 
 @dataclass
-class Answer:
+class ScriptedResponse:
     status: int = 200
     body: bytes = b""
     headers: dict = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Answer:
     silent: bool = False  # Close the connection without responding.
 
     def replace(self, **changes):
-        return Answer(**{**vars(self), **changes})
+        return ScriptedResponse(**{**vars(self), **changes})
 
 
 def etag(data):
@@ -49,11 +49,13 @@ def ranged(request, data, headers):
     """The response of a server that honours Range."""
     match = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", ""))
     if not match:
-        return Answer(200, data, headers)
+        return ScriptedResponse(200, data, headers)
     start, last = int(match[1]), min(int(match[2] or len(data)), len(data) - 1)
     if start >= len(data):
-        return Answer(416, headers={"Content-Range": f"bytes */{len(data)}"})
-    return Answer(206, data[start : last + 1], {**headers, "Content-Range": f"bytes {start}-{last}/{len(data)}"})
+        return ScriptedResponse(416, headers={"Content-Range": f"bytes */{len(data)}"})
+    return ScriptedResponse(
+        206, data[start : last + 1], {**headers, "Content-Range": f"bytes {start}-{last}/{len(data)}"}
+    )
 
 
 class ScriptedServer:
@@ -90,7 +92,7 @@ class ScriptedServer:
 
     def respond(self, request):
         data = self.files.get(request.path[1:])
-        return Answer(404) if data is None else ranged(request, data, {"ETag": etag(data)})
+        return ScriptedResponse(404) if data is None else ranged(request, data, {"ETag": etag(data)})
 
     def __enter__(self):
         self._sockets = []

@@ -7,7 +7,7 @@ import re
 import zlib
 from urllib.parse import quote_plus
 
-from tests.support.scripted import Answer, ScriptedServer, etag, ranged
+from tests.support.scripted import ScriptedResponse, ScriptedServer, etag, ranged
 
 
 def page_of(files, prefix, delimiter, token, size):
@@ -24,7 +24,7 @@ def page_of(files, prefix, delimiter, token, size):
 
 
 def s3_error(status, code, extra="", headers=None):
-    return Answer(status, f"<Error><Code>{code}</Code>{extra}</Error>".encode(), headers or {})
+    return ScriptedResponse(status, f"<Error><Code>{code}</Code>{extra}</Error>".encode(), headers or {})
 
 
 class ScriptedS3(ScriptedServer):
@@ -53,10 +53,10 @@ class ScriptedS3(ScriptedServer):
         if request.method == "PUT":
             source = request.headers.get("x-amz-copy-source")
             self.files[key] = self.files[source.removeprefix("/bucket/")] if source else request.body
-            return Answer(body=b"<CopyObjectResult/>" if source else b"")
+            return ScriptedResponse(body=b"<CopyObjectResult/>" if source else b"")
         if request.method == "DELETE":
             self.files.pop(key, None)
-            return Answer(204)
+            return ScriptedResponse(204)
         if key not in self.files:
             return s3_error(404, "NoSuchKey")
         tag = self.tags.get(key) or etag(self.files[key])
@@ -75,29 +75,29 @@ class ScriptedS3(ScriptedServer):
             )
         body += "".join(f"<CommonPrefixes><Prefix>{quote_plus(name)}</Prefix></CommonPrefixes>" for name in folders)
         body += f"<NextContinuationToken>{token}</NextContinuationToken>" if token else ""
-        return Answer(body=f"<ListBucketResult>{body}</ListBucketResult>".encode())
+        return ScriptedResponse(body=f"<ListBucketResult>{body}</ListBucketResult>".encode())
 
     def _multipart(self, request, key, query):
         if "uploads" in query:
             self.uploads[key] = {}
             root = b"InitiateMultipartUploadResult"
-            return Answer(body=b"<%s><UploadId>a/b+c</UploadId></%s>" % (root, root))
+            return ScriptedResponse(body=b"<%s><UploadId>a/b+c</UploadId></%s>" % (root, root))
         if key not in self.uploads or query["uploadId"] != "a/b+c":
             return s3_error(404, "NoSuchUpload")
         if request.method == "PUT":
             self.uploads[key][query["partNumber"]] = request.body
-            return Answer(headers={"ETag": etag(request.body)})
+            return ScriptedResponse(headers={"ETag": etag(request.body)})
         parts = self.uploads.pop(key)
         if request.method == "DELETE":
-            return Answer(204)
+            return ScriptedResponse(204)
         chosen = [parts[number] for number in re.findall(r"<PartNumber>(\d+)", request.body.decode())]
         self.files[key] = b"".join(chosen)
         self.tags[key] = f'{etag(b"".join(hashlib.md5(part).digest() for part in chosen))[:-1]}-{len(chosen)}"'
-        return Answer(body=b" \n <CompleteMultipartUploadResult/>")
+        return ScriptedResponse(body=b" \n <CompleteMultipartUploadResult/>")
 
 
 def json_response(document, status=200):
-    return Answer(status, json.dumps(document).encode())
+    return ScriptedResponse(status, json.dumps(document).encode())
 
 
 def gcs_error(status, message):
@@ -146,7 +146,7 @@ class ScriptedGcs(ScriptedServer):
             return json_response({"done": True})
         if request.method == "DELETE":
             del self.files[name]
-            return Answer(204)
+            return ScriptedResponse(204)
         return self._download(request, name) if query.get("alt") == "media" else json_response(self._item(name))
 
     def _download(self, request, name):
@@ -157,7 +157,7 @@ class ScriptedGcs(ScriptedServer):
         if name in self.gzip_encoded:
             headers["x-goog-stored-content-encoding"] = "gzip"
             if self.always_transcodes or "gzip" not in request.headers.get("Accept-Encoding", ""):
-                return Answer(200, zlib.decompress(data, 31), headers, framing="chunked")
+                return ScriptedResponse(200, zlib.decompress(data, 31), headers, framing="chunked")
             headers["Content-Encoding"] = "gzip"
         return ranged(request, data, headers)
 
@@ -166,19 +166,21 @@ class ScriptedGcs(ScriptedServer):
             return self._publish(request, name, request.body)
         if request.method == "POST":
             self.uploads[name] = b""
-            return Answer(headers={"Location": f"{self.endpoint}/upload/?name={quote_plus(name)}&upload_id=UPLOAD-KEY"})
+            return ScriptedResponse(
+                headers={"Location": f"{self.endpoint}/upload/?name={quote_plus(name)}&upload_id=UPLOAD-KEY"}
+            )
         if name not in self.uploads:
             return json_response(self._item(name)) if name in self.files else gcs_error(404, "No upload UPLOAD-KEY")
         if request.method == "DELETE":
             del self.uploads[name]
-            return Answer(499)
+            return ScriptedResponse(499)
         start, total = re.fullmatch(r"bytes (\d+|\*)(?:-\d+)?/(\d+|\*)", request.headers["Content-Range"]).groups()
         if start != "*":
             self.uploads[name] += request.body[len(self.uploads[name]) - int(start) :][: self.keep_bytes]
         stored = len(self.uploads[name])
         if str(stored) == total:
             return self._publish(request, name, self.uploads.pop(name))
-        return Answer(308, headers={"Range": f"bytes=0-{stored - 1}"} if stored else {})
+        return ScriptedResponse(308, headers={"Range": f"bytes=0-{stored - 1}"} if stored else {})
 
     def _publish(self, request, name, data):
         if request.headers["X-Goog-Hash"] != "md5=" + base64.b64encode(hashlib.md5(data).digest()).decode():
@@ -207,10 +209,10 @@ class ScriptedHdfs(ScriptedServer):
         name, query = request.path.removeprefix("/webhdfs/v1/"), request.query
         op = query["op"]
         if op in ("OPEN", "CREATE") and "datanode" not in query:
-            return Answer(307, headers={"Location": f"{self.endpoint}{request.target}&datanode=%2F1"})
+            return ScriptedResponse(307, headers={"Location": f"{self.endpoint}{request.target}&datanode=%2F1"})
         if op == "CREATE":
             self.files[name] = request.body
-            return Answer(201)
+            return ScriptedResponse(201)
         if op == "LISTSTATUS":
             return json_response({"FileStatuses": {"FileStatus": [self._status(name, name) for name in self.files]}})
         if op == "LISTSTATUS_BATCH":
@@ -223,10 +225,10 @@ class ScriptedHdfs(ScriptedServer):
             if not self.honours_rename_options and query["destination"][1:] in self.files:
                 return json_response({"boolean": False})
             self.files[query["destination"][1:]] = self.files.pop(name)
-            return Answer()
+            return ScriptedResponse()
         if op == "GETFILESTATUS":
             return json_response({"FileStatus": self._status(name)})
         start = int(query["offset"])
         if start >= len(self.files[name]) > 0:
             return hdfs_error(403, "IOException", f"Offset={start} out of the range")
-        return Answer(body=self.files[name][start : start + int(query["length"])])
+        return ScriptedResponse(body=self.files[name][start : start + int(query["length"])])

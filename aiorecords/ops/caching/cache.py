@@ -16,7 +16,7 @@ from aiorecords.engine.checkpoint.seeds import SHARED_SEED
 from aiorecords.engine.checkpoint.state import Position, State, require, restore
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
 from aiorecords.errors import EncodeError
-from aiorecords.formats.elements import storable_count
+from aiorecords.formats.serialization import storable_count
 from aiorecords.ops.caching.data_version import DataProbe
 from aiorecords.ops.caching.disk import DiskEntry
 from aiorecords.ops.caching.entry import Entry

@@ -15,7 +15,7 @@ from aiorecords.storage.cache.source import LISTING
 from aiorecords.storage.cache.space import StoredSpan, remove_spans, stored_spans
 from aiorecords.storage.cache.spans import CorruptCacheError, SpanFile, digest_in, page_count
 from aiorecords.storage.names.paths import printable
-from aiorecords.storage.store import translating
+from aiorecords.storage.store import translate_os_errors
 
 UNREADABLE = "(unreadable)"
 _IN_SPANS = ("shard", "listing")
@@ -36,7 +36,7 @@ class CacheEntry:
 def list_entries(folder: str | os.PathLike[str]) -> list[CacheEntry]:
     """What `cache_dir=folder` and `cache(folder)` have kept, the least recently used first. Data is not verified."""
     path = os.path.abspath(os.path.expanduser(folder))
-    with translating(path):
+    with translate_os_errors(path):
         entries = [*_shard_entries(path), *_element_entries(path), *_count_entries(path)]
     return sorted(entries, key=lambda entry: entry.used)
 
@@ -45,7 +45,7 @@ def clear(folder: str | os.PathLike[str], entries: Iterable[CacheEntry] | None =
     """Remove all of the folder's entries, or those given, and return them. Iterators that are using them carry on."""
     path = os.path.abspath(os.path.expanduser(folder))
     chosen = list_entries(path) if entries is None else list(entries)
-    with translating(path):
+    with translate_os_errors(path):
         if spans := [file for entry in chosen if entry.kind in _IN_SPANS for file in entry.paths]:
             remove_spans(os.path.join(path, shards.SUBFOLDER), spans)
         for entry in chosen:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from aiorecords._native import core
 from aiorecords.engine import Chunk
-from aiorecords.formats.elements import decode_items, encode_items
+from aiorecords.formats.serialization import decode_items, encode_items
 from aiorecords.storage.cache.spans import CorruptCacheError
 
 VERSION = 1

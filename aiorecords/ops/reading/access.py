@@ -49,7 +49,7 @@ class Access:
         """The file's size, if a listing or the cache knows it."""
         if info.size is not None or self.cache_dir is None:
             return info.size
-        return self._cache(scope).settled.get(info.name, info).size
+        return self._cache(scope).known_files.get(info.name, info).size
 
     def _cache(self, scope: Scope) -> ShardCache:
         def make(root: Scope) -> ShardCache:

@@ -61,7 +61,7 @@ class ShardCache:
         self.folder = ShardFolder(cache_dir, limit_bytes, is_read_only=offline)
         self.stats = stats
         self.offline = offline
-        self.settled: dict[str, FileInfo] = {}
+        self.known_files: dict[str, FileInfo] = {}
         """The sizes and versions that this iterator has looked up, so that its later epochs need no request."""
         self.warm: set[str] = set()
         """The digests of files that are probably fully cached. Only the prefetch depth depends on it."""
@@ -80,22 +80,22 @@ class ShardCache:
 
     def open(self, storage: Storage, info: FileInfo, group: str) -> Source:
         self.folder.space.protect(group)
-        return CachedSource(self, storage, self.settled.get(info.name, info) if info.size is None else info, group)
+        return CachedSource(self, storage, self.known_files.get(info.name, info) if info.size is None else info, group)
 
     async def stat(self, storage: Storage, info: FileInfo, offset: int = 0) -> FileInfo:
-        if info.name not in self.settled:
+        if info.name not in self.known_files:
             found = await (self.call(self.folder.find, info, offset) if self.offline else self._look_up(storage, info))
             if found is None:
                 raise self.not_cached_error(info.name)
-            self.settled.setdefault(info.name, found)
-        return replace(self.settled[info.name], url=info.url)
+            self.known_files.setdefault(info.name, found)
+        return replace(self.known_files[info.name], url=info.url)
 
     async def _look_up(self, storage: Storage, info: FileInfo) -> FileInfo:
         """Stat a file with one request for all callers. A failure is remembered, so that it is not waited for twice."""
         if info.name not in self._lookups:
             self._lookups[info.name] = asyncio.create_task(storage.stat(info.url))
         found = await asyncio.shield(self._lookups[info.name])
-        self.settled.setdefault(info.name, found)
+        self.known_files.setdefault(info.name, found)
         self._lookups.pop(info.name, None)
         return found
 
@@ -280,7 +280,7 @@ class CachedSource(Source):
         # A store that decompresses a file in transit has two sizes for it, and such a file is only streamed.
         elif self._is_cacheable and before.size in (None, info.size) and self._folder.can_write:
             if self.is_ranged:
-                cache.settled.setdefault(info.name, info)
+                cache.known_files.setdefault(info.name, info)
             is_stored = await cache.call(self._folder.store, info, self._group, offset, buffer[:count])
             (cache.warm.add if is_stored else cache.warm.discard)(self._digest)
         return count

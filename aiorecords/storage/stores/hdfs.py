@@ -15,7 +15,7 @@ from aiorecords.storage.network.request import RequestBody
 from aiorecords.storage.network.retry import Watchdog
 from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import folder_info, translating
+from aiorecords.storage.store import folder_info, translate_os_errors
 from aiorecords.storage.stores.hdfs_api import HdfsApi, UnknownOperation
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
@@ -158,7 +158,7 @@ class HdfsUpload(Upload):
         self._was_sent = False
 
     def _append(self, view: memoryview) -> None:
-        with translating(f"The temporary copy of {self.name} (TMPDIR says where it is kept)"):
+        with translate_os_errors(f"The temporary copy of {self.name} (TMPDIR says where it is kept)"):
             self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115
             self._spool.write(view)
             self._spool.flush()

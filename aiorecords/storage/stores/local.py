@@ -15,7 +15,7 @@ from aiorecords.errors import AlreadyExistsError, ArgumentError, Error, StorageE
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed, folder_error, folder_info, translate, translating
+from aiorecords.storage.store import Store, changed, folder_error, folder_info, translate, translate_os_errors
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
 
@@ -43,7 +43,7 @@ def _require_file(path: str, status: os.stat_result) -> None:
 
 
 def stat_path(path: str) -> FileInfo:
-    with translating(path):
+    with translate_os_errors(path):
         status = os.stat(path)
     if not stat.S_ISDIR(status.st_mode):
         _require_file(path, status)
@@ -52,7 +52,11 @@ def stat_path(path: str) -> FileInfo:
 
 def _children(folder: str, prefix: str) -> list[FileInfo]:
     found = []
-    with translating(folder), contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+    with (
+        translate_os_errors(folder),
+        contextlib.suppress(FileNotFoundError, NotADirectoryError),
+        os.scandir(folder) as entries,
+    ):
         for entry in entries:
             if not entry.name.startswith(prefix):
                 continue
@@ -101,7 +105,7 @@ def _remove_folder(folder: str, remove: Callable[[str], None]) -> None:
 
 async def _run(pool: ThreadPool, path: str, fn: Callable[..., T], *args: Any) -> T:
     """Call `fn` on a thread, and report an `OSError` as a failure on `path`."""
-    with translating(path):
+    with translate_os_errors(path):
         return await in_thread(pool, fn, *args)
 
 
@@ -249,7 +253,7 @@ class LocalUpload(Upload):
         self._flushed_bytes = 0
 
     async def start(self) -> None:
-        with translating(self._path):
+        with translate_os_errors(self._path):
             await self._or_abort(in_thread, self._pool, self._open)
 
     def _open(self) -> None:

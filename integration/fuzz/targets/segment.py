@@ -17,7 +17,7 @@ import numpy as np
 import aiorecords as ar
 from aiorecords._native import core
 from aiorecords.engine.chunk import Chunk
-from aiorecords.formats import elements
+from aiorecords.formats import serialization
 from aiorecords.formats.records import ORIGIN, Records, origin_id
 from aiorecords.formats.text.lines import Lines
 from aiorecords.ops.caching import segments
@@ -52,7 +52,7 @@ def seeds():
     runs += [Columns({"a": np.arange(2), "b": np.array([b"x", b"y"], object)}, 2, plain=True)]
     runs += [Batches(inner, np.array([0, 1, 3])) for inner in (records, Columns((np.ones((3, 2)),), 3))]
     for run in runs:
-        _, text, *pieces = elements.encode_items(run, ([1, None], 0))
+        _, text, *pieces = serialization.encode_items(run, ([1, None], 0))
         yield text.rstrip() + b"\n" + bytes(3) + b"".join(pieces)
     yield json.dumps(spans.Header("f", 9, "v", 0, 9, "g")._asdict()).encode() + b"\n" + bytes(99)
 

@@ -12,7 +12,7 @@ import pytest
 import aiorecords as ar
 from aiorecords.ops.caching.maintenance import clear
 from tests.support.pipelines import check_pipeline, chunks_of, plain, until_error
-from tests.support.scripted import Answer, ScriptedServer
+from tests.support.scripted import ScriptedResponse, ScriptedServer
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import framed
 
@@ -168,7 +168,7 @@ def test_a_rewritten_source_is_read_again(path, tmp_path, reader, is_remote):
 @pytest.mark.parametrize(("status", "error"), [(403, PermissionError), (404, FileNotFoundError)])
 def test_a_file_that_cannot_be_read_fails_in_its_turn(path, status, error):
     with ScriptedServer({"a": b"first", "b": b"second"}) as server:
-        server.rule = lambda asked, usual: Answer(status) if asked.path == "/b" else None
+        server.rule = lambda asked, usual: ScriptedResponse(status) if asked.path == "/b" else None
         cached = ar.read_text([server.url("a"), server.url("b")]).cache(path)
         assert until_error(cached, error)[0] == ["first"]
         server.rule = None

@@ -17,7 +17,7 @@ from aiorecords.ops.caching import disk
 from aiorecords.ops.caching.maintenance import clear, list_entries
 from aiorecords.values.items import Objects
 from tests.support.pipelines import chunks_of, plain, until_error
-from tests.support.scripted import Answer, ScriptedServer
+from tests.support.scripted import ScriptedResponse, ScriptedServer
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "caches"
 
@@ -239,7 +239,7 @@ def test_files_are_checked_whichever_function_opens_them(tmp_path):
 @pytest.mark.parametrize(("headers", "key", "warnings"), [({}, None, 1), ({}, "v1", 0), ({"ETag": "a"}, None, 0)])
 def test_a_file_without_a_version_is_warned_of_unless_a_key_stands_in(tmp_path, caplog, read, headers, key, warnings):
     with ScriptedServer() as server:
-        server.rule = Answer(200, b"line", headers)
+        server.rule = ScriptedResponse(200, b"line", headers)
         assert list(read(server.url("f.txt?Signature=hush")).cache(tmp_path, key=key).repeat(2)) == ["line"] * 2
     assert caplog.text.count("f.txt: its store does not tell when it changes") == warnings
     assert "hush" not in caplog.text

@@ -18,7 +18,7 @@ from aiorecords.storage.cache.source import ShardCache
 from aiorecords.storage.client import Storage
 from aiorecords.storage.source import FileInfo
 from tests.support.pipelines import until_error
-from tests.support.scripted import Answer, ScriptedServer, etag, ranged
+from tests.support.scripted import ScriptedResponse, ScriptedServer, etag, ranged
 from tests.support.scripted_stores import ScriptedS3
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import framed
@@ -274,7 +274,7 @@ def test_a_server_without_versions_is_never_cached(tmp_path, caplog):
 def test_a_server_without_ranges_is_cached(tmp_path):
     records = [bytes([number]) * 10_000 for number in range(200)]
     with ScriptedServer() as server:
-        server.rule = Answer(200, framed(records), {"ETag": etag(framed(records))})
+        server.rule = ScriptedResponse(200, framed(records), {"ETag": etag(framed(records))})
         dataset = ar.read_tfrecord(server.url("f"), cache_dir=tmp_path)
         (first, _), (second, stats) = one_epoch(dataset), one_epoch(dataset)
     assert first == second == records and stats.cache_miss_bytes == 0

@@ -5,7 +5,7 @@ import pytest
 
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.source import FileInfo, Source
-from tests.support.scripted import Answer, ScriptedServer
+from tests.support.scripted import ScriptedResponse, ScriptedServer
 from tests.support.storage import fetch, random_bytes, with_storage
 
 DATA = random_bytes(13 << 20)
@@ -22,7 +22,7 @@ def read(server, size=None, **options):
 def test_the_file_or_its_first_bytes_are_read(parallel, has_ranges, limit):
     data = DATA[:600_000]
     with ScriptedServer({"f.bin": data}) as server:
-        server.rule = None if has_ranges else Answer(200, data, framing="chunked")
+        server.rule = None if has_ranges else ScriptedResponse(200, data, framing="chunked")
         assert read(server, limit=limit, parallel=parallel) == data[:limit]
 
 

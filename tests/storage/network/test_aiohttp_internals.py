@@ -11,7 +11,7 @@ import pytest
 from aiorecords.storage.network import aiohttp_internals as internals
 from aiorecords.storage.network.request import RequestBody
 from aiorecords.storage.network.retry import Watchdog
-from tests.support.scripted import Answer, ScriptedServer
+from tests.support.scripted import ScriptedResponse, ScriptedServer
 from tests.support.storage import random_bytes
 
 DATA = random_bytes(3_000_000)
@@ -64,7 +64,7 @@ def test_a_payload_has_a_length_and_starts_again_each_time_it_is_sent(server):
             async with session.put(server.url("f"), data=payload) as response:
                 await response.read()
 
-    server.rule, watchdog = Answer(), Watchdog(0, 60)
+    server.rule, watchdog = ScriptedResponse(), Watchdog(0, 60)
     with_session(work)
     assert [(request.headers["Content-Length"], request.body) for request in server.requests] == [("3000000", DATA)] * 2
     assert watchdog.activity > 2

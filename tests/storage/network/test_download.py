@@ -13,7 +13,7 @@ from aiorecords.errors import AccessError, NotFoundError, SourceChangedError, St
 from aiorecords.storage.counters import StorageCounters
 from aiorecords.storage.network import connection, retry
 from aiorecords.storage.network.aiohttp_internals import DirectReceiver
-from tests.support.scripted import Answer, ScriptedServer, broken, ranged
+from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, ranged
 from tests.support.scripted_stores import ScriptedGcs, ScriptedHdfs, ScriptedS3
 from tests.support.storage import chained_messages, fetch, open_url, random_bytes, read, with_storage
 
@@ -54,14 +54,14 @@ def break_data(server, *changes):
 
 
 def test_transient_errors_are_retried(server):
-    server.script = [Answer(status, b"<Error/>") for status in (408, 429, 500, 502, 503, 504)] + [
-        Answer(silent=True)
+    server.script = [ScriptedResponse(status, b"<Error/>") for status in (408, 429, 500, 502, 503, 504)] + [
+        ScriptedResponse(silent=True)
     ] * 3
     assert fetch(server) == DATA
 
 
 def test_a_persistent_error_names_the_url_and_the_cause(server):
-    server.rule = Answer(503, b"<Error><Code>SlowDown</Code></Error>")
+    server.rule = ScriptedResponse(503, b"<Error><Code>SlowDown</Code></Error>")
     with pytest.raises(StorageError, match=r"f\.bin: gave up after \d+ attempts.*HTTP 503.*retry_seconds"):
         fetch(server, retry_seconds=0.05)
 
@@ -114,13 +114,13 @@ def test_an_empty_file_is_empty_and_a_missing_one_fails_at_once(server):
 
 @pytest.mark.parametrize("server", [ScriptedGcs, ScriptedHdfs], indirect=True)
 def test_another_kind_of_server_is_not_taken_for_the_store(server):
-    server.rule = Answer(body=b'{"status": "ok"}')
+    server.rule = ScriptedResponse(body=b'{"status": "ok"}')
     with pytest.raises(StorageError, match="does not (answer like GCS|speak WebHDFS)"):
         with_storage(lambda storage: storage.stat(server.url("f.bin")), server)
 
 
 def test_refused_access_fails_at_once(server):
-    server.rule = Answer(403)
+    server.rule = ScriptedResponse(403)
     with pytest.raises(AccessError, match=r"f\.bin"):
         fetch(server)
     assert len(server.requests) == 1
@@ -161,7 +161,7 @@ def test_the_default_budget_outlasts_two_minutes_with_growing_jittered_waits_and
 
 @pytest.mark.parametrize("text", ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"])
 def test_retry_after_is_honoured_up_to_the_budget(http, text):
-    http.rule = Answer(429, headers={"Retry-After": text})
+    http.rule = ScriptedResponse(429, headers={"Retry-After": text})
     with pytest.raises(StorageError, match="HTTP 429"):
         fetch(http, retry_seconds=0.1)
     assert len(http.requests) <= 3
@@ -204,7 +204,7 @@ def test_counters_count(http):
         await storage.read_bytes(http.url("f.bin"))
         return storage.counters
 
-    http.script = [Answer(503), broken(truncate_at=10)]
+    http.script = [ScriptedResponse(503), broken(truncate_at=10)]
     counters = with_storage(work)
     assert (counters.requests, counters.retries, counters.bytes_downloaded, counters.first_byte_count) == (
         3,
@@ -216,7 +216,7 @@ def test_counters_count(http):
 
 
 def ignoring_range(server, framing, **changes):
-    return lambda request, default: Answer(200, server.files["f.bin"], framing=framing, **changes)
+    return lambda request, default: ScriptedResponse(200, server.files["f.bin"], framing=framing, **changes)
 
 
 @pytest.mark.parametrize("framing", ["length", "chunked", "close"])
@@ -246,7 +246,7 @@ def test_a_stream_over_tls_goes_on_after_each_wait(framing):
 
     data = random_bytes(3_000_001)
     with ScriptedServer(tls=tls_context(trustme.CA())) as server:
-        server.rule = Answer(200, data, framing=framing)
+        server.rule = ScriptedResponse(200, data, framing=framing)
         assert with_storage(work, verify=False, retry_seconds=0, stall_seconds=5) == data
 
 
@@ -254,7 +254,7 @@ def test_a_truncated_stream_restarts_and_notices_new_content_without_any_version
     http.rule = ignoring_range(http, "chunked")
     http.script = [ignoring_range(http, "chunked", truncate_at=40_000)]
     assert fetch(http) == DATA
-    http.script = [Answer(200, random_bytes(100_000, 1), framing="chunked", truncate_at=40_000)]
+    http.script = [ScriptedResponse(200, random_bytes(100_000, 1), framing="chunked", truncate_at=40_000)]
     with pytest.raises(SourceChangedError):
         fetch(http)
 
@@ -288,7 +288,11 @@ def test_short_ranges_and_unknown_totals_are_followed_to_the_end(http):
     def rule(request, default):
         start = int(request.headers["Range"][6:].partition("-")[0])
         part = DATA[start : start + 30_000]
-        return Answer(206, part, {"Content-Range": f"bytes {start}-{start + len(part) - 1}/*"}) if part else Answer(416)
+        return (
+            ScriptedResponse(206, part, {"Content-Range": f"bytes {start}-{start + len(part) - 1}/*"})
+            if part
+            else ScriptedResponse(416)
+        )
 
     http.rule = rule
     assert fetch(http) == DATA
@@ -296,7 +300,7 @@ def test_short_ranges_and_unknown_totals_are_followed_to_the_end(http):
 
 @pytest.mark.parametrize("span", ["bytes 5-14/100", "bytes 0-50/100", "nonsense"])
 def test_a_wrong_range_is_never_taken_for_the_right_one(http, span):
-    http.rule = Answer(206, DATA[:10], {"Content-Range": span})
+    http.rule = ScriptedResponse(206, DATA[:10], {"Content-Range": span})
     with pytest.raises(StorageError, match="another range|invalid Content-Range"):
         fetch(http)
 
@@ -316,7 +320,7 @@ def test_urls_are_sent_as_signed_and_headers_stay_with_their_host(http):
     target = "/a%3D%2Fb/../c%20%C3%A9%25?sig=a%2Fb%2B+c"
     with ScriptedServer() as other:
         other.rule = lambda request, default: ranged(request, DATA, {})
-        http.rule = Answer(302, headers={"Location": other.endpoint + target})
+        http.rule = ScriptedResponse(302, headers={"Location": other.endpoint + target})
         url = http.endpoint.replace("//", "//me:pw@") + "/a%3D%2Fb/../c é%?sig=a%2Fb%2B+c"
         assert with_storage(lambda storage: storage.read_bytes(url), headers={"X-Key": "k"}) == DATA
     (first,), (second,) = http.requests, other.requests
@@ -328,7 +332,7 @@ def test_urls_are_sent_as_signed_and_headers_stay_with_their_host(http):
 
 @pytest.mark.parametrize("location", ["/f.bin", "file:///f.bin"])
 def test_a_redirect_that_leads_nowhere_is_an_error(http, location):
-    http.rule = Answer(302, headers={"Location": location})
+    http.rule = ScriptedResponse(302, headers={"Location": location})
     with pytest.raises(StorageError, match="redirects"):
         fetch(http)
 
@@ -361,7 +365,15 @@ def test_a_bad_certificate_fails_at_once_and_a_private_ca_can_be_trusted(tmp_pat
         assert fetch(hdfs, verify=tmp_path / "ca.pem", use_https=True) == DATA
 
 
-@pytest.mark.parametrize("response", [Answer(403), Answer(503), Answer(silent=True), Answer(headers={"Bad Name": ""})])
+@pytest.mark.parametrize(
+    "response",
+    [
+        ScriptedResponse(403),
+        ScriptedResponse(503),
+        ScriptedResponse(silent=True),
+        ScriptedResponse(headers={"Bad Name": ""}),
+    ],
+)
 def test_secrets_in_a_url_stay_out_of_errors_and_logs(http, response, caplog):
     caplog.set_level(logging.DEBUG)
     http.rule = response

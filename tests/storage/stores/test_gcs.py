@@ -10,7 +10,7 @@ from google.auth.credentials import Credentials
 from aiorecords.errors import AccessError, ArgumentError, StorageError
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.stores import gcs
-from tests.support.scripted import Answer, ScriptedServer, broken
+from tests.support.scripted import ScriptedResponse, ScriptedServer, broken
 from tests.support.scripted_stores import ScriptedGcs, gcs_error, json_response
 from tests.support.storage import chained_messages, expand, fetch, open_url, random_bytes, store, with_storage
 
@@ -153,13 +153,13 @@ def test_a_gzip_encoded_object_arrives_whole_and_decompressed_at_most_once(serve
 def test_an_object_that_a_proxy_compressed_is_requested_again(server):
     headers = {"Content-Encoding": "gzip", "x-goog-stored-content-encoding": "identity"}
     server.rule = lambda request, default: (
-        Answer(200, gzip.compress(DATA), headers) if request.headers["Accept-Encoding"] == "gzip" else None
+        ScriptedResponse(200, gzip.compress(DATA), headers) if request.headers["Accept-Encoding"] == "gzip" else None
     )
     assert fetch(server) == DATA
 
 
 def test_an_empty_page_is_not_the_end_of_a_listing(server):
-    server.script = [json_response({"nextPageToken": "0"}), Answer(body=b'{"items": [')]
+    server.script = [json_response({"nextPageToken": "0"}), ScriptedResponse(body=b'{"items": [')]
     assert len(expand([server.url("*")], server)) == 1
 
 
@@ -172,7 +172,7 @@ def test_an_upload_resumes_from_what_the_server_kept(server, size, keep_bytes):
 
 
 @pytest.mark.parametrize("request_number", [1, 2, 3])
-@pytest.mark.parametrize("fault", [broken(silent=True), broken(status=503), Answer(503)])
+@pytest.mark.parametrize("fault", [broken(silent=True), broken(status=503), ScriptedResponse(503)])
 def test_an_upload_survives_a_fault_at_any_chunk(server, request_number, fault):
     server.script = [None] * request_number + [fault]
     store(server, DATA, "new")
@@ -180,7 +180,7 @@ def test_an_upload_survives_a_fault_at_any_chunk(server, request_number, fault):
 
 
 @pytest.mark.parametrize(
-    "response", [gcs_error(410, "UPLOAD-KEY is gone"), gcs_error(400, "bad UPLOAD-KEY"), Answer(308)]
+    "response", [gcs_error(410, "UPLOAD-KEY is gone"), gcs_error(400, "bad UPLOAD-KEY"), ScriptedResponse(308)]
 )
 def test_a_lost_upload_is_cancelled_and_its_address_stays_secret(server, response):
     server.script = [None, None, response]

@@ -2,7 +2,7 @@ import pytest
 
 from aiorecords.errors import AccessError, ArgumentError, StorageError
 from aiorecords.storage.stores.hadoop_config import find_namenodes, load_settings
-from tests.support.scripted import Answer, broken
+from tests.support.scripted import ScriptedResponse, broken
 from tests.support.scripted_stores import ScriptedHdfs, hdfs_error, json_response
 from tests.support.storage import chained_messages, expand, fetch, random_bytes, store, with_storage
 
@@ -87,8 +87,8 @@ def test_an_address_that_cannot_be_resolved_explains_the_two_ports(no_such_host)
     [
         hdfs_error(403, "StandbyException"),
         hdfs_error(403, "SecurityException", "StandbyException"),
-        Answer(silent=True),
-        Answer(body=b"{}", stall_at=0),
+        ScriptedResponse(silent=True),
+        ScriptedResponse(body=b"{}", stall_at=0),
     ],
     ids=["standby", "standby checking a token", "down", "frozen"],
 )

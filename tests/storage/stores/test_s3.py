@@ -15,7 +15,7 @@ from aiorecords.errors import AccessError, NotFoundError, StorageError
 from aiorecords.storage.stores import s3
 from aiorecords.storage.stores.s3_api import S3Request
 from aiorecords.storage.stores.s3_auth import EMPTY_SHA256, S3Keys, sign
-from tests.support.scripted import Answer, broken
+from tests.support.scripted import ScriptedResponse, broken
 from tests.support.scripted_stores import ScriptedS3, s3_error
 from tests.support.storage import chained_messages, expand, fetch, random_bytes, store, with_storage
 
@@ -164,7 +164,7 @@ def test_fixed_keys_that_are_refused_fail_at_once_and_are_not_echoed(server):
 def test_the_region_of_a_bucket_is_found_and_remembered(server, refusal):
     def rule(request, default):
         if request.path == "/bucket":
-            return Answer(400, headers={"x-amz-bucket-region": "eu-west-2"})
+            return ScriptedResponse(400, headers={"x-amz-bucket-region": "eu-west-2"})
         return default() if signer(request)[1] == "eu-west-2" else refusal
 
     server.rule = rule
@@ -174,17 +174,17 @@ def test_the_region_of_a_bucket_is_found_and_remembered(server, refusal):
 
 
 def test_a_broken_listing_and_a_request_timeout_are_retried(server):
-    server.script = [Answer(body=b"<ListBucketResult><Cont"), s3_error(400, "RequestTimeout")]
+    server.script = [ScriptedResponse(body=b"<ListBucketResult><Cont"), s3_error(400, "RequestTimeout")]
     assert [info.url for info in expand([server.url("*")], server)] == [server.url("f.bin")]
 
 
 def test_keys_are_decoded_only_if_the_listing_says_they_are_encoded(server):
-    server.rule = Answer(body=b"<ListBucketResult><Contents><Key>a+%41</Key></Contents></ListBucketResult>")
+    server.rule = ScriptedResponse(body=b"<ListBucketResult><Contents><Key>a+%41</Key></Contents></ListBucketResult>")
     assert [info.url for info in expand([server.url("*")], server)] == [server.url("a+%41")]
 
 
 def test_a_listing_that_cannot_be_continued_is_not_taken_for_complete(server):
-    server.rule = Answer(body=b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>")
+    server.rule = ScriptedResponse(body=b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>")
     with pytest.raises(StorageError, match="truncated its listing"):
         expand([server.url("*")], server)
 
@@ -202,7 +202,7 @@ def on_complete(server, *overrides):
     "fault",
     [
         lambda request, default: s3_error(200, "InternalError"),
-        lambda request, default: Answer(body=b"   <Compl"),
+        lambda request, default: ScriptedResponse(body=b"   <Compl"),
         broken(silent=True),
     ],
     ids=["error inside 200", "truncated XML", "response lost"],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
-from aiorecords.formats.elements import decode_items, encode_items
+from aiorecords.formats.serialization import decode_items, encode_items
 from aiorecords.values.items import Objects
 from tests.support.pipelines import plain
 
