@@ -3,7 +3,7 @@
 import heapq
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 from typing import Any, TypeVar
 
 from aiorecords import hashing
@@ -14,11 +14,13 @@ _RANDOM_BATCH = 256
 
 
 class QueueOrder(ABC):
-    @abstractmethod
-    def __len__(self) -> int: ...
+    _entries: MutableSequence[Any]
 
-    @abstractmethod
-    def add(self, element: Any, priority: float) -> None: ...
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, element: Any, priority: float) -> None:
+        self._entries.append(element)
 
     @abstractmethod
     def take(self, count: int, combine: Callable[[list[Any]], R]) -> R:
@@ -27,20 +29,14 @@ class QueueOrder(ABC):
 
 class FifoOrder(QueueOrder):
     def __init__(self) -> None:
-        self._elements: deque[Any] = deque()
-
-    def __len__(self) -> int:
-        return len(self._elements)
-
-    def add(self, element: Any, priority: float) -> None:
-        self._elements.append(element)
+        self._entries: deque[Any] = deque()
 
     def take(self, count: int, combine: Callable[[list[Any]], R]) -> R:
-        taken = [self._elements.popleft() for _ in range(count)]
+        taken = [self._entries.popleft() for _ in range(count)]
         try:
             return combine(taken)
         except BaseException:
-            self._elements.extendleft(reversed(taken))
+            self._entries.extendleft(reversed(taken))
             raise
 
 
@@ -48,52 +44,43 @@ class PriorityOrder(QueueOrder):
     """The lowest priority first. Ties go to the oldest element."""
 
     def __init__(self) -> None:
-        self._heap: list[tuple[float, int, Any]] = []
+        self._entries: list[tuple[float, int, Any]] = []
         self._added = 0
-
-    def __len__(self) -> int:
-        return len(self._heap)
 
     def add(self, element: Any, priority: float) -> None:
         self._added += 1
-        heapq.heappush(self._heap, (priority, self._added, element))
+        heapq.heappush(self._entries, (priority, self._added, element))
 
     def take(self, count: int, combine: Callable[[list[Any]], R]) -> R:
-        taken = [heapq.heappop(self._heap) for _ in range(count)]
+        taken = [heapq.heappop(self._entries) for _ in range(count)]
         try:
             return combine([element for _, _, element in taken])
         except BaseException:
             for entry in taken:
-                heapq.heappush(self._heap, entry)
+                heapq.heappush(self._entries, entry)
             raise
 
 
 class RandomOrder(QueueOrder):
     def __init__(self, seed: int) -> None:
-        self._elements: list[Any] = []
+        self._entries: list[Any] = []
         self._key = hashing.digest(seed, "queue")
         self._counter = 0
         self._random_values: list[int] = []
-
-    def __len__(self) -> int:
-        return len(self._elements)
-
-    def add(self, element: Any, priority: float) -> None:
-        self._elements.append(element)
 
     def take(self, count: int, combine: Callable[[list[Any]], R]) -> R:
         taken = [self._pop_random() for _ in range(count)]
         try:
             return combine(taken)
         except BaseException:
-            self._elements += taken
+            self._entries += taken
             raise
 
     def _pop_random(self) -> Any:
         if not self._random_values:
             self._random_values = hashing.draws(self._key, self._counter, _RANDOM_BATCH).tolist()
             self._counter += _RANDOM_BATCH
-        elements = self._elements
+        elements = self._entries
         slot = self._random_values.pop() % len(elements)
         elements[slot], elements[-1] = elements[-1], elements[slot]
         return elements.pop()
