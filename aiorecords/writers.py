@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterable, Iterable, Mapping
+from contextlib import aclosing, closing
 from typing import Any, Protocol, Self, TypeAlias
 
 from aiorecords.arguments import check_int
@@ -76,10 +77,8 @@ class TFRecordWriter:
 
     def close(self) -> None:
         """Publish the file. Closing again does nothing."""
-        try:
+        with closing(self._session):
             self._session.commit()
-        finally:
-            self._session.close()
 
     def abort(self) -> None:
         """Close without publishing."""
@@ -109,10 +108,8 @@ class TFRecordWriter:
 
     async def aclose(self) -> None:
         """As `close`, without blocking the loop."""
-        try:
+        async with aclosing(self._session):
             await self._session.run_in_thread(self._session.commit)
-        finally:
-            await self._session.aclose()
 
     async def aabort(self) -> None:
         """As `abort`, without blocking the loop."""
@@ -156,13 +153,11 @@ def write_tfrecords(
     ['ids-00000-of-00002', 'ids-00001-of-00002']
     """
     items = _check_items(items, batched, (Iterable,))
-    session = WriteSession(_shard_sink(prefix, shard_bytes, _output_options(compression, index)), storage_options)
-    try:
+    sink = _shard_sink(prefix, shard_bytes, _output_options(compression, index))
+    with closing(WriteSession(sink, storage_options)) as session:
         session.flush()
         session.write_all(items, batched)
         return session.commit()
-    finally:
-        session.close()
 
 
 async def awrite_tfrecords(
@@ -186,13 +181,11 @@ async def awrite_tfrecords(
     [b'one', b'two']
     """
     items = _check_items(items, batched, (Iterable, AsyncIterable))
-    session = WriteSession(_shard_sink(prefix, shard_bytes, _output_options(compression, index)), storage_options)
-    try:
+    sink = _shard_sink(prefix, shard_bytes, _output_options(compression, index))
+    async with aclosing(WriteSession(sink, storage_options)) as session:
         await session.run_in_thread(session.flush)
         await session.awrite_all(items, batched)
         return await session.run_in_thread(session.commit)
-    finally:
-        await session.aclose()
 
 
 def _output_options(compression: str | None, index: bool) -> OutputOptions:

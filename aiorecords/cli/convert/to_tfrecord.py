@@ -1,5 +1,6 @@
 """Records to one TFRecord file or to shards, all of them or none."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -41,8 +42,8 @@ class EvenShardSink(ShardSink):
 
 def write(records: Iterable[bytes], sink: Sink, storage_options: Mapping[str, Any]) -> tuple[int, list[str]]:
     """Write `records` to `sink`, and return their number and the URLs written."""
-    session, count = WriteSession(sink, storage_options), 0
-    try:
+    count = 0
+    with contextlib.closing(WriteSession(sink, storage_options)) as session:
         session.flush()
         with console.progress("Writing", "records") as advance:
             for record in records:
@@ -50,5 +51,3 @@ def write(records: Iterable[bytes], sink: Sink, storage_options: Mapping[str, An
                 count += 1
                 advance(1)
         return count, session.commit()
-    finally:
-        session.close()

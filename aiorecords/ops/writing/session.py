@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -47,8 +48,7 @@ class WriteSession:
         self._inline_count = 0
         self._has_failed = False
         self._is_closed = self._is_shut_down = False
-        self._lifecycle = _SinkLifecycle(self._background, sink)
-        self._pending: Future[Any] = self._background.submit(self._lifecycle.open)
+        self._pending: Future[Any] = self._background.submit(partial(_open, sink, self._background.cleanup))
 
     def write(self, record: object) -> None:
         payload = _serialize(record)
@@ -94,7 +94,7 @@ class WriteSession:
             with self._abort_on_error():
                 self._pending.result()
                 self._is_closed = True
-                return self._background.call(self._lifecycle.commit)
+                return self._background.call(partial(_commit, self._sink, self._background.cleanup))
 
     def close(self) -> None:
         """Discard any uncommitted output, and stop the threads."""
@@ -195,24 +195,19 @@ class WriteSession:
         self._has_failed = False
 
 
-class _SinkLifecycle:
-    """Opens and commits a sink on the storage's loop, with no reference that would keep a dropped session alive."""
+# Functions rather than methods, so that the storage's loop holds no reference that would keep a dropped session alive.
+async def _open(sink: Sink, cleanup: contextlib.AsyncExitStack, storage: Storage) -> None:
+    pool = ThreadPool(1, "compress")
+    cleanup.callback(pool.shutdown)
+    cleanup.push_async_callback(sink.discard)
+    await sink.open(storage, pool)
 
-    def __init__(self, background: Background, sink: Sink) -> None:
-        self._cleanup = background.cleanup
-        self._sink = sink
 
-    async def open(self, storage: Storage) -> None:
-        pool = ThreadPool(1, "compress")
-        self._cleanup.callback(pool.shutdown)
-        self._cleanup.push_async_callback(self._sink.discard)
-        await self._sink.open(storage, pool)
-
-    def commit(self, _: Storage) -> Awaitable[list[str]]:
-        # Shielded, since an interrupted commit could replace only some of the old files.
-        task = asyncio.create_task(self._sink.commit())
-        self._cleanup.push_async_callback(lambda: asyncio.gather(task, return_exceptions=True))
-        return asyncio.shield(task)
+def _commit(sink: Sink, cleanup: contextlib.AsyncExitStack, _: Storage) -> Awaitable[list[str]]:
+    # Shielded, since an interrupted commit could replace only some of the old files.
+    task = asyncio.create_task(sink.commit())
+    cleanup.push_async_callback(lambda: asyncio.gather(task, return_exceptions=True))
+    return asyncio.shield(task)
 
 
 def _drop_unclosed(name: str, background: Background, thread_pool: ThreadPool) -> None:
