@@ -72,14 +72,14 @@ def size_text(nbytes: float) -> str:
 
 
 @contextlib.contextmanager
-def progress(description: str, unit: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
-    """A function that advances a bar on stderr, if that is a terminal."""
-    if not sys.stderr.isatty():
+def progress(description: str | None, unit: str) -> Iterator[Callable[[int], object]]:
+    """A function that advances a bar on stderr, if that is a terminal. With no `description` there is no bar."""
+    if description is None or not sys.stderr.isatty():
         yield lambda count: None
         return
     from tqdm import tqdm
 
-    with tqdm(desc=description, unit=f" {unit}", total=total, unit_scale=total is None, leave=False) as bar:
+    with tqdm(desc=description, unit=f" {unit}", unit_scale=True, leave=False) as bar:
         yield bar.update
 
 

@@ -31,10 +31,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def counts(inputs: Inputs) -> Iterator[tuple[str, int]]:
-    with console.progress("Counting", "records") as advance, by_file(inputs) as files:
+    with by_file(inputs, "Counting") as files:
         for info, blocks in files:
-            count = 0
-            for block in blocks:
-                count += len(block.records)
-                advance(len(block.records))
-            yield info.name, count
+            yield info.name, sum(len(block.records) for block in blocks)

@@ -8,7 +8,7 @@ still indexed, and the exit status is 1.
 
 import argparse
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -38,12 +38,11 @@ def run(arguments: argparse.Namespace) -> int:
     failed = records = 0
     with (
         contextlib.closing(Background(inputs.storage_options)) as background,
-        console.progress("Indexing", "records") as advance,
-        by_file(inputs, for_index=True) as files,
+        by_file(inputs, "Indexing", for_index=True) as files,
     ):
         for url, (_, blocks) in zip(indexes, files, strict=True):
             try:
-                records += _index_file(background, url, blocks, advance)
+                records += _index_file(background, url, blocks)
             except DataError as error:
                 failed += 1
                 console.show_error(error)
@@ -51,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _index_file(background: Background, url: str, stream: Iterator[ScanBlock], advance: Callable[[int], object]) -> int:
+def _index_file(background: Background, url: str, stream: Iterator[ScanBlock]) -> int:
     first = next(stream)  # Before the upload, which would make the folder of a mistyped path.
     upload = background.call(lambda storage: storage.create(url))
 
@@ -64,7 +63,6 @@ def _index_file(background: Background, url: str, stream: Iterator[ScanBlock], a
             boundaries = np.concatenate([[end], block.ends])
             write(format_index(boundaries))
             count, end = count + len(block.records), int(boundaries[-1])
-            advance(len(block.records))
     except DataError:
         background.call(lambda _: upload.abort())
         raise

@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from aiorecords.cli import console
 from aiorecords.cli.inputs import Inputs
 from aiorecords.dataset import Dataset
 from aiorecords.errors import DataError
@@ -35,6 +36,9 @@ class ScanBlock(NamedTuple):
         return self.records.table[:, OFFSET] + self.records.table[:, LENGTH] + FRAME_BYTES
 
 
+FileBlocks = tuple[FileInfo, Iterator[ScanBlock]]
+
+
 def scan(inputs: Inputs, *, skip_corrupt: bool = False, for_index: bool = False, **options: Any) -> Dataset[ScanBlock]:
     """The blocks of all the files.
 
@@ -46,19 +50,23 @@ def scan(inputs: Inputs, *, skip_corrupt: bool = False, for_index: bool = False,
 
 
 @contextlib.contextmanager
-def by_file(inputs: Inputs, **options: Any) -> Iterator[Iterator[tuple[FileInfo, Iterator[ScanBlock]]]]:
-    """Each file with its blocks. A caller that has caught an error in one file may go on to the next."""
+def by_file(inputs: Inputs, title: str | None = None, **options: Any) -> Iterator[Iterator[FileBlocks]]:
+    """Each file with its blocks. A caller that has caught an error in one file may go on to the next.
+
+    With a `title`, a progress bar counts the records.
+    """
     is_file_done = False
 
     def until_file_end(stream: Iterator[ScanBlock]) -> Iterator[ScanBlock]:
         nonlocal is_file_done
         for block in stream:
             is_file_done = block.is_last
+            advance(len(block.records))
             yield block
             if is_file_done:
                 return
 
-    def files() -> Generator[tuple[FileInfo, Iterator[ScanBlock]], None, None]:
+    def files() -> Generator[FileBlocks, None, None]:
         nonlocal is_file_done
         rest = deque(inputs.files)
         while rest:  # An error ends a scan, so a new one continues with the files after it.
@@ -68,7 +76,7 @@ def by_file(inputs: Inputs, **options: Any) -> Iterator[Iterator[tuple[FileInfo,
                     is_file_done = False
                     yield rest.popleft(), until_file_end(stream)
 
-    with contextlib.closing(files()) as each:
+    with console.progress(title, "records") as advance, contextlib.closing(files()) as each:
         yield each
 
 

@@ -8,7 +8,7 @@ be read. Offsets in a compressed file count its decompressed bytes.
 
 import argparse
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -33,10 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = Inputs.of(arguments)
     with (
         contextlib.closing(Background(inputs.storage_options)) as background,
-        console.progress("Verifying", "records") as advance,
-        by_file(inputs, skip_corrupt=True) as each,
+        by_file(inputs, "Verifying", skip_corrupt=True) as each,
     ):
-        verifier = _Verifier(background, advance)
+        verifier = _Verifier(background)
         for info, blocks in each:
             verifier.check_file(info, blocks)
     files, records = console.plural(len(inputs.files), "file"), console.plural(verifier.records, "intact record")
@@ -49,10 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 class _Verifier:
-    def __init__(self, background: Background, advance: Callable[[int], object]) -> None:
+    def __init__(self, background: Background) -> None:
         self.records = self.problems = self.bad_files = self.indexes = 0
         self._background = background
-        self._advance = advance
 
     def check_file(self, info: FileInfo, stream: Iterator[ScanBlock]) -> None:
         """Check one file and its index."""
@@ -61,7 +59,6 @@ class _Verifier:
         try:
             for block in stream:
                 self.records += len(block.records)
-                self._advance(len(block.records))
                 ends.append(block.ends)
                 for corruption in block.errors:
                     self._report(corruption)
