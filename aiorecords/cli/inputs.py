@@ -1,8 +1,7 @@
-"""A command's input files. They are listed once, so every pass over them sees the same files."""
+"""A command's input files. They are listed once, so every read of them sees the same files."""
 
 import argparse
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -22,7 +21,7 @@ from aiorecords.storage.source import FileInfo
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Listed(Access):
-    """Passing names back to a reader would not do: it would take `a[1]` for a pattern."""
+    """Gives a reader files that are already listed. Given their names, it would take `a[1]` for a pattern."""
 
     files: list[FileInfo] = field(default_factory=list)
 
@@ -59,9 +58,3 @@ class Inputs:
 
     def records(self, **options: Any) -> Dataset[bytes]:
         return self.read(read_tfrecord, max_record_bytes=self.max_record_bytes, **options)
-
-    def each(self, reader: Callable[..., Dataset[Any]], **options: Any) -> Iterator[tuple[str, Iterator[Any]]]:
-        """The name and the elements of one file after another."""
-        for info in self.files:
-            with contextlib.closing(self.only([info]).read(reader, **options).iterator()) as elements:
-                yield info.name, elements

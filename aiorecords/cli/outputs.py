@@ -25,9 +25,9 @@ def check_output(url: str, inputs: Inputs, *, is_prefix: bool, with_index: bool,
         found = []
         if is_prefix:
             folder, _, start = url.rpartition("/")
-            shard = re.compile(re.escape(start) + r"-\d{5,}-of-\d{5,}(\.tfindex)?")
+            shard = re.compile("/" + re.escape(start) + r"-\d{5,}-of-\d{5,}(\.tfindex)?\Z")
             with contextlib.suppress(NotFoundError):
-                found = [info for info in await storage.listdir(folder + "/") if shard.fullmatch(_file_name(info))]
+                found = [info for info in await storage.listdir(folder + "/") if shard.search(info.url)]
         else:
             for name in [url, *index_names(url)[:with_index]]:
                 with contextlib.suppress(NotFoundError):
@@ -47,10 +47,6 @@ def check_not_inputs(targets: list[FileInfo], inputs: Inputs) -> None:
     for target in targets:
         for identity in _identities(target, is_input=False) & sources.keys():
             raise ArgumentError(f"The output would replace the input {sources[identity].name}. Choose another name.")
-
-
-def _file_name(info: FileInfo) -> str:
-    return info.url.rpartition("/")[2]
 
 
 def _local_path(url: str) -> str:

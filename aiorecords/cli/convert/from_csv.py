@@ -5,9 +5,11 @@ Each file is read as text and as numbers side by side. Only the text tells a mis
 """
 
 import argparse
+import contextlib
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -96,7 +98,8 @@ class _CsvInput:
         self._normalize_table = str.maketrans("\u2212", "-", thousands + "\xa0\u202f" * (thousands == " "))
 
     def rows(self, columns: dict[Any, Any] | None, known: list[str]) -> Iterator[tuple[str, UntypedRow]]:
-        first = list(self._inputs.read(read_csv, columns=columns, **self._dialect).take(1))
+        read = partial(self._inputs.read, read_csv, **self._dialect)
+        first = list(read(columns=columns).take(1))
         if not first:
             return
         types = {name: self._declared.get(name, type(value)) for name, value in first[0].items()}
@@ -109,19 +112,14 @@ class _CsvInput:
             {name: default[kind] for name, kind in types.items()}
             for default in defaults[: 1 + (bool in types.values())]
         ]
-        streams = [
-            self._inputs.read(read_csv, columns=spec, **self._dialect).batch(_BATCH_SIZE).iterator() for spec in specs
-        ]
         count = 0
-        try:
+        with contextlib.ExitStack() as stack:
+            streams = [stack.enter_context(read(columns=spec).batch(_BATCH_SIZE).iterator()) for spec in specs]
             for texts, *typed in self._zip_batches(streams):
                 cells = [self._cells(name, kind, texts, typed, count) for name, kind in types.items()]
                 for row in zip(*cells, strict=True):
                     count += 1
                     yield f"{self._name}: row {count}", (dict(zip(names, row, strict=True)), None)
-        finally:
-            for stream in streams:
-                stream.close()
 
     def _zip_batches(self, streams: Sequence[Iterator[Any]]) -> Iterator[tuple[Any, ...]]:
         for batches in zip_longest(*streams, fillvalue={"": ()}):
