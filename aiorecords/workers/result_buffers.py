@@ -1,6 +1,8 @@
 """A pool of private memory for the arrays that workers return, reused once nothing refers to them.
 
 The allocator would return the freed memory to the OS, and faulting it in again costs several times the copy.
+Each worker has its own pool. The native one (`core.Block`) has one limit for the whole process, which a large batch
+from several workers exceeds.
 """
 
 import weakref

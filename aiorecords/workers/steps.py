@@ -5,12 +5,10 @@ The same loop runs inline, on threads and in worker processes, so a function beh
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """A user's function. A map's result replaces the element; a filter's says whether to keep it."""
 
     fn: Callable[[Any], Any]

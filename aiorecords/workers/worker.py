@@ -55,7 +55,7 @@ class WorkerSetup:
     """A pool's steps and initializer. They are pickled once, so a replacement worker gets the same as the first."""
 
     def __init__(self, steps: Sequence[Step], initializer: Callable[[], object] | None) -> None:
-        self._value = [(step.fn, step.is_filter, step.label) for step in steps], initializer
+        self._value = list(map(tuple, steps)), initializer
         self._lock = threading.Lock()
         self._imports = b""
         self._pickled = b""
