@@ -7,7 +7,7 @@ no thread or socket behind. Every function takes the same `storage_options` as t
 from collections.abc import Mapping
 from typing import IO, Any
 
-from aiorecords.storage.background import Background, run
+from aiorecords.storage.background import BackgroundStorage, run
 from aiorecords.storage.files.blocking import Opener
 from aiorecords.storage.names.paths import PathLike
 from aiorecords.storage.source import FileInfo
@@ -53,7 +53,7 @@ def open(
     ...     file.read()
     'step 1\n'
     """
-    return Opener(url, mode, encoding, errors, newline, storage_options).open(Background(storage_options))
+    return Opener(url, mode, encoding, errors, newline, storage_options).open(BackgroundStorage(storage_options))
 
 
 def read_bytes(url: PathLike, *, storage_options: _Options = None) -> bytes:

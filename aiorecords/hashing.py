@@ -1,7 +1,7 @@
 """The one source of randomness: a hash of a key and an ordinal.
 
 Seeded orders are part of the checkpoint format, so these functions never change, and they use no generator of
-numpy's. The draw for an ordinal needs no earlier draw, which is what lets a resumed run skip ahead.
+numpy's. The value for an ordinal needs no earlier one, which is what lets a resumed run seek.
 """
 
 import hashlib
@@ -35,27 +35,27 @@ def scramble(key: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return bits
 
 
-def draws(key: int, start: int, count: int) -> NDArray[np.uint64]:
+def random_bits(key: int, start: int, count: int) -> NDArray[np.uint64]:
     """64 random bits for each of `count` ordinals from `start`."""
     return scramble(key, np.arange(start, start + count, dtype=np.uint64))
 
 
 def fractions(key: int, start: int, count: int) -> NDArray[np.float64]:
     """Uniform numbers from 0 up to, but not including, 1."""
-    return (draws(key, start, count) >> np.uint64(11)) * 2.0**-53
+    return (random_bits(key, start, count) >> np.uint64(11)) * 2.0**-53
 
 
 def permutation(key: int, count: int) -> NDArray[np.int64]:
-    """A uniform order of `count` things. Draws under one key never tie, so any sort gives the same."""
-    return np.argsort(draws(key, 0, count)).astype(np.int64, copy=False)
+    """A uniform order of `count` things. Values under one key never tie, so any sort gives the same."""
+    return np.argsort(random_bits(key, 0, count)).astype(np.int64, copy=False)
 
 
-def permuted(key: int, count: int, places: NDArray[np.int64]) -> NDArray[np.int64]:
-    """What stands at `places` in one random order of `count` things. The cost does not grow with `count`."""
+def permuted(key: int, count: int, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The values at `indices` in one random permutation of `range(count)`. The cost does not grow with `count`."""
     if count <= MAX_SORTED_COUNT:
-        return permutation(key, count)[places]
-    keys = draws(key, 0, FEISTEL_ROUNDS).tolist()
-    values = _feistel(keys, count, places.astype(np.uint64))
+        return permutation(key, count)[indices]
+    keys = random_bits(key, 0, FEISTEL_ROUNDS).tolist()
+    values = _feistel(keys, count, indices.astype(np.uint64))
     # Following a value's cycle until it is below `count` again keeps the mapping one to one.
     while len(outside := np.flatnonzero(values >= np.uint64(count))):
         values[outside] = _feistel(keys, count, values[outside])

@@ -21,7 +21,7 @@ RECORDS = [b"%04d" % i * (i % 7) for i in range(200)]
 
 @pytest.fixture(autouse=True)
 def small_blocks_and_no_thread_left(monkeypatch):
-    monkeypatch.setattr(session, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(session, "FRAME_CHUNK_BYTES", 2000)
     before = set(threading.enumerate())
     yield
     assert set(threading.enumerate()) <= before

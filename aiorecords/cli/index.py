@@ -19,7 +19,7 @@ from aiorecords.cli.outputs import check_not_inputs
 from aiorecords.cli.scanning import ScanBlock, by_file
 from aiorecords.errors import ArgumentError, DataError
 from aiorecords.formats.tfrecord.index import format_index, index_names
-from aiorecords.storage.background import Background
+from aiorecords.storage.background import BackgroundStorage
 from aiorecords.storage.names.paths import family_of
 from aiorecords.storage.source import FileInfo
 
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_not_inputs([FileInfo(url, url) for url in indexes if family_of(url) == "local"], inputs)
     failed = records = 0
     with (
-        contextlib.closing(Background(inputs.storage_options)) as background,
+        contextlib.closing(BackgroundStorage(inputs.storage_options)) as background,
         by_file(inputs, "Indexing", for_index=True) as files,
     ):
         for url, (_, blocks) in zip(indexes, files, strict=True):
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _index_file(background: Background, url: str, stream: Iterator[ScanBlock]) -> int:
+def _index_file(background: BackgroundStorage, url: str, stream: Iterator[ScanBlock]) -> int:
     first = next(stream)  # Before the upload, which would make the folder of a mistyped path.
     upload = background.call(lambda storage: storage.create(url))
 

@@ -17,7 +17,7 @@ from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.scanning import ScanBlock, by_file
 from aiorecords.errors import AccessError, Error, NotFoundError
 from aiorecords.formats.tfrecord.index import index_names, parse_index
-from aiorecords.storage.background import Background
+from aiorecords.storage.background import BackgroundStorage
 from aiorecords.storage.client import Storage
 from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     inputs = Inputs.of(arguments)
     with (
-        contextlib.closing(Background(inputs.storage_options)) as background,
+        contextlib.closing(BackgroundStorage(inputs.storage_options)) as background,
         by_file(inputs, "Verifying", skip_corrupt=True) as each,
     ):
         verifier = _Verifier(background)
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 class _Verifier:
-    def __init__(self, background: Background) -> None:
+    def __init__(self, background: BackgroundStorage) -> None:
         self.records = self.problems = self.bad_files = self.indexes = 0
         self._background = background
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 log = getLogger("aiorecords.storage")
 
 
-class Background:
+class BackgroundStorage:
     """Runs storage calls for any thread. Closing it cancels running calls and aborts uncommitted uploads."""
 
     def __init__(self, options: Mapping[str, Any] | None) -> None:
@@ -97,10 +97,10 @@ class Background:
 
 
 def run(options: Mapping[str, Any] | None, work: Callable[[Storage], Awaitable[T]]) -> T:
-    with contextlib.closing(Background(options)) as background:
+    with contextlib.closing(BackgroundStorage(options)) as background:
         return background.call(work)
 
 
 async def arun(options: Mapping[str, Any] | None, work: Callable[[Storage], Awaitable[T]]) -> T:
-    async with contextlib.aclosing(Background(options)) as background:
+    async with contextlib.aclosing(BackgroundStorage(options)) as background:
         return await asyncio.wrap_future(background.submit(work))

@@ -34,7 +34,7 @@ class Store(ABC):
         """Stat a file that is being read. Raises `SourceChangedError` if it has been removed."""
         now = await (self.stat(info.url) if info.version is None else self.find(info.url))
         if now is None:
-            raise changed(info, "it was removed")
+            raise changed_error(info, "it was removed")
         if now.is_dir:
             raise folder_error(info.name)
         return now
@@ -82,7 +82,7 @@ def unsupported(url: str, action: str) -> StorageError:
     return StorageError(f"{redact(url)}: this kind of store cannot {action}.")
 
 
-def changed(info: FileInfo, how: str) -> SourceChangedError:
+def changed_error(info: FileInfo, how: str) -> SourceChangedError:
     return SourceChangedError(
         f"{info.name} changed since it was first seen: {how}. Start again without a saved state to read it as it is "
         "now, and write new data under new names."

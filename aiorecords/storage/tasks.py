@@ -10,7 +10,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def retrieve(future: asyncio.Future[Any]) -> None:
+def suppress_unretrieved(future: asyncio.Future[Any]) -> None:
     """Keep asyncio from logging an error that nobody is left to receive."""
     if not future.cancelled():
         future.exception()
@@ -23,7 +23,7 @@ async def in_thread(pool: ThreadPool, fn: Callable[..., T], *args: Any) -> T:
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        future.add_done_callback(retrieve)
+        future.add_done_callback(suppress_unretrieved)
         if not job.cancel():
             await asyncio.wait([future], timeout=STUCK_SECONDS)
         raise
@@ -40,7 +40,7 @@ class SharedCall(Generic[T]):
     async def __call__(self) -> T:
         if self._future is None or self._future.done():
             self._future = self._pool.call(self._fn)
-            self._future.add_done_callback(retrieve)
+            self._future.add_done_callback(suppress_unretrieved)
         return await asyncio.shield(self._future)
 
 
@@ -48,7 +48,7 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     """Cancel tasks and wait for them, dropping their errors."""
     tasks = list(tasks)
     for task in tasks:
-        task.add_done_callback(retrieve)
+        task.add_done_callback(suppress_unretrieved)
         task.cancel()
     if tasks:
         await asyncio.wait(tasks)

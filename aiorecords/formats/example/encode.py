@@ -12,7 +12,7 @@ from aiorecords.formats.tfrecord.framing import FRAME_BYTES, Framed
 from aiorecords.versioning import versioned
 
 MAX_MESSAGE_BYTES = 2**31 - 1
-PIECE_BYTES = 2 << 20
+FRAME_CHUNK_BYTES = 2 << 20
 
 
 @versioned("encode_example", 1)
@@ -63,7 +63,7 @@ def frame_columns(batch: Mapping[str, Any]) -> Iterator[Framed]:
         if column.rows != rows:
             raise EncodeError(f"feature {name!r} has {column.rows} rows, but feature {first!r} has {rows}.")
     size = sum(column.nbytes + rows * (len(name) + 10) for name, column in columns.items())
-    step = max(1, rows * PIECE_BYTES // max(size, 1))
+    step = max(1, rows * FRAME_CHUNK_BYTES // max(size, 1))
     return (_frame_rows(columns, start, min(start + step, rows), rows) for start in range(0, rows, step))
 
 

@@ -34,7 +34,7 @@ NEEDS_MORE, TABLE_FULL, BAD_LENGTH, BAD_PAYLOAD, TOO_LONG = range(5)
 LENGTH_PROBLEM = "the length does not match its checksum"
 PAYLOAD_PROBLEM = "the data does not match its checksum"
 
-_ADVICE = "Replace the file, or pass on_error='skip' to read around the damage."
+_ADVICE = "Replace the file, or pass on_error='skip' to skip corrupt records."
 _TEXT_START = re.compile(rb"(\xef\xbb\xbf)?[ -~\t\r\n]{8}")
 _EMPTY = memoryview(b"")
 _NO_ROWS = np.empty((0, TABLE_WIDTH), np.int64)
@@ -68,7 +68,7 @@ class Framed(NamedTuple):
     data: memoryview
     ends: Indices
 
-    def cut(self, count: int) -> "tuple[Framed, Framed]":
+    def split_at(self, count: int) -> "tuple[Framed, Framed]":
         """The first `count` records, and the others."""
         size = int(self.ends[count - 1]) if count else 0
         return Framed(self.data[:size], self.ends[:count]), Framed(self.data[size:], self.ends[count:] - size)
@@ -79,7 +79,7 @@ def frame(records: Records) -> Framed:
     return Framed(data, np.cumsum(records.table[:, LENGTH] + FRAME_BYTES))
 
 
-def joined(parts: Sequence[Framed]) -> Framed:
+def concat_framed(parts: Sequence[Framed]) -> Framed:
     if len(parts) == 1:
         return parts[0]
     *starts, size = accumulate((len(part.data) for part in parts), initial=0)

@@ -78,7 +78,7 @@ class RandomOrder(QueueOrder):
 
     def _pop_random(self) -> Any:
         if not self._random_values:
-            self._random_values = hashing.draws(self._key, self._counter, _RANDOM_BATCH).tolist()
+            self._random_values = hashing.random_bits(self._key, self._counter, _RANDOM_BATCH).tolist()
             self._counter += _RANDOM_BATCH
         elements = self._entries
         slot = self._random_values.pop() % len(elements)

@@ -16,14 +16,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from aiorecords.errors import ArgumentTypeError, StorageError
-from aiorecords.formats.example.encode import PIECE_BYTES, encode_example, frame_columns
+from aiorecords.formats.example.encode import FRAME_CHUNK_BYTES, encode_example, frame_columns
 from aiorecords.formats.records import Records
-from aiorecords.formats.tfrecord.framing import Framed, frame, joined
+from aiorecords.formats.tfrecord.framing import Framed, concat_framed, frame
 from aiorecords.ops.writing.sinks import Sink
 from aiorecords.runtime.threads import STUCK_SECONDS, ThreadPool
-from aiorecords.storage.background import Background
+from aiorecords.storage.background import BackgroundStorage
 from aiorecords.storage.client import Storage
-from aiorecords.storage.tasks import retrieve
+from aiorecords.storage.tasks import suppress_unretrieved
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class WriteSession:
     def __init__(self, sink: Sink, storage_options: Mapping[str, Any] | None) -> None:
         self.name = sink.name
         self._sink = sink
-        self._background = Background(storage_options)
+        self._background = BackgroundStorage(storage_options)
         self._thread_pool = ThreadPool(1, "write")
         self._finalizer = weakref.finalize(self, _drop_unclosed, self.name, self._background, self._thread_pool)
         self._lock = threading.Lock()
@@ -65,7 +65,7 @@ class WriteSession:
                 for block in blocks:
                     self._framed.append(block)
                     self._buffered_bytes += len(block.data) + _BLOCK_OVERHEAD_BYTES
-                    if self._buffered_bytes >= PIECE_BYTES:
+                    if self._buffered_bytes >= FRAME_CHUNK_BYTES:
                         self._submit_buffered()
 
     def write_all(self, items: Iterable[Any], batched: bool) -> None:
@@ -115,7 +115,7 @@ class WriteSession:
         self._check_open()
         self._buffered.append(payload)
         self._buffered_bytes += len(payload) + _RECORD_OVERHEAD_BYTES
-        return self._buffered_bytes >= PIECE_BYTES
+        return self._buffered_bytes >= FRAME_CHUNK_BYTES
 
     def _frame_buffered(self) -> None:
         if self._buffered:
@@ -128,7 +128,7 @@ class WriteSession:
         with self._abort_on_error():
             self._frame_buffered()
             if self._framed:
-                sink, block = self._sink, joined(self._framed)
+                sink, block = self._sink, concat_framed(self._framed)
                 self._framed, self._buffered_bytes = [], 0
                 self._pending.result()
                 self._pending = self._background.submit(lambda _: sink.write(block))
@@ -150,7 +150,7 @@ class WriteSession:
         call = self._thread_pool.call(fn, *args)
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
-        call.add_done_callback(retrieve)
+        call.add_done_callback(suppress_unretrieved)
         try:
             return await asyncio.shield(call)
         except asyncio.CancelledError:
@@ -159,7 +159,7 @@ class WriteSession:
 
     async def awrite(self, record: object) -> None:
         # Queued behind any call in progress, so that records keep the order in which they were given.
-        if self._calls or self._buffered_bytes >= PIECE_BYTES or not _is_small(record):
+        if self._calls or self._buffered_bytes >= FRAME_CHUNK_BYTES or not _is_small(record):
             return await self.run_in_thread(self.write, record)
         payload = _serialize(record)
         if not self._lock.acquire(blocking=False):
@@ -210,7 +210,7 @@ def _commit(sink: Sink, cleanup: contextlib.AsyncExitStack, _: Storage) -> Await
     return asyncio.shield(task)
 
 
-def _drop_unclosed(name: str, background: Background, thread_pool: ThreadPool) -> None:
+def _drop_unclosed(name: str, background: BackgroundStorage, thread_pool: ThreadPool) -> None:
     background.drop(name)
     thread_pool.shutdown(wait=False)
 

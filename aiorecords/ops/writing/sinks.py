@@ -114,7 +114,7 @@ class ShardSink:
         while len(framed.ends):
             count = int(np.searchsorted(framed.ends, self._shard_bytes - self._shard.size, "right"))
             if count or not self._shard.size:
-                head, framed = framed.cut(max(count, 1))
+                head, framed = framed.split_at(max(count, 1))
                 await self._shard.write(head)
             else:
                 await self._shard.commit()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from aiorecords.storage.cache import spans
 from aiorecords.storage.cache.locks import DownloadClaim
 from aiorecords.storage.cache.space import CacheSpace, spare_bytes
-from aiorecords.storage.cache.spans import PAGE_BYTES, SPAN_BYTES, CorruptCacheError, Header, SpanFile
+from aiorecords.storage.cache.spans import PAGE_BYTES, SPAN_BYTES, CorruptCacheError, SpanFile, SpanHeader
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo
 
@@ -117,7 +117,10 @@ class ShardFolder:
     def _store_span(self, info: FileInfo, group: str, number: int, offset: int, data: memoryview) -> bool:
         assert info.size is not None and info.version is not None
         capacity = min(SPAN_BYTES, info.size - number * SPAN_BYTES)
-        path, header = self._path_of(info, number), Header(info.name, info.size, info.version, number, capacity, group)
+        path, header = (
+            self._path_of(info, number),
+            SpanHeader(info.name, info.size, info.version, number, capacity, group),
+        )
         for is_first_try in (True, False):
             with contextlib.suppress(FileNotFoundError, CorruptCacheError), SpanFile(path, os.O_RDWR) as span:
                 may_grow = is_first_try and span.header.capacity < capacity and not self.space.is_full

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from aiorecords.storage.cache import spans
 from aiorecords.storage.cache.locks import locked
-from aiorecords.storage.cache.spans import PAGE_BYTES, Header
+from aiorecords.storage.cache.spans import PAGE_BYTES, SpanHeader
 
 LEDGER = "ledger"
 """Holds the total length of the spans, and is the lock under which they are made and removed."""
@@ -74,7 +74,7 @@ class CacheSpace:
                 self._recount()
                 _write_total(ledger, self._used_bytes)
 
-    def admit(self, path: str, header: Header) -> bool:
+    def admit(self, path: str, header: SpanHeader) -> bool:
         """Ensure that `path` is a span of this version, with as much of the capacity as fits. False if none does."""
         with self._lock, locked(self._ledger) as ledger:
             present = spans.read_header(path)
@@ -99,7 +99,7 @@ class CacheSpace:
                 spans.create(path, fitting)
             return fitting is not None
 
-    def _fit(self, header: Header) -> Header | None:
+    def _fit(self, header: SpanHeader) -> SpanHeader | None:
         assert self._limit_bytes is not None
         while (excess := self._used_bytes + header.file_bytes - self._limit_bytes) > 0:
             if not self._evict_one():

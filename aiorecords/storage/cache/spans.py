@@ -54,7 +54,7 @@ def write_all(descriptor: int, data: bytes | memoryview, offset: int) -> None:
         view, offset = view[count:], offset + count
 
 
-class Header(NamedTuple):
+class SpanHeader(NamedTuple):
     name: str
     size: int
     version: str
@@ -106,10 +106,10 @@ class SpanFile:
         if not text or core.crc32c(text) != self._seed:
             raise CorruptCacheError
         try:
-            self.header = Header(**json.loads(text))
+            self.header = SpanHeader(**json.loads(text))
         except (TypeError, ValueError, RecursionError):
             raise CorruptCacheError from None
-        if list(map(type, self.header)) != [*Header.__annotations__.values()]:
+        if list(map(type, self.header)) != [*SpanHeader.__annotations__.values()]:
             raise CorruptCacheError
         if not 0 <= self.header.capacity <= min(SPAN_BYTES, self.header.size):
             raise CorruptCacheError
@@ -147,7 +147,7 @@ class SpanFile:
         return core.crc32c_pages(data, PAGE_BYTES, (self._seed + offset // PAGE_BYTES) & 0xFFFFFFFF)
 
 
-def create(path: str, header: Header) -> None:
+def create(path: str, header: SpanHeader) -> None:
     """Make an empty span at its full length, which counts against the limit. Hold the ledger's lock."""
     temporary = os.path.join(os.path.dirname(path), "draft")
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
@@ -159,7 +159,7 @@ def create(path: str, header: Header) -> None:
     os.replace(temporary, path)
 
 
-def read_header(path: str) -> Header | None:
+def read_header(path: str) -> SpanHeader | None:
     try:
         with SpanFile(path) as span:
             return span.header

@@ -12,7 +12,7 @@ from typing import IO, Any, Self
 
 from aiorecords.errors import StorageError
 from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.background import Background
+from aiorecords.storage.background import BackgroundStorage
 from aiorecords.storage.files.blocking import Opener
 from aiorecords.storage.names.paths import redact
 
@@ -38,7 +38,7 @@ class AsyncFile:
 
     async def __aenter__(self) -> Self:
         if self._file is None:
-            self._background = Background(self._opener.options)
+            self._background = BackgroundStorage(self._opener.options)
             self._is_running = True
             try:
                 await self._pool.call(self._open, asyncio.get_running_loop())

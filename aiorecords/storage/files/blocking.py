@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import IO, Any, Self, cast
 
 from aiorecords.errors import ArgumentError, StorageError
-from aiorecords.storage.background import Background
+from aiorecords.storage.background import BackgroundStorage
 from aiorecords.storage.client import Storage
 from aiorecords.storage.files.blocks import BlockReader
 from aiorecords.storage.names.paths import PathLike, check_path, redact
@@ -24,7 +24,7 @@ _BUFFER_BYTES = 1 << 20
 class _RawReader(io.RawIOBase):
     mode = "rb"
 
-    def __init__(self, background: Background, url: str) -> None:
+    def __init__(self, background: BackgroundStorage, url: str) -> None:
         self.name = redact(url)
         self._background = background
         self._offset = self._block_offset = 0
@@ -89,7 +89,7 @@ class _RawWriter(io.RawIOBase):
 
     mode = "wb"
 
-    def __init__(self, background: Background, url: str) -> None:
+    def __init__(self, background: BackgroundStorage, url: str) -> None:
         self.name = redact(url)
         self.has_failed = False
         self.pretends_seekable = False
@@ -222,7 +222,7 @@ class Opener:
         self.is_writing = "w" in mode
         self._mode = mode
 
-    def open(self, background: Background) -> IO[Any]:
+    def open(self, background: BackgroundStorage) -> IO[Any]:
         """Open the file, which takes ownership of `background`."""
         try:
             if self.is_writing:

@@ -15,7 +15,7 @@ from aiorecords.errors import NotFoundError, StorageError
 from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.network.transport import HttpResponse, Transport
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed
+from aiorecords.storage.store import Store, changed_error
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+|\*)")
 
@@ -109,7 +109,7 @@ class RemoteSource(Source):
         except NotFoundError:
             if self.info.version is None:
                 raise
-            raise changed(self.info, "it was removed or replaced") from None
+            raise changed_error(self.info, "it was removed or replaced") from None
         return read.offset - offset
 
     async def aclose(self) -> None:
@@ -141,9 +141,9 @@ class RemoteSource(Source):
     def _pin(self, size: int | None, version: str | None) -> None:
         info = self.info
         if info.version is not None and version is not None and version != info.version:
-            raise changed(info, "the store now holds another version")
+            raise changed_error(info, "the store now holds another version")
         if info.size is not None and size is not None and size != info.size:
-            raise changed(info, f"it had {info.size} bytes and now has {size}")
+            raise changed_error(info, f"it had {info.size} bytes and now has {size}")
         if info.size is None or info.version is None:
             self.info = replace(info, size=size if info.size is None else info.size, version=info.version or version)
 
@@ -229,7 +229,7 @@ class RemoteSource(Source):
         """Raise unless a restarted stream repeats its earlier bytes. Servers without ranges often give no version."""
         furthest, expected = self._furthest
         if start < furthest <= start + len(data) and zlib.crc32(data[: furthest - start], self._checksum) != expected:
-            raise changed(self.info, "its first bytes are different")
+            raise changed_error(self.info, "its first bytes are different")
         self._checksum = zlib.crc32(data, self._checksum)
         if start + len(data) > furthest:
             self._furthest = (start + len(data), self._checksum)

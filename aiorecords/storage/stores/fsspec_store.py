@@ -17,7 +17,7 @@ from aiorecords.storage.names.paths import printable, redact, split_url
 from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed, folder_info, translate
+from aiorecords.storage.store import Store, changed_error, folder_info, translate
 from aiorecords.storage.stores.credentials import scrub
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
@@ -154,7 +154,7 @@ class FsspecSource(Source):
                 self.info.url, lambda system, path: system.cat_file(path, start=offset, end=stop)
             )
         except NotFoundError:
-            raise changed(self.info, "it was removed") from None
+            raise changed_error(self.info, "it was removed") from None
         await self._check_version()
         if len(data) > stop - offset or (len(data) < stop - offset and self.info.size is not None):
             raise StorageError(f"{self.info.name}: asked for {stop - offset} bytes, its store gave {len(data)}.")
@@ -165,7 +165,7 @@ class FsspecSource(Source):
     async def _check_version(self) -> None:
         now = await self._store.restat(self.info)
         if self.info.version not in (None, now.version):
-            raise changed(self.info, "its size or modification time is different")
+            raise changed_error(self.info, "its size or modification time is different")
         self.info = now
 
     async def aclose(self) -> None:

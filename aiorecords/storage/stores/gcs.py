@@ -18,7 +18,7 @@ from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.network.transport import HttpResponse, Transport, failure, parse_json
 from aiorecords.storage.options import check_endpoint
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.store import changed
+from aiorecords.storage.store import changed_error
 from aiorecords.storage.stores.credentials import scrub
 from aiorecords.storage.stores.gcs_auth import GcsCredentials
 from aiorecords.storage.stores.objects import PAGE_SIZE, ListingPage, ObjectStore, bucket_root, parse_iso_date
@@ -128,7 +128,11 @@ class GcsStore(ObjectStore):
         response = await self.send(request, watchdog, allow=(412, 416))
         if response.status >= 400:
             await response.read(1 << 16)
-            raise (PastEndOfFile if response.status == 416 else changed(info, "the store now holds another generation"))
+            raise (
+                PastEndOfFile
+                if response.status == 416
+                else changed_error(info, "the store now holds another generation")
+            )
         is_sent_gzip = response.headers.get("Content-Encoding") == "gzip"
         stored = response.headers.get("x-goog-stored-content-encoding", "gzip" if is_sent_gzip else "identity")
         if is_sent_gzip and stored != "gzip" and accept == "gzip":

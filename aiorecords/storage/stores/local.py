@@ -15,7 +15,7 @@ from aiorecords.errors import AlreadyExistsError, ArgumentError, Error, StorageE
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed, folder_error, folder_info, translate, translate_os_errors
+from aiorecords.storage.store import Store, changed_error, folder_error, folder_info, translate, translate_os_errors
 from aiorecords.storage.tasks import in_thread
 from aiorecords.storage.upload import Upload, temporary_name
 
@@ -208,13 +208,13 @@ class LocalSource(Source):
             # By name, so that one call notices a file that was replaced as well as one that was written to.
             self._check_version(os.stat(self.info.url))
             if filled is None:
-                raise changed(self.info, "it has become shorter")
+                raise changed_error(self.info, "it has become shorter")
             return filled
         except Error:
             raise
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ESTALE) and self.info.version is not None:
-                raise changed(self.info, "it was removed") from None
+                raise changed_error(self.info, "it was removed") from None
             raise translate(error, self.info.name) from None
         finally:
             self._release(1)
@@ -237,9 +237,9 @@ class LocalSource(Source):
 
     def _check_version(self, status: os.stat_result) -> None:
         if self.info.version not in (None, _version(status)):
-            raise changed(self.info, "its size or modification time is different")
+            raise changed_error(self.info, "its size or modification time is different")
         if status.st_ino != self._opened.st_ino:
-            raise changed(self.info, "another file took its name")
+            raise changed_error(self.info, "another file took its name")
 
 
 class LocalUpload(Upload):

@@ -14,7 +14,7 @@ from aiorecords.storage.network.retry import Watchdog
 from aiorecords.storage.network.transport import Transport, parse_http_date
 from aiorecords.storage.options import S3_UPLOAD_HEADERS
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.store import changed
+from aiorecords.storage.store import changed_error
 from aiorecords.storage.stores.objects import PAGE_SIZE, ListingPage, ObjectStore, bucket_root, parse_iso_date
 from aiorecords.storage.stores.s3_api import S3Api, S3Request, text_of
 from aiorecords.storage.upload import MultipartUpload, Upload
@@ -38,7 +38,9 @@ class S3Store(ObjectStore):
         response = await self._api.send(request, watchdog, allow=(412, 416))
         if response.status >= 400:
             await response.read(1 << 16)
-            raise (PastEndOfFile if response.status == 416 else changed(info, "the store now holds another version"))
+            raise (
+                PastEndOfFile if response.status == 416 else changed_error(info, "the store now holds another version")
+            )
         return FileBody.parse(info.name, response, entity_tag(response.headers.get("ETag")))
 
     async def _stat_object(self, url: str) -> FileInfo:

@@ -46,7 +46,7 @@ def seeds():
         (np.array([b"a", None], object), np.array([1], object)),
         ({"a": 1, "b": (True, ())}, {"a": 2, "b": (False, ())}),
         ({1: [2]}, OrderedDict(a={3})),
-        (ar.Ragged(np.arange(2), np.arange(3)), spans.Header("f", 1, "v", 0, 1, "g")),
+        (ar.Ragged(np.arange(2), np.arange(3)), spans.SpanHeader("f", 1, "v", 0, 1, "g")),
     ]
     runs = [Objects(list(pair)) for pair in pairs] + [records.slice(0, 2), Lines.of([b"a", "é".encode()])]
     runs += [Columns({"a": np.arange(2), "b": np.array([b"x", b"y"], object)}, 2, plain=True)]
@@ -54,7 +54,7 @@ def seeds():
     for run in runs:
         _, text, *pieces = serialization.encode_items(run, ([1, None], 0))
         yield text.rstrip() + b"\n" + bytes(3) + b"".join(pieces)
-    yield json.dumps(spans.Header("f", 9, "v", 0, 9, "g")._asdict()).encode() + b"\n" + bytes(99)
+    yield json.dumps(spans.SpanHeader("f", 9, "v", 0, 9, "g")._asdict()).encode() + b"\n" + bytes(99)
 
 
 def check(data):

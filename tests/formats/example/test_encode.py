@@ -78,7 +78,7 @@ def test_every_form_of_a_column_gives_its_rows(rows):
 
 
 def test_a_large_batch_comes_in_bounded_chunks(monkeypatch):
-    monkeypatch.setattr(encode, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(encode, "FRAME_CHUNK_BYTES", 1000)
     grid = np.arange(1200).reshape(2, 3, 200).T
     assert stored_rows(grid) == grid.reshape(200, 6).tolist()
     assert stored_rows(Ragged(grid, np.arange(0, 201, 2))) == grid.reshape(100, 12).tolist()

@@ -57,7 +57,7 @@ def test_a_frame_whose_outline_does_not_fit_is_damaged(tmp_path, name):
 
 @pytest.mark.parametrize("change", [{"size": "9"}, {"capacity": -1}, {"capacity": 2**70}, {"other": 1}], ids=str)
 def test_a_span_whose_header_does_not_fit_is_damaged(tmp_path, change):
-    text = json.dumps(spans.Header("f", 9, "v", 0, 9, "g")._asdict() | change).encode()
+    text = json.dumps(spans.SpanHeader("f", 9, "v", 0, 9, "g")._asdict() | change).encode()
     (tmp_path / "span").write_bytes(struct.pack("<8sIII", spans.MAGIC, 1, len(text), core.crc32c(text)) + text)
     with pytest.raises(spans.CorruptCacheError):
         spans.SpanFile(str(tmp_path / "span"))

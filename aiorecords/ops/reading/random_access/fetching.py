@@ -16,7 +16,7 @@ from aiorecords.ops.reading.random_access.ranges import ReadJob, ReadPlan
 from aiorecords.runtime.requests import max_requests
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.source import Source
-from aiorecords.storage.store import changed
+from aiorecords.storage.store import changed_error
 from aiorecords.storage.stores.local import LocalSource
 from aiorecords.storage.tasks import map_ordered
 from aiorecords.values.composite import Indices
@@ -85,7 +85,7 @@ class _StoredFiles:
                     idle = next(other for other in self._sources if not self._readers[other])
                     await self._sources.pop(idle).aclose()
                 if await source.read_into(offset, buffer[start:stop]) < stop - start:
-                    raise changed(info, "it has become shorter")
+                    raise changed_error(info, "it has become shorter")
             finally:
                 self._readers[file] -= 1
 
