@@ -6,28 +6,7 @@ from aiorecords import aiofs, fs
 from aiorecords.dataset import Dataset
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.stats import StageStats, Stats
-from aiorecords.errors import (
-    AccessError,
-    AlreadyExistsError,
-    ArgumentError,
-    ArgumentTypeError,
-    BatchError,
-    CheckpointError,
-    CorruptRecordError,
-    DataError,
-    EncodeError,
-    Error,
-    IndexMismatchError,
-    MissingExtraError,
-    NotFoundError,
-    OutOfRangeError,
-    ParseError,
-    QueueClosedError,
-    QueueTimeoutError,
-    SourceChangedError,
-    StorageError,
-    WorkerError,
-)
+from aiorecords.errors import *
 from aiorecords.formats.arrays.image import decode_image
 from aiorecords.formats.arrays.tensors import decode_raw, parse_tensor, serialize_tensor
 from aiorecords.formats.csv.decode import decode_csv
@@ -51,17 +30,7 @@ from aiorecords.values.composite import Ragged, Sparse
 from aiorecords.writers import TFRecordWriter, awrite_tfrecords, write_tfrecords
 
 if TYPE_CHECKING:
-    from aiorecords.formats.example.messages import (
-        BytesList,
-        Example,
-        Feature,
-        FeatureList,
-        FeatureLists,
-        Features,
-        FloatList,
-        Int64List,
-        SequenceExample,
-    )
+    from aiorecords.formats.example.messages import *
 
 __version__ = "0.3.0"
 

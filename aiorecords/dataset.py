@@ -24,6 +24,7 @@ from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import resume
 from aiorecords.engine.checkpoint.seeds import SHARED_SEED
 from aiorecords.engine.iterator import DatasetIterator
+from aiorecords.engine.traits import Even
 from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.example.decode import ExampleDecoder, SequenceExampleDecoder
 from aiorecords.formats.example.features import Features
@@ -201,8 +202,7 @@ class Dataset(Generic[T]):
         >>> list(ar.range(4).map(lambda n: n * n, threads=2))
         [0, 1, 4, 9]
         """
-        check_function("map", fn, may_be_async=True)
-        execution = check_execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
+        execution = check_execution("map", fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
         return Dataset(Map(self._plan, fn, function_call("map", fn), execution))
 
     def random_map(
@@ -226,8 +226,9 @@ class Dataset(Generic[T]):
         >>> list(noisy.iterator(epoch=0)) == list(noisy.iterator(epoch=0)) != list(noisy.iterator(epoch=1))
         True
         """
-        check_function("random_map", fn, may_be_async=True)
-        execution = check_execution(fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
+        execution = check_execution(
+            "random_map", fn, workers, threads, concurrency, ordered, initializer, timeout_seconds
+        )
         return Dataset(random_map(self._plan, fn, check_optional_int("seed", seed), execution))
 
     def filter(
@@ -244,8 +245,7 @@ class Dataset(Generic[T]):
         >>> list(ar.range(7).filter(lambda n: n % 3 == 0))
         [0, 3, 6]
         """
-        check_function("filter", predicate, may_be_async=True)
-        execution = check_execution(predicate, workers, threads, concurrency, ordered)
+        execution = check_execution("filter", predicate, workers, threads, concurrency, ordered)
         return Dataset(Filter(self._plan, predicate, function_call("filter", predicate), execution))
 
     def flat_map(self, fn: Callable[[T], "Dataset[U] | Sequence[U]"]) -> "Dataset[U]":
@@ -254,7 +254,6 @@ class Dataset(Generic[T]):
         >>> list(ar.from_items(["a b", "c"]).flat_map(str.split))
         ['a', 'b', 'c']
         """
-        check_function("flat_map", fn)
         return Dataset(FlatMap(inner_plans(self._plan, "flat_map", fn, plan_of)))
 
     def interleave(
@@ -275,11 +274,9 @@ class Dataset(Generic[T]):
         [10, 20, 11, 21, 12, 22]
         """
         cycle_length = check_int("cycle_length", cycle_length, 1, 1 << 16)
-        check_function("interleave", fn)
+        block_length = check_count("block_length", block_length)
         plans = inner_plans(self._plan, "interleave", fn, plan_of)
-        return Dataset(
-            Interleave(plans, cycle_length, check_count("block_length", block_length), check_flag("ordered", ordered))
-        )
+        return Dataset(Interleave(plans, cycle_length, block_length, check_flag("ordered", ordered)))
 
     def enumerate(self, start: int = 0) -> "Dataset[tuple[int, T]]":
         """Pair each element with its number, counted from `start`.
@@ -354,9 +351,8 @@ class Dataset(Generic[T]):
         >>> list(ar.range(3).map(lambda n: {"x": n, "name": str(n)}).batch(2))
         [{'x': array([0, 1]), 'name': array(['0', '1'], dtype=object)}, {'x': array([2]), 'name': array(['2'], ...)}]
         """
-        return Dataset(
-            Batch(self._plan, check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder))
-        )
+        size, drops = check_count("batch_size", batch_size), check_flag("drop_remainder", drop_remainder)
+        return Dataset(Batch(self._plan, size, drops))
 
     def padded_batch(
         self, batch_size: int, padded_shapes: Any = None, padding_values: Any = None, drop_remainder: bool = False
@@ -527,9 +523,7 @@ class Dataset(Generic[T]):
         num_shards = check_count("num_shards", num_shards)
         return Dataset(Shard(self._plan, ShardSpec(check_int("index", index, 0, num_shards - 1), num_shards)))
 
-    def partition(
-        self, rank: int | None = None, world_size: int | None = None, even: bool | Literal["pad"] = False
-    ) -> "Dataset[T]":
+    def partition(self, rank: int | None = None, world_size: int | None = None, even: Even = False) -> "Dataset[T]":
         """One rank's shard. The shards are disjoint and complete, and before `batch` each rank reads about its own.
 
         With `even=True` every rank gets exactly `total // world_size` elements; `even="pad"` rounds up by repeating a
@@ -549,10 +543,8 @@ class Dataset(Generic[T]):
             rank, world_size = found
         world_size = check_count("world_size", world_size)
         check_choice("even", even, False, True, "pad")
-        shard = ShardSpec(
-            check_int("rank", rank, 0, world_size - 1), world_size, "pad" if even == "pad" else bool(even)
-        )
-        return Dataset(partition(self._plan, shard))
+        rank = check_int("rank", rank, 0, world_size - 1)
+        return Dataset(partition(self._plan, ShardSpec(rank, world_size, "pad" if even == "pad" else bool(even))))
 
     def distribute(
         self, num_workers: int, *, max_restarts: int = 3, actor_options: Mapping[str, Any] | None = None
@@ -573,7 +565,7 @@ class Dataset(Generic[T]):
         self,
         *,
         partition: bool | None = None,
-        even: bool | Literal["pad"] | None = None,
+        even: Even | None = None,
         pin_memory: bool = False,
         device: Any = None,
         memory_bytes: int = DEFAULT_BYTES,
@@ -671,9 +663,8 @@ class Dataset(Generic[T]):
         >>> list(ar.range(3).prefetch(100))
         [0, 1, 2]
         """
-        return Dataset(
-            Prefetch(self._plan, None if buffer_size in (None, -1) else check_count("buffer_size", buffer_size, 0))
-        )
+        count = None if buffer_size in (None, -1) else check_count("buffer_size", buffer_size, 0)
+        return Dataset(Prefetch(self._plan, count))
 
     def progress(self, description: str | None = None, *, total: int | None = None) -> "Dataset[T]":
         """Show a bar on stderr or in the notebook, with the rate, and the time left if `len` or `total` tells it."""

@@ -51,7 +51,7 @@ def _schema_of(sample: Dataset[bytes]) -> Schema:
 
 
 class _KeepPacked(Decoder):
-    """Hands each batch out as `Records`, which still know their files, so that an error can say where it lies."""
+    """Gives each batch as `Records`, which still know their files, so that an error can say where it lies."""
 
     name = "infer_features"
 

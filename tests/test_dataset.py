@@ -71,7 +71,7 @@ def test_length_is_known_or_says_why_not():
         len(NUMBERS.filter(bool))
 
 
-def test_reduce_makes_one_pass():
+def test_reduce_makes_one_iteration():
     assert NUMBERS.reduce(100, lambda total, x: total + x) == 145
 
 

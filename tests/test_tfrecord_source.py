@@ -117,7 +117,7 @@ def test_a_changed_file_is_noticed_by_the_source_and_by_its_copies(tmp_path, whe
                 reader[0]
 
 
-def test_damage_is_blamed_on_its_record_alone(tmp_path, where):
+def test_corruption_is_blamed_on_its_record_alone(tmp_path, where):
     paths, records = shards(tmp_path, [2, 10, 10])
     paths[1].write_bytes(flipped(paths[1].read_bytes(), 33))
     with ar.TFRecordSource(where(paths)) as source:

@@ -38,14 +38,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     """What `Dataset.to_torch` returns. Each iteration over it, or over a DataLoader of it, is the next epoch."""
 
     def __init__(
-        self,
-        plan: Plan,
-        *,
-        partition: bool | None,
-        even: Even | None,
-        pin_memory: bool,
-        device: Any,
-        memory_bytes: int,
+        self, plan: Plan, *, partition: bool | None, even: Even | None, pin_memory: bool, device: Any, memory_bytes: int
     ) -> None:
         self._plan = plan
         self._partition = partition

@@ -8,18 +8,3 @@ from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.plan import Length, Nary, Plan, Stateful, Unary, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.engine.traits import ShardSpec, Traits
-
-__all__ = [
-    "Call",
-    "Chunk",
-    "Length",
-    "Nary",
-    "Plan",
-    "Scope",
-    "ShardSpec",
-    "Stage",
-    "Stateful",
-    "Traits",
-    "Unary",
-    "operator",
-]

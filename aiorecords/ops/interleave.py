@@ -6,6 +6,7 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 from aiorecords import hashing
+from aiorecords.arguments import check_function
 from aiorecords.engine import Call, Plan, Scope, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import effective_seed
@@ -24,6 +25,7 @@ MIN_PREFETCHED_DATASETS = 4
 
 def inner_plans(source: Plan, name: str, fn: Callable[[Any], Any], plan_of: Callable[[str, object], Plan]) -> Plan:
     """The input of `Interleave`: the plan of each dataset, or list, that `fn` returns."""
+    check_function(name, fn)
 
     def make_plan(element: Any) -> Plan:
         result = fn(element)

@@ -10,6 +10,8 @@ from aiorecords.values.items import Items
 
 @operator
 class Parse(Countable):
+    """Its name and version are its decoder's."""
+
     decoder: Decoder
 
     @property
@@ -38,4 +40,4 @@ class _DecoderRunner(Runner):
 
     async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
         decoded, error = await scope.work(self._decoder.decode, items, nbytes=items.nbytes)
-        return TaskResult(decoded, len(decoded), error, 0.0)
+        return TaskResult(decoded, len(decoded), error)

@@ -232,7 +232,7 @@ def _other_rows():
     yield Row("states", "state_dict() at every step", _ours("with_states", work), [peer], _speed(0.95), repeats=3)
     measures = [Measure("state_percent", "% of the time", at_most=5)]
     yield Row("states-share", "time inside state_dict()", _ours("with_states", work), [], measures)
-    peer = Side("no meters", "ours.without_metrics", work)
+    peer = Side("no counters", "ours.without_metrics", work)
     yield Row("meters", "the counters behind stats()", _ours("parse", work), [peer], _speed(0.98), repeats=3)
 
     work = Elements(524_288, lambda count: schemas.tabular_columns(np.random.default_rng(7), count))

@@ -8,7 +8,7 @@ def claim(counter, worker=None, rank="0"):
         return claim_epoch(account, worker)
 
 
-def test_workers_of_one_pass_agree_even_if_every_pass_has_the_same_seed():
+def test_workers_of_one_iteration_agree_even_if_every_iteration_has_the_same_seed():
     counter = EpochCounter()
     assert [claim(counter, LoaderWorker(number, [7])) for number in (0, 1, 1, 0, 0, 1)] == [0, 0, 1, 1, 2, 2]
     assert claim(counter) == 3

@@ -180,7 +180,7 @@ def test_close_stops_a_stage_that_never_gives_anything():
     assert our_threads() <= before
 
 
-def test_exit_in_mid_pass_is_quiet(tmp_path):
+def test_exit_in_mid_epoch_is_quiet(tmp_path):
     paths, _ = write_shards(tmp_path, [50] * 3)
     script = "import sys, aiorecords as ar; kept = iter(ar.read_tfrecord(sys.argv[1:]).repeat().map(len)); next(kept)"
     with serve_folder(tmp_path) as server:
@@ -188,7 +188,7 @@ def test_exit_in_mid_pass_is_quiet(tmp_path):
     assert (result.returncode, result.stderr) == (0, b"")
 
 
-def test_ctrl_c_in_a_wait_ends_the_pass_though_its_traceback_is_kept():
+def test_ctrl_c_in_a_wait_ends_the_iteration_though_its_traceback_is_kept():
     script = """if True:
         import signal, threading, aiorecords as ar
         signal.alarm(60)  # Its pipeline never ends by itself.

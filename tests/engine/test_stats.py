@@ -55,7 +55,7 @@ def test_timeline_has_each_stages_work(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["image", "object"])
-def test_an_image_or_an_object_weighs_what_it_holds(kind):
+def test_an_image_or_an_object_is_sized_by_what_it_holds(kind):
     if kind == "image":
         element = pytest.importorskip("PIL.Image").new("RGB", (500, 500))
     else:

@@ -12,7 +12,7 @@ def test_takes_turns_as_tf_data_does():
     )
 
 
-def test_interleave_reads_its_children_at_the_same_time():
+def test_interleave_reads_its_inputs_at_the_same_time():
     barrier = threading.Barrier(6, timeout=30)
 
     def child(x):

@@ -37,7 +37,7 @@ def test_nested_arrays_are_seeded():
     )
 
 
-def test_each_pass_is_the_next_epoch():
+def test_each_iteration_is_the_next_epoch():
     dataset = ar.range(100).shuffle(100, seed=1)
     first, second = list(dataset), list(dataset)
     assert first != second

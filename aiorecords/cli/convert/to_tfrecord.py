@@ -23,7 +23,7 @@ class EvenShardSink(ShardSink):
         while len(framed.ends):
             if not self._remaining:
                 await self._next_shard()
-            head, framed = framed.cut(min(self._remaining, len(framed.ends)))
+            head, framed = framed.split_at(min(self._remaining, len(framed.ends)))
             self._remaining -= len(head.ends)
             await self._shard.write(head)
 

@@ -23,6 +23,7 @@ class Execution:
 
 
 def check_execution(
+    operator_name: str,
     fn: Callable[..., Any],
     workers: object,
     threads: object,
@@ -31,6 +32,7 @@ def check_execution(
     initializer: Callable[[], object] | None = None,
     timeout_seconds: float | None = None,
 ) -> Execution:
+    check_function(operator_name, fn, may_be_async=True)
     widths = {"workers": workers, "threads": threads, "concurrency": concurrency or 0}
     workers, threads, concurrency = (check_parallelism(name, value) for name, value in widths.items())
     if bool(workers) + bool(threads) + bool(concurrency) > 1:

@@ -28,6 +28,13 @@ def _as_result(applied: StepResults) -> TaskResult:
     return TaskResult(Objects(applied.results), applied.consumed, applied.error, applied.seconds)
 
 
+def _recorded(scope: Scope, applied: StepResults, where: str) -> TaskResult:
+    """The result of work that ran outside `Scope.work`, whose time is counted here."""
+    now = perf_counter()
+    scope.run.metrics.record(scope.metrics, now - applied.seconds, now, where)
+    return _as_result(applied)
+
+
 class _ThreadRunner(Runner):
     def __init__(self, owner: Scope, steps: Sequence[Step], width: int) -> None:
         self.width = width
@@ -66,9 +73,7 @@ class _ProcessRunner(Runner):
 
     async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
         applied = await self._pool.apply(items.tolist(), ordinal)
-        now = perf_counter()
-        scope.run.metrics.record(scope.metrics, now - applied.seconds, now, "workers")
-        return _as_result(applied)
+        return _recorded(scope, applied, "workers")
 
 
 class _AsyncRunner(Runner):
@@ -80,9 +85,7 @@ class _AsyncRunner(Runner):
     async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
         async with self._slots:
             applied = await scope.run.user_loop.call(self._apply, items.tolist())
-        now = perf_counter()
-        scope.run.metrics.record(scope.metrics, now - applied.seconds, now, "async")
-        return _as_result(applied)
+        return _recorded(scope, applied, "async")
 
     async def _apply(self, elements: list[Any]) -> StepResults:
         started, step = perf_counter(), self._step

@@ -29,8 +29,8 @@ class TaskResult(NamedTuple):
 
     items: Items
     consumed: int
-    error: BaseException | None
-    seconds: float
+    error: BaseException | None = None
+    seconds: float = 0.0
 
 
 class Runner(ABC):
@@ -86,9 +86,8 @@ class _Scheduler:
         self._cursor = cursor
         self._runner = runner
         self._depth = 2 * runner.width if runner.is_adaptive else runner.width
-        self._task_bytes = min(
-            CHUNK_BYTES if runner.is_adaptive else 4 * CHUNK_BYTES, scope.run.budget.queues.limit // self._depth
-        )
+        max_bytes = CHUNK_BYTES if runner.is_adaptive else 4 * CHUNK_BYTES
+        self._task_bytes = min(max_bytes, scope.run.budget.queues.limit // self._depth)
         self._size = 1 if runner.is_adaptive else MAX_CHUNK_ELEMENTS
         self._result_bytes = runner.guessed_bytes
         self._slots = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)
@@ -152,9 +151,7 @@ class _Scheduler:
         async with self._slots:
             while len(items):
                 count = _before_gap(items) if leaves_gaps else len(items)
-                result = (
-                    await self._run(items.slice(0, count), ordinal) if count else TaskResult(Objects([]), 0, None, 0.0)
-                )
+                result = await self._run(items.slice(0, count), ordinal) if count else TaskResult(Objects([]), 0)
                 parts.append(result.items)
                 if result.error is not None:
                     try:

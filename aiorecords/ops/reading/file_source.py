@@ -3,6 +3,8 @@
 from abc import abstractmethod
 
 from aiorecords.engine import Call, Scope, operator
+from aiorecords.engine.checkpoint.random_state import RandomState
+from aiorecords.engine.traits import Traits
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.sharding.source import ShardedSource
 from aiorecords.storage.names.paths import describe_paths
@@ -12,6 +14,12 @@ from aiorecords.storage.names.paths import describe_paths
 class FileSource(ShardedSource):
     paths: tuple[str, ...]
     access: Access
+    random: RandomState | None
+    """Set if each epoch has another order."""
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(random=self.random, epochs="reshuffled" if self.random else "same", shard=self.last_shard)
 
     @abstractmethod
     def options(self) -> Call:

@@ -2,7 +2,6 @@
 
 from aiorecords import hashing
 from aiorecords.engine import Call, Chunk, Scope, ShardSpec, Stage, Traits, operator
-from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
@@ -13,14 +12,12 @@ from aiorecords.values.items import Objects
 @operator
 class ListFiles(FileSource):
     name = "list_files"
-    random: RandomState | None
-    """Set if the files are shuffled."""
     gives_details: bool = False
     """Gives `FileInfo` in place of URLs, so that `read_files` need not look them up again."""
 
     @property
     def traits(self) -> Traits:
-        return Traits(random=self.random, epochs="reshuffled" if self.random else "same", lists_files=True)
+        return super().traits._replace(lists_files=True)
 
     def options(self) -> Call:
         return Call.of(self.name, shuffle=bool(self.random), seed=self.random and self.random.seed)

@@ -5,7 +5,6 @@ from dataclasses import field, replace
 from aiorecords import hashing
 from aiorecords.engine import Call, Length, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.format import stored_identity
-from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import Migrating
 from aiorecords.engine.driver import run_blocking
 from aiorecords.engine.skipping import SkipCounter
@@ -24,13 +23,13 @@ MIN_UNORDERED_FILES = 8
 
 @operator
 class Reader(FileSource, Stateful, Migrating):
+    """Its name and version are its format's, so a fix that changes results here raises that of every format."""
+
     state_type = RoundRobinState
     format: Format
     compression: str = "auto"
     cycle_length: int = 1
     block_length: int = 1
-    random: RandomState | None = None
-    """Set if the files are shuffled."""
     skips_corrupt: bool = False
     max_skips: int | None = None
     ordered: bool = True
@@ -42,13 +41,8 @@ class Reader(FileSource, Stateful, Migrating):
 
     @property
     def traits(self) -> Traits:
-        return Traits(
-            advice="Use fewer and larger files, or a longer block_length.",
-            ordered=self.ordered,
-            random=self.random,
-            epochs="reshuffled" if self.random else "same",
-            shard=self.last_shard,
-        )
+        advice = "Use fewer and larger files, or a longer block_length."
+        return super().traits._replace(advice=advice, ordered=self.ordered)
 
     def options(self) -> Call:
         return self.format.identity().with_options(
@@ -99,11 +93,12 @@ class Reader(FileSource, Stateful, Migrating):
     async def _assigned_files(self, scope: Scope, listing: Listing, options: ReadOptions) -> list[FileSlice]:
         if not self.shards:
             return self._in_order(scope, list(map(FileSlice, listing.files)))
-        key = self, bool(options.on_skip)
-        sizer = scope.owner.memoize(
-            (key, FileSizer), lambda at: FileSizer(at.child(scope.metrics), self.access, options)
-        )
-        whole = await scope.once((key, "sizes"), lambda _: sizer.whole_files(listing.files, bool(self.shards[0].even)))
+
+        async def measure(owner: Scope) -> tuple[FileSizer, list[FileSlice]]:
+            sizer = FileSizer(owner.child(scope.metrics), self.access, options)
+            return sizer, await sizer.whole_files(listing.files, with_counts=bool(self.shards[0].even))
+
+        sizer, whole = await scope.once((self, FileSizer, bool(options.on_skip)), measure)
         return [await sizer.with_offsets(file) for file in assign_files(self._in_order(scope, whole), self.shards)]
 
     def _in_order(self, scope: Scope, files: list[FileSlice]) -> list[FileSlice]:

@@ -21,7 +21,7 @@ GUIDES = {
     "tensor": ("formats.arrays.tensors",),
     "csv": ("formats.csv", "formats.text"),
     "index": ("formats.tfrecord.index",),
-    "segment": ("formats.elements", "ops.caching.segments", "storage.cache.spans"),
+    "segment": ("formats.serialization", "ops.caching.segments", "storage.cache.spans"),
     "checkpoint": ("engine.state", "engine.cursor", "engine.gathering", "engine.plan", "ops"),
 }
 """For each target, the Python modules whose coverage guides it, besides all of the C."""

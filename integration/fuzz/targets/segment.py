@@ -1,6 +1,6 @@
 """The files of both caches. An input is JSON, a line break and binary data, to which right checksums are added.
 
-A file must be read as whole elements or be called damaged, whoever wrote it.
+A file must be read as whole elements or be called corrupt, whoever wrote it.
 """
 
 import contextlib
@@ -70,7 +70,7 @@ def check(data):
     if first >= 192:
         file = _resealed(flipped(file, place % segments.HEADER_BYTES, bits))
     # At its real size, each input that comes near this limit would take seconds.
-    with mock.patch.object(elements, "MAX_UNBACKED_VALUES", 1000), contextlib.suppress(spans.CorruptCacheError):
+    with mock.patch.object(serialization, "MAX_UNBACKED_VALUES", 1000), contextlib.suppress(spans.CorruptCacheError):
         _check_segment(file, first % (2 * COUNT))
 
 

@@ -35,7 +35,7 @@ def test_pieces_from_three_processes_join_to_an_unbroken_run():
     assert seen + list(dataset.iterator(state)) == list(dataset.iterator(epoch=0))
 
 
-def test_state_carries_drawn_seeds_into_later_epochs():
+def test_state_carries_automatic_seeds_into_later_epochs():
     def build():
         return ar.range(6).shuffle(6).interleave(lambda x: ar.range(x, x + 5).shuffle(5), 2)
 
@@ -98,7 +98,7 @@ def test_state_of_another_pipeline_says_what_differs(other, words):
         other.iterator(state_after(ar.range(9).shuffle(4, seed=1).batch(2), 1))
 
 
-def test_damaged_or_newer_state_is_refused():
+def test_corrupt_or_newer_state_is_refused():
     dataset = ar.range(9).batch(2)
     state = state_after(dataset, 1)
     damaged = [{}, "text", state | {"aiorecords_state": 2}, state | {"epoch": 1}, state | {"skip": -1}]
@@ -177,7 +177,7 @@ def test_resume_after_an_outage_gives_the_batches_of_an_unbroken_run(holder):
     assert lists(before) + lists(mended.iterator(batches.state_dict())) == lists(mended.iterator(epoch=0))
 
 
-def test_state_before_a_failure_that_reading_ahead_met_has_no_break():
+def test_state_before_a_failure_that_prefetching_met_has_no_flush():
     with failing_at_37("batch", KeyError()).iterator() as batches:
         first = next(batches)
         state = batches.state_dict()
@@ -185,7 +185,7 @@ def test_state_before_a_failure_that_reading_ahead_met_has_no_break():
     assert lists([first, *mended.iterator(state)]) == lists(mended)
 
 
-def test_skipping_can_be_turned_on_to_resume_past_damage(tmp_path):
+def test_skipping_can_be_turned_on_to_resume_past_corruption(tmp_path):
     paths, (records,) = write_shards(tmp_path, [9])
     paths[0].write_bytes(flipped(paths[0].read_bytes(), 5 * 20 + 13))
     batches = ar.read_tfrecord(paths).shuffle(3, seed=1).batch(2).iterator()

@@ -55,12 +55,12 @@ def test_a_field_of_the_wrong_form_is_refused_at_once(changes):
     ],
     ids=str,
 )
-def test_a_mark_that_no_stage_made_is_a_checkpoint_error(dataset, mark):
+def test_a_state_that_no_stage_made_is_a_checkpoint_error(dataset, mark):
     with pytest.raises(ar.CheckpointError, match="cannot start from"):
         next(dataset.iterator(made_up(dataset, mark=mark)))
 
 
-def test_a_break_that_the_replay_passes_over_is_a_checkpoint_error_and_no_hang():
+def test_a_flush_that_the_replay_skips_is_a_checkpoint_error_and_no_hang():
     dataset = NUMBERS.shuffle(3, seed=1)
     with pytest.raises(ar.CheckpointError, match="cannot start from"):
         next(dataset.iterator(made_up(dataset, mark=[START, 0, 5, 0], breaks={"/shuffle": [4]})))
@@ -99,7 +99,7 @@ def replaced(value, path, new):
         lambda paths: ar.read_tfrecord(paths, global_shuffle=True, seed=1).batch(2),
     ],
 )
-def test_any_wrong_scalar_in_a_mark_gives_a_run_or_an_error_of_ours(tmp_path, build):
+def test_any_wrong_scalar_in_a_state_gives_a_run_or_an_error_of_ours(tmp_path, build):
     write_shards(tmp_path, [3, 2, 4], index=True)
     dataset, refusals = build(tmp_path / "shard-?????"), 0
     with chunks_of(1):

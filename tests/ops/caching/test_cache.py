@@ -34,7 +34,7 @@ class Counted:
         return element
 
 
-def test_later_passes_and_derived_datasets_make_nothing_again(path):
+def test_later_epochs_and_derived_datasets_make_nothing_again(path):
     counted = Counted()
     cached = ar.range(50).map(counted).cache(path)
     assert list(cached.repeat(2)) == [*range(50), *range(50)]
@@ -60,7 +60,7 @@ def test_every_state_resumes(path, tmp_path, is_warm):
     assert elements[:6] == elements[6:] and len(set(elements)) == 6
 
 
-def test_a_state_from_a_later_epoch_of_an_unseeded_draw_resumes_without_the_cache(path, tmp_path):
+def test_a_state_from_a_later_epoch_of_an_unseeded_operator_resumes_without_the_cache(path, tmp_path):
     def build():
         return ar.range(40).shuffle(40).random_map(lambda x, rng: (x, rng.random())).cache(path)
 
@@ -73,7 +73,7 @@ def test_a_state_from_a_later_epoch_of_an_unseeded_draw_resumes_without_the_cach
     assert list(build().iterator(state)) == elements[15:]
 
 
-def test_a_pass_that_stops_early_is_continued(path):
+def test_an_iteration_that_stops_early_is_continued(path):
     counted = Counted()
     cached = ar.range(100).map(counted).cache(path)
     with chunks_of(5):
@@ -99,13 +99,13 @@ def test_a_failure_upstream_leaves_no_short_batch_in_the_cache(path):
     assert [batch.tolist() for batch in cached.iterator(iterator.state_dict())] == [[5, 6, 7, 8], [9]]
 
 
-def test_elements_dropped_by_ignore_errors_are_not_missing_from_a_strict_pass(path):
+def test_elements_dropped_by_ignore_errors_are_not_missing_from_a_strict_iteration(path):
     cached = ar.range(4).map(lambda x: 6 // (x - 2)).cache(path)
     assert list(cached.ignore_errors()) == list(cached.ignore_errors()) == [-3, -6, 6]
     assert until_error(cached, ZeroDivisionError)[0] == [-3, -6]
 
 
-def test_passes_at_once_all_get_every_element(path):
+def test_iterations_at_once_all_get_every_element(path):
     cached, results = ar.range(300).map(lambda x: x * 2).cache(path), []
     threads = [threading.Thread(target=lambda: results.append(list(cached))) for _ in range(4)]
     with chunks_of(7):
@@ -219,7 +219,7 @@ def test_ranks_stay_disjoint_whichever_epoch_fills_them(path, tmp_path, is_split
     assert sorted(parts) == sorted(itertools.chain(*records))
 
 
-def test_a_copy_of_the_plan_for_another_part_does_not_get_this_part(path):
+def test_a_copy_of_the_plan_for_another_shard_does_not_get_this_shard(path):
     cached = ar.range(6).partition(0, 2).cache(path)
     assert list(cached) == [0, 2, 4]
     assert list(ar.Dataset(cached._plan.with_inputs((ar.range(6).partition(1, 2)._plan,)))) == [1, 3, 5]
@@ -273,7 +273,7 @@ def test_memory_holds_records_packed_and_is_not_pickled(tmp_path):
     assert len(pickled := pickle.dumps(cached)) < 3000 and list(pickle.loads(pickled)) == records[0]
 
 
-def test_only_a_frozen_draw_or_an_endless_input_warns():
+def test_only_frozen_randomness_or_an_endless_input_warns():
     numbers = ar.range(5)
     for dataset in (numbers.shuffle(3).batch(2), numbers.random_map(lambda x, rng: x), ar.mix([numbers, numbers])):
         with pytest.warns(UserWarning, match="freezes the randomness"):

@@ -105,7 +105,7 @@ def test_key_stands_in_for_the_functions_but_not_for_the_rest(tmp_path):
 
 @pytest.mark.parametrize("place", [0, 20, 60, 0.5, -1, "cut", "gone"])
 @pytest.mark.usefixtures("small_segments")
-def test_damage_is_rebuilt_with_a_warning(tmp_path, caplog, place):
+def test_corruption_is_rebuilt_with_a_warning(tmp_path, caplog, place):
     list(rows(tmp_path))
     file = sorted(tmp_path.rglob("*.segment"))[1]
     data = bytearray(file.read_bytes())
@@ -119,7 +119,7 @@ def test_damage_is_rebuilt_with_a_warning(tmp_path, caplog, place):
     assert caplog.text.count("made again") == (place != "gone")
 
 
-def test_damage_in_an_unordered_entry_is_found_before_any_of_it_is_served(tmp_path):
+def test_corruption_in_an_unordered_entry_is_found_before_any_of_it_is_served(tmp_path):
     cached = ar.range(50).map(lambda x: x, threads=2, ordered=False).cache(tmp_path)
     with chunks_of(10):
         list(cached)
@@ -130,7 +130,7 @@ def test_damage_in_an_unordered_entry_is_found_before_any_of_it_is_served(tmp_pa
 
 
 @pytest.mark.usefixtures("small_segments")
-def test_a_resumed_pass_seeks_into_the_entry(tmp_path):
+def test_a_resumed_iteration_seeks_into_the_entry(tmp_path):
     with rows(tmp_path).iterator() as iterator:
         list(itertools.islice(iterator, 45))
         state = iterator.state_dict()
@@ -245,7 +245,7 @@ def test_a_file_without_a_version_is_warned_of_unless_a_key_stands_in(tmp_path, 
     assert "hush" not in caplog.text
 
 
-def test_a_pass_that_was_overtaken_by_one_that_stopped_still_fills_the_entry(tmp_path, monkeypatch):
+def test_an_iteration_that_was_overtaken_by_one_that_stopped_still_fills_the_entry(tmp_path, monkeypatch):
     monkeypatch.setattr(disk, "FIRST_SEGMENT_SECONDS", 1000)
     entry = disk.DiskEntry(str(tmp_path), "key", [], None, is_whole_only=False)
     whole, peek = entry.writer(), entry.writer()

@@ -45,10 +45,8 @@ def test_pipelines_have_the_keys_that_they_had_when_released(present):
 def test_edits_renames_moves_and_a_new_version_change_no_key(present, tmp_path):
     later = shutil.copytree(PACKAGE, tmp_path / "aiorecords", ignore=shutil.ignore_patterns("__pycache__"))
     for file in later.rglob("*.py"):
-        text = file.read_text()
-        if file.name != "released.py":
-            text = text.replace("(bool(predicate(", "(not not (predicate(")  # The wrapper of take_while.
-            text = re.sub(r"\b(with_generator|keyed|size_func|length_func|with_keys|make_plan)\b", r"renamed_\1", text)
+        text = file.read_text().replace("(bool(predicate(", "(not not (predicate(")  # The wrapper of take_while.
+        text = re.sub(r"\b(with_generator|keyed|size_func|length_func|with_keys|make_plan)\b", r"renamed_\1", text)
         file.write_text(f"{text}\n__version__ = '99.0'\n")
     for value in (aiorecords.read_text, aiorecords.serialize_tensor, aiorecords.FixedLenFeature):
         file = tmp_path / f"{value.__module__.replace('.', '/')}.py"

@@ -49,14 +49,14 @@ def read(tmp_path, outline):
 
 
 @pytest.mark.parametrize("name", OUTLINES)
-def test_a_frame_whose_outline_does_not_fit_is_damaged(tmp_path, name):
+def test_a_frame_whose_outline_does_not_fit_is_corrupt(tmp_path, name):
     assert read(tmp_path, one(["numbers", number_at(0)])) == [[1]]
     with pytest.raises(spans.CorruptCacheError):
         read(tmp_path, OUTLINES[name])
 
 
 @pytest.mark.parametrize("change", [{"size": "9"}, {"capacity": -1}, {"capacity": 2**70}, {"other": 1}], ids=str)
-def test_a_span_whose_header_does_not_fit_is_damaged(tmp_path, change):
+def test_a_span_whose_header_does_not_fit_is_corrupt(tmp_path, change):
     text = json.dumps(spans.SpanHeader("f", 9, "v", 0, 9, "g")._asdict() | change).encode()
     (tmp_path / "span").write_bytes(struct.pack("<8sIII", spans.MAGIC, 1, len(text), core.crc32c(text)) + text)
     with pytest.raises(spans.CorruptCacheError):

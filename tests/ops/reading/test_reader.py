@@ -82,7 +82,7 @@ def test_shard_that_answers_first_does_not_take_the_budget_from_an_earlier_one(t
 
 
 @pytest.mark.parametrize("cycle_length", [1, 4])
-def test_fetching_ahead_stays_inside_the_budget(tmp_path, cycle_length):
+def test_prefetching_stays_inside_the_budget(tmp_path, cycle_length):
     paths, _ = write_shards(tmp_path, [500] * 4, padding=10_000)
     with serve_folder(tmp_path) as server:
         dataset = ar.read_tfrecord(server.urls(paths), cycle_length=cycle_length)
@@ -103,7 +103,7 @@ def test_resume_reads_again_only_what_the_buffers_held(tmp_path):
         assert server.bytes_sent < 4 << 20
 
 
-def test_unordered_reader_passes_a_slow_shard(tmp_path):
+def test_unordered_reader_overtakes_a_slow_shard(tmp_path):
     paths, records = write_shards(tmp_path, [5] * 20)
     passed = threading.Event()
     with serve_folder(tmp_path) as server:
@@ -118,7 +118,7 @@ def test_unordered_reader_passes_a_slow_shard(tmp_path):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_damage_in_one_of_several_files_comes_in_its_turn(tmp_path, workers):
+def test_corruption_in_one_of_several_files_comes_in_its_turn(tmp_path, workers):
     paths, records = write_shards(tmp_path, [9] * 4)
     paths[2].write_bytes(flipped(paths[2].read_bytes(), 5 * 20 + 13))
     dataset = ar.read_tfrecord(paths, cycle_length=4).map(bytes, workers=workers).batch(4)

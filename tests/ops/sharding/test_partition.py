@@ -38,7 +38,7 @@ def test_pad_fills_the_last_short_round():
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_parts_are_disjoint_complete_and_even_on_request(seed, tmp_path):
+def test_shards_are_disjoint_complete_and_even_on_request(seed, tmp_path):
     rng = random.Random(seed)
     counts = [rng.choice([0, 1, 3, 10, 57]) for _ in range(rng.choice([1, 2, 5, 12]))]
     compression, index = rng.choice([("none", False), ("none", True), ("gzip", False)])
@@ -64,7 +64,7 @@ def test_one_small_file_is_split_by_record(tmp_path):
 
 
 @pytest.mark.parametrize(("even", "index"), [(False, False), (True, False), ("pad", True)])
-def test_a_part_resumes_exactly(tmp_path, even, index):
+def test_a_shard_resumes_exactly(tmp_path, even, index):
     paths, _ = write_shards(tmp_path, [9, 14, 4], index=index)
     options = {"cycle_length": 2, "shuffle_files": True, "seed": 1}
     assert check_pipeline(lambda: ar.read_tfrecord(paths, **options).partition(1, 2, even).repeat(2), sizes=(2,))
@@ -72,7 +72,7 @@ def test_a_part_resumes_exactly(tmp_path, even, index):
 
 @pytest.mark.parametrize("inner_even", [False, True])
 @pytest.mark.parametrize("outer_even", [False, True])
-def test_a_part_can_be_split_again(tmp_path, outer_even, inner_even):
+def test_a_shard_can_be_split_again(tmp_path, outer_even, inner_even):
     paths, _ = write_shards(tmp_path, [19, 30, 4], index=True)
     for rank in range(2):
         share = ar.read_tfrecord(paths).partition(rank, 2, outer_even)
@@ -80,7 +80,7 @@ def test_a_part_can_be_split_again(tmp_path, outer_even, inner_even):
         assert len(pieces) == len(set(pieces) & whole) == (len(whole) // 3 * 3 if inner_even else len(whole))
 
 
-def test_rank_downloads_about_its_share_and_another_each_epoch(tmp_path):
+def test_rank_downloads_about_its_shard_and_another_each_epoch(tmp_path):
     rng = random.Random(0)
     paths, _ = write_shards(tmp_path, [rng.randint(5, 40) for _ in range(60)], padding=1000)
     total = sum(path.stat().st_size for path in paths)
@@ -135,7 +135,7 @@ def test_counts_stored_by_version_1_are_used(tmp_path, caplog, monkeypatch):
         lambda paths: ar.mix([ar.read_tfrecord(path) for path in paths]).batch(1).unbatch(),
     ],
 )
-def test_ranks_that_each_drew_their_own_seeds_do_not_overlap(tmp_path, build):
+def test_ranks_that_each_chose_their_own_seeds_do_not_overlap(tmp_path, build):
     paths, records = write_shards(tmp_path, [6] * 8)
     assert flat(build(paths).partition(rank, 3) for rank in range(3)) == flat(records)
     assert flat(build(paths).shard(3, rank) for rank in range(3)) == flat(records)
@@ -151,7 +151,7 @@ def test_functions_before_a_split_see_only_the_ranks_elements():
     assert list(ar.range(9).map(lambda x: calls.update([x]) or x).partition(1, 3)) == list(calls) == [1, 4, 7]
 
 
-def test_ranks_draw_different_random_numbers():
+def test_ranks_get_different_random_numbers():
     dataset = ar.range(4).random_map(lambda _, rng: rng.random(), seed=1)
     assert len(set(flat(parts(dataset, 2)))) == 4
 

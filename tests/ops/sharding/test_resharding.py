@@ -112,7 +112,7 @@ def test_the_epochs_go_on_in_their_own_order(tmp_path):
     assert in_turn(first) + in_turn(second) + in_turn(third) == expected
 
 
-def test_a_rank_with_no_share_of_a_begun_epoch_goes_on_to_the_next(tmp_path):
+def test_a_rank_with_no_record_of_a_begun_epoch_goes_on_to_the_next(tmp_path):
     path = write(tmp_path, 7)
 
     def build(dataset, split):
@@ -123,7 +123,7 @@ def test_a_rank_with_no_share_of_a_begun_epoch_goes_on_to_the_next(tmp_path):
 
 
 @pytest.mark.parametrize(("even", "total"), [(True, 21), ("pad", 24)])
-def test_even_parts_stay_even(tmp_path, even, total):
+def test_even_shards_stay_even(tmp_path, even, total):
     path, build = write(tmp_path, 23), PIPELINES["records"][1]
     first, states = advance(world(path, build, 4, even), None, 3)
     second, _ = advance(world(path, build, 3, even), states[0], None)
@@ -131,7 +131,7 @@ def test_even_parts_stay_even(tmp_path, even, total):
     assert (len(set(map(len, second))), len(seen), len(set(seen))) == (1, total, min(total, 23))
 
 
-def test_a_drawn_seed_is_carried_over(tmp_path):
+def test_an_automatic_seed_is_carried_over(tmp_path):
     path, build = write(tmp_path, 50), PIPELINES["batches"][1]
     assert sorted(run(path, build, [(1, 5), (3, 2), (1, 3), (2, None)], seed=None)) == list(range(50))
 
@@ -204,7 +204,7 @@ def test_only_the_remainders_of_the_last_world_are_dropped(tmp_path):
     assert len(seen) == len(set(seen)) == 24 + 9 + 12
 
 
-def test_a_state_after_a_batch_that_damage_cut_short_is_refused(tmp_path):
+def test_a_state_after_a_batch_that_corruption_cut_short_is_refused(tmp_path):
     path, build = write(tmp_path, 8), PIPELINES["batches"][1]
     (order,), _ = advance(world(path, build, 1), None, None)
     data = path.read_bytes()

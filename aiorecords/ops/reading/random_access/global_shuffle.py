@@ -40,10 +40,8 @@ class GlobalShuffle(FileSource, Migrating):
 
     @property
     def traits(self) -> Traits:
-        advice = (
-            "Raise memory_bytes so that more reads merge, pass cache_dir, or use shuffle_files and shuffle() instead."
-        )
-        return Traits(advice=advice, random=self.random, epochs="reshuffled", shard=self.last_shard)
+        advice = "Raise memory_bytes so that more reads merge, pass cache_dir, or use shuffle_files and shuffle()."
+        return super().traits._replace(advice=advice)
 
     def options(self) -> Call:
         return Call.of(self.name, global_shuffle=True, seed=self.random.seed, on_error=self.skips_corrupt and "skip")

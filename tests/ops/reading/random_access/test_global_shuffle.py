@@ -79,7 +79,7 @@ def test_remote_reads_merge_and_waste_is_bounded(tmp_path):
 
 @pytest.mark.parametrize(("even", "lengths"), [(False, [6, 6, 6, 5]), (True, [5] * 4), ("pad", [6] * 4)])
 @pytest.mark.parametrize("seed", [None, 3])
-def test_ranks_get_equal_and_disjoint_parts(tmp_path, even, lengths, seed):
+def test_ranks_get_equal_and_disjoint_shards(tmp_path, even, lengths, seed):
     paths, _ = shards(tmp_path, [22, 1])
     parts = [shuffled(paths, seed).partition(rank, 4, even) for rank in range(4)]
     hands = [list(part) for part in parts]
@@ -90,7 +90,7 @@ def test_ranks_get_equal_and_disjoint_parts(tmp_path, even, lengths, seed):
     assert halves == [hands[1][::2], hands[1][1::2]]
 
 
-def test_damage_is_raised_in_its_place_or_skipped(tmp_path):
+def test_corruption_is_raised_in_its_place_or_skipped(tmp_path):
     paths, _ = shards(tmp_path, [10])
     expected = list(shuffled(paths))
     paths[0].write_bytes(flipped(paths[0].read_bytes(), 3 * 20 + 13))
@@ -138,7 +138,7 @@ def test_limits_and_compression_are_checked(tmp_path):
         list(shuffled(paths, max_record_bytes=13))
 
 
-def test_nothing_outlives_a_pass_that_is_left_early(tmp_path):
+def test_nothing_outlives_an_iteration_that_is_left_early(tmp_path):
     paths, _ = shards(tmp_path, [20] * 100)
     before = threading.active_count(), len(os.listdir("/dev/fd"))
     with shuffled(paths).repeat().iterator() as records:
