@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
-from aiorecords.adapters import needing
+from aiorecords.adapters import requires_extra
 from aiorecords.arguments import (
     check_choice,
     check_count,
@@ -33,7 +33,7 @@ from aiorecords.ops.bucket_by_sequence_length import bucket_by_sequence_length
 from aiorecords.ops.caching.cache import Cache, frozen_operator
 from aiorecords.ops.concatenate import concatenate
 from aiorecords.ops.enumerate import Enumerate
-from aiorecords.ops.execution.apply import function_call
+from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.execution.options import check_execution
 from aiorecords.ops.filter import Filter
 from aiorecords.ops.flat_map import FlatMap
@@ -49,7 +49,7 @@ from aiorecords.ops.random_map import random_map
 from aiorecords.ops.repeat import Repeat, is_endless
 from aiorecords.ops.scan import Scan
 from aiorecords.ops.sharding.partition import partition
-from aiorecords.ops.sharding.ranks import rank_from_environment
+from aiorecords.ops.sharding.ranks_and_workers import rank_from_environment
 from aiorecords.ops.sharding.shard import Shard
 from aiorecords.ops.shuffle import Shuffle
 from aiorecords.ops.skip import Skip, reshuffles
@@ -66,7 +66,7 @@ T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 S = TypeVar("S")
 
-Width = int | Literal["auto"]
+Parallelism = int | Literal["auto"]
 
 MIN_MEMORY_BYTES = 1 << 20
 
@@ -167,8 +167,8 @@ class Dataset(Generic[T]):
     def map(
         self,
         fn: Callable[[T], U],
-        workers: Width = 0,
-        threads: Width = 0,
+        workers: Parallelism = 0,
+        threads: Parallelism = 0,
         concurrency: int | None = None,
         *,
         ordered: bool = True,
@@ -178,8 +178,8 @@ class Dataset(Generic[T]):
     def map(
         self,
         fn: Callable[[T], Any],
-        workers: Width = 0,
-        threads: Width = 0,
+        workers: Parallelism = 0,
+        threads: Parallelism = 0,
         concurrency: int | None = None,
         *,
         ordered: bool = True,
@@ -210,8 +210,8 @@ class Dataset(Generic[T]):
         fn: Callable[[T, Any], U],
         *,
         seed: int | None = None,
-        workers: Width = 0,
-        threads: Width = 0,
+        workers: Parallelism = 0,
+        threads: Parallelism = 0,
         concurrency: int | None = None,
         ordered: bool = True,
         initializer: Callable[[], object] | None = None,
@@ -235,8 +235,8 @@ class Dataset(Generic[T]):
         self,
         predicate: Callable[[T], Any],
         *,
-        workers: Width = 0,
-        threads: Width = 0,
+        workers: Parallelism = 0,
+        threads: Parallelism = 0,
         concurrency: int | None = None,
         ordered: bool = True,
     ) -> "Dataset[T]":
@@ -555,7 +555,7 @@ class Dataset(Generic[T]):
         from its position, up to `max_restarts` times in a row without progress. `actor_options` go to `ray.remote`.
         """
         count, restarts = check_int("num_workers", num_workers, 1, 1 << 16), check_int("max_restarts", max_restarts, 0)
-        with needing("ray", "distribute", "'aiorecords[ray]'"):
+        with requires_extra("ray", "distribute", "'aiorecords[ray]'"):
             from aiorecords.adapters.ray_distribute import Distribute
         return Dataset(Distribute(self._plan, count, restarts, dict(actor_options or {})))
 
@@ -585,7 +585,7 @@ class Dataset(Generic[T]):
         check_choice("partition", partition, None, False, True)
         check_choice("even", even, None, False, True, "pad")
         pins, memory = check_flag("pin_memory", pin_memory), check_int("memory_bytes", memory_bytes, MIN_MEMORY_BYTES)
-        with needing("torch", "to_torch", "'aiorecords[torch]'"):
+        with requires_extra("torch", "to_torch", "'aiorecords[torch]'"):
             from aiorecords.adapters.torch_dataset import TorchDataset
         return TorchDataset(
             self._plan, partition=partition, even=even, pin_memory=pins, device=device, memory_bytes=memory
@@ -597,7 +597,7 @@ class Dataset(Generic[T]):
         Elements are batches of `inputs`, `(inputs, targets)` or `(inputs, targets, sample_weights)`. Keras applies
         neither `class_weight` nor `shuffle` to it.
         """
-        with needing("keras", "to_keras", "keras"):
+        with requires_extra("keras", "to_keras", "keras"):
             from aiorecords.adapters.keras_data import KerasData
         return KerasData(self._plan)
 
@@ -606,7 +606,7 @@ class Dataset(Generic[T]):
 
         Without `element_spec`, the first few elements are read now to see their types and shapes.
         """
-        with needing("tensorflow", "to_tf", "tensorflow"):
+        with requires_extra("tensorflow", "to_tf", "tensorflow"):
             from aiorecords.adapters.tf_dataset import to_tf
         return to_tf(self._plan, element_spec)
 
@@ -618,7 +618,7 @@ class Dataset(Generic[T]):
         """
         num_tasks = check_optional_int("num_tasks", num_tasks, 1)
         check_choice("batched", batched, None, False, True)
-        with needing("ray", "to_ray", "'aiorecords[ray]'"):
+        with requires_extra("ray", "to_ray", "'aiorecords[ray]'"):
             from aiorecords.adapters.ray_data import to_ray
         return to_ray(self._plan, num_tasks, batched)
 

@@ -205,7 +205,7 @@ def read_files(
             raise ArgumentError("shuffle_files is for patterns. Call shuffle() on the dataset of paths.")
         source = plan_of("read_files needs", paths)
     else:
-        source = ListFiles(check_paths(paths), shared["access"], shared["random"], gives_details=True)
+        source = ListFiles(check_paths(paths), shared["access"], shared["random"], gives_info=True)
     # A file is one element, so every cycle and block length gives the same order.
     names = ("access", "compression", "skips_corrupt", "max_skips", "ordered")
     limit = check_count("max_file_bytes", max_file_bytes)

@@ -1,7 +1,7 @@
 """The versions of our operators, formats and decoders, which keep a cache from serving results that were corrected.
 
-Each has the name that users call it by, and a version that starts at 1. A fix that changes its results raises the
-version. Only raised versions enter a cache's key, so the entries of earlier releases keep their keys until then.
+Each has the name that users call it by, and a version that starts at 1. A fix that changes its results bumps the
+version. Only bumped versions enter a cache's key, so the entries of earlier releases keep their keys until then.
 """
 
 from collections.abc import Callable, Container
@@ -45,7 +45,7 @@ def known_as(name: str, wrapper: F, *captured: object) -> F:
     return wrapper
 
 
-def raised_versions(names: Container[str] | None = None) -> list[tuple[str, int]]:
+def bumped_versions(names: Container[str] | None = None) -> list[tuple[str, int]]:
     """The name and version of each of `names`, or of everything, that is past version 1."""
     return sorted(
         (name, one.version) for name, one in _declared if one.version > 1 and (names is None or name in names)

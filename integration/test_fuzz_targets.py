@@ -1,6 +1,7 @@
 """The fuzz targets pass on their seeds and on a few changes to them, so they cannot rot between two real runs."""
 
 import random
+from importlib.util import find_spec
 
 import pytest
 
@@ -17,3 +18,8 @@ def test_target_finds_nothing_near_its_seeds(name):
     for number, seed in enumerate(seeds):
         target.check(seed)
         target.check(mutated_json(seed, number) or flipped(seed, rng.randrange(len(seed)), 1 << rng.randrange(8)))
+
+
+def test_every_module_that_guides_a_target_exists():
+    missing = [name for names in targets.GUIDES.values() for name in names if not find_spec(f"aiorecords.{name}")]
+    assert not missing

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 import sys
 import threading
 import traceback
@@ -260,3 +261,9 @@ def test_a_model_learns_fashion_mnist_from_minio(new_store, fashion_mnist):
             seen += len(labels)
         assert seen == 60_000
     assert sum(int((model(images).argmax(1) == labels).sum()) for images, labels in test) > 8000
+
+
+def test_a_dataset_that_was_iterated_can_still_be_pickled():
+    tensors = ar.range(4).to_torch()
+    assert list(tensors) == [0, 1, 2, 3]
+    assert list(pickle.loads(pickle.dumps(tensors))) == [0, 1, 2, 3]

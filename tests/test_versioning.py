@@ -1,4 +1,4 @@
-"""Raising the version of one of our operators or decoders drops exactly the cache entries that rest on it."""
+"""Bumping the version of one of our operators or decoders drops exactly the cache entries that rest on it."""
 
 import functools
 
@@ -46,7 +46,7 @@ def is_served(dataset):
 
 @pytest.mark.parametrize("key", [None, "v1"])
 @pytest.mark.parametrize(("used", "build"), USES.values(), ids=USES)
-def test_only_a_raised_version_that_the_pipeline_uses_drops_its_entry(used, build, key, tmp_path, monkeypatch):
+def test_only_a_bumped_version_that_the_pipeline_uses_drops_its_entry(used, build, key, tmp_path, monkeypatch):
     (text := tmp_path / "lines").write_text("a\nb\n")
 
     def run():
@@ -60,7 +60,7 @@ def test_only_a_raised_version_that_the_pipeline_uses_drops_its_entry(used, buil
         assert [run(), run()] == [False, True]
 
 
-def test_a_raised_format_counts_its_records_again(tmp_path, monkeypatch, caplog):
+def test_a_bumped_format_counts_its_records_again(tmp_path, monkeypatch, caplog):
     (tmp_path / "lines").write_text("a\nb\n")
     for version in (1, 1, 2):
         monkeypatch.setattr(TextFormat, "version", version)
@@ -73,7 +73,7 @@ def test_every_public_operator_and_decoder_has_a_version(monkeypatch):
         monkeypatch.setattr(declared, "version", 2)
     methods = {name for name in vars(ar.Dataset) if not name.startswith(("_", "to_"))}
     functions = {name for name in ar.__all__ if name.startswith(("read_", "from_", "decode_", "encode_", "parse_"))}
-    unversioned = (methods | functions) - dict(versioning.raised_versions()).keys()
+    unversioned = (methods | functions) - dict(versioning.bumped_versions()).keys()
     assert unversioned - {"distribute"} == {"apply", "iterator", "reduce"}  # distribute is declared with its import.
 
 

@@ -7,7 +7,7 @@ from aiorecords.errors import MissingExtraError
 
 
 @contextlib.contextmanager
-def needing(framework: str, method: str, requirement: str) -> Iterator[None]:
+def requires_extra(framework: str, method: str, requirement: str) -> Iterator[None]:
     """Says what to install if an import inside finds no `framework`."""
     try:
         yield

@@ -8,7 +8,7 @@ from aiorecords.engine.budget import Budget
 from aiorecords.engine.checkpoint.start import Flushes, Start
 from aiorecords.engine.driver import Driver, start_iteration
 from aiorecords.engine.run import Run
-from aiorecords.ops.sharding.partition import worker_shard
+from aiorecords.ops.sharding.ranks_and_workers import worker_shard
 from aiorecords.workers import failures
 from aiorecords.workers.pickling import Codec
 

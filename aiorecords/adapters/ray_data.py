@@ -15,7 +15,7 @@ from aiorecords.engine.checkpoint.epochs import begin_epoch
 from aiorecords.errors import ArgumentError, BatchError
 from aiorecords.ops.batch import batching_of
 from aiorecords.ops.repeat import is_endless
-from aiorecords.ops.sharding.partition import worker_shard
+from aiorecords.ops.sharding.ranks_and_workers import worker_shard
 from aiorecords.values import nested
 from aiorecords.values.collate import batch_size, collate, object_array, stack_leaves
 from aiorecords.values.composite import Ragged, Sparse

@@ -15,15 +15,15 @@ import ray
 
 from aiorecords.adapters.ray_actor import ActorRequest, ActorResponse, ShardActor
 from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
-from aiorecords.engine.base_exceptions import wrap_for_loop
 from aiorecords.engine.checkpoint.start import Start
 from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.driver import ReadyChunk
+from aiorecords.engine.exception_wrapping import wrap_for_loop
 from aiorecords.engine.plan import total_length
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.errors import ArgumentError, WorkerError
 from aiorecords.ops.round_robin import Input, RoundRobinState, interleaved
-from aiorecords.ops.sharding.partition import worker_shard
+from aiorecords.ops.sharding.ranks_and_workers import worker_shard
 from aiorecords.values.items import Objects
 from aiorecords.workers import failures
 from aiorecords.workers.pickling import Codec
@@ -79,7 +79,7 @@ class Distribute(Unary, Stateful):
                     cursor = _ActorInput(self, actors, number).open(scope, position, f"actor.{number}")
                     yield Input(number, cursor.prefetch(PREFETCHED_CHUNKS), None)
 
-        ready = Prefetcher(scope, inputs(), lambda _: 0, depth=self.num_workers, floor=self.num_workers)
+        ready = Prefetcher(scope, inputs(), lambda _: 0, depth=self.num_workers, min_depth=self.num_workers)
         async for chunk in interleaved(scope, ready, self.num_workers, 1, state, ordered=True):
             yield chunk
 
@@ -138,7 +138,7 @@ class _Actors:
             await self.discard(actor)
 
         with contextlib.suppress(WorkerError):  # Ray has shut down, and its actors with it.
-            await self._in_ray(lambda: None)  # An actor that is being started joins the list.
+            await self._in_ray(lambda: None)  # Wait for any actor that is still starting, so that it is in the list.
             await asyncio.gather(*map(close, self._all.copy()))
 
 
@@ -146,12 +146,12 @@ class _Actors:
 class _ActorInput(Plan):
     name = "actors"
     traits = Traits(advice="Raise num_workers, or run the pipeline without distribute() to see which stage is slow.")
-    whole: Distribute
+    plan: Distribute
     actors: _Actors
     number: int
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
-        actors, losses = self.actors, 0
+        actors, restarts = self.actors, 0
         held: list[Any] = []
         scope.on_close(lambda: actors.idle.extend(held))
         while True:
@@ -164,7 +164,7 @@ class _ActorInput(Plan):
                     if response.has_ended:
                         break
                     for elements, state, skip, _ in await scope.work(self._load, response):
-                        position, losses = Position(state, skip + len(elements)), 0
+                        position, restarts = Position(state, skip + len(elements)), 0
                         yield Chunk(Objects(elements), state, skip)
                     del response
             except ray.exceptions.RayTaskError as error:
@@ -174,8 +174,8 @@ class _ActorInput(Plan):
                 ) from error
             except ray.exceptions.RayError as error:
                 await actors.discard(held.pop())
-                losses += 1
-                self._report_loss(error, losses)
+                restarts += 1
+                self._report_loss(error, restarts)
             else:
                 break
         actors.idle.append(held.pop())
@@ -187,7 +187,7 @@ class _ActorInput(Plan):
         flushes = {path.removeprefix(scope.path): at for path, at in run.flushes.items() if path.startswith(under)}
         options = settings.fixed_seed, settings.on_skip is not None, run.budget.total_bytes, run.check_files
         request = ActorRequest(
-            self.number, self.whole.num_workers, Start(settings.epoch, {}, position, flushes), *options
+            self.number, self.plan.num_workers, Start(settings.epoch, {}, position, flushes), *options
         )
         opening = scope.spawn(self.actors.ask(actor.open, request))
         if not (await asyncio.wait([opening], timeout=SLOW_START_SECONDS))[0]:
@@ -212,11 +212,11 @@ class _ActorInput(Plan):
         chunks: list[ReadyChunk] = self.actors.codec.load(response.stream, list(map(np.array, response.buffers)))
         return chunks
 
-    def _report_loss(self, error: Exception, losses: int) -> None:
-        if losses > self.whole.max_restarts:
+    def _report_loss(self, error: Exception, restarts: int) -> None:
+        if restarts > self.plan.max_restarts:
             raise WorkerError(
-                f"Actor {self.number} of distribute() was lost {losses} times without giving an element, which is "
-                f"more than max_restarts={self.whole.max_restarts}. A function may be crashing it, or using up its "
+                f"Actor {self.number} of distribute() was lost {restarts} times without giving an element, which is "
+                f"more than max_restarts={self.plan.max_restarts}. A function may be crashing it, or using up its "
                 "node's memory."
             ) from error
         log.warning("Lost actor %d (%s). Another goes on from its position.", self.number, type(error).__name__)

@@ -1,4 +1,4 @@
-"""A plan as a PyTorch IterableDataset: divided among ranks and then among loader workers, at one epoch for all."""
+"""A plan as a PyTorch IterableDataset: sharded by rank and then by loader worker, at one epoch for all."""
 
 import os
 import pkgutil
@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from aiorecords.adapters.epochs import EpochCounter, LoaderWorker, RankEpochs, claim_epoch
 from aiorecords.adapters.iteration import open_iterator
+from aiorecords.adapters.torch_epochs import EpochCounter, LoaderWorker, RankEpochs, claim_epoch
 from aiorecords.adapters.torch_tensors import Transfer, pinning, to_tensors
 from aiorecords.arguments import check_int
 from aiorecords.engine import Plan
@@ -24,8 +24,7 @@ from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.stats import Stats
 from aiorecords.engine.traits import Even
 from aiorecords.errors import ArgumentError, CheckpointError, WorkerError
-from aiorecords.ops.sharding import ranks
-from aiorecords.ops.sharding.partition import worker_shard
+from aiorecords.ops.sharding.ranks_and_workers import has_equal_steps, rank_from_environment, rank_shard, worker_shard
 from aiorecords.workers.pickling import Codec
 
 _counters: weakref.WeakKeyDictionary[Plan, EpochCounter] = weakref.WeakKeyDictionary()
@@ -113,7 +112,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         # Together, because the seeds of a loaded state are keyed by parts of the plan.
         pickled = Codec().dump_bytes((self._plan, self._loaded))
-        return vars(self) | {"_plan": pickled, "_loaded": None, "_pass": None, "_inherited_rank": self._rank()}
+        return vars(self) | {"_plan": pickled, "_loaded": None, "_iteration": None, "_inherited_rank": self._rank()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -125,14 +124,14 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         if self._inherited_rank and get_worker_info():
             return self._inherited_rank
-        rank, world_size = ranks.rank_from_environment() or (0, 1)
+        rank, world_size = rank_from_environment() or (0, 1)
         return (rank, world_size) if 0 <= rank < world_size else (0, 1)
 
     def _rank_plan(self) -> Plan:
         rank, world_size = self._rank()
-        plan = ranks.rank_shard(self._plan, rank, world_size, self._partition, self._even or False)
+        plan = rank_shard(self._plan, rank, world_size, self._partition, self._even or False)
         may_warn = world_size > 1 and self._even is not False and not self._has_warned
-        if may_warn and not ranks.has_equal_steps(plan):
+        if may_warn and not has_equal_steps(plan):
             self._has_warned = True
             warnings.warn(
                 f"The {world_size} ranks may get different numbers of batches, and a collective step such as DDP's "
@@ -160,7 +159,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
 
 class _Iteration:
-    """The dataset keeps this for its state. The loop holds only a generator, so dropping that ends the reading."""
+    """The loop holds only a generator of this, so dropping that stops the reading while the state stays readable."""
 
     def __init__(self, elements: DatasetIterator[Any]) -> None:
         self.elements = elements

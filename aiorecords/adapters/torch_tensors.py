@@ -25,7 +25,7 @@ def pinning(plan: Plan) -> Plan:
 @operator
 class _Pin(Map):
     def identity(self) -> None:
-        return None  # So a state fits with and without it.
+        return None  # So that a checkpoint loads with or without pinning.
 
 
 class Transfer:

@@ -1,6 +1,6 @@
 """Running a plan: stages on a private event loop, chunks between them, and checkpoints to resume from.
 
-These are the names that every operator is written with. `Plan` is the contract.
+These are the names that operators are written with, beside those of `checkpoint.state`. `Plan` is the contract.
 """
 
 from aiorecords.calls import Call

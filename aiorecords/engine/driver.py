@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
 from aiorecords._native import core
-from aiorecords.engine.base_exceptions import unwrap_from_loop
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.checkpoint.start import Flushes
 from aiorecords.engine.checkpoint.state import State
+from aiorecords.engine.exception_wrapping import unwrap_from_loop
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope, Settings

@@ -67,7 +67,7 @@ class Plan(Versioned, ABC):
         return None
 
     def commutes_with(self, shard: ShardSpec) -> bool:
-        """Whether sharding the inputs keeps the promises of sharding the output."""
+        """Whether the operator may run on each rank's shard of its inputs, instead of being sharded afterwards."""
         return False
 
     async def data(self, scope: Scope) -> object:
@@ -89,7 +89,8 @@ class Plan(Versioned, ABC):
         traits = self.traits
         metrics = parent.metrics.input(label.partition(".")[0], traits.stage_name or self.name, traits.advice)
         if settings.get("leaves_gaps", parent.settings.leaves_gaps) and not traits.forwards_gaps:
-            settings |= {"on_skip": None, "leaves_gaps": False}  # Errors are raised, rather than shift its elements.
+            # It cannot mark a dropped element, so errors upstream must raise, or zip would misalign.
+            settings |= {"on_skip": None, "leaves_gaps": False}
         if "fixed_seed" in settings:
             settings["fixed_for"] = tuple(filter(None, (plan.traits.random for plan in self.walk())))
         scope = parent.child(metrics, label, **settings)
@@ -102,7 +103,7 @@ class Plan(Versioned, ABC):
         yield self
 
     def find(self, match: Callable[[Traits], object], stop: Callable[[Traits], object] | None = None) -> "Plan | None":
-        """The last operator whose traits `match`. The search goes upstream no further than one that meets `stop`."""
+        """The most downstream operator whose traits `match`. The inputs of one that meets `stop` are not searched."""
         if match(traits := self.traits):
             return self
         inputs = () if stop and stop(traits) else self.inputs
@@ -117,11 +118,11 @@ class Stateful(Plan):
     """An operator that opens at a state of its own, and reaches a position by dropping elements from there."""
 
     state_type: ClassVar[Any]
-    """A NamedTuple whose defaults are the start. Checkpoints store its fields in order, so they never change."""
+    """A NamedTuple whose defaults are the start, or a list type. Checkpoints store its fields in order."""
 
     @abstractmethod
     def chunks(self, scope: Scope, state: Any) -> Stage:
-        """Yield the chunks from `state`, a `state_type`, on. Each carries the state that it can be made again from."""
+        """Yield the chunks from `state` on. Each carries the state from which it can be made again."""
 
     def stage(self, scope: Scope, position: Position) -> Stage:
         return drop_first(scope, self.chunks(scope, restore(self.state_type, position.state, self.name)), position.skip)

@@ -13,8 +13,8 @@ T = TypeVar("T")
 class Prefetcher(Generic[T]):
     """A bounded buffer that a task starts filling from `source` at once. The source's error comes after its entries.
 
-    It holds up to `depth` entries, where each counts for `count(entry)`. Beyond `floor` of them, their `size_of` must
-    also fit the memory budget.
+    It holds up to `depth` entries, where each counts for `count(entry)`. Beyond `min_depth` of them, their
+    `size_of` must also fit the memory budget.
     """
 
     def __init__(
@@ -24,12 +24,12 @@ class Prefetcher(Generic[T]):
         size_of: Callable[[T], int],
         *,
         depth: float,
-        floor: int = 1,
+        min_depth: int = 1,
         count: Callable[[T], int] = lambda _: 1,
     ) -> None:
         self._budget = scope.run.budget
         self._depth = depth
-        self._floor = floor
+        self._min_depth = min_depth
         self._held = 0
         self._entries: deque[tuple[T, int, int]] = deque()
         self._has_ended = False
@@ -83,7 +83,7 @@ class Prefetcher(Generic[T]):
                 self._held += self._entries[-1][1]
                 self._budget.charge(queues, self._entries[-1][2])
                 self._added.set()
-                while self._held >= self._floor and (self._held >= self._depth or queues.used >= queues.limit):
+                while self._held >= self._min_depth and (self._held >= self._depth or queues.used >= queues.limit):
                     self._taken.clear()
                     await self._taken.wait()
         except BaseException as error:

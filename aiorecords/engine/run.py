@@ -27,7 +27,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.flushes = self.start.flushes
-        """Those of the checkpoint, and those since."""
+        """The checkpoint's flushes, and any since."""
 
     def join_threads(self) -> None:
         self.user_loop.close()

@@ -18,7 +18,7 @@ T = TypeVar("T")
 SkipHandler = Callable[[BaseException], None]
 
 SMALL_WORK_BYTES = 384 << 10
-"""Work on less than this is done sooner than a thread could be woken."""
+"""Below this size, running inline is faster than waking a thread."""
 
 log = logging.getLogger("aiorecords")
 

@@ -8,7 +8,7 @@ from aiorecords.errors import CheckpointError, DataError, NotFoundError, SourceC
 from aiorecords.workers.steps import add_note
 
 TRANSIENT_ERRORS = (StorageError, SourceChangedError, WorkerError, CheckpointError)
-"""Errors that are no element's fault, so that dropping elements would lose good ones."""
+"""Errors that no element caused, so that skipping would lose good data. `NotFoundError` can still be skipped."""
 
 log = logging.getLogger("aiorecords")
 

@@ -91,17 +91,9 @@ class Stats:
             {"ph": "M", "name": "thread_name", "pid": pid, "tid": number, "args": {"name": name}}
             for name, number in threads.items()
         ]
-        events += [
-            {
-                "ph": "X",
-                "name": name,
-                "pid": pid,
-                "tid": threads[thread],
-                "ts": start * 1e6,
-                "dur": (stop - start) * 1e6,
-            }
-            for name, thread, start, stop in self._timeline
-        ]
+        for name, thread, start, stop in self._timeline:
+            times = {"ts": start * 1e6, "dur": (stop - start) * 1e6}
+            events.append({"ph": "X", "name": name, "pid": pid, "tid": threads[thread], **times})
         with open(path, "w", encoding="utf-8") as file:
             json.dump({"traceEvents": events}, file)
 

@@ -57,7 +57,7 @@ class Traits(NamedTuple):
     """False if the order depends on timing, which rules out checkpoints."""
     random: RandomState | None = None
     epochs: Literal["same", "reshuffled", "random", "frozen"] = "same"
-    """Given the same input, whether epochs differ in order or in values. "frozen" also hides differences upstream."""
+    """How epochs differ for one input: not at all, in order, or in values. "frozen" repeats the input's epoch 0."""
     repeats: float | None = None
     """How many epochs of its input make one of its own. It may be `math.inf`."""
     batching: Batching | None = None
@@ -68,7 +68,7 @@ class Traits(NamedTuple):
     shard: ShardSpec | None = None
     """Set if its output is one rank's shard."""
     shard_after: bool = False
-    """Whether a shard that no source can select is better taken after this operator than before it."""
+    """If no source can read just its shard, put the `Shard` after this operator instead of before it."""
 
     rereadable: bool | None = True
     """Whether a source can be read twice. None if only the user's code knows."""

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from aiorecords.engine.base_exceptions import wrap_for_loop
 from aiorecords.engine.channel import waker_of
+from aiorecords.engine.exception_wrapping import wrap_for_loop
 from aiorecords.errors import WorkerError
 from aiorecords.runtime.loop_thread import LoopThread
 from aiorecords.runtime.threads import STUCK_SECONDS, post
@@ -27,7 +27,7 @@ class UserLoop:
         self._calls: dict[asyncio.Future[None], asyncio.AbstractEventLoop] = {}
 
     def move_to(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        """Make later calls on the caller's present loop. Those left on one that has stopped would never end."""
+        """Run later calls on `loop`, and fail those that are still pending on a loop that has stopped."""
         if loop is not self.callers:
             self.callers = loop
             for result, old in self._calls.copy().items():
@@ -35,7 +35,7 @@ class UserLoop:
                     waker_of(result)()
 
     async def call(self, fn: Callable[..., Awaitable[T]], *args: Any) -> T:
-        """Await `fn(*args)` there. Cancelling this cancels that."""
+        """Await `fn(*args)` on the user's loop. Cancellation is passed on."""
         result = asyncio.get_running_loop().create_future()
         loop = self._loop()
         started: list[asyncio.Task[T]] = []

@@ -1,1 +1,1 @@
-"""The operators, each in the file that is named for it."""
+"""The operators, each in a file named for it. The readers are in reading/, and `distribute` is in adapters/."""

@@ -50,7 +50,7 @@ class Batch(Countable, Stateful):
 
     async def chunks(self, scope: Scope, state: InputState) -> Stage:
         source = BufferedInput(scope, self.source, "batch", *state)
-        # Where a short batch is never given out, a failure needs no flush.
+        # With drop_remainder there is no partial batch to flush.
         fill = source.cursor.fill if self.drop_remainder else source.fill
         while True:
             available = await fill(self.size)
@@ -66,7 +66,7 @@ class Batch(Countable, Stateful):
                         yield Chunk(batches, state)
                     if error is not None:
                         raise error
-            if available < self.size and not source.resume():
+            if available < self.size and not source.continue_after_flush():
                 return
 
     def stack(self, elements: Sequence[Any]) -> Any:

@@ -1,8 +1,8 @@
 """`enumerate`: each element with its number."""
 
 from aiorecords.engine import Call, Scope, Stage, Unary, operator
+from aiorecords.engine.checkpoint.numbered_input import NumberedInput
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.numbering import NumberedInput
 from aiorecords.values.items import Objects
 
 

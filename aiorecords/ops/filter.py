@@ -1,11 +1,11 @@
 """`filter`: a user's function decides which elements stay. ops/execution runs it."""
 
 from aiorecords.engine import ShardSpec, operator
-from aiorecords.ops.execution.apply import Apply
+from aiorecords.ops.execution.elementwise import Elementwise
 
 
 @operator
-class Filter(Apply):
+class Filter(Elementwise):
     name = "filter"
     is_filter = True
 

@@ -7,10 +7,10 @@ from time import perf_counter
 from typing import Any
 
 from aiorecords.engine import Chunk, Plan, Scope, Stage, Traits, operator
-from aiorecords.engine.base_exceptions import unwrap_from_loop, wrap_for_loop
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import CHUNK_BYTES
+from aiorecords.engine.exception_wrapping import unwrap_from_loop, wrap_for_loop
 from aiorecords.errors import ArgumentTypeError
 from aiorecords.ops.caching.data_version import DataProbe, FindsData
 from aiorecords.values import nested

@@ -10,7 +10,7 @@ from aiorecords.engine import Call, Chunk, Plan, Scope, ShardSpec, Stage, Statef
 from aiorecords.engine.checkpoint.buffered_input import BufferedInput, PositionLog
 from aiorecords.engine.checkpoint.state import START, Count, Position
 from aiorecords.engine.traits import Batching
-from aiorecords.ops.execution.apply import function_call
+from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.from_items import FromItems
 from aiorecords.ops.map import Map
 from aiorecords.values.items import Objects
@@ -92,7 +92,7 @@ class Group(Unary, Stateful):
             full = _add(groups, source.take(count).tolist(), source.ordinal - count) if count else _flush(groups)
             if full:
                 yield Chunk(Objects(full), state)
-            if not count and not source.resume():
+            if not count and not source.continue_after_flush():
                 return
 
 

@@ -14,7 +14,7 @@ from aiorecords.engine.checkpoint.state import START, Count, Position, input_end
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.errors import ArgumentError
 from aiorecords.ops.caching.data_version import DataProbe, FindsData
-from aiorecords.ops.execution.apply import function_call
+from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.from_items import FromItems
 from aiorecords.ops.map import Map
 from aiorecords.ops.round_robin import Input, RoundRobinState, interleaved
@@ -61,11 +61,12 @@ class Interleave(Unary, Stateful, FindsData):
         return Traits("interleave", advice, ordered=self.ordered, random=self.random)
 
     def identity(self) -> Call:
+        # Not self.name: checkpoints store flat_map as "interleave".
         return Call.of("interleave", cycle_length=self.cycle_length, block_length=self.block_length)
 
     async def chunks(self, scope: Scope, state: RoundRobinState) -> Stage:
         depth = max(MIN_PREFETCHED_DATASETS, self.cycle_length)
-        inputs = Prefetcher(scope, self._inner_datasets(scope, state), lambda _: 0, depth=depth, floor=depth)
+        inputs = Prefetcher(scope, self._inner_datasets(scope, state), lambda _: 0, depth=depth, min_depth=depth)
         async for chunk in interleaved(
             scope, inputs, self.cycle_length, self.block_length, state, ordered=self.ordered
         ):

@@ -1,10 +1,10 @@
 """`map`: a user's function replaces each element. ops/execution runs it."""
 
 from aiorecords.engine import operator
-from aiorecords.ops.execution.apply import Apply
+from aiorecords.ops.execution.elementwise import Elementwise
 from aiorecords.ops.sharding.countable import Countable
 
 
 @operator
-class Map(Apply, Countable):
+class Map(Elementwise, Countable):
     name = "map"

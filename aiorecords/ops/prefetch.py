@@ -26,7 +26,9 @@ class Prefetch(Countable):
             ready = Prefetcher(scope, chunks, lambda chunk: chunk.items.nbytes, depth=AUTOMATIC_CHUNKS)
         else:
             # The user sized this buffer, so it lies outside the budget.
-            floor = max(1, self.count)
-            ready = Prefetcher(scope, chunks, lambda _: 0, depth=self.count, floor=floor, count=lambda c: len(c.items))
+            least = max(1, self.count)
+            ready = Prefetcher(
+                scope, chunks, lambda _: 0, depth=self.count, min_depth=least, count=lambda c: len(c.items)
+            )
         async for chunk in ready:
             yield chunk

@@ -29,7 +29,7 @@ class Repeat(Countable, Stateful):
 
     @property
     def traits(self) -> Traits:
-        # Sharding after it leaves no rank empty, and no element out of every epoch.
+        # Sharding after it gives every rank elements, and drops no element from every epoch.
         return Traits(repeats=self._repeats, shard_after=True)
 
     def identity(self) -> Call:
@@ -44,12 +44,11 @@ class Repeat(Countable, Stateful):
 
     async def chunks(self, scope: Scope, state: RepeatState) -> Stage:
         first, position = state
-        resharded = scope.run.start.resharded
         for repetition in itertools.count(first) if self.count is None else range(first, self.count):
             epoch = input_epoch(scope.settings.epoch, self._repeats, repetition)
             cursor = self.source.open(scope, position, f"epoch.{repetition}", epoch=epoch)
             # An epoch that other ranks began may have nothing left for this one, though later epochs do.
-            is_empty = position is START and not (resharded and str(epoch) in resharded["cuts"])
+            is_empty = position is START and scope.run.start.consumed_in(epoch) is None
             while chunk := await cursor.pull():
                 is_empty = False
                 yield Chunk(chunk.items, RepeatState(repetition, chunk.position))
@@ -76,4 +75,5 @@ def is_endless(plan: Plan) -> bool:
         return length == math.inf
     if plan.traits.repeats == math.inf:
         return True
+    # An operator that commutes with sharding never ends an endless input. Others may, so they count as finite.
     return plan.commutes_with(ShardSpec(0, 2, rebatches=True)) and any(map(is_endless, plan.inputs))

@@ -71,8 +71,8 @@ class Shuffle(Unary, Stateful):
         require(buffer.is_filled_since(state.ordinal), self.name)
         while True:
             count = await source.fill()
-            if count and buffer.room:
-                await buffer.store(min(count, buffer.room))
+            if count and buffer.free_slots:
+                await buffer.store(min(count, buffer.free_slots))
             elif count:
                 state = buffer.state()
                 yield Chunk(await buffer.exchange(count), state)
@@ -84,7 +84,7 @@ class Shuffle(Unary, Stateful):
                     items = await scope.work(buffer.slots.read, order[done : done + step], nbytes=nbytes)
                     yield Chunk(items, state, done)
                     done, step = done + step, elements_per_chunk(items)
-                if not source.resume():
+                if not source.continue_after_flush():
                     return
                 buffer = _ShuffleBuffer(scope, source, self.size, key, source.ordinal)
 
@@ -106,12 +106,12 @@ class _ShuffleBuffer:
         self._next_search = 0
 
     @property
-    def room(self) -> int:
+    def free_slots(self) -> int:
         return max(0, self._base + self._size - self._source.ordinal)
 
     def is_filled_since(self, ordinal: int) -> bool:
         """Whether every slot in use got its element from input `ordinal` or a later one."""
-        used = self._size - self.room
+        used = self._size - self.free_slots
         return len(self._ordinals) >= used and bool((self._ordinals[:used] >= ordinal).all())
 
     async def store(self, count: int) -> None:
@@ -126,7 +126,7 @@ class _ShuffleBuffer:
         return ShuffleState(*self._positions.back_to(self._oldest), ordinal, self._base)
 
     def final_order(self) -> Indices:
-        return hashing.permutation(hashing.digest(self._key, self._source.ordinal), self._size - self.room)
+        return hashing.permutation(hashing.digest(self._key, self._source.ordinal), self._size - self.free_slots)
 
     async def _put(self, put: Callable[[Items, Indices], T], count: int) -> T:
         first = self._source.ordinal
@@ -138,9 +138,9 @@ class _ShuffleBuffer:
     def _slots_for(self, first: int, count: int) -> Indices:
         """The slots of `count` inputs from number `first`. Each slot notes the number of its element."""
         slots = arrays.empty((count,), np.int64)
-        self._ordinals = grown(self._ordinals, self._size - self.room)
+        self._ordinals = grown(self._ordinals, self._size - self.free_slots)
         core.assign_slots(self._key, self._size, first, self._base, slots, self._ordinals)
-        if not self.room and first + count >= self._next_search:
+        if not self.free_slots and first + count >= self._next_search:
             self._oldest = int(self._ordinals[: self._size].min())
             self._next_search = first + count + self._size // SEARCHES_PER_BUFFER
         return slots

@@ -33,5 +33,5 @@ class Skip(Unary):
 
 
 def reshuffles(plan: Plan) -> bool:
-    """Whether each epoch has another order, so that `take` and `skip` would overlap. After a repeat they may."""
+    """Whether each epoch has another order, so that a `take`/`skip` split would leak. A repeat or cache hides that."""
     return bool(plan.find(lambda t: t.epochs == "reshuffled", lambda t: t.epochs == "frozen" or t.repeats is not None))

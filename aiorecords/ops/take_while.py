@@ -5,7 +5,7 @@ from typing import Any
 
 from aiorecords.engine import Chunk, Plan, Scope, Stage, Stateful, Unary, operator
 from aiorecords.engine.checkpoint.state import Position
-from aiorecords.ops.execution.apply import function_call
+from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.map import Map
 from aiorecords.values.items import Objects
 from aiorecords.versioning import known_as

@@ -31,8 +31,9 @@ class Unbatch(Unary, Stateful):
     async def chunks(self, scope: Scope, state: Position) -> Stage:
         cursor = self.source.open(scope, state)
         while chunk := await cursor.pull():
-            if isinstance(chunk.items, Batches) and not getattr(chunk.items.inner, "plain", False):
-                yield Chunk(chunk.items.inner, chunk.position)
+            inner = chunk.items.inner if isinstance(chunk.items, Batches) else None
+            if inner is not None and not (isinstance(inner, Columns) and inner.plain):
+                yield Chunk(inner, chunk.position)
                 continue
             runs, error = await scope.work(_split, chunk.items, nbytes=chunk.items.nbytes)
             for index, items in runs:

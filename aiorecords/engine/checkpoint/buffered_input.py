@@ -29,7 +29,7 @@ class BufferedInput:
         self._flushes = [at for at in scope.run.flushes.get(self._scope.path, ()) if at > ordinal]
 
     async def fill(self, count: int = 1) -> int:
-        """As `Cursor.fill`. After fewer than `count`, the caller must flush its buffer and then call `resume`."""
+        """As `Cursor.fill`. After fewer than `count`, the caller must flush and call `continue_after_flush`."""
         if self._flushes:
             before_flush = self._flushes[0] - self.ordinal
             require(before_flush >= 0, self._scope.metrics.name)
@@ -50,13 +50,13 @@ class BufferedInput:
         return self.cursor.take(count)
 
     async def replay(self, stop: int) -> int:
-        """How many elements before ordinal `stop` are available. They were there when the checkpoint was taken."""
+        """Wait for input to replay, and return how many elements before ordinal `stop` can be taken."""
         require(stop >= self.ordinal, self._scope.metrics.name)
         if self.ordinal < stop and not await self.cursor.more():
             raise input_ended()
         return min(self.cursor.available, stop - self.ordinal)
 
-    def resume(self) -> bool:
+    def continue_after_flush(self) -> bool:
         """Go on after a recorded flush. False at the end of the data; raises the error that caused a new flush."""
         if self._flushes and self._flushes[0] == self.ordinal:
             del self._flushes[0]

@@ -20,7 +20,7 @@ _from_json = json.JSONDecoder().raw_decode
 
 
 class CheckpointWriter:
-    """Makes the checkpoints of one iteration. Those within one chunk share nearly all the work."""
+    """Makes one iteration's checkpoints. The JSON and the checksum are reused until the chunk changes."""
 
     def __init__(self, plan: Plan, start: Start) -> None:
         check_ordered(plan)
@@ -29,7 +29,7 @@ class CheckpointWriter:
         self._seeds = list(start.seeds.values())
         self._header = _header_checksum(self._pipeline, self._epoch, self._seeds, start.resharded)
         self._resharded = start.resharded and _to_json(start.resharded)
-        self._state: State = self
+        self._state: State = self  # No state is this, so the first write serializes.
         self._flushes: object = None
         self._text = ""
         self._checksum = 0
@@ -96,7 +96,7 @@ def check_ordered(plan: Plan) -> None:
 
 
 def is_valid_resharding(resharded: Resharded) -> bool:
-    """A value of the wrong shape may raise instead."""
+    """Whether the counts are in range. A malformed value may raise instead, which `verified_copy` catches."""
     history = list(chain(*resharded["cuts"].values()))
     return (
         type(resharded["seed"]) is int

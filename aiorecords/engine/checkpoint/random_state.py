@@ -1,4 +1,4 @@
-"""A random operator's seed and epoch count, which are the only part of a plan that changes."""
+"""A random operator's seed and epoch count, which change although plans are immutable."""
 
 import secrets
 from dataclasses import dataclass, field

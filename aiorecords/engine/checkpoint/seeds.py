@@ -11,7 +11,7 @@ SHARED_SEED = 0
 """Replaces a missing seed where processes must agree: ranks that each chose their own would overlap."""
 
 ENDLESS_EPOCHS = 1 << 32
-"""How many epoch numbers each iteration of an endless repeat has to itself."""
+"""The number of input epochs reserved for each epoch of an endless repeat."""
 
 
 def effective_seed(scope: Scope, random: RandomState, world_size: int = 1) -> int:

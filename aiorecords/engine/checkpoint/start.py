@@ -12,7 +12,7 @@ Flushes: TypeAlias = dict[str, list[int]]
 """By `Scope.path`, the input ordinals at which a failure made an operator flush its buffer."""
 
 Consumed: TypeAlias = list[list[int]]
-"""What one set of ranks consumed of an epoch: `[ranks, records]` for each run of ranks that had the same number."""
+"""What one set of ranks consumed of an epoch, run-length encoded as `[ranks, records each]`."""
 
 
 class Resharded(TypedDict):
@@ -34,3 +34,7 @@ class Start:
     flushes: Flushes = field(default_factory=dict)
     is_finished: bool = False
     resharded: Resharded | None = None
+
+    def consumed_in(self, epoch: int) -> list[Consumed] | None:
+        """What each earlier set of ranks consumed of `epoch`. None if none of them reached it."""
+        return self.resharded["cuts"].get(str(epoch)) if self.resharded else None

@@ -20,7 +20,7 @@ Count: TypeAlias = Annotated[int, 0, MAX_COUNT]
 """A number of elements or bytes that were really read, with room left to count on in 64 bits."""
 
 UnboundedCount: TypeAlias = Annotated[int, 0, math.inf]
-"""A number that includes skipped elements, of which `range` skips any number at no cost."""
+"""A count with no upper bound, since `range` can skip any number of elements at no cost."""
 
 State: TypeAlias = Any
 """An operator's state at the start of a chunk, or None at the start of its output.
@@ -103,8 +103,8 @@ def input_ended() -> CheckpointError:
 
 
 def as_checkpoint_error(error: Exception, operator: str) -> Exception:
-    """The error to raise when `operator` fails while opening at a stored state. It covers the untyped parts of one."""
-    # An error from a user's function has a note that names its step, and stays as it is.
+    """Turn a TypeError or the like, from the untyped parts of a stored state, into a `CheckpointError`."""
+    # An error from a user's function has a note that names its operator, and stays as it is.
     if type(error) not in _SHAPE_ERRORS or hasattr(error, "__notes__"):
         return error
     replacement = invalid_state(operator)

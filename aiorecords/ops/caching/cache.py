@@ -32,7 +32,7 @@ log = logging.getLogger("aiorecords.cache")
 
 class CacheState(NamedTuple):
     input: State = None
-    """For when the entry is gone."""
+    """The input's state, to resume from if the entry has been deleted."""
     ordinal: int = 0
     """As in `NumberedState`."""
     version: int | None = None
@@ -74,7 +74,7 @@ class Cache(Unary):
             return chunk._replace(state=CacheState(chunk.state, ordinal - chunk.skip, version))
 
         def is_clean() -> bool:
-            """After an upstream failure has flushed a short batch, the stream is not the entry's."""
+            """Whether nothing upstream has flushed. After a flush, the elements differ from the entry's."""
             return not any(path.startswith(f"{scope.path}/{self.name}") for path in scope.run.flushes)
 
         # A checkpoint from other data goes upstream, where the readers tell what has changed.
@@ -94,10 +94,14 @@ class Cache(Unary):
 
         writer = entry.writer()
         scope.on_close(lambda: serialized(writer.close))
+
+        def can_write() -> bool:
+            return is_usable and writer.is_active and is_clean()
+
         cursor = self.source.open(scope, upstream, self.name, **settings)
         while made := await cursor.pull():
             metrics.cache_miss_bytes += made.items.nbytes
-            if is_usable and writer.is_active and is_clean():
+            if can_write():
                 try:
                     await serialized(writer.add, ordinal, made)
                 except EncodeError:
@@ -106,7 +110,7 @@ class Cache(Unary):
                     raise
             yield with_state(made)
             ordinal += len(made.items)
-        if is_usable and writer.is_active and is_clean():
+        if can_write():
             await serialized(writer.finish, ordinal)
 
     async def _open(self, scope: Scope, owner: Scope, settings: dict[str, Any]) -> tuple[Entry, int]:
@@ -121,26 +125,26 @@ class Cache(Unary):
                 min(names),
             )
         traits = [plan.traits for plan in self.source.walk()]
-        is_whole_only = not all(each.ordered for each in traits)
+        is_unordered = not all(each.ordered for each in traits)
         # In the key even in memory: `with_inputs` gives the same registry to a copy for another rank or worker.
         steps = [str(identity) for plan in self.source.walk() if (identity := plan.identity())]
-        outline = repr([steps, [str(each.shard) for each in traits if each.shard]])
-        key: list[object] = [data, outline, bool(on_skip)]
+        pipeline = repr([steps, [str(each.shard) for each in traits if each.shard]])
+        key: list[object] = [data, pipeline, bool(on_skip)]
         entry: Entry
         if self.path is None:
             seeds, fixed_seed = scope.run.start.seeds, settings["fixed_seed"]
             unseeded = [each.random for each in traits if each.random and each.random.seed is None]
             key += [seeds[random] if fixed_seed is None else fixed_seed for random in unseeded]
-            entry = self.registry.entry(tuple(key), self.max_bytes, is_whole_only=is_whole_only)
+            entry = self.registry.entry(tuple(key), self.max_bytes, is_unordered=is_unordered)
         else:
             # Taken once: functions that count their calls or remember results change as they run.
-            if outline not in self.registry.fingerprints:
+            if pipeline not in self.registry.fingerprints:
                 fingerprint = Fingerprint(is_strict=is_strict, sees_functions=is_strict)
                 digest = await probe.scope.work(fingerprint.of_plan, self.source)
                 versions = await probe.scope.work(versions_used, probe.operators)
-                self.registry.fingerprints[outline] = "".join([digest.hex(), *map(str, versions)])
-            key += [self.registry.fingerprints[outline], self.key, is_whole_only]
-            entry = DiskEntry(self.path, key, steps, self.max_bytes, is_whole_only=is_whole_only)
+                self.registry.fingerprints[pipeline] = "".join([digest.hex(), *map(str, versions)])
+            key += [self.registry.fingerprints[pipeline], self.key, is_unordered]
+            entry = DiskEntry(self.path, key, steps, self.max_bytes, is_unordered=is_unordered)
         return entry, hashing.digest(data) >> 16
 
 

@@ -15,7 +15,7 @@ from aiorecords.ops.caching.fingerprint import Fingerprint
 from aiorecords.storage.tasks import map_ordered
 
 MAX_PROBES = 10_000
-"""Files that only a dataset's elements name are looked up for this many elements. There may be no last one."""
+"""Where elements name files, only this many elements are checked, since the input may be endless."""
 
 
 class FindsData(ABC):

@@ -1,7 +1,7 @@
 """Elements kept on disk: a folder for each key, with segments that are named for the elements they hold.
 
-A segment is written as a draft and renamed when it is whole. Every writer makes the same stream, so writers need no
-lock between them: one whose draft has been overtaken keeps only the frames that are still new.
+A segment is written to a draft (a temporary file) and renamed when it is whole. Every writer makes the same stream, so
+writers need no lock: one whose draft has been overtaken keeps only the frames that are still new.
 """
 
 import contextlib
@@ -37,7 +37,7 @@ FILE_NAME = re.compile(r"(\d+)-(\d+)\.segment|(\d+)\.end|[0-9a-f]{16}\.draft|abo
 SEGMENT_BYTES = 128 << 20
 SEGMENT_SECONDS = 30.0
 FIRST_SEGMENT_SECONDS = 0.25
-"""A kill loses the draft. The time that one may hold starts at this, and doubles up to `SEGMENT_SECONDS`."""
+"""A killed process loses its draft. So a draft is committed after this long, doubling up to `SEGMENT_SECONDS`."""
 
 log = logging.getLogger("aiorecords.cache")
 
@@ -55,15 +55,15 @@ class Contents:
     """The files in an entry's folder at one moment."""
 
     def __init__(self, folder: str) -> None:
-        self.names: list[str] = []
+        matches = []
         with contextlib.suppress(OSError):
-            self.names = list(filter(FILE_NAME.fullmatch, os.listdir(folder)))
-        matches = [match for name in self.names if (match := FILE_NAME.fullmatch(name))]
+            matches = list(filter(None, map(FILE_NAME.fullmatch, os.listdir(folder))))
+        self.names = [match[0] for match in matches]
         self.segments = sorted(Segment(int(match[1]), int(match[2])) for match in matches if match[1])
         self.ends = {int(match[3]) for match in matches if match[3]}
 
     def chain(self, ordinal: int) -> Iterator[Segment]:
-        """The segments that hold the elements from `ordinal` on, up to the first gap."""
+        """The segments that hold the elements from `ordinal` on, up to the first missing range."""
         for segment in self.segments:
             if segment.start <= ordinal < segment.stop:
                 yield segment
@@ -74,28 +74,28 @@ class Contents:
 
 
 class DiskEntry(Entry):
-    """With `is_whole_only`, the stream differs between iterations, so it is kept as one segment or not at all."""
+    """With `is_unordered`, the stream differs between iterations, so it is kept as one segment or not at all."""
 
-    def __init__(self, path: str, key: object, steps: list[str], max_bytes: int | None, *, is_whole_only: bool) -> None:
+    def __init__(self, path: str, key: object, steps: list[str], max_bytes: int | None, *, is_unordered: bool) -> None:
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
         self.folder = os.path.join(path, SUBFOLDER, digest)
         self.seed = int(digest[:8], 16)
         self.steps = steps
         self.max_bytes = max_bytes
-        self.is_whole_only = is_whole_only
+        self.is_unordered = is_unordered
         self.can_write = True
 
     def read(self, ordinal: int) -> Generator[Chunk, None, bool]:
         with contextlib.suppress(OSError):
             os.utime(self.folder)
         while chain := list((contents := Contents(self.folder)).chain(ordinal)):
-            if self.is_whole_only and (chain[0].stop not in contents.ends or not self._is_intact(chain[0])):
+            if self.is_unordered and (chain[0].stop not in contents.ends or not self._is_intact(chain[0])):
                 return False
             for segment in chain:
                 for chunk in self._read_segment(segment, ordinal):
                     ordinal += len(chunk.items)
                     yield chunk
-                if ordinal < segment.stop and self.is_whole_only:
+                if ordinal < segment.stop and self.is_unordered:
                     raise StorageError(f"The cache in {printable(self.folder)} broke while it was read. Start again.")
                 if ordinal < segment.stop or ordinal in contents.ends:
                     return ordinal in contents.ends
@@ -105,7 +105,7 @@ class DiskEntry(Entry):
         return _DiskWriter(self)
 
     def _is_intact(self, segment: Segment) -> bool:
-        """Checked before reading, where corruption that is found half way could not be repaired."""
+        """Checked before reading, because an unordered stream cannot be continued from a corrupt frame."""
         return sum(len(chunk.items) for chunk in self._read_segment(segment, 0)) == segment.stop
 
     def _read_segment(self, segment: Segment, ordinal: int) -> Iterator[Chunk]:
@@ -123,7 +123,7 @@ class DiskEntry(Entry):
                     self._truncate(path, Segment(segment.start, reader.ordinal), reader.offset)
 
     def _truncate(self, path: str, good: Segment, good_bytes: int) -> None:
-        if good_bytes and not self.is_whole_only:
+        if good_bytes and not self.is_unordered:
             os.replace(path, kept := os.path.join(self.folder, good.name))
             os.truncate(kept, good_bytes)
         else:
@@ -150,10 +150,10 @@ class _DiskWriter(EntryWriter):
                 self._prepare()
             size = len(chunk.items)
             if ordinal > self._stop:
-                self.is_active = False  # What lies after a gap could not be served.
+                self.is_active = False  # What lies after a missing range could not be served.
             elif self._stop < ordinal + size:
                 self._write(chunk.slice(self._stop - ordinal, size) if ordinal < self._stop else chunk)
-            if not self._entry.is_whole_only and (self._draft_bytes >= SEGMENT_BYTES or time.monotonic() > self._due):
+            if not self._entry.is_unordered and (self._draft_bytes >= SEGMENT_BYTES or time.monotonic() > self._due):
                 self._commit()
 
     def finish(self, total: int) -> None:
@@ -162,12 +162,11 @@ class _DiskWriter(EntryWriter):
                 self._prepare()
             self._commit(is_last=True)
             if self._stop == total:
-                with open(os.path.join(self._entry.folder, f"{total}.end"), "wb"):
-                    pass
+                open(os.path.join(self._entry.folder, f"{total}.end"), "wb").close()
 
     def close(self) -> None:
         with self._writing():
-            if not self._entry.is_whole_only:
+            if not self._entry.is_unordered:
                 self._commit()
         self._drop()
 
@@ -185,7 +184,7 @@ class _DiskWriter(EntryWriter):
         with contextlib.suppress(FileExistsError), open(os.path.join(entry.folder, ABOUT), "xb") as file:
             file.write(about)
         self._entry_bytes += len(about)
-        self._start = self._stop = 0 if entry.is_whole_only else contents.covered_until()
+        self._start = self._stop = 0 if entry.is_unordered else contents.covered_until()
 
     def _write(self, chunk: Chunk) -> None:
         entry, is_truncated = self._entry, False
@@ -229,7 +228,7 @@ class _DiskWriter(EntryWriter):
             os.replace(self._draft_path, os.path.join(folder, segment.name))
             self._entry_bytes += self._draft_bytes
         elif new > 0:
-            # Dropping it all would leave a gap, and so the rest uncached, if the other writer has stopped.
+            # Dropping it all would leave a hole, and so the rest uncached, if the other writer has stopped.
             return self._keep_from(segment.stop - new)
         self._drop()
         self._start = self._stop = Contents(folder).covered_until(segment.start)

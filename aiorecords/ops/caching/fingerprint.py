@@ -1,8 +1,8 @@
 """Digests of values and of functions, which are the same in every process for as long as their meaning is.
 
-A function of the user's counts by its code and by all that it refers to. One of a library counts by its name, its
-file and the library's version, and one of ours by its name and version (see `aiorecords.versioning`). Objects are
-asked for their state as pickle would ask, but nothing is ever unpickled.
+A user's function is fingerprinted by its code and all that it refers to. A library's is fingerprinted by its name, its
+file and the library's version, and ours by name and version (see `aiorecords.versioning`). Objects are asked for their
+state as pickle would ask, but nothing is ever unpickled.
 """
 
 import dis
@@ -22,7 +22,7 @@ import numpy as np
 
 from aiorecords.engine import Plan
 from aiorecords.errors import ArgumentError
-from aiorecords.ops.caching.origins import (
+from aiorecords.ops.caching.code_origins import (
     PACKAGE,
     hash_parts,
     installed_digest,
@@ -34,7 +34,7 @@ from aiorecords.ops.caching.origins import (
     source_digest,
 )
 from aiorecords.ops.caching.released import released_origin, released_wrappers
-from aiorecords.versioning import KNOWN_AS, raised_versions
+from aiorecords.versioning import KNOWN_AS, bumped_versions
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
 _WITHOUT_VALUE = (type(threading.Lock()), type(threading.RLock()), logging.Logger)
@@ -56,8 +56,8 @@ def plan_in(value: object) -> Plan | None:
 class Fingerprint:
     """One walk over values.
 
-    Unless `is_strict`, what has no digest counts by its type. Without `sees_data`, arrays are not read. Without
-    `sees_functions`, every function but ours is alike.
+    Unless `is_strict`, a value with no digest is represented by its type. Without `sees_data`, arrays are not read.
+    Without `sees_functions`, every function but ours is alike.
     """
 
     def __init__(self, *, is_strict: bool, sees_data: bool = True, sees_functions: bool = True) -> None:
@@ -91,7 +91,7 @@ class Fingerprint:
         if kind is bytes or kind is bytearray:
             return hash_parts(kind.__name__, value)
         if id(value) not in self._seen:
-            # The value is held, or a later one could take its id. Meanwhile this stands for it in its own parts.
+            # The value is kept alive so that its id is not reused. The placeholder digest breaks cycles.
             self._seen[id(value)] = value, hash_parts("cycle", str(len(self._path)))
             try:
                 digest = hash_parts(*self._parts(value))
@@ -174,7 +174,7 @@ class Fingerprint:
             yield source_digest(name)
 
     def _wrapper(self, name: str) -> list[bytes | str]:
-        """The parts that stand for one of our wrappers. Those that 0.2.0 had keep the parts that it gave them."""
+        """The parts that represent one of our wrappers. Those that 0.2.0 had keep the parts that it gave them."""
         if (code := released_wrappers().get(name)) is None:
             return ["wrapper", name]
         parts: list[bytes | str] = [code.co_qualname, *released_origin(PACKAGE, code.co_qualname)]
@@ -253,14 +253,14 @@ class Fingerprint:
 
 
 def versions_used(operators: Collection[Plan]) -> list[tuple[str, int]]:
-    """The raised versions of `operators`, and of all of ours that their functions mention by name."""
-    if not raised_versions():
+    """The bumped versions of `operators`, and of all of ours that their functions mention by name."""
+    if not bumped_versions():
         return []
-    # Also under key=, which stands for the user's code and not for ours.
+    # Also under key=, which replaces the user's code and not for ours.
     fingerprint = Fingerprint(is_strict=False, sees_data=False)
     fingerprint.of([operator.traits.functions for operator in operators])
     captured = [operator for plan in fingerprint.plans for operator in plan.walk()]
-    return raised_versions(fingerprint.names | {operator.name for operator in [*operators, *captured]})
+    return bumped_versions(fingerprint.names | {operator.name for operator in [*operators, *captured]})
 
 
 def _module_of(fn: object) -> str:

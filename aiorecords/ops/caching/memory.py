@@ -26,15 +26,15 @@ _entries: "weakref.WeakSet[MemoryEntry]" = weakref.WeakSet()
 
 
 class MemoryEntry(Entry):
-    """With `is_whole_only`, the stream differs between iterations, so a part of it is of no use."""
+    """With `is_unordered`, the stream differs between iterations, so a part of it is of no use."""
 
-    def __init__(self, max_bytes: int | None, *, is_whole_only: bool = False) -> None:
+    def __init__(self, max_bytes: int | None, *, is_unordered: bool = False) -> None:
         self.max_bytes = max_bytes
         self.runs: list[tuple[int, Chunk]] = []
         self.count = self.nbytes = 0
         self.is_complete = self.is_full = False
         self.lock = threading.Lock()
-        self._is_whole_only = is_whole_only
+        self._is_unordered = is_unordered
         _entries.add(self)
 
     def read(self, ordinal: int) -> Generator[Chunk, None, bool]:
@@ -50,7 +50,7 @@ class MemoryEntry(Entry):
                 yield chunk._replace(items=_copied(chunk.items, is_for_keeping=False))
 
     def writer(self) -> EntryWriter:
-        return _MemoryWriter(self, MemoryEntry(self.max_bytes) if self._is_whole_only else self)
+        return _MemoryWriter(self, MemoryEntry(self.max_bytes) if self._is_unordered else self)
 
 
 class _MemoryWriter(EntryWriter):
@@ -100,9 +100,9 @@ class EntryRegistry:
     def __reduce__(self) -> tuple[Any, ...]:
         return EntryRegistry, ()
 
-    def entry(self, key: Hashable, max_bytes: int | None, *, is_whole_only: bool) -> MemoryEntry:
+    def entry(self, key: Hashable, max_bytes: int | None, *, is_unordered: bool) -> MemoryEntry:
         """The entry for `key`. One for another key is released, and lasts only as long as the iterators that use it."""
-        entry = self._slots.setdefault(key, MemoryEntry(max_bytes, is_whole_only=is_whole_only))
+        entry = self._slots.setdefault(key, MemoryEntry(max_bytes, is_unordered=is_unordered))
         self._slots = {key: entry}
         return entry
 
@@ -139,7 +139,7 @@ def _copy(value: Any) -> Any:
     try:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):
-        return value  # Such as an open file, which cannot be anyone's own.
+        return value  # Not copyable, such as an open file, so it is shared.
 
 
 def _unlock_after_fork() -> None:

@@ -1,6 +1,6 @@
-"""What stands for aiorecords' own code in a fingerprint: the same in every release, so that caches outlive upgrades.
+"""The fingerprints of aiorecords' own code, which are the same in every release so that caches outlive upgrades.
 
-Release 0.1.0 counted our functions and classes by their module and its file, and inner functions by their bytecode too.
+Release 0.1.0 fingerprinted our functions and classes by module and file, and inner functions by their bytecode too.
 Two texts record that, and never change. They are not Python files, so that no rename or formatter can reach them.
 
 - released_modules.txt has each module, the digest of its file, and those of its names that a pipeline can hold.
@@ -13,7 +13,7 @@ import re
 import types
 from importlib.resources import files
 
-from aiorecords.ops.caching.origins import PACKAGE, nested_codes
+from aiorecords.ops.caching.code_origins import PACKAGE, nested_codes
 
 
 def _text(name: str) -> str:
@@ -22,7 +22,7 @@ def _text(name: str) -> str:
 
 @functools.cache
 def released_origin(module: str, qualname: str) -> tuple[str, bytes]:
-    """The module and the file that a name counts by, wherever it is now. A later name counts by itself alone."""
+    """The module and the file digest that represent a name, wherever it is now. A newer name has neither."""
     homes = {
         f"{PACKAGE}.{home}": bytes.fromhex(digest)
         for home, digest, *names in map(str.split, re.split(r"\n(?! )", _text("modules").strip()))

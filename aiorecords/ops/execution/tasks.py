@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import NamedTuple
 
 from aiorecords.engine import Chunk, Plan, Scope, Stage
-from aiorecords.engine.base_exceptions import wrap_for_loop
 from aiorecords.engine.checkpoint.state import Position, restore
 from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS
 from aiorecords.engine.cursor import Cursor, drop_first
+from aiorecords.engine.exception_wrapping import wrap_for_loop
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.engine.scope import SkipHandler
 from aiorecords.engine.skipping import can_skip
@@ -39,7 +39,7 @@ class Runner(ABC):
     width = 1
     """How many tasks it works on at once."""
     is_sized_by_user = True
-    """The user chose the width, so that many tasks run whatever the budget says."""
+    """Whether the user set `width`. If so, that many tasks run even over the budget."""
     is_adaptive = True
     """If false, the work is known to be quick, and a task is a whole chunk unless its results are very large."""
     task_seconds = TASK_SECONDS
@@ -93,10 +93,10 @@ class _Scheduler:
         self._slots = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)
 
     async def chunks(self, *, drops: bool, ordered: bool) -> Stage:
-        floor = self._runner.width if self._runner.is_sized_by_user else 1
+        least = self._runner.width if self._runner.is_sized_by_user else 1
         tasks: AsyncIterator[_Task]
         if ordered:
-            tasks = Prefetcher(self._scope, self._tasks(), lambda task: task.nbytes, depth=self._depth, floor=floor)
+            tasks = Prefetcher(self._scope, self._tasks(), lambda task: task.nbytes, depth=self._depth, min_depth=least)
         else:
             tasks = self._as_completed()
             self._scope.on_close(tasks.aclose)
@@ -147,7 +147,7 @@ class _Scheduler:
             return Outcome(result.items, result.error)
         parts: list[Items] = []
         leaves_gaps = self._scope.settings.leaves_gaps
-        # A lone thread must still meet the elements in order when a task is resumed after a failure.
+        # With one thread, this keeps elements in order when a task continues after a skipped error.
         async with self._slots:
             while len(items):
                 count = _before_gap(items) if leaves_gaps else len(items)

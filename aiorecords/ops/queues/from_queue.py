@@ -4,9 +4,9 @@ import logging
 import secrets
 from dataclasses import field
 
-from aiorecords.engine.base_exceptions import wrap_for_loop
 from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import Chunk, Stage, elements_per_chunk
+from aiorecords.engine.exception_wrapping import wrap_for_loop
 from aiorecords.engine.plan import Plan, operator
 from aiorecords.engine.scope import Scope
 from aiorecords.engine.traits import Traits

@@ -1,4 +1,4 @@
-"""A reader's way to its files: through the iteration's storage client, and through `cache_dir` if it has one."""
+"""How a reader opens its files: through the iteration's storage client, and through `cache_dir` if it has one."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -79,7 +79,7 @@ class Access:
 
         return await scope.once((self, Listing), list_files)
 
-    async def with_details(self, scope: Scope, files: list[FileInfo]) -> list[FileInfo]:
+    async def with_metadata(self, scope: Scope, files: list[FileInfo]) -> list[FileInfo]:
         """`files`, with the size and version of each that no listing gave."""
 
         async def detailed(info: FileInfo) -> FileInfo:

@@ -7,6 +7,7 @@ the next file, and the one with the fewest bytes buffered goes first. That is ab
 import asyncio
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ LOCAL_PREFETCH_BYTES = 2 * CHUNK_BYTES
 MIN_CHARGE_BYTES = 128 << 10
 """What a block counts for at least, which also bounds how many small files are open."""
 REQUESTS_PER_TURN = 8
-"""Requests that begin in one turn of the loop advance in step, so none of them is sent until all have connected."""
+"""Requests started in one turn of the loop all connect before any is sent, so only a few start at a time."""
 POPULATE_DELAY_SECONDS = 0.02
 MAX_UNCLAIMED = 4096
 
@@ -41,15 +42,12 @@ class Extent(NamedTuple):
     stop: int | None = None
 
 
+@dataclass(slots=True, eq=False)
 class _BlockRequest:
-    __slots__ = ("charge", "is_local", "offset", "task")
-
-    task: asyncio.Task[memoryview]
-
-    def __init__(self, offset: int, charge: int, is_local: bool) -> None:
-        self.offset = offset
-        self.charge = charge
-        self.is_local = is_local
+    offset: int
+    charge: int
+    is_local: bool
+    task: asyncio.Task[memoryview] = field(init=False)
 
 
 class Download:
@@ -75,7 +73,7 @@ class Download:
 
     @property
     def is_probing(self) -> bool:
-        """Whether its first response will tell whether there is more, and it may well be a small file."""
+        """Whether the size is unknown, and a request that will reveal it is in flight."""
         return bool(self.requests) and self.source.info.size is None and self.source.is_ranged
 
     @property

@@ -6,7 +6,7 @@ from aiorecords.engine import Call, Scope, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.traits import Traits
 from aiorecords.ops.reading.access import Access
-from aiorecords.ops.sharding.source import ShardedSource
+from aiorecords.ops.sharding.sharded_source import ShardedSource
 from aiorecords.storage.names.paths import describe_paths
 
 

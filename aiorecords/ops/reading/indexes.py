@@ -29,7 +29,7 @@ class IndexFinder:
             except (NotFoundError, AccessError, NotCachedError):  # If it may not list, S3 refuses a missing name.
                 continue
             self._likeliest = convention
-            (info,) = await self._access.with_details(self._scope, [info])
+            (info,) = await self._access.with_metadata(self._scope, [info])
             if info.size is None:
                 return None
             return await self._scope.work(parse_index, data, index.name, info.size, nbytes=len(data))

@@ -12,7 +12,7 @@ from aiorecords.values.items import Objects
 @operator
 class ListFiles(FileSource):
     name = "list_files"
-    gives_details: bool = False
+    gives_info: bool = False
     """Gives `FileInfo` in place of URLs, so that `read_files` need not look them up again."""
 
     @property
@@ -34,4 +34,4 @@ class ListFiles(FileSource):
             files = [files[index] for index in order.tolist()]
         for start in range(position.skip, len(files), MAX_CHUNK_ELEMENTS):
             run = files[start : start + MAX_CHUNK_ELEMENTS]
-            yield Chunk(Objects(run if self.gives_details else [info.url for info in run]), listing.fingerprint, start)
+            yield Chunk(Objects(run if self.gives_info else [info.url for info in run]), listing.fingerprint, start)

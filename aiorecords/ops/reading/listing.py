@@ -20,7 +20,7 @@ class ListingFingerprint(NamedTuple):
     names: str
     total: int
     moment: int
-    """Weighted by the file's number, so if one file changes, the change in `moment` over that in `total` names it."""
+    """The sum of the versions, weighted by file number. If one file changes, its number is Δmoment / Δtotal."""
 
 
 class Listing:

@@ -14,7 +14,7 @@ from aiorecords.formats.compression.wrappers import compression_by_magic
 from aiorecords.ops.caching.data_version import DataProbe, FindsData
 from aiorecords.ops.execution.tasks import Runner, TaskResult, run_in_tasks
 from aiorecords.ops.reading.access import Access
-from aiorecords.ops.reading.sampling import decompress_head
+from aiorecords.ops.reading.file_head import decompress_head
 from aiorecords.runtime.requests import max_files
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.paths import check_path, redact

@@ -9,12 +9,12 @@ from aiorecords.engine.checkpoint.resume import Migrating
 from aiorecords.engine.driver import run_blocking
 from aiorecords.engine.skipping import SkipCounter
 from aiorecords.formats.protocols import Format
+from aiorecords.ops.reading.file_head import infer_format
 from aiorecords.ops.reading.file_reader import FileReader, ReadOptions
+from aiorecords.ops.reading.file_sizes import FileSizer
 from aiorecords.ops.reading.file_source import FileSource
 from aiorecords.ops.reading.listing import Listing
-from aiorecords.ops.reading.measuring import FileSizer
-from aiorecords.ops.reading.sampling import infer_format
-from aiorecords.ops.reading.streaming import open_files
+from aiorecords.ops.reading.open_files import open_files
 from aiorecords.ops.round_robin import RoundRobinState, interleaved
 from aiorecords.ops.sharding.files import FileSlice, assign_files
 
@@ -23,7 +23,7 @@ MIN_UNORDERED_FILES = 8
 
 @operator
 class Reader(FileSource, Stateful, Migrating):
-    """Its name and version are its format's, so a fix that changes results here raises that of every format."""
+    """Its name and version are its format's. If a fix here changes results, bump the version of every format."""
 
     state_type = RoundRobinState
     format: Format
@@ -83,8 +83,8 @@ class Reader(FileSource, Stateful, Migrating):
         )
         options = ReadOptions(form, self.compression, on_skip)
         files = await self._assigned_files(scope, listing, options)
-        for number, saved, _ in state.open_inputs:
-            FileReader(options, files[number], saved)  # Validates the state now, since the file may open much later.
+        for file in state.open_inputs:
+            FileReader(options, files[file.number], file.state)  # Validates it now, since it may open much later.
         width = max(1, min(len(files), max(self.cycle_length, 1 if self.ordered else MIN_UNORDERED_FILES)))
         inputs = open_files(scope, self.access, options, files, width, state.positions(), listing.fingerprint)
         async for chunk in interleaved(scope, inputs, width, self.block_length, state, ordered=self.ordered):

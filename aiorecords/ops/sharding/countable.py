@@ -9,7 +9,7 @@ from aiorecords.ops.sharding.epoch_lengths import EpochLengths
 
 @operator
 class Countable(Unary):
-    """The defaults suit an operator that makes one element of each, and passes its input's positions on."""
+    """An operator whose positions convert to counts. The defaults suit one output per input, at the same position."""
 
     keeps_length = True
 

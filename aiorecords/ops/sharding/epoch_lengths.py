@@ -26,26 +26,26 @@ class EpochLengths:
         self._shard = shard
         self._history = start.resharded["cuts"] if start.resharded else {}
         self.first = start.resharded["turn"] if start.resharded else 0
-        self.first_whole = self.first + len(self._history)
+        self.first_untouched = self.first + len(self._history)
         """The first repetition of which earlier ranks consumed nothing."""
         repeat = pipeline.find(lambda traits: traits.repeats is not None)
         self._repeats = (repeat.traits.repeats or math.inf) if repeat else 1
-        require(self.first < self._repeats, "another rank")
+        require(self.first < self._repeats, "read_tfrecord")
         self._batchings = [batching for plan in (repeat or pipeline).walk() if (batching := plan.traits.batching)]
-        after_repeat = [batching for plan in pipeline.walk() if (batching := plan.traits.batching)]
-        self.per_step = math.prod(batching.size or 1 for batching in after_repeat[len(self._batchings) :])
+        all_batchings = [batching for plan in pipeline.walk() if (batching := plan.traits.batching)]
+        self.per_step = math.prod(batching.size or 1 for batching in all_batchings[len(self._batchings) :])
         """How many of the repeat's elements make one of the pipeline's."""
 
     def count_before(self, repetition: int) -> int:
-        partial_ones = sum(map(self._length, range(self.first, min(repetition, self.first_whole))))
-        return partial_ones + max(0, repetition - self.first_whole) * self._length(self.first_whole)
+        partial_ones = sum(map(self._length, range(self.first, min(repetition, self.first_untouched))))
+        return partial_ones + max(0, repetition - self.first_untouched) * self._length(self.first_untouched)
 
     def locate(self, count: int) -> tuple[int, int]:
         """The repetition that the rank is in after `count` elements, and how many it has had of that one."""
         repetition, last = self.first, self._repeats - 1
-        while repetition < min(self.first_whole, last) and count >= (length := self._length(repetition)):
+        while repetition < min(self.first_untouched, last) and count >= (length := self._length(repetition)):
             count, repetition = count - length, repetition + 1
-        if repetition < self.first_whole or repetition == last or not count:
+        if repetition < self.first_untouched or repetition == last or not count:
             return repetition, count
         if not (length := self._length(repetition)):
             raise cannot_reshard("some ranks get no element in an epoch")

@@ -6,16 +6,11 @@ from aiorecords.engine import Call, Plan, Scope, ShardSpec, Stage, Traits, opera
 from aiorecords.engine.checkpoint.state import Position
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.shard import Shard
-from aiorecords.ops.sharding.source import ShardedSource
+from aiorecords.ops.sharding.sharded_source import ShardedSource
 
 
 def partition(plan: Plan, shard: ShardSpec) -> Plan:
     return Partition(_select_at_source(plan, shard) or _shard_early(plan, shard), shard)
-
-
-def worker_shard(plan: Plan, number: int, count: int) -> Plan:
-    """The shard of `plan` for one of `count` processes that feed one loop. Each forms batches of its own."""
-    return plan if count == 1 else partition(plan, ShardSpec(number, count, rebatches=True))
 
 
 def _select_at_source(plan: Plan, shard: ShardSpec) -> Plan | None:

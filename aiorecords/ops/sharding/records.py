@@ -55,7 +55,7 @@ def _original_indices(consumed: Consumed, indices: Indices) -> Indices:
     counts = np.repeat(runs[:, 1], runs[:, 0])
     levels = np.unique(counts).tolist()
     result, passed = np.empty_like(indices), 0
-    # From one level to the next, each round of the old assignment has a record left for the same ranks.
+    # Between two consumed counts, the same ranks have a record left in each round.
     for low, high in zip_longest(levels, levels[1:]):
         ranks = np.flatnonzero(counts <= low)
         is_here = indices >= passed

@@ -50,21 +50,21 @@ def reshard(pipeline: Plan, shards: tuple[ShardSpec, ...], start: Start) -> Star
     operators, new = _countable_operators(pipeline), _only(shards)
     if start.flushes:
         raise CheckpointError(
-            "Only the rank that took this state can resume it, because an error cut one of its batches short."
+            "Only the rank that took this state can resume it, because an error made it flush a partial batch."
         )
     if start.position.state is None:
         return replace(start, position=START, resharded=None)
     positions = [start.position]
     for plan in reversed(operators):
         positions.insert(0, plan.input_position(positions[0]))
-    permutation, offset = restore(GlobalShuffleState, positions[0].state, "another rank")
+    permutation, offset = restore(GlobalShuffleState, positions[0].state, "read_tfrecord")
     if permutation is None:
-        raise invalid_state("another rank")
+        raise invalid_state("read_tfrecord")
     old = _only(permutation.shards)
     steps, epochs = offset + positions[0].skip, EpochLengths(pipeline, start, permutation.total, old)
     for plan, position in zip(operators, positions[1:], strict=True):
         steps = plan.count_at(position, steps, epochs)
-    require(0 <= old.rank < old.world_size and 0 <= steps < MAX_COUNT, "another rank")
+    require(0 <= old.rank < old.world_size and 0 <= steps < MAX_COUNT, "read_tfrecord")
     if (old.world_size, old.even) != (new.world_size, new.even):
         start, steps = replace(start, resharded=_after(steps, pipeline, start, permutation, old)), 0
     permutation, epochs = permutation._replace(shards=shards), EpochLengths(pipeline, start, permutation.total, new)
@@ -101,14 +101,14 @@ def _after(steps: int, pipeline: Plan, start: Start, permutation: Permutation, w
         raise cannot_reshard(f"it was taken on more than {MAX_RANKS} ranks")
     whole = EpochLengths(pipeline, start, permutation.total, world)
     # Ranks differ only in whether they get a record in the last round of an epoch, so they fall into a few runs.
-    edges = {whole.remaining(at) % world.world_size for at in range(whole.first, whole.first_whole + 1)}
+    edges = {whole.remaining(at) % world.world_size for at in range(whole.first, whole.first_untouched + 1)}
     runs = []
     for low, high in pairwise(sorted({0, *edges, world.world_size})):
         epochs = EpochLengths(pipeline, start, permutation.total, world._replace(rank=low))
         runs.append((high - low, epochs, *epochs.locate(steps * whole.per_step)))
     repetitions = [repetition for _, _, repetition, _ in runs]
     history = {}
-    for at in range(min(repetitions), max(*repetitions, whole.first_whole - 1) + 1):
+    for at in range(min(repetitions), max(*repetitions, whole.first_untouched - 1) + 1):
         counts = [
             (ranks, 0 if at > repetition else epochs.records(at, rest if at == repetition else None))
             for ranks, epochs, repetition, rest in runs
@@ -116,5 +116,5 @@ def _after(steps: int, pipeline: Plan, start: Start, permutation: Permutation, w
         consumed = [[sum(ranks for ranks, _ in run), count] for count, run in groupby(counts, itemgetter(1))]
         history[whole.epoch_key(at)] = whole.history(at) + ([consumed] if any(count for _, count in counts) else [])
     resharded = Resharded(seed=permutation.seed, turn=min(repetitions), cuts=history)
-    require(is_valid_resharding(resharded), "another rank")
+    require(is_valid_resharding(resharded), "read_tfrecord")
     return resharded

@@ -34,7 +34,7 @@ class Shard(Unary, Stateful):
 
     async def chunks(self, scope: Scope, state: InputState) -> Stage:
         position, ordinal = state
-        rank, world_size, even, _ = self.shard
+        rank, world_size, even = self.shard.rank, self.shard.world_size, self.shard.even
         settings = {"fixed_seed": SHARED_SEED} if world_size > 1 else {}
         cursor = self.source.open(scope, position, "", **settings)
         # With `even`, only whole rounds are assigned, so no rank learns too late that the last one is short.

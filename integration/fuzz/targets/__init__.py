@@ -22,7 +22,7 @@ GUIDES = {
     "csv": ("formats.csv", "formats.text"),
     "index": ("formats.tfrecord.index",),
     "segment": ("formats.serialization", "ops.caching.segments", "storage.cache.spans"),
-    "checkpoint": ("engine.state", "engine.cursor", "engine.gathering", "engine.plan", "ops"),
+    "checkpoint": ("engine.checkpoint", "engine.cursor", "engine.plan", "ops"),
 }
 """For each target, the Python modules whose coverage guides it, besides all of the C."""
 

@@ -201,7 +201,7 @@ STORED = [
 
 
 def stored_entry(path):
-    return disk.DiskEntry(str(path), "fixture", ["fixture()"], None, is_whole_only=False)
+    return disk.DiskEntry(str(path), "fixture", ["fixture()"], None, is_unordered=False)
 
 
 def test_version_1_stays_readable(tmp_path):
@@ -247,7 +247,7 @@ def test_a_file_without_a_version_is_warned_of_unless_a_key_stands_in(tmp_path, 
 
 def test_an_iteration_that_was_overtaken_by_one_that_stopped_still_fills_the_entry(tmp_path, monkeypatch):
     monkeypatch.setattr(disk, "FIRST_SEGMENT_SECONDS", 1000)
-    entry = disk.DiskEntry(str(tmp_path), "key", [], None, is_whole_only=False)
+    entry = disk.DiskEntry(str(tmp_path), "key", [], None, is_unordered=False)
     whole, peek = entry.writer(), entry.writer()
     for start in range(0, 100, 10):
         for filler in [whole, peek][: 1 + (start < 50)]:

@@ -211,5 +211,5 @@ def test_a_state_after_a_batch_that_corruption_cut_short_is_refused(tmp_path):
     path.write_bytes(flipped(data, order[2] * len(data) // 8 + 14))
     batches = world(path, build, 2)[0].iterator()
     assert len(until_error(batches, ar.CorruptRecordError)[0]) == 1
-    with pytest.raises(ar.CheckpointError, match="cut one of its batches short"):
+    with pytest.raises(ar.CheckpointError, match="flush a partial batch"):
         world(path, build, 3)[0].iterator(batches.state_dict())

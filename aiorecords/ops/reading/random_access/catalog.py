@@ -42,7 +42,7 @@ class Catalog:
 
 
 async def load_catalog(scope: Scope, access: Access, paths: tuple[str, ...], max_record_bytes: int) -> Catalog:
-    files = await access.with_details(scope, (await access.listing(scope, paths)).files)
+    files = await access.with_metadata(scope, (await access.listing(scope, paths)).files)
     finder = IndexFinder(scope, access)
 
     async def boundaries(info: FileInfo) -> Indices:

@@ -35,7 +35,7 @@ class LocalFiles:
         self._sources: OrderedDict[int, LocalSource] = OrderedDict()
         self._limit = MAX_OPEN_FILES
         self._lock = threading.Lock()
-        self._unused_pool = ThreadPool(1, "disk")
+        self._unused_pool = ThreadPool(1, "disk")  # LocalSource needs one, but read_ranges never uses it.
 
     def source(self, file: int) -> LocalSource:
         with self._lock:

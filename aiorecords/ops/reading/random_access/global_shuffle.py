@@ -83,7 +83,7 @@ class GlobalShuffle(FileSource, Migrating):
             )
         epoch, resharded = scope.settings.epoch, scope.run.start.resharded
         seed = resharded["seed"] if resharded else self.shared_seed(scope, self.random)
-        history = resharded["cuts"].get(str(epoch), []) if resharded else []
+        history = scope.run.start.consumed_in(epoch) or []
         assigned = RankRecords(hashing.digest(seed, "global_shuffle", epoch), len(catalog), history, self.shards)
         permutation = Permutation(listing.fingerprint, len(catalog), seed, self.shards)
         fetcher = scope.owner.memoize(

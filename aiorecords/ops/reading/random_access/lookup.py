@@ -29,7 +29,7 @@ from aiorecords.values.composite import Indices
 T = TypeVar("T")
 
 FEW_RECORDS = 16
-"""Fewer local records are read sooner one by one than a request is planned."""
+"""Below this many local records, reading them one by one is faster than planning the reads."""
 
 _inherited: list[Scope] = []
 """Scopes that came through a fork. Collecting them would close what the parent is using."""

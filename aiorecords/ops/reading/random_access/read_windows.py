@@ -3,8 +3,8 @@
 Within a window the records are read in file order. The larger its fraction of the data, the closer they lie and the
 more reads merge. Where even the largest is too sparse for that, small windows flow better.
 
-A large window gives nothing until all of it has come. So while a cache is cold, and keeps what small windows fetch,
-they double from the first, until their requests have cost a good part of what the large one will.
+A large window yields nothing until it is complete. So with a cold cache, which keeps what small windows fetch, they
+start small and double, until their requests have cost about a quarter of a large one.
 """
 
 import asyncio

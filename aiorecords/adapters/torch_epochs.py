@@ -22,7 +22,7 @@ ROUNDS_KEPT = 16
 class LoaderWorker(NamedTuple):
     number: int
     loader: list[int]
-    """The same in all the workers of one iteration. It may come again in a later one."""
+    """Identifies the loader's iteration: its base seed, worker count and number. It may recur later."""
 
 
 class _Round(TypedDict):

@@ -56,10 +56,10 @@ def open_files(
     sizes = (access.known_size(scope, file.info) for file in files[:MAX_PREFETCHED_FILES])
     typical_bytes = max((size or chunk_bytes // 8 for size in sizes), default=1)
     depth = min(MAX_PREFETCHED_FILES, max(1, chunk_bytes // typical_bytes))
-    return Prefetcher(scope, inputs(), lambda _: 0, depth=depth, floor=depth)
+    return Prefetcher(scope, inputs(), lambda _: 0, depth=depth, min_depth=depth)
 
 
 def _count(chunk: Chunk) -> int:
-    """One uncompressed chunk fills the buffer, since it is quick to make."""
+    """A chunk's count in the prefetch buffer. Uncompressed ones are cheap to make, so one fills it."""
     state: FileState = chunk.state
     return DECOMPRESSED_CHUNKS if state.compression == "none" else 1

@@ -1,4 +1,4 @@
-"""Sharding a plan among the ranks of a training job on behalf of an adapter: exactly once, and knowing if evenly."""
+"""Sharding a plan for an adapter: by rank unless it is sharded already, and then by loader worker or Ray actor."""
 
 import os
 
@@ -31,6 +31,11 @@ def rank_shard(plan: Plan, rank: int, world_size: int, should_partition: bool | 
     return partition(plan, ShardSpec(rank, world_size, even, rebatches=True))
 
 
+def worker_shard(plan: Plan, number: int, count: int) -> Plan:
+    """The shard of `plan` for one of `count` processes that feed one loop. Each forms batches of its own."""
+    return plan if count == 1 else partition(plan, ShardSpec(number, count, rebatches=True))
+
+
 def has_equal_steps(plan: Plan) -> bool:
     """Whether every rank is sure to get as many elements as the others."""
     least, most = (_with_shard_size(plan, size).length(may_read=False) for size in (1, 1 << 40))
@@ -38,7 +43,7 @@ def has_equal_steps(plan: Plan) -> bool:
 
 
 def _with_shard_size(plan: Plan, size: int) -> Plan:
-    """A model of `plan` with `size` elements in each uneven shard. What all ranks share gets some fixed length."""
+    """A stand-in for `plan` with `size` elements in each uneven shard. Shared inputs get a fixed length."""
     if is_endless(plan):
         return Repeat(Range(range(1)), None)
     if shard := plan.traits.shard:

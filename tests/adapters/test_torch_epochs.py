@@ -1,6 +1,6 @@
 import copy
 
-from aiorecords.adapters.epochs import EpochCounter, LoaderWorker, claim_epoch
+from aiorecords.adapters.torch_epochs import EpochCounter, LoaderWorker, claim_epoch
 
 
 def claim(counter, worker=None, rank="0"):

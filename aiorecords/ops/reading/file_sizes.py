@@ -11,13 +11,13 @@ from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.counts import counts_path, load_counts, save_counts
 from aiorecords.ops.reading.file_reader import ReadOptions
 from aiorecords.ops.reading.indexes import IndexFinder
-from aiorecords.ops.reading.streaming import open_files
+from aiorecords.ops.reading.open_files import open_files
 from aiorecords.ops.sharding.files import HASH_SPACE, FileSlice
 from aiorecords.runtime.requests import max_files
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.tasks import map_ordered
-from aiorecords.versioning import raised_versions
+from aiorecords.versioning import bumped_versions
 
 MAX_SIZE_LOOKUPS = 2000
 """More unlisted files than this are taken to be of one size, which is near enough at that number."""
@@ -42,7 +42,7 @@ class FileSizer:
         """A slice for each whole file, with its size in bytes or else its record count."""
         if not with_counts and sum(info.size is None for info in files) > MAX_SIZE_LOOKUPS:
             return [FileSlice(replace(info, size=None)) for info in files]
-        files = await self._access.with_details(self._scope, files)
+        files = await self._access.with_metadata(self._scope, files)
         if not with_counts:
             return list(map(FileSlice, files))
         counts = list(zip(files, await self.indexed_counts(files), strict=True))
@@ -93,7 +93,7 @@ class FileSizer:
         """Record counts from the disk cache, or else by reading the files."""
         scope, options = self._scope, self._options
         key = [options.format.identity(), options.compression, bool(options.on_skip)]
-        reading = " ".join(map(str, [*key, *raised_versions([options.format.name])]))
+        reading = " ".join(map(str, [*key, *bumped_versions([options.format.name])]))
         path = await scope.work(counts_path, self._access.cache_dir, reading, files)
         counts = await scope.work(load_counts, path) if path else None
         if counts is not None and len(counts) == len(files):

@@ -3,8 +3,7 @@
 import pytest
 
 import aiorecords as ar
-from aiorecords.ops.sharding.partition import worker_shard
-from aiorecords.ops.sharding.ranks import has_equal_steps, rank_shard
+from aiorecords.ops.sharding.ranks_and_workers import has_equal_steps, rank_shard, worker_shard
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ def function_call(operator_name: str, fn: Callable[..., Any]) -> Call:
 
 
 @operator
-class Apply(Unary):
+class Elementwise(Unary):
     is_filter: ClassVar[bool] = False
     fn: Callable[[Any], Any]
     call: Call
@@ -50,14 +50,14 @@ class Apply(Unary):
         async for chunk in stage:
             yield chunk
 
-    def _fused(self) -> list["Apply"]:
+    def _fused(self) -> list["Elementwise"]:
         """This operator, after those before it that can share its round trip.
 
         Each step that drops elements nests the state once. With at most one filter in a group, the state is the same
         however the steps are fused, so a checkpoint resumes with any worker counts.
         """
         plans = [self]
-        while isinstance(source := plans[0].source, Apply) and source.execution == self.execution:
+        while isinstance(source := plans[0].source, Elementwise) and source.execution == self.execution:
             if self.execution.concurrency or sum(plan.is_filter for plan in [source, *plans]) > 1:
                 break
             plans.insert(0, source)

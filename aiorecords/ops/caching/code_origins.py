@@ -1,4 +1,4 @@
-"""Where code comes from: whether it is the user's or a library's, and what stands for a module in a fingerprint."""
+"""Where code comes from: whether it is the user's or a library's, and what represents a module in a fingerprint."""
 
 import functools
 import hashlib
