@@ -12,13 +12,12 @@ from urllib.parse import quote
 
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError, StorageError
 from aiorecords.storage.names.paths import printable, redact, split_url
-from aiorecords.storage.network.download import FileBody, PastEndOfFile, range_header
+from aiorecords.storage.network.download import FileBody, range_header
 from aiorecords.storage.network.request import HttpRequest, RequestBody, encode_query
 from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.network.transport import HttpResponse, Transport, failure, parse_json
 from aiorecords.storage.options import check_endpoint
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.store import changed_error
 from aiorecords.storage.stores.credentials import scrub
 from aiorecords.storage.stores.gcs_auth import GcsCredentials
 from aiorecords.storage.stores.objects import PAGE_SIZE, ListingPage, ObjectStore, bucket_root, parse_iso_date
@@ -126,13 +125,7 @@ class GcsStore(ObjectStore):
         # Accepting gzip asks for an object's stored bytes, where GCS would otherwise decompress it.
         request.headers = {"Accept-Encoding": accept, **range_header(start, stop)}
         response = await self.send(request, watchdog, allow=(412, 416))
-        if response.status >= 400:
-            await response.read(1 << 16)
-            raise (
-                PastEndOfFile
-                if response.status == 416
-                else changed_error(info, "the store now holds another generation")
-            )
+        await self._raise_if_refused(info, response, "generation")
         is_sent_gzip = response.headers.get("Content-Encoding") == "gzip"
         stored = response.headers.get("x-goog-stored-content-encoding", "gzip" if is_sent_gzip else "identity")
         if is_sent_gzip and stored != "gzip" and accept == "gzip":

@@ -7,9 +7,10 @@ from datetime import datetime
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
 from aiorecords.storage.names.paths import as_folder, redact, split_url
-from aiorecords.storage.network.download import RemoteStore
+from aiorecords.storage.network.download import PastEndOfFile, RemoteStore
+from aiorecords.storage.network.transport import HttpResponse
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.store import folder_info
+from aiorecords.storage.store import changed_error, folder_info
 from aiorecords.storage.tasks import map_ordered
 
 PAGE_SIZE = 1000
@@ -47,6 +48,14 @@ class ObjectStore(RemoteStore):
 
     @abstractmethod
     async def _delete(self, url: str) -> None: ...
+
+    async def _raise_if_refused(self, info: FileInfo, response: HttpResponse, version_term: str) -> None:
+        """Raise if a read's range (416) or version (412) was refused. `version_term` is the store's word for one."""
+        if response.status >= 400:
+            await response.read(1 << 16)
+            if response.status == 416:
+                raise PastEndOfFile
+            raise changed_error(info, f"the store now holds another {version_term}")
 
     async def _list_all(self, prefix: str, *, recursive: bool) -> list[ListingPage]:
         pages = [await self._list(prefix, None, recursive=recursive)]

@@ -9,12 +9,11 @@ from urllib.parse import quote, unquote_plus
 
 from aiorecords.errors import NotFoundError, StorageError
 from aiorecords.storage.names.paths import printable, redact, split_url
-from aiorecords.storage.network.download import FileBody, PastEndOfFile, entity_tag, range_header
+from aiorecords.storage.network.download import FileBody, entity_tag, range_header
 from aiorecords.storage.network.retry import Watchdog
 from aiorecords.storage.network.transport import Transport, parse_http_date
 from aiorecords.storage.options import S3_UPLOAD_HEADERS
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.store import changed_error
 from aiorecords.storage.stores.objects import PAGE_SIZE, ListingPage, ObjectStore, bucket_root, parse_iso_date
 from aiorecords.storage.stores.s3_api import S3Api, S3Request, text_of
 from aiorecords.storage.upload import MultipartUpload, Upload
@@ -36,11 +35,7 @@ class S3Store(ObjectStore):
             headers["if-match"] = f'"{info.version}"'
         request = S3Request(info.name, "GET", info.url, headers=headers)
         response = await self._api.send(request, watchdog, allow=(412, 416))
-        if response.status >= 400:
-            await response.read(1 << 16)
-            raise (
-                PastEndOfFile if response.status == 416 else changed_error(info, "the store now holds another version")
-            )
+        await self._raise_if_refused(info, response, "version")
         return FileBody.parse(info.name, response, entity_tag(response.headers.get("ETag")))
 
     async def _stat_object(self, url: str) -> FileInfo:
