@@ -1,4 +1,4 @@
-"""HTTP for every remote store: single attempts, whose failures are classified as transient or permanent.
+"""HTTP for every remote store: requests, and their failures, classified as transient or permanent.
 
 This module does not import aiohttp. `connection` does, and is loaded on a thread by the first request.
 """
@@ -6,6 +6,7 @@ This module does not import aiohttp. `connection` does, and is loaded on a threa
 import importlib
 import json
 import time
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
@@ -44,6 +45,16 @@ class Transport:
         response = await self._connections.send(request, watchdog)
         watchdog.activity += 1
         return response
+
+    async def call(self, name: str, send: Callable[[Watchdog], Awaitable[HttpResponse]]) -> HttpResponse:
+        """Retry `send` until a whole response has arrived, and return it for its headers. The body is discarded."""
+
+        async def attempt(watchdog: Watchdog) -> HttpResponse:
+            response = await send(watchdog)
+            await response.read()
+            return response
+
+        return await self.retrier.run(name, attempt)
 
     async def aclose(self) -> None:
         self._is_closed = True

@@ -104,6 +104,10 @@ class GcsStore(ObjectStore):
             advice = "The request was anonymous: set GOOGLE_APPLICATION_CREDENTIALS, or 'token' in storage_options."
         return failure(request.name, response, detail, access_advice=advice)
 
+    async def call(self, request: HttpRequest, *, allow: tuple[int, ...] = ()) -> HttpResponse:
+        """Send a request with retries, and return its response without the body."""
+        return await self.transport.call(request.name, lambda watchdog: self.send(request, watchdog, allow=allow))
+
     async def document(self, request: HttpRequest) -> dict[str, Any]:
         async def attempt(watchdog: Watchdog) -> dict[str, Any]:
             body = await (await self.send(request, watchdog)).read()
@@ -197,16 +201,11 @@ class GcsUpload(MultipartUpload):
         await self._store.document(request)
 
     async def _begin(self) -> None:
-        async def attempt(watchdog: Watchdog) -> str:
-            request = self._upload_request("resumable")
-            request.headers["Content-Type"], request.body = "application/json", RequestBody.of(b"{}")
-            response = await self._store.send(request, watchdog)
-            await response.read()
-            if (location := response.location()) is None:
-                raise StorageError(f"{self.name}: the server did not say where to send the upload.")
-            return location
-
-        self._session_url = await self._store.transport.retrier.run(self.name, attempt)
+        request = self._upload_request("resumable")
+        request.headers["Content-Type"], request.body = "application/json", RequestBody.of(b"{}")
+        if (location := (await self._store.call(request)).location()) is None:
+            raise StorageError(f"{self.name}: the server did not say where to send the upload.")
+        self._session_url = location
 
     async def _send_part(self, index: int, data: bytearray) -> None:
         await self._hash(data)
@@ -247,10 +246,6 @@ class GcsUpload(MultipartUpload):
             raise StorageError(f"{self.name}: the upload expired or was cancelled. Write the file again.") from None
 
     async def _discard(self) -> None:
-        async def attempt(watchdog: Watchdog) -> None:
-            # GCS confirms with 499. Emulators do not know the call, and hold nothing worth cleaning.
-            request = HttpRequest(self.name, "DELETE", self._session_url)
-            await (await self._store.send(request, watchdog, allow=(405, 499))).read()
-
         with contextlib.suppress(NotFoundError):
-            await self._store.transport.retrier.run(self.name, attempt)
+            # GCS confirms with 499. Emulators do not know the call, and hold nothing worth cleaning.
+            await self._store.call(HttpRequest(self.name, "DELETE", self._session_url), allow=(405, 499))

@@ -39,10 +39,9 @@ class S3Store(ObjectStore):
         return FileBody.parse(info.name, response, entity_tag(response.headers.get("ETag")))
 
     async def _stat_object(self, url: str) -> FileInfo:
-        headers = await self._api.headers(S3Request(redact(url), "HEAD", url))
-        size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
-        modified = parse_http_date(headers.get("Last-Modified"))
-        return FileInfo(url, redact(url), size, entity_tag(headers.get("ETag")), modified)
+        response = await self._api.call(S3Request(redact(url), "HEAD", url))
+        modified = parse_http_date(response.headers.get("Last-Modified"))
+        return FileInfo(url, redact(url), response.length, entity_tag(response.headers.get("ETag")), modified)
 
     async def _list(self, prefix: str, token: str | None, *, recursive: bool, limit: int = PAGE_SIZE) -> ListingPage:
         root = bucket_root(prefix)
@@ -66,7 +65,7 @@ class S3Store(ObjectStore):
         return ListingPage(objects, prefixes, next_token)
 
     async def _delete(self, url: str) -> None:
-        await self._api.headers(S3Request(redact(url), "DELETE", url))
+        await self._api.call(S3Request(redact(url), "DELETE", url))
 
     async def create(self, url: str) -> Upload:
         return S3Upload(url, self, self._api, self._upload_headers)
@@ -97,7 +96,7 @@ class S3Upload(MultipartUpload):
         return PART_BYTES << (index // 1000)
 
     async def _send_whole(self, data: bytearray) -> None:
-        await self._api.headers(S3Request(self.name, "PUT", self._url, headers=self._headers, data=data))
+        await self._api.call(S3Request(self.name, "PUT", self._url, headers=self._headers, data=data))
 
     async def _begin(self) -> None:
         request = S3Request(self.name, "POST", self._url, {"uploads": ""}, self._headers)
@@ -106,7 +105,7 @@ class S3Upload(MultipartUpload):
 
     async def _send_part(self, index: int, data: bytearray) -> None:
         request = S3Request(self.name, "PUT", self._url, {**self._query, "partNumber": str(index + 1)}, data=data)
-        self._tags[index] = (await self._api.headers(request)).get("ETag", "")
+        self._tags[index] = (await self._api.call(request)).headers.get("ETag", "")
 
     async def _finish(self, index: int, data: bytearray) -> None:
         await self._send_part(index, data)
@@ -126,7 +125,7 @@ class S3Upload(MultipartUpload):
 
     async def _discard(self) -> None:
         with contextlib.suppress(NotFoundError):
-            await self._api.headers(S3Request(self.name, "DELETE", self._url, self._query))
+            await self._api.call(S3Request(self.name, "DELETE", self._url, self._query))
 
 
 def _multipart_etag(tags: list[str]) -> str:

@@ -112,16 +112,10 @@ class S3Api:
         response.close()
         return response.headers.get("x-amz-bucket-region", "")
 
-    async def headers(self, request: S3Request) -> Mapping[str, str]:
-        """Send a request with retries, and return the headers of its response."""
-
-        async def attempt(watchdog: Watchdog) -> Mapping[str, str]:
-            response = await self.send(request, watchdog)
-            await response.read()
-            return response.headers
-
+    async def call(self, request: S3Request) -> HttpResponse:
+        """Send a request with retries, and return its response without the body."""
         await self._hash(request)
-        return await self.transport.retrier.run(request.name, attempt)
+        return await self.transport.call(request.name, lambda watchdog: self.send(request, watchdog))
 
     async def document(self, request: S3Request, root: str) -> ElementTree.Element:
         """Send a request with retries, and return its XML response. A 200 may still hold an error, or be truncated."""
