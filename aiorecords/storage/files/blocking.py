@@ -16,6 +16,7 @@ from aiorecords.storage.background import BackgroundStorage
 from aiorecords.storage.client import Storage
 from aiorecords.storage.files.blocks import BlockReader
 from aiorecords.storage.names.paths import PathLike, check_path, redact
+from aiorecords.storage.upload import Upload
 
 _MODES = ("r", "rt", "rb", "w", "wt", "wb")
 _BUFFER_BYTES = 1 << 20
@@ -89,13 +90,12 @@ class _RawWriter(io.RawIOBase):
 
     mode = "wb"
 
-    def __init__(self, background: BackgroundStorage, url: str) -> None:
-        self.name = redact(url)
+    def __init__(self, background: BackgroundStorage, upload: Upload) -> None:
+        self.name = upload.name
         self.has_failed = False
         self.pretends_seekable = False
         self._background = background
-        self._finalizer: weakref.finalize[..., Any] | None = None
-        self._upload = background.call(lambda storage: storage.create(url))
+        self._upload = upload
         self._finalizer = weakref.finalize(self, background.drop, self.name)
 
     def writable(self) -> bool:
@@ -121,13 +121,11 @@ class _RawWriter(io.RawIOBase):
 
     def close(self) -> None:
         super().close()
-        if self._finalizer is not None:
-            self._finalizer.detach()
+        self._finalizer.detach()
         self._background.close()
 
     def drop(self) -> None:
-        if self._finalizer is not None:
-            self._finalizer()
+        self._finalizer()
         self.close()
 
     def __del__(self) -> None:
@@ -226,7 +224,7 @@ class Opener:
         """Open the file, which takes ownership of `background`."""
         try:
             if self.is_writing:
-                raw = _RawWriter(background, self.url)
+                raw = _RawWriter(background, background.call(lambda storage: storage.create(self.url)))
                 return cast(IO[Any], BinaryWriter(raw) if "b" in self._mode else TextWriter(raw, *self._text))
             reader = io.BufferedReader(_RawReader(background, self.url), 64 << 10)
             return reader if "b" in self._mode else io.TextIOWrapper(reader, *self._text)
