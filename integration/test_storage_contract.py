@@ -29,7 +29,7 @@ class UploadProxy(FaultProxy):
 
 def run(store, work, **options):
     async def main():
-        async with Storage({**store.storage_options, **options}) as storage:
+        async with contextlib.aclosing(Storage({**store.storage_options, **options})) as storage:
             return await work(storage)
 
     return asyncio.run(main())

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from aiorecords.errors import (
     AlreadyExistsError,
@@ -245,12 +245,6 @@ class Storage:
             finally:
                 self._disk_pool.shutdown(cancel_futures=True)
                 self._network_pool.shutdown(cancel_futures=True)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()
 
 
 def _versions(contents: Mapping[str, FileInfo]) -> dict[str, str | None]:

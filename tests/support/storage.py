@@ -1,6 +1,7 @@
 """Shorthand for tests of `Storage`."""
 
 import asyncio
+import contextlib
 import random
 import traceback
 
@@ -18,7 +19,8 @@ def with_storage(work, server=None, **options):
 
     async def main():
         try:
-            async with Storage({**FAST_RETRIES, **(server.options if server else {}), **options}) as storage:
+            storage = Storage({**FAST_RETRIES, **(server.options if server else {}), **options})
+            async with contextlib.aclosing(storage):
                 return await work(storage)
         finally:
             assert asyncio.all_tasks() == {asyncio.current_task()}

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import errno
 import itertools
 import os
@@ -188,7 +189,7 @@ def test_any_ranges_give_the_right_bytes_across_spans(tmp_path, monkeypatch):
 
     async def main(url):
         cache = ShardCache(str(tmp_path), None, counters)
-        async with Storage() as storage:
+        async with contextlib.aclosing(Storage()) as storage:
             source = cache.open(storage, FileInfo(url, url), "")
             for size in (1, 700, 40_000, 300_000):
                 await asyncio.gather(*(read(source, rng.randrange(1_010_000), size) for _ in range(8)))
