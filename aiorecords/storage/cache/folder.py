@@ -117,10 +117,8 @@ class ShardFolder:
     def _store_span(self, info: FileInfo, group: str, number: int, offset: int, data: memoryview) -> bool:
         assert info.size is not None and info.version is not None
         capacity = min(SPAN_BYTES, info.size - number * SPAN_BYTES)
-        path, header = (
-            self._path_of(info, number),
-            SpanHeader(info.name, info.size, info.version, number, capacity, group),
-        )
+        path = self._path_of(info, number)
+        header = SpanHeader(info.name, info.size, info.version, number, capacity, group)
         for is_first_try in (True, False):
             with contextlib.suppress(FileNotFoundError, CorruptCacheError), SpanFile(path, os.O_RDWR) as span:
                 may_grow = is_first_try and span.header.capacity < capacity and not self.space.is_full

@@ -150,12 +150,9 @@ class SpanFile:
 def create(path: str, header: SpanHeader) -> None:
     """Make an empty span at its full length, which counts against the limit. Hold the ledger's lock."""
     temporary = os.path.join(os.path.dirname(path), "draft")
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
-    try:
-        write_all(descriptor, header.pack(), 0)
-        os.ftruncate(descriptor, header.file_bytes)
-    finally:
-        os.close(descriptor)
+    with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666), "wb") as file:
+        file.write(header.pack())
+        file.truncate(header.file_bytes)
     os.replace(temporary, path)
 
 
