@@ -42,8 +42,7 @@ def _info(url: str, entry: Mapping[str, Any]) -> FileInfo:
 
 class FsspecStore(Store):
     def __init__(self, transport: Transport, options: Mapping[str, Any]) -> None:
-        self.counters = transport.counters
-        self._transport = transport
+        self.transport = transport
         self._options = options
         self._systems: dict[str, Any] = {}
         self._responsive_hosts: set[str] = set()
@@ -86,16 +85,16 @@ class FsspecStore(Store):
         """Call `fn(system, path)` with retries. It must have no side effects, as it may be repeated or abandoned."""
 
         async def attempt(watchdog: Watchdog) -> T:
-            return await self._transport.pool.call(self._invoke, url, fn)
+            return await self.transport.pool.call(self._invoke, url, fn)
 
         async with self._gate:
-            return await self._transport.retrier.run(redact(url), attempt)
+            return await self.transport.retrier.run(redact(url), attempt)
 
     async def mutate(self, url: str, fn: Callable[[Any, str], T]) -> T:
         """Call `fn(system, path)` once, without retries."""
         try:
             async with self._gate:
-                return await in_thread(self._transport.pool, self._invoke, url, fn)
+                return await in_thread(self.transport.pool, self._invoke, url, fn)
         except TransientError as error:
             raise StorageError(f"{redact(url)}: {error}.") from None
 
@@ -159,7 +158,7 @@ class FsspecSource(Source):
         if len(data) > stop - offset or (len(data) < stop - offset and self.info.size is not None):
             raise StorageError(f"{self.info.name}: asked for {stop - offset} bytes, its store gave {len(data)}.")
         buffer[: len(data)] = data
-        self._store.counters.bytes_downloaded += len(data)
+        self._store.transport.counters.bytes_downloaded += len(data)
         return len(data)
 
     async def _check_version(self) -> None:
