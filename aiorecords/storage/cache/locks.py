@@ -25,19 +25,16 @@ def try_lock(descriptor: int) -> bool:
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[int]:
     """Open and exclusively lock `path`, and yield its descriptor."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    try:
+    with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b", buffering=0) as file:
         deadline = time.monotonic() + LOCK_SECONDS
-        while not try_lock(descriptor):
+        while not try_lock(file.fileno()):
             if time.monotonic() > deadline:
                 raise TimeoutError(errno.ETIMEDOUT, "Another process does not release its lock")
             time.sleep(0.001)
         try:
-            yield descriptor
+            yield file.fileno()
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough: a fork may have copied the descriptor.
-    finally:
-        os.close(descriptor)
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough: a fork may have copied the descriptor.
 
 
 class DownloadClaim:

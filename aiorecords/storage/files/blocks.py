@@ -22,30 +22,27 @@ class BlockReader:
         """Return a block that starts at `offset`. It is empty at the end of the file."""
         # A blocking caller that was interrupted leaves its call running, and may call again.
         async with self._lock:
-            return await self._next_block(offset)
-
-    async def _next_block(self, offset: int) -> memoryview:
-        if offset != self._offset:
-            await self._restart(offset)
-        source, sequential_bytes = self.source, offset - self._start
-        size = source.info.size
-        # Only a pinned file of known size is prefetched, and by at most twice what was read sequentially.
-        can_prefetch = source.is_ranged and not source.is_local and size is not None
-        limit = min(offset + min(2 * sequential_bytes, _PREFETCH_BYTES), size or 0) if can_prefetch else 0
-        while not self._pending or self._requested < limit:
-            count = min(max(self._first_bytes, self._requested - self._start), source.block_bytes)
-            count = count if size is None else max(0, min(count, size - self._requested))
-            self._pending.append(asyncio.create_task(self._fetch(self._requested, count)))
-            self._requested += count
-        try:
-            block = await self._pending.popleft()
-        except BaseException:
-            await self._restart(offset)
-            raise
-        self._offset += len(block)
-        if not self._pending:
-            self._requested = self._offset
-        return block
+            if offset != self._offset:
+                await self._restart(offset)
+            source, sequential_bytes = self.source, offset - self._start
+            size = source.info.size
+            # Only a pinned file of known size is prefetched, and by at most twice what was read sequentially.
+            can_prefetch = source.is_ranged and not source.is_local and size is not None
+            limit = min(offset + min(2 * sequential_bytes, _PREFETCH_BYTES), size or 0) if can_prefetch else 0
+            while not self._pending or self._requested < limit:
+                count = min(max(self._first_bytes, self._requested - self._start), source.block_bytes)
+                count = count if size is None else max(0, min(count, size - self._requested))
+                self._pending.append(asyncio.create_task(self._fetch(self._requested, count)))
+                self._requested += count
+            try:
+                block = await self._pending.popleft()
+            except BaseException:
+                await self._restart(offset)
+                raise
+            self._offset += len(block)
+            if not self._pending:
+                self._requested = self._offset
+            return block
 
     async def _fetch(self, offset: int, count: int) -> memoryview:
         buffer = memoryview(bytearray(count))
