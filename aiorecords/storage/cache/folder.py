@@ -159,7 +159,10 @@ class ShardFolder:
 
 
 def _load_span(span: SpanFile, offset: int, buffer: memoryview, missing: NDArray[np.bool_]) -> bool:
-    """Returns whether the span has room for pages that it lacks. Corruption raises after the good pages load."""
+    """Load the `missing` pages, and return whether the span has room for any that it lacks.
+
+    Corruption raises only after the intact pages are loaded.
+    """
     stored = span.checksums(offset, len(buffer))
     if stored.all() and missing.all() and len(stored) == len(missing):
         runs = [(0, len(buffer))]

@@ -122,7 +122,7 @@ class SpanFile:
         os.close(self._descriptor)
 
     def checksums(self, offset: int, nbytes: int) -> NDArray[np.uint32]:
-        """The stored checksum of each of these pages that it has room for. Zero stands for a page that is missing."""
+        """The stored checksums of the pages in this range, up to the span's capacity. A missing page has zero."""
         wanted = 4 * page_count(max(0, min(nbytes, self.header.capacity - offset)))
         start = self._table + 4 * (offset // PAGE_BYTES)
         table = self._head[start : start + wanted]

@@ -125,6 +125,7 @@ class _RawWriter(io.RawIOBase):
         self._background.close()
 
     def drop(self) -> None:
+        """Close on garbage collection, with a warning if the file was still open."""
         self._finalizer()
         self.close()
 

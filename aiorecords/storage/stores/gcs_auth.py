@@ -1,4 +1,4 @@
-"""Headers that authorise a request to GCS. gcsfs finds the credentials, and google-auth refreshes them.
+"""Headers that authorize a request to GCS. gcsfs finds the credentials, and google-auth refreshes them.
 
 `gcsfs.credentials.GoogleCredentials` is not in gcsfs's documented API. Tested with gcsfs 2025.2 and 2026.12.
 """
@@ -48,7 +48,7 @@ class GcsCredentials(Credentials[dict[str, str]]):
         from google.auth import exceptions
 
         try:
-            return self._authorise(force=force)
+            return self._authorize(force=force)
         except Error:
             raise
         except Exception as error:
@@ -68,7 +68,7 @@ class GcsCredentials(Credentials[dict[str, str]]):
             "GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`."
         )
 
-    def _authorise(self, *, force: bool) -> tuple[dict[str, str], float]:
+    def _authorize(self, *, force: bool) -> tuple[dict[str, str], float]:
         from google.auth.transport.requests import Request
 
         credentials = self._credentials = self._credentials or self._find()

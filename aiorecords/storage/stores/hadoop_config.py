@@ -80,7 +80,7 @@ def find_namenodes(scheme: str, authority: str, settings: Mapping[str, str], *, 
 
     def address(suffix: str) -> str:
         web_host, web_port = _host_and_port(settings.get(f"dfs.namenode.{protocol}-address{suffix}", ""))
-        if web_host in ("", "0.0.0.0", "[::]"):  # Where the server listens, not where it is.
+        if web_host in ("", "0.0.0.0", "[::]"):  # A bind address, which a client cannot connect to.
             web_host = _host_and_port(settings.get(_RPC_KEY + suffix, ""))[0] or host
         return check_endpoint(f"{protocol}://{web_host}:{web_port or default_port}", "A NameNode's HTTP address")
 

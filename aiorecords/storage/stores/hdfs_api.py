@@ -103,7 +103,7 @@ class HdfsApi:
     ) -> tuple[HttpResponse, bytes]:
         """One attempt, in which each NameNode is tried once. `body` goes to the DataNode only.
 
-        The body is read here, so that a NameNode that stalls in it causes a failover. Only OPEN's is left unread.
+        The response is read here, so that a NameNode that stalls in it causes a failover. Only OPEN's is left unread.
         """
         scheme, authority, path = split_url(url)
         user, _, authority = authority.rpartition("@")

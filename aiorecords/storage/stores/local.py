@@ -144,6 +144,7 @@ class LocalStore(Store):
 
 
 def _fill(descriptor: int, offset: int, buffer: memoryview) -> int | None:
+    """Fill `buffer` from `offset` and return its length, or None if the file ends first."""
     filled = 0
     while filled < len(buffer) and (count := os.preadv(descriptor, [buffer[filled:]], offset + filled)):
         filled += count
