@@ -117,10 +117,8 @@ class ShardFolder:
     def _store_span(self, info: FileInfo, group: str, number: int, offset: int, data: memoryview) -> bool:
         assert info.size is not None and info.version is not None
         capacity = min(SPAN_BYTES, info.size - number * SPAN_BYTES)
-        path, header = (
-            self._path_of(info, number),
-            SpanHeader(info.name, info.size, info.version, number, capacity, group),
-        )
+        path = self._path_of(info, number)
+        header = SpanHeader(info.name, info.size, info.version, number, capacity, group)
         for is_first_try in (True, False):
             with contextlib.suppress(FileNotFoundError, CorruptCacheError), SpanFile(path, os.O_RDWR) as span:
                 may_grow = is_first_try and span.header.capacity < capacity and not self.space.is_full
@@ -161,7 +159,10 @@ class ShardFolder:
 
 
 def _load_span(span: SpanFile, offset: int, buffer: memoryview, missing: NDArray[np.bool_]) -> bool:
-    """Returns whether the span has room for pages that it lacks. Corruption raises after the good pages load."""
+    """Load the `missing` pages, and return whether the span has room for any that it lacks.
+
+    Corruption raises only after the intact pages are loaded.
+    """
     stored = span.checksums(offset, len(buffer))
     if stored.all() and missing.all() and len(stored) == len(missing):
         runs = [(0, len(buffer))]

@@ -122,7 +122,7 @@ class SpanFile:
         os.close(self._descriptor)
 
     def checksums(self, offset: int, nbytes: int) -> NDArray[np.uint32]:
-        """The stored checksum of each of these pages that it has room for. Zero stands for a page that is missing."""
+        """The stored checksums of the pages in this range, up to the span's capacity. A missing page has zero."""
         wanted = 4 * page_count(max(0, min(nbytes, self.header.capacity - offset)))
         start = self._table + 4 * (offset // PAGE_BYTES)
         table = self._head[start : start + wanted]
@@ -150,12 +150,9 @@ class SpanFile:
 def create(path: str, header: SpanHeader) -> None:
     """Make an empty span at its full length, which counts against the limit. Hold the ledger's lock."""
     temporary = os.path.join(os.path.dirname(path), "draft")
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
-    try:
-        write_all(descriptor, header.pack(), 0)
-        os.ftruncate(descriptor, header.file_bytes)
-    finally:
-        os.close(descriptor)
+    with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666), "wb") as file:
+        file.write(header.pack())
+        file.truncate(header.file_bytes)
     os.replace(temporary, path)
 
 

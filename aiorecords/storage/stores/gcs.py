@@ -12,13 +12,12 @@ from urllib.parse import quote
 
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError, StorageError
 from aiorecords.storage.names.paths import printable, redact, split_url
-from aiorecords.storage.network.download import FileBody, PastEndOfFile, range_header
+from aiorecords.storage.network.download import FileBody, range_header
 from aiorecords.storage.network.request import HttpRequest, RequestBody, encode_query
 from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.network.transport import HttpResponse, Transport, failure, parse_json
 from aiorecords.storage.options import check_endpoint
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.store import changed_error
 from aiorecords.storage.stores.credentials import scrub
 from aiorecords.storage.stores.gcs_auth import GcsCredentials
 from aiorecords.storage.stores.objects import PAGE_SIZE, ListingPage, ObjectStore, bucket_root, parse_iso_date
@@ -105,6 +104,10 @@ class GcsStore(ObjectStore):
             advice = "The request was anonymous: set GOOGLE_APPLICATION_CREDENTIALS, or 'token' in storage_options."
         return failure(request.name, response, detail, access_advice=advice)
 
+    async def call(self, request: HttpRequest, *, allow: tuple[int, ...] = ()) -> HttpResponse:
+        """Send a request with retries, and return its response without the body."""
+        return await self.transport.call(request.name, lambda watchdog: self.send(request, watchdog, allow=allow))
+
     async def document(self, request: HttpRequest) -> dict[str, Any]:
         async def attempt(watchdog: Watchdog) -> dict[str, Any]:
             body = await (await self.send(request, watchdog)).read()
@@ -126,13 +129,7 @@ class GcsStore(ObjectStore):
         # Accepting gzip asks for an object's stored bytes, where GCS would otherwise decompress it.
         request.headers = {"Accept-Encoding": accept, **range_header(start, stop)}
         response = await self.send(request, watchdog, allow=(412, 416))
-        if response.status >= 400:
-            await response.read(1 << 16)
-            raise (
-                PastEndOfFile
-                if response.status == 416
-                else changed_error(info, "the store now holds another generation")
-            )
+        await self._raise_if_refused(info, response, "generation")
         is_sent_gzip = response.headers.get("Content-Encoding") == "gzip"
         stored = response.headers.get("x-goog-stored-content-encoding", "gzip" if is_sent_gzip else "identity")
         if is_sent_gzip and stored != "gzip" and accept == "gzip":
@@ -204,16 +201,11 @@ class GcsUpload(MultipartUpload):
         await self._store.document(request)
 
     async def _begin(self) -> None:
-        async def attempt(watchdog: Watchdog) -> str:
-            request = self._upload_request("resumable")
-            request.headers["Content-Type"], request.body = "application/json", RequestBody.of(b"{}")
-            response = await self._store.send(request, watchdog)
-            await response.read()
-            if (location := response.location()) is None:
-                raise StorageError(f"{self.name}: the server did not say where to send the upload.")
-            return location
-
-        self._session_url = await self._store.transport.retrier.run(self.name, attempt)
+        request = self._upload_request("resumable")
+        request.headers["Content-Type"], request.body = "application/json", RequestBody.of(b"{}")
+        if (location := (await self._store.call(request)).location()) is None:
+            raise StorageError(f"{self.name}: the server did not say where to send the upload.")
+        self._session_url = location
 
     async def _send_part(self, index: int, data: bytearray) -> None:
         await self._hash(data)
@@ -254,10 +246,6 @@ class GcsUpload(MultipartUpload):
             raise StorageError(f"{self.name}: the upload expired or was cancelled. Write the file again.") from None
 
     async def _discard(self) -> None:
-        async def attempt(watchdog: Watchdog) -> None:
-            # GCS confirms with 499. Emulators do not know the call, and hold nothing worth cleaning.
-            request = HttpRequest(self.name, "DELETE", self._session_url)
-            await (await self._store.send(request, watchdog, allow=(405, 499))).read()
-
         with contextlib.suppress(NotFoundError):
-            await self._store.transport.retrier.run(self.name, attempt)
+            # GCS confirms with 499. Emulators do not know the call, and hold nothing worth cleaning.
+            await self._store.call(HttpRequest(self.name, "DELETE", self._session_url), allow=(405, 499))
