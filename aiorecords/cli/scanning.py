@@ -16,7 +16,7 @@ from aiorecords.errors import DataError
 from aiorecords.formats.compression.streams import detect_compression
 from aiorecords.formats.protocols import OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import LENGTH, OFFSET, Records
-from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
+from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat, TFRecordSplitter
 from aiorecords.readers import read_tfrecord
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.composite import Indices
@@ -89,20 +89,13 @@ class _ScanFormat(TFRecordFormat):
         return _ScanSplitter(self, name, state)
 
 
-class _ScanSplitter(Splitter):
+class _ScanSplitter(TFRecordSplitter):
+    """Yields one `ScanBlock` for each call, in place of its records."""
+
     def __init__(self, fmt: _ScanFormat, name: str, state: SplitterState) -> None:
         self._format = fmt
-        self._name = name
         self._errors: list[DataError] = []
-        self._inner = TFRecordFormat.splitter(fmt, name, state, self._errors.append if fmt.skip_corrupt else None)
-
-    @property
-    def state(self) -> SplitterState:
-        return self._inner.state
-
-    @property
-    def wanted_offset(self) -> int | None:
-        return self._inner.wanted_offset
+        super().__init__(name, state, self._errors.append if fmt.skip_corrupt else None, fmt.max_record_bytes)
 
     def feed(self, data: memoryview) -> Outcome:
         if self._format.for_index and not self.wanted_offset:
@@ -110,10 +103,10 @@ class _ScanSplitter(Splitter):
             if kind != "none":
                 problem = f"it is compressed with {kind}, so it cannot be indexed. Run `aiorecords convert` first."
                 return Outcome(Objects([]), DataError(f"{self._name}: {problem}", url=self._name))
-        return self._block(self._inner.feed(data), is_last=False)
+        return self._block(super().feed(data), is_last=False)
 
     def finish(self) -> Outcome:
-        return self._block(self._inner.finish(), is_last=True)
+        return self._block(super().finish(), is_last=True)
 
     def _block(self, outcome: Outcome, *, is_last: bool) -> Outcome:
         records, error = outcome

@@ -55,7 +55,7 @@ class TFRecordFormat(Format):
         return Call.of(self.name, max_record_bytes=self.max_record_bytes != MAX_RECORD_BYTES and self.max_record_bytes)
 
     def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
-        return _TFRecordSplitter(name, state, on_skip, self.max_record_bytes)
+        return TFRecordSplitter(name, state, on_skip, self.max_record_bytes)
 
     def is_uncompressed(self, head: bytes) -> bool:
         header = head[:HEADER_BYTES]
@@ -134,7 +134,7 @@ class _RecordCollector:
         return Records(tuple(self.buffers), self.table[: self.count])
 
 
-class _TFRecordSplitter(Splitter):
+class TFRecordSplitter(Splitter):
     def __init__(self, name: str, state: SplitterState, on_skip: OnSkip | None, max_record_bytes: int) -> None:
         self._name = name
         self._origin = origin_id(name)
