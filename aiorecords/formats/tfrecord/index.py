@@ -10,7 +10,7 @@ import numpy as np
 
 from aiorecords._native import core
 from aiorecords.errors import CorruptRecordError, IndexMismatchError
-from aiorecords.formats.protocols import OnSkip
+from aiorecords.formats.protocols import OnSkip, unless_skipped
 from aiorecords.formats.records import LENGTH, START, Records
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES, LENGTH_PROBLEM, PAYLOAD_PROBLEM
 from aiorecords.values.composite import Indices
@@ -69,28 +69,20 @@ def verified(frames: Records, on_skip: OnSkip | None = None) -> Outcome:
     A corrupt record goes to `on_skip`, or else ends the outcome with `CorruptRecordError`. An index that does not fit
     always ends it, with `IndexMismatchError`.
     """
-    intact, error = _intact_rows(frames, on_skip)
+    parts = []
+    error: Exception | None = None
+    while error is None:
+        result, count = core.check_tfrecords(frames.buffers, frames.table)
+        parts.append(frames.table[:count])
+        if not result:
+            break
+        if result in _MISMATCH_PROBLEMS:
+            error = frames.error(IndexMismatchError, count, _MISMATCH_PROBLEMS[result])
+        else:
+            corruption = frames.error(CorruptRecordError, count, f"{_RECORD_PROBLEMS[result]}. Replace the file.")
+            error = unless_skipped(corruption, on_skip)
+        frames = frames.slice(count + 1, len(frames))
+    intact = np.concatenate(parts)
     intact[:, START] += HEADER_BYTES
     intact[:, LENGTH] -= FRAME_BYTES
     return Outcome(Records(frames.buffers, intact), error)
-
-
-def _intact_rows(frames: Records, on_skip: OnSkip | None) -> tuple[Indices, Exception | None]:
-    parts = []
-    try:
-        while True:
-            result, count = core.check_tfrecords(frames.buffers, frames.table)
-            parts.append(frames.table[:count])
-            if not result:
-                return np.concatenate(parts), None
-            if result in _MISMATCH_PROBLEMS:
-                raise frames.error(IndexMismatchError, count, _MISMATCH_PROBLEMS[result])
-            corruption = frames.error(CorruptRecordError, count, f"{_RECORD_PROBLEMS[result]}. Replace the file.")
-            if on_skip is None:
-                raise corruption
-            on_skip(corruption)
-            frames = frames.slice(count + 1, len(frames))
-    except Exception as error:
-        if not parts:
-            raise
-        return np.concatenate(parts), error
