@@ -23,7 +23,6 @@ class FeatureSummary:
     """The records that have the feature, even with no values."""
     min_length: int | None = None
     max_length: int = 0
-    value_count: int = 0
 
 
 class Schema:
@@ -71,7 +70,6 @@ def _add_groups(summary: FeatureSummary, groups: list[FeatureGroup]) -> None:
             shortest = int(lengths.min())
             summary.min_length = shortest if summary.min_length is None else min(summary.min_length, shortest)
             summary.max_length = max(summary.max_length, int(lengths.max()))
-        summary.value_count += len(group.values)
 
 
 def _typed(summaries: dict[str, FeatureSummary]) -> Iterator[tuple[str, str, tuple[int, ...] | None]]:

@@ -27,7 +27,7 @@ def test_only_what_never_varies_gets_a_fixed_shape():
         "words": ar.RaggedFeature("bytes"),
     }
     assert schema.feature_specs() == expected == eval(repr(schema.feature_specs()), {"ar": ar})
-    assert schema.features["words"] == FeatureSummary({"bytes": 2}, 2, min_length=1, max_length=2, value_count=3)
+    assert schema.features["words"] == FeatureSummary({"bytes": 2}, 2, min_length=1, max_length=2)
 
 
 def test_feature_lists_are_summed_up_by_step():
@@ -38,7 +38,7 @@ def test_feature_lists_are_summed_up_by_step():
         "frames": ar.FixedLenSequenceFeature((2,), "float32", allow_missing=True),
         "ids": ar.RaggedFeature("int64"),
     }
-    assert schema.feature_lists["frames"] == FeatureSummary({"float32": 3}, 2, 2, 2, 6)
+    assert schema.feature_lists["frames"] == FeatureSummary({"float32": 3}, 2, 2, 2)
     assert schema.feature_lists["ids"] == FeatureSummary({"int64": 2}, 2, 0, 1, 2)
 
 
