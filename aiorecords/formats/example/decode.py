@@ -152,7 +152,7 @@ def parse_example(serialized: Any, features: Features | None = None) -> dict[str
     >>> batch["label"], batch["tokens"].to_list()
     (array([3, 4]), [[5, 6], [7]])
     """
-    result: dict[str, Any] = _example_decoder(_frozen("features", features)).decode_one(serialized)
+    result: dict[str, Any] = _cached_decoder(ExampleDecoder, _frozen("features", features)).decode_one(serialized)
     return result
 
 
@@ -173,7 +173,7 @@ def parse_sequence_example(
     >>> context["id"], sequence["steps"].tolist(), lengths["steps"]
     (array([1, 2]), [[7, 0], [7, 7]], array([1, 2]))
     """
-    decoder = _sequence_decoder(_frozen("context", context), _frozen("sequence", sequence))
+    decoder = _cached_decoder(SequenceExampleDecoder, _frozen("context", context), _frozen("sequence", sequence))
     contexts, sequences, lengths = decoder.decode_one(serialized)
     return contexts, sequences, lengths
 
@@ -195,14 +195,9 @@ def _frozen(argument: str, features: Features | None) -> _Specs | None:
     return None if features is None else tuple(checked_features(argument, features).items())
 
 
-@lru_cache(maxsize=32)
-def _example_decoder(features: _Specs | None) -> ExampleDecoder:
-    return ExampleDecoder(None if features is None else dict(features))
-
-
-@lru_cache(maxsize=32)
-def _sequence_decoder(context: _Specs | None, sequence: _Specs | None) -> SequenceExampleDecoder:
-    return SequenceExampleDecoder(dict(context or ()), dict(sequence or ()))
+@lru_cache(maxsize=64)
+def _cached_decoder(kind: type[_RecordDecoder], *arguments: _Specs | None) -> _RecordDecoder:
+    return kind(*(None if specs is None else dict(specs) for specs in arguments))
 
 
 def _describe(features: Features | None) -> str:

@@ -6,7 +6,7 @@ was imported second. Importing this module imports protobuf.
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 # Each field is "[repeated|map|oneof] type name number". Types in capitals are messages.
 _MESSAGES = {
@@ -59,24 +59,22 @@ def _add_field(message: Any, declaration: str) -> None:
         field.type, field.type_name = field.TYPE_MESSAGE, f".tensorflow.{kind}"
 
 
-def _build_pool() -> Any:
+def _build_classes() -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="aiorecords/messages.proto", package="tensorflow", syntax="proto3")
     for name, declarations in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for declaration in declarations:
             _add_field(message, declaration)
-    pool: Any = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
+    return message_factory.GetMessages([file])  # It makes a new pool.
 
 
 def _message_class(name: str) -> Any:
-    kind = message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"tensorflow.{name}"))
+    kind = _classes[f"tensorflow.{name}"]
     kind.__module__ = __name__  # where pickle will look for it
     return kind
 
 
-_pool = _build_pool()
+_classes = _build_classes()
 
 BytesList = _message_class("BytesList")
 FloatList = _message_class("FloatList")
