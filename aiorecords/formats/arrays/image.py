@@ -63,12 +63,10 @@ def decode_image(
     (2, 8, 8, 1)
     """
     decoder = _ImageDecoder(size, channels, max_pixels, threads)
-    if not isinstance(data, list | tuple | np.ndarray):
-        return decoder.decode(_checked(data))
     if isinstance(data, np.ndarray):
         batch = decoder.decode_batch(data.ravel().tolist())
         return batch.reshape(data.shape + batch.shape[1:])
-    return decoder.decode_batch(data)
+    return decoder.decode_batch(data) if isinstance(data, list | tuple) else decoder.decode(_checked(data))
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,10 @@ MAX_POSITION = 1 << 24
 """The parser has an entry for every field up to the last one that is selected."""
 
 TEXT_TYPES = ("str", "bytes")
-_TYPES = (
-    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-    *("float32", "float64", "bool"),
-    *TEXT_TYPES,
-)
+NUMERIC_TYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64", "bool")
+_TYPES = NUMERIC_TYPES + TEXT_TYPES
 _TYPE_ALIASES = {"int": "int64", "float": "float64", "double": "float64", "string": "str"}
+_TYPE_NAMES = {name: name for name in _TYPES} | _TYPE_ALIASES
 # Other libraries' names of types. Taken as default values, they would quietly make a column text.
 _UNSUPPORTED_TYPE = re.compile(
     r"(u?int|float|bfloat|complex)\d*|(datetime|timedelta)(64.*)?|integer|bool(ean)?|category|object|[<>]?[iuf][248]",
@@ -96,7 +94,7 @@ def _named_schema(columns: Mapping[Any, Any]) -> CsvSchema:
 
 
 def _reject_names(specs: Sequence[Any]) -> None:
-    words = {spec for spec in specs if isinstance(spec, str) and spec and _type_named(spec) is None}
+    words = {spec for spec in specs if isinstance(spec, str) and spec and spec not in _TYPE_NAMES}
     if len(words) == len(specs):
         raise ArgumentError(
             f"columns={specs!r} could be names or default values. For names, pass dict.fromkeys(names). "
@@ -120,8 +118,8 @@ def _positions(select_cols: Sequence[int], schema: CsvSchema) -> tuple[int, ...]
 def _column(name: str | None, spec: Any, label: str) -> CsvColumn:
     if spec is None:
         return CsvColumn(name, None)
-    if isinstance(spec, str) and _type_named(spec):
-        return CsvColumn(name, _type_named(spec))
+    if isinstance(spec, str) and spec in _TYPE_NAMES:
+        return CsvColumn(name, _TYPE_NAMES[spec])
     if isinstance(spec, str) and _UNSUPPORTED_TYPE.fullmatch(spec):
         raise ArgumentError(
             f"{label} is {spec!r}, which is not a column type. Use one of {', '.join(_TYPES)}. "
@@ -146,7 +144,3 @@ def _column(name: str | None, spec: Any, label: str) -> CsvColumn:
             f"one default value of such a type, or None to have it inferred, not {spec!r}."
         )
     return CsvColumn(name, kind, default)
-
-
-def _type_named(word: str) -> str | None:
-    return word if word in _TYPES else _TYPE_ALIASES.get(word)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords._native import core
-from aiorecords.formats.csv.columns import TEXT_TYPES, CsvColumn
+from aiorecords.formats.csv.columns import NUMERIC_TYPES, TEXT_TYPES, CsvColumn
 from aiorecords.formats.csv.dialect import Dialect
 from aiorecords.formats.text.encodings import encoding_problem
 from aiorecords.values.composite import Array, Indices
@@ -30,6 +30,7 @@ MALFORMED = (Status.TOO_LONG, Status.UNCLOSED_QUOTE, Status.STRAY_QUOTE)
 _TEXT_SPAN = np.dtype([("start", np.int64), ("size", np.int64)])
 _KINDS = {"str": (_STR, _TEXT_SPAN), "bytes": (_BYTES, _TEXT_SPAN), CLASSIFY: (_CLASSIFY, np.dtype(np.uint8))}
 _NUMERIC_KINDS = {"i": _SIGNED, "u": _UNSIGNED, "f": _FLOAT, "b": _BOOL}
+_KINDS |= {name: (_NUMERIC_KINDS[np.dtype(name).kind], np.dtype(name)) for name in NUMERIC_TYPES}
 _CACHE_LINE_BYTES = 64
 _SHOWN_CHARACTERS = 60
 
@@ -89,7 +90,7 @@ class CsvParser:
             self._fields[position] = (_UNUSED, 0, False, None, 0)
         size = 0
         for position, column in zip(layout.positions, layout.columns, strict=True):
-            kind, dtype = _KINDS.get(column.type or "") or _numeric_kind(column)
+            kind, dtype = _KINDS[str(column.type)]
             if kind == _BYTES and layout.is_transcoded:
                 kind = _STR
             default = None
@@ -142,11 +143,6 @@ def malformed_problem(dialect: Dialect, status: int) -> str:
 def preview(value: bytes | str | Sequence[str]) -> str:
     text = repr(value.decode(errors="replace") if isinstance(value, bytes) else value)
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."
-
-
-def _numeric_kind(column: CsvColumn) -> tuple[int, np.dtype[np.generic]]:
-    dtype = np.dtype(column.type)
-    return _NUMERIC_KINDS[dtype.kind], dtype
 
 
 def _value_problem(status: int, column: CsvColumn, value: bytes) -> str:

@@ -31,6 +31,8 @@ _TYPE_ALIASES = {"int": "int64", "float": "float32", "string": "bytes", "object"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Spec:
+    _namespace: ClassVar[str] = "ar"
+
     @cached_property
     def _text(self) -> str:
         arguments = []
@@ -40,10 +42,7 @@ class _Spec:
                 arguments.append(repr(value))
             elif value != field.default:
                 arguments.append(f"{field.name}={value!r}")
-        return f"ar.{self._title()}({', '.join(arguments)})"
-
-    def _title(self) -> str:
-        return type(self).__name__
+        return f"{self._namespace}.{type(self).__name__}({', '.join(arguments)})"
 
     def _set(self, **values: object) -> None:
         for name, value in values.items():
@@ -168,8 +167,7 @@ class SparseFeature(_Spec):
 
 
 class _PartitionSpec(_Spec):
-    def _title(self) -> str:
-        return f"RaggedFeature.{type(self).__name__}"
+    _namespace = "ar.RaggedFeature"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -18,7 +18,7 @@ from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
 from aiorecords.formats.options import validate_count
-from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState
+from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, origin_id, record_error
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
@@ -259,10 +259,8 @@ class TFRecordSplitter(Splitter):
         return record_error(CorruptRecordError, self._name, self._number, self._offset, problem)
 
     def _report(self, problem: str, header: memoryview) -> None:
-        error = self._error(problem, header)
-        if self._on_skip is None:
+        if (error := unless_skipped(self._error(problem, header), self._on_skip)) is not None:
             raise error
-        self._on_skip(error)
         self._number += 1
 
     def _error(self, problem: str, header: memoryview) -> CorruptRecordError:
