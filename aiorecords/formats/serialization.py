@@ -391,7 +391,7 @@ def _find_class(module: str, name: str, fields: list[str]) -> type:
         found = getattr(found, "__dict__", {}).get(part)
     if isinstance(found, type) and _fields_of(found) == fields:
         return found
-    # One that was defined in a function is known only to its base. The newest of a name is tried first.
+    # A class defined in a function can only be found through `__subclasses__`. The newest of a name is tried first.
     kinds: list[type] = [object]
     for kind in kinds:
         if kind.__qualname__ == name and kind.__module__ == module and _fields_of(kind) == fields:

@@ -39,7 +39,11 @@ class NameIndex:
 
 
 def starts_with_header(head: CsvHead, schema: CsvSchema) -> bool:
-    """Guess whether a file read by position has a header. One word among numbers may be a bad row, but not several."""
+    """Guess whether a file read by position has a header.
+
+    It has if the first row repeats the columns' names, or has distinct words in all of two or more numeric columns.
+    A single such word could be a bad value.
+    """
     words = head.rows[0].words
     typed = list(zip(schema.positions or range(len(words)), schema.columns, strict=False))
     if all(

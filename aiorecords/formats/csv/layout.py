@@ -100,7 +100,10 @@ def _numbered_layout(head: CsvHead, rows: list[CsvRow], schema: CsvSchema) -> Cs
 
 
 def _padded_width(rows: list[CsvRow], needed: int, otherwise: int) -> int:
-    """The width of the rows if they all differ from what is `needed` alike, by empty fields at their end."""
+    """The width that all `rows` share, if it is at least `needed` and fields past `otherwise` are empty.
+
+    This allows for trailing delimiters. In any other case the result is `otherwise`.
+    """
     widths = {len(row.fields) for row in rows}
     if len(widths) != 1 or min(widths) < needed or any(b"".join(row.fields[otherwise:]).strip() for row in rows):
         return otherwise

@@ -49,11 +49,13 @@ class CsvLayout(NamedTuple):
 
 
 class RowFailure(NamedTuple):
+    """Why a row could not be parsed: a `Status`, and the index of the field."""
+
     status: int
     field: int
 
     def describe(self, layout: CsvLayout, row: bytes | memoryview, codec: str) -> tuple[str, str]:
-        """The column, to follow a line number in an error, and the problem. `row` starts with the failed row."""
+        """Two parts of an error message: `, column N` or nothing, and the problem. `row` starts with the bad row."""
         column = dict(zip(layout.positions, layout.columns, strict=True)).get(self.field)
         where = f", column {self.field + 1}" + (f" ({column.name!r})" if column and column.name is not None else "")
         if self.status in MALFORMED:

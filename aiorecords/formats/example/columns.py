@@ -46,7 +46,7 @@ class _ParseProblem(IntEnum):
 
 
 class RecordFailure(NamedTuple):
-    """What is wrong with one of the records that were parsed together."""
+    """A parse error, with the index of its record among those that were parsed together."""
 
     row: int
     problem: str

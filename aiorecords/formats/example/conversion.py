@@ -120,7 +120,7 @@ def _ragged_column(value: Ragged) -> EncodedColumn:
 
 
 def _sparse_rows(value: Sparse, rank: int) -> Ragged:
-    """The rows of a sparse value that is only padded, as those of `VarLenFeature` are."""
+    """A sparse value as a `Ragged`. Its values must fill the start of each row, as those of `VarLenFeature` do."""
     indices, values, shape = np.asarray(value.indices), _as_array(value.values), np.asarray(value.dense_shape)
     if shape.shape == (rank,) and values.ndim == 1 and indices.shape == (len(values), rank):
         order = np.lexsort(indices.T[::-1])
@@ -192,7 +192,7 @@ def _as_array(value: Any) -> Array:
     if isinstance(value, np.ndarray) and np.ma.getmask(value).any():
         raise EncodeError("masked values cannot be stored. Fill them first.")
     converted = np.asarray(value)
-    # Tables turn integers with missing values into floats on the way, and would change the feature's kind.
+    # pandas and Arrow convert integers with missing values to floats, which would change the feature's kind.
     if converted.dtype.kind == "f" and "int" in str(getattr(value, "dtype", getattr(value, "type", ""))).lower():
         raise EncodeError("missing values cannot be stored. Fill them first.")
     return converted

@@ -36,7 +36,7 @@ _MISMATCH_PROBLEMS = {
 def index_names(url: str) -> list[str]:
     """Where the index of `url` may be, likeliest first. The first is where the writers put it."""
     path, separator, query = url.partition("?") if re.match(r"(?i)https?://", url) else (url, "", "")
-    # Not in `train.tfrecord-00001-of-00008` or `part.7`, where all the shards would share what is left.
+    # No extension is removed from `train.tfrecord-00001-of-00008` or `part.7`: all the shards would share one stem.
     stem = re.sub(r"(?<=[^/])\.[A-Za-z]+\Z", "", path)
     names = dict.fromkeys(base + suffix for suffix in SUFFIXES for base in (path, stem))
     return [name + separator + query for name in names if name != path]
