@@ -92,6 +92,10 @@ def _column(value: Any) -> EncodedColumn:
         value = value.tolist()
     if not isinstance(value, list | tuple | range):
         raise EncodeError(f"expected a list or array with an entry for each row, not {type(value).__name__}.")
+    return _listed_column(value)
+
+
+def _listed_column(value: Any) -> EncodedColumn:
     types = set(map(type, value))
     if not any(map(_is_nested, types)):
         return EncodedColumn(*_from_scalars(value, types), None, len(value))
