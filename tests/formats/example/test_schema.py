@@ -39,7 +39,7 @@ def test_feature_lists_are_summed_up_by_step():
         "ids": ar.RaggedFeature("int64"),
     }
     assert schema.feature_lists["frames"] == FeatureSummary({"float32": 3}, 2, 2, 2)
-    assert schema.feature_lists["ids"] == FeatureSummary({"int64": 2}, 2, 0, 1, 2)
+    assert schema.feature_lists["ids"] == FeatureSummary({"int64": 2}, 2, 0, 1)
 
 
 def test_a_feature_of_two_types_has_no_spec():
