@@ -18,7 +18,7 @@ from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
 from aiorecords.formats.options import validate_count
-from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState
+from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, origin_id, record_error
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
@@ -55,7 +55,7 @@ class TFRecordFormat(Format):
         return Call.of(self.name, max_record_bytes=self.max_record_bytes != MAX_RECORD_BYTES and self.max_record_bytes)
 
     def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
-        return _TFRecordSplitter(name, state, on_skip, self.max_record_bytes)
+        return TFRecordSplitter(name, state, on_skip, self.max_record_bytes)
 
     def is_uncompressed(self, head: bytes) -> bool:
         header = head[:HEADER_BYTES]
@@ -134,7 +134,7 @@ class _RecordCollector:
         return Records(tuple(self.buffers), self.table[: self.count])
 
 
-class _TFRecordSplitter(Splitter):
+class TFRecordSplitter(Splitter):
     def __init__(self, name: str, state: SplitterState, on_skip: OnSkip | None, max_record_bytes: int) -> None:
         self._name = name
         self._origin = origin_id(name)
@@ -259,10 +259,8 @@ class _TFRecordSplitter(Splitter):
         return record_error(CorruptRecordError, self._name, self._number, self._offset, problem)
 
     def _report(self, problem: str, header: memoryview) -> None:
-        error = self._error(problem, header)
-        if self._on_skip is None:
+        if (error := unless_skipped(self._error(problem, header), self._on_skip)) is not None:
             raise error
-        self._on_skip(error)
         self._number += 1
 
     def _error(self, problem: str, header: memoryview) -> CorruptRecordError:
