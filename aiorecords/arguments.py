@@ -26,6 +26,11 @@ def check_count(name: str, value: Any, low: int = 1) -> int:
     return check_int(name, value, low, (1 << 63) - 1)
 
 
+def validate_count(options: object, name: str, *, least: int) -> None:
+    """Validate the field `name` of the frozen `options`, and make it a plain int so that its repr never varies."""
+    object.__setattr__(options, name, check_count(name, getattr(options, name), least))
+
+
 def check_optional_int(name: str, value: Any, low: int | None = None) -> int | None:
     return None if value is None else check_int(name, value, low)
 

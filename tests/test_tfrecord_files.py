@@ -11,7 +11,7 @@ import zlib
 import pytest
 
 import aiorecords as ar
-from aiorecords.formats.compression.streams import Compressor
+from aiorecords.formats.compression.streams import compressor_for
 from tests.support.tfrecords import COMPRESSORS, flipped, framed, header
 
 KINDS = ["gzip", "zlib", "zstd"]
@@ -169,8 +169,8 @@ def test_a_record_over_the_limit_is_refused_by_its_header(put):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 @pytest.mark.parametrize("kind", ["gzip", "zstd"])
 def test_a_small_file_that_decompresses_hugely_stays_inside_the_memory_budget(put, kind):
-    compressor, block = Compressor(kind), framed([bytes(100_000)]) * 10
-    path = put(b"".join(compressor.compress(block) for _ in range(400)) + compressor.finish())
+    compressor, block = compressor_for(kind), framed([bytes(100_000)]) * 10
+    path = put(b"".join(compressor.compress(block) for _ in range(400)) + compressor.flush())
     code = """
 import re, sys, aiorecords as ar
 def peak():

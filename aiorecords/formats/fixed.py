@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from aiorecords._native import arrays
+from aiorecords.arguments import validate_count
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats import records
-from aiorecords.formats.options import validate_count
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import Records, origin_id, record_error
 from aiorecords.values.items import Objects, Outcome

@@ -109,6 +109,16 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> boo
     return True
 
 
+def relay(task: asyncio.Task[T], future: Future[T], if_cancelled: BaseException) -> None:
+    """Pass a finished task's outcome to the thread that waits on `future`, unless that has cancelled it."""
+    error = if_cancelled if task.cancelled() else task.exception()
+    if future.set_running_or_notify_cancel():
+        if error is None:
+            future.set_result(task.result())
+        else:
+            future.set_exception(error)
+
+
 def _resolve(future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
     if future.done() or isinstance(error, asyncio.CancelledError):
         future.cancel()

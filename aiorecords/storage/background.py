@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from aiorecords.errors import StorageError
 from aiorecords.runtime.loop_thread import LoopThread
+from aiorecords.runtime.threads import relay
 from aiorecords.storage.client import Storage
 from aiorecords.storage.tasks import cancel_all
 
@@ -57,19 +58,10 @@ class BackgroundStorage:
         async def call() -> T:
             return await work(self._storage)
 
-        def report(task: asyncio.Task[T]) -> None:
-            self._calls.discard(task)
-            error = StorageError("The file was closed while it was in use.") if task.cancelled() else task.exception()
-            if not future.set_running_or_notify_cancel():
-                return
-            if error is not None:
-                future.set_exception(error)
-            else:
-                future.set_result(task.result())
-
         task = asyncio.create_task(call())
         self._calls.add(task)
-        task.add_done_callback(report)
+        task.add_done_callback(self._calls.discard)
+        task.add_done_callback(lambda _: relay(task, future, StorageError("The file was closed while it was in use.")))
 
     def call(self, work: Callable[[Storage], Awaitable[T]]) -> T:
         return self.submit(work).result()

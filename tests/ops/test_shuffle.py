@@ -8,10 +8,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.values.items import Columns
-from tests.support.pipelines import (
-    check_random_pipeline,
-    lists,
-)
+from tests.support.pipelines import check_random_pipeline, lists
 from tests.support.shards import write_shards
 
 

@@ -13,7 +13,7 @@ from aiorecords.cli.convert.to_examples import LocatedRecords
 from aiorecords.cli.decoding import DecodedRecord, FeatureValues, decode_record
 from aiorecords.cli.record_json import shortest_float32, to_line
 from aiorecords.errors import EncodeError
-from aiorecords.formats.compression.streams import Compressor
+from aiorecords.formats.compression.streams import compressor_for
 
 Lines = Iterator[tuple[str, int]]
 """Blocks of text, each with the number of records in it."""
@@ -33,14 +33,14 @@ _log = logging.getLogger("aiorecords.convert")
 
 def write(lines: Lines, url: str, compression: str, storage_options: Mapping[str, Any]) -> int:
     """Write the file atomically, and return its number of records."""
-    compressor, total = None if compression == "none" else Compressor(compression), 0
+    compressor, total = None if compression == "none" else compressor_for(compression), 0
     with fs.open(url, "wb", storage_options=storage_options) as file, console.progress("Writing", "records") as advance:
         for line, count in lines:
             file.write(compressor.compress(line.encode()) if compressor else line.encode())
             total += count
             advance(count)
         if compressor:
-            file.write(compressor.finish())
+            file.write(compressor.flush())
     return total
 
 

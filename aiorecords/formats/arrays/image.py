@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiorecords._native import arrays, core
+from aiorecords.arguments import validate_count
 from aiorecords.errors import ArgumentError, ArgumentTypeError, BatchError, MissingExtraError, ParseError
-from aiorecords.formats.options import validate_count
 from aiorecords.runtime.cores import usable_cores
 from aiorecords.versioning import versioned
 

@@ -105,24 +105,12 @@ class Decompressor:
             raise CorruptRecordError(f"{self._name}: {self._problem}", url=self._name)
 
 
-class Compressor:
-    """Compresses one file. The same calls always give the same file: no timestamp or name goes into it."""
+def compressor_for(kind: str) -> Any:
+    """An object with `compress` and `flush`, for one file. No timestamp or name goes into it, so it is reproducible."""
+    if kind == "zstd":
+        import zstandard
 
-    def __init__(self, kind: str) -> None:
-        self._compressor: Any
-        if kind == "zstd":
-            import zstandard
+        return zstandard.ZstdCompressor(write_checksum=True).compressobj()
+    from isal import isal_zlib
 
-            self._compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj()
-        else:
-            from isal import isal_zlib
-
-            self._compressor = isal_zlib.compressobj(wbits={"gzip": 31, "zlib": 15}[kind])
-
-    def compress(self, data: bytes | memoryview) -> bytes:
-        """The next bytes of the file, which may lag behind `data`."""
-        return bytes(self._compressor.compress(data))
-
-    def finish(self) -> bytes:
-        """The last bytes of the file."""
-        return bytes(self._compressor.flush())
+    return isal_zlib.compressobj(wbits={"gzip": 31, "zlib": 15}[kind])

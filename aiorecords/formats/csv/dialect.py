@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from aiorecords._native import core
+from aiorecords.arguments import validate_count
 from aiorecords.errors import ArgumentError, ArgumentTypeError
-from aiorecords.formats.options import validate_count
 from aiorecords.formats.text.encodings import checked_encoding
 
 MAX_ROW_BYTES = 16 << 20

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from aiorecords._native import arrays, core
+from aiorecords.arguments import validate_count
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError, DataError, ParseError
-from aiorecords.formats.options import validate_count
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
 from aiorecords.formats.text.buffer import BufferedSplitter

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords._native import arrays, core
+from aiorecords.arguments import validate_count
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
-from aiorecords.formats.options import validate_count
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, origin_id, record_error
 from aiorecords.values.composite import Indices

@@ -146,8 +146,7 @@ class _DiskWriter(EntryWriter):
 
     def add(self, ordinal: int, chunk: Chunk) -> None:
         with self._writing():
-            if self._stop < 0:
-                self._prepare()
+            self._prepare()
             size = len(chunk.items)
             if ordinal > self._stop:
                 self.is_active = False  # What lies after a missing range could not be served.
@@ -158,8 +157,7 @@ class _DiskWriter(EntryWriter):
 
     def finish(self, total: int) -> None:
         with self._writing():
-            if self._stop < 0:
-                self._prepare()
+            self._prepare()
             self._commit(is_last=True)
             if self._stop == total:
                 open(os.path.join(self._entry.folder, f"{total}.end"), "wb").close()
@@ -171,6 +169,8 @@ class _DiskWriter(EntryWriter):
         self._drop()
 
     def _prepare(self) -> None:
+        if self._stop >= 0:
+            return
         entry = self._entry
         os.makedirs(entry.folder, exist_ok=True)
         contents = Contents(entry.folder)

@@ -58,7 +58,7 @@ class FileSizer:
             if boundaries is None:
                 return None
             self._indexed[info.name] = len(boundaries) - 1
-            return len(boundaries) - 1
+            return self._indexed[info.name]
 
         # An index counts corrupt records too, which skipping would not deliver.
         first = await count(files[0]) if self._options.format.has_indexes and not self._options.on_skip else None

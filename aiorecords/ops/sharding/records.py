@@ -6,14 +6,30 @@ a `Consumed` notes how many records each had received, and the indices that are 
 
 from collections.abc import Sequence
 from itertools import accumulate, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aiorecords import hashing
 from aiorecords.engine import ShardSpec
 from aiorecords.engine.checkpoint.start import Consumed
-from aiorecords.engine.checkpoint.state import require
+from aiorecords.engine.checkpoint.state import Count, UnboundedCount, require
 from aiorecords.values.composite import Indices
+
+
+class Permutation(NamedTuple):
+    """Identifies the order of a global shuffle, and the shard that is taken of it."""
+
+    fingerprint: Any
+    total: Count
+    seed: int
+    shards: Sequence[ShardSpec]
+
+
+class GlobalShuffleState(NamedTuple):
+    permutation: Permutation | None = None
+    offset: UnboundedCount = 0
+    """Among the rank's records."""
 
 
 def remaining(total: int, history: Sequence[Consumed]) -> int:

@@ -10,39 +10,15 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Any, NamedTuple
 
 from aiorecords.engine import Plan, ShardSpec
 from aiorecords.engine.checkpoint.format import is_valid_resharding
 from aiorecords.engine.checkpoint.start import MAX_RANKS, Resharded, Start
-from aiorecords.engine.checkpoint.state import (
-    MAX_COUNT,
-    START,
-    Count,
-    Position,
-    UnboundedCount,
-    invalid_state,
-    require,
-    restore,
-)
+from aiorecords.engine.checkpoint.state import MAX_COUNT, START, Position, invalid_state, require, restore
 from aiorecords.errors import CheckpointError
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths, cannot_reshard
-
-
-class Permutation(NamedTuple):
-    """Identifies the order of a global shuffle, and the shard that is taken of it."""
-
-    fingerprint: Any
-    total: Count
-    seed: int
-    shards: Sequence[ShardSpec]
-
-
-class GlobalShuffleState(NamedTuple):
-    permutation: Permutation | None = None
-    offset: UnboundedCount = 0
-    """Among the rank's records."""
+from aiorecords.ops.sharding.records import GlobalShuffleState, Permutation
 
 
 def reshard(pipeline: Plan, shards: tuple[ShardSpec, ...], start: Start) -> Start:

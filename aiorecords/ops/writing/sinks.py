@@ -8,12 +8,12 @@ import contextlib
 import re
 from dataclasses import dataclass
 from logging import getLogger
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from aiorecords.errors import Error, NotFoundError
-from aiorecords.formats.compression.streams import Compressor
+from aiorecords.formats.compression.streams import compressor_for
 from aiorecords.formats.tfrecord.framing import Framed
 from aiorecords.formats.tfrecord.index import format_index, index_names
 from aiorecords.runtime.threads import ThreadPool
@@ -53,7 +53,7 @@ class FileSink:
         """The bytes written so far, before compression."""
         self._url = url
         self._options = options
-        self._compressor: Compressor | None = None
+        self._compressor: Any = None
         self._index: Upload | None = None
 
     async def open(self, storage: Storage, pool: ThreadPool) -> None:
@@ -62,7 +62,7 @@ class FileSink:
         if self._options.index:
             self._index = await storage.create(_index_url(self._url))
         if self._options.compression != "none":
-            self._compressor = await in_thread(pool, Compressor, self._options.compression)
+            self._compressor = await in_thread(pool, compressor_for, self._options.compression)
 
     async def write(self, framed: Framed) -> None:
         if self._compressor is None:
@@ -75,7 +75,7 @@ class FileSink:
 
     async def commit(self) -> list[str]:
         if self._compressor is not None:
-            await self._data.write(await in_thread(self._pool, self._compressor.finish))
+            await self._data.write(await in_thread(self._pool, self._compressor.flush))
         # The index first: it is the one that can be rolled back without losing data.
         if self._index is not None:
             await self._index.commit()

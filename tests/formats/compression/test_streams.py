@@ -12,9 +12,9 @@ from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.compression import wrappers
 from aiorecords.formats.compression.streams import (
     HEAD_BYTES,
-    Compressor,
     Decompressor,
     check_compression,
+    compressor_for,
     detect_compression,
 )
 from aiorecords.formats.tfrecord.framing import TFRecordFormat
@@ -170,8 +170,8 @@ def test_a_wrong_setting_suggests_the_right_one(given, real):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_other_libraries_read_what_is_compressed(kind):
-    compressor = Compressor(kind)
-    data = compressor.compress(TEXT) + compressor.compress(memoryview(TEXT)) + compressor.finish()
+    compressor = compressor_for(kind)
+    data = compressor.compress(TEXT) + compressor.compress(memoryview(TEXT)) + compressor.flush()
     read = {"gzip": gzip.decompress, "zlib": zlib.decompress, "zstd": lambda d: zstandard.open(io.BytesIO(d)).read()}
     assert read[kind](data) == TEXT * 2
     assert len(data) < len(TEXT)

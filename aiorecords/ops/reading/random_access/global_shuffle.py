@@ -24,8 +24,8 @@ from aiorecords.ops.reading.random_access.catalog import Catalog, load_catalog
 from aiorecords.ops.reading.random_access.fetching import Fetcher
 from aiorecords.ops.reading.random_access.read_windows import ReadWindows
 from aiorecords.ops.sharding.epoch_lengths import cannot_reshard
-from aiorecords.ops.sharding.records import RankRecords
-from aiorecords.ops.sharding.resharding import GlobalShuffleState, Permutation, reshard
+from aiorecords.ops.sharding.records import GlobalShuffleState, Permutation, RankRecords
+from aiorecords.ops.sharding.resharding import reshard
 from aiorecords.values.items import Outcome
 
 

@@ -23,7 +23,7 @@ from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.random_access.catalog import Catalog
 from aiorecords.ops.reading.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
 from aiorecords.ops.reading.random_access.ranges import ReadPlan
-from aiorecords.runtime.threads import post
+from aiorecords.runtime.threads import post, relay
 from aiorecords.values.composite import Indices
 
 T = TypeVar("T")
@@ -64,16 +64,8 @@ class _JobRunner:
 
         def start() -> None:
             task = root.spawn(run())
-            task.add_done_callback(report)
+            task.add_done_callback(lambda _: relay(task, future, closed_error()))
             future.add_done_callback(lambda _: future.cancelled() and post(loop, task.cancel))
-
-        def report(task: asyncio.Task[T]) -> None:
-            if not future.set_running_or_notify_cancel():
-                return
-            if error := closed_error() if task.cancelled() else task.exception():
-                future.set_exception(error)
-            else:
-                future.set_result(task.result())
 
         if not post(loop, start):
             raise closed_error()
