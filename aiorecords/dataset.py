@@ -29,7 +29,7 @@ from aiorecords.errors import ArgumentError, ArgumentTypeError
 from aiorecords.formats.example.decode import ExampleDecoder, SequenceExampleDecoder
 from aiorecords.formats.example.features import Features
 from aiorecords.ops.batch import Batch
-from aiorecords.ops.bucket_by_sequence_length import bucket_by_sequence_length
+from aiorecords.ops.bucket_by_sequence_length import bucket_batches, buckets
 from aiorecords.ops.caching.cache import Cache, frozen_operator
 from aiorecords.ops.concatenate import concatenate
 from aiorecords.ops.enumerate import Enumerate
@@ -390,16 +390,13 @@ class Dataset(Generic[T]):
         [[[1, 0], [3, 3]], [[2, 2, 2, 0], [4, 4, 4, 4]]]
         """
         check_function("bucket_by_sequence_length", element_length_func)
-        plan = bucket_by_sequence_length(
-            self._plan,
-            element_length_func,
-            [check_count("a bucket boundary", boundary, 0) for boundary in bucket_boundaries],
-            [check_count("a bucket's batch size", size) for size in bucket_batch_sizes],
-            None if check_flag("no_padding", no_padding) else Padding(padded_shapes, padding_values),
-            pads_to_boundary=check_flag("pad_to_bucket_boundary", pad_to_bucket_boundary),
-            drop_remainder=check_flag("drop_remainder", drop_remainder),
-        )
-        return Dataset(plan)
+        boundaries = [check_count("a bucket boundary", boundary, 0) for boundary in bucket_boundaries]
+        sizes = [check_count("a bucket's batch size", size) for size in bucket_batch_sizes]
+        padding = None if check_flag("no_padding", no_padding) else Padding(padded_shapes, padding_values)
+        pads_to_boundary = check_flag("pad_to_bucket_boundary", pad_to_bucket_boundary)
+        drops = check_flag("drop_remainder", drop_remainder)
+        grouped = buckets(self._plan, element_length_func, boundaries, sizes, pads_to_boundary, drops)
+        return Dataset(bucket_batches(grouped, boundaries, padding, pads_to_boundary))
 
     def group_by_window(
         self,

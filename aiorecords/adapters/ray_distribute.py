@@ -14,13 +14,13 @@ import numpy as np
 import ray
 
 from aiorecords.adapters.ray_actor import ActorRequest, ActorResponse, ShardActor
-from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
+from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, ShardSpec, Stage, Stateful, Unary, operator
 from aiorecords.engine.checkpoint.start import Start
-from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.driver import ReadyChunk
 from aiorecords.engine.exception_wrapping import wrap_for_loop
 from aiorecords.engine.plan import total_length
 from aiorecords.engine.prefetcher import Prefetcher
+from aiorecords.engine.traits import Traits
 from aiorecords.errors import ArgumentError, WorkerError
 from aiorecords.ops.round_robin import Input, RoundRobinState, interleaved
 from aiorecords.ops.sharding.ranks_and_workers import worker_shard

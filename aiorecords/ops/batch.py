@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aiorecords._native import arrays
-from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Stateful, Traits, operator
+from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.buffered_input import BufferedInput
-from aiorecords.engine.checkpoint.state import InputState, Position, restore
+from aiorecords.engine.checkpoint.state import InputState, restore
 from aiorecords.engine.traits import Batching
 from aiorecords.errors import BatchError
 from aiorecords.formats.records import Records

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from aiorecords.engine import Chunk, Length, Nary, Plan, Scope, ShardSpec, Stage, Stateful, operator
-from aiorecords.engine.checkpoint.state import START, Count, Position, require
+from aiorecords.engine import Chunk, Length, Nary, Plan, Position, Scope, ShardSpec, Stage, Stateful, operator
+from aiorecords.engine.checkpoint.state import START, Count, require
 from aiorecords.engine.plan import total_length
 
 

@@ -1,8 +1,7 @@
 """`enumerate`: each element with its number."""
 
-from aiorecords.engine import Call, Scope, Stage, Unary, operator
+from aiorecords.engine import Call, Position, Scope, Stage, Unary, operator
 from aiorecords.engine.checkpoint.numbered_input import NumberedInput
-from aiorecords.engine.checkpoint.state import Position
 from aiorecords.values.items import Objects
 
 

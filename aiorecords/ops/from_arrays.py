@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine import Call, Chunk, Length, Plan, Scope, Stage, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, Stage, operator
 from aiorecords.engine.chunk import elements_per_chunk
 from aiorecords.values import nested
 from aiorecords.values.items import Columns

@@ -6,9 +6,8 @@ from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
-from aiorecords.engine import Chunk, Plan, Scope, Stage, Traits, operator
+from aiorecords.engine import Chunk, Plan, Position, Scope, Stage, Traits, operator
 from aiorecords.engine.channel import Channel
-from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.exception_wrapping import unwrap_from_loop, wrap_for_loop
 from aiorecords.errors import ArgumentTypeError

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiorecords.arguments import check_int
-from aiorecords.engine import Call, Chunk, Plan, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
+from aiorecords.engine import Call, Chunk, Plan, Position, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.buffered_input import BufferedInput, PositionLog
-from aiorecords.engine.checkpoint.state import START, Count, Position
+from aiorecords.engine.checkpoint.state import START, Count
 from aiorecords.engine.traits import Batching
 from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.from_items import FromItems

@@ -1,7 +1,6 @@
 """`ignore_errors`. It only tells the operators upstream to skip, since each knows how to go on after its errors."""
 
-from aiorecords.engine import Scope, ShardSpec, Stage, Unary, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Position, Scope, ShardSpec, Stage, Unary, operator
 from aiorecords.engine.skipping import SkipCounter
 
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from aiorecords import hashing
 from aiorecords.arguments import check_function
-from aiorecords.engine import Call, Plan, Scope, Stage, Stateful, Traits, Unary, operator
+from aiorecords.engine import Call, Plan, Position, Scope, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import effective_seed
-from aiorecords.engine.checkpoint.state import START, Count, Position, input_ended, restore
+from aiorecords.engine.checkpoint.state import START, Count, input_ended, restore
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.errors import ArgumentError
 from aiorecords.ops.caching.data_version import DataProbe, FindsData

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords import hashing
-from aiorecords.engine import Call, Chunk, Length, Nary, Scope, ShardSpec, Stage, Stateful, Traits, operator
+from aiorecords.engine import Call, Chunk, Length, Nary, Position, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
-from aiorecords.engine.checkpoint.state import START, Count, Position, require
+from aiorecords.engine.checkpoint.state import START, Count, require
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
 from aiorecords.engine.plan import total_length
 from aiorecords.values.composite import Array, Indices

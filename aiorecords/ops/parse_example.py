@@ -1,7 +1,6 @@
 """`parse_example` and `parse_sequence_example`: a decoder from formats/example, run on the engine's threads."""
 
-from aiorecords.engine import Call, Scope, Stage, Traits, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Call, Position, Scope, Stage, Traits, operator
 from aiorecords.formats.protocols import Decoder
 from aiorecords.ops.execution.tasks import Runner, TaskResult, run_in_tasks
 from aiorecords.ops.sharding.countable import Countable

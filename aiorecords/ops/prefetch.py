@@ -1,7 +1,6 @@
 """`prefetch`: a buffer of ready elements."""
 
-from aiorecords.engine import Call, Scope, Stage, Traits, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Call, Position, Scope, Stage, Traits, operator
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.ops.sharding.countable import Countable
 

@@ -6,8 +6,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from aiorecords.engine import Scope, Stage, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Position, Scope, Stage, operator
 from aiorecords.errors import Error
 from aiorecords.ops.sharding.countable import Countable
 

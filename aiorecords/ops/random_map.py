@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine import Call, Plan, Scope, Stage, Traits, operator
+from aiorecords.engine import Call, Plan, Position, Scope, Stage, Traits, operator
 from aiorecords.engine.checkpoint.numbered_input import NumberedInput, NumberedState
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
-from aiorecords.engine.checkpoint.state import Position, restore
+from aiorecords.engine.checkpoint.state import restore
 from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.execution.options import Execution
 from aiorecords.ops.map import Map

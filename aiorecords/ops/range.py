@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from aiorecords.engine import Call, Chunk, Plan, Scope, Stage, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Call, Chunk, Plan, Position, Scope, Stage, operator
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
 from aiorecords.values.items import Columns
 

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Stateful, Traits, operator
+from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.seeds import input_epoch
-from aiorecords.engine.checkpoint.state import START, Count, Position, restore
+from aiorecords.engine.checkpoint.state import START, Count, restore
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aiorecords.engine import Chunk, Scope, Stage
-from aiorecords.engine.checkpoint.state import START, Count, Position, State, UnboundedCount, require
+from aiorecords.engine import Chunk, Position, Scope, Stage
+from aiorecords.engine.checkpoint.state import START, Count, State, UnboundedCount, require
 from aiorecords.engine.chunk import CHUNK_BYTES, elements_per_chunk
 from aiorecords.engine.cursor import Cursor
 from aiorecords.engine.prefetcher import Prefetcher

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aiorecords.engine import Chunk, Scope, Stage, Stateful, Traits, Unary, operator
-from aiorecords.engine.checkpoint.state import START, Position, invalid_state, require
+from aiorecords.engine import Chunk, Position, Scope, Stage, Stateful, Traits, Unary, operator
+from aiorecords.engine.checkpoint.state import START, invalid_state, require
 from aiorecords.engine.exception_wrapping import wrap_for_loop
 from aiorecords.engine.skipping import can_skip
 from aiorecords.errors import ArgumentTypeError

@@ -11,11 +11,11 @@ import numpy as np
 
 from aiorecords import hashing
 from aiorecords._native import arrays, core
-from aiorecords.engine import Call, Chunk, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
+from aiorecords.engine import Call, Chunk, Position, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.buffered_input import BufferedInput, PositionLog
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
-from aiorecords.engine.checkpoint.state import START, Count, Position, require
+from aiorecords.engine.checkpoint.state import START, Count, require
 from aiorecords.engine.chunk import elements_per_chunk
 from aiorecords.ops.shuffle_slots import Slots, grown
 from aiorecords.values.composite import Indices

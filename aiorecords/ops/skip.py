@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from aiorecords.engine import Call, Chunk, Length, Plan, Scope, Stage, Unary, operator
-from aiorecords.engine.checkpoint.state import Position, State, restore
+from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, Stage, Unary, operator
+from aiorecords.engine.checkpoint.state import State, restore
 
 
 class SkipState(NamedTuple):

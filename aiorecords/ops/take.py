@@ -1,8 +1,7 @@
 """`take`: the first elements."""
 
-from aiorecords.engine import Call, Length, Scope, Stage, Unary, operator
+from aiorecords.engine import Call, Length, Position, Scope, Stage, Unary, operator
 from aiorecords.engine.checkpoint.numbered_input import NumberedInput
-from aiorecords.engine.checkpoint.state import Position
 
 
 @operator

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from aiorecords.engine import Chunk, Plan, Scope, Stage, Stateful, Unary, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Chunk, Plan, Position, Scope, Stage, Stateful, Unary, operator
 from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.map import Map
 from aiorecords.values.items import Objects

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine import Chunk, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Chunk, Position, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
 from aiorecords.errors import BatchError
 from aiorecords.values import nested
 from aiorecords.values.collate import batch_size, uncollate

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from aiorecords.engine import Call, Chunk, Length, Plan, Scope, Stage, Stateful, Unary, operator
+from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, Stage, Stateful, Unary, operator
 from aiorecords.engine.checkpoint.buffered_input import PositionLog
-from aiorecords.engine.checkpoint.state import START, Count, Position, UnboundedCount, require
+from aiorecords.engine.checkpoint.state import START, Count, UnboundedCount, require
 from aiorecords.ops.from_items import FromItems
 from aiorecords.ops.map import Map
 from aiorecords.values.collate import collate

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine import Chunk, Length, Nary, Scope, Stage, Stateful, operator
-from aiorecords.engine.checkpoint.state import START, Position
+from aiorecords.engine import Chunk, Length, Nary, Position, Scope, Stage, Stateful, operator
+from aiorecords.engine.checkpoint.state import START
 from aiorecords.engine.chunk import GAP
 from aiorecords.values import nested
 from aiorecords.values.items import Columns, Items, Objects

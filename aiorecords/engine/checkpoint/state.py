@@ -46,17 +46,7 @@ class InputState(NamedTuple):
     ordinal: Count = 0
 
 
-_SHAPE_ERRORS = (
-    AssertionError,
-    AttributeError,
-    IndexError,
-    KeyError,
-    OverflowError,
-    RecursionError,
-    TypeError,
-    ValueError,
-    ZeroDivisionError,
-)
+_SHAPE_ERRORS = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def restore(kind: type[T], saved: object, operator: str) -> T:
@@ -105,7 +95,7 @@ def input_ended() -> CheckpointError:
 def as_checkpoint_error(error: Exception, operator: str) -> Exception:
     """Turn a TypeError or the like, from the untyped parts of a stored state, into a `CheckpointError`."""
     # An error from a user's function has a note that names its operator, and stays as it is.
-    if type(error) not in _SHAPE_ERRORS or hasattr(error, "__notes__"):
+    if not isinstance(error, _SHAPE_ERRORS) or type(error).__module__ != "builtins" or hasattr(error, "__notes__"):
         return error
     replacement = invalid_state(operator)
     replacement.__cause__ = error

@@ -11,9 +11,9 @@ from dataclasses import field
 from typing import Any, NamedTuple, TypeVar
 
 from aiorecords import hashing
-from aiorecords.engine import Call, Chunk, Plan, Scope, Stage, Traits, Unary, operator
+from aiorecords.engine import Call, Chunk, Plan, Position, Scope, Stage, Traits, Unary, operator
 from aiorecords.engine.checkpoint.seeds import SHARED_SEED
-from aiorecords.engine.checkpoint.state import Position, State, require, restore
+from aiorecords.engine.checkpoint.state import State, require, restore
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
 from aiorecords.errors import EncodeError
 from aiorecords.formats.serialization import storable_count

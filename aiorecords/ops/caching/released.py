@@ -3,13 +3,12 @@
 Release 0.1.0 fingerprinted our functions and classes by module and file, and inner functions by their bytecode too.
 Two texts record that, and never change. They are not Python files, so that no rename or formatter can reach them.
 
-- released_modules.txt has each module, the digest of its file, and those of its names that a pipeline can hold.
+- released_modules.txt has a line for each module: the digest of its file, and the names that a pipeline can hold.
 - released_wrappers.txt has the functions that operators wrapped around the user's, each with its `known_as` name in a
   comment. It is source because bytecode differs between Pythons. It is compiled and never run.
 """
 
 import functools
-import re
 import types
 from importlib.resources import files
 
@@ -25,7 +24,7 @@ def released_origin(module: str, qualname: str) -> tuple[str, bytes]:
     """The module and the file digest that represent a name, wherever it is now. A newer name has neither."""
     homes = {
         f"{PACKAGE}.{home}": bytes.fromhex(digest)
-        for home, digest, *names in map(str.split, re.split(r"\n(?! )", _text("modules").strip()))
+        for home, digest, *names in map(str.split, _text("modules").splitlines())
         if qualname.partition(".")[0] in names
     }
     home = module if module in homes else next(iter(homes), PACKAGE)  # fs and aiofs have the same names.

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from aiorecords.arguments import function_name
-from aiorecords.engine import Call, Scope, Stage, Traits, Unary, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Call, Position, Scope, Stage, Traits, Unary, operator
 from aiorecords.ops.execution.options import Execution
 from aiorecords.ops.execution.runners import make_runner
 from aiorecords.ops.execution.tasks import run_in_tasks

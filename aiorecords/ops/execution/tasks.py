@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import NamedTuple
 
-from aiorecords.engine import Chunk, Plan, Scope, Stage
-from aiorecords.engine.checkpoint.state import Position, restore
+from aiorecords.engine import Chunk, Plan, Position, Scope, Stage
+from aiorecords.engine.checkpoint.state import restore
 from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.exception_wrapping import wrap_for_loop

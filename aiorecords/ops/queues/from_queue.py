@@ -4,12 +4,9 @@ import logging
 import secrets
 from dataclasses import field
 
-from aiorecords.engine.checkpoint.state import Position
-from aiorecords.engine.chunk import Chunk, Stage, elements_per_chunk
+from aiorecords.engine import Chunk, Plan, Position, Scope, Stage, Traits, operator
+from aiorecords.engine.chunk import elements_per_chunk
 from aiorecords.engine.exception_wrapping import wrap_for_loop
-from aiorecords.engine.plan import Plan, operator
-from aiorecords.engine.scope import Scope
-from aiorecords.engine.traits import Traits
 from aiorecords.errors import QueueClosedError, QueueTimeoutError
 from aiorecords.ops.queues.bounded_buffer import BoundedBuffer, GetRequest
 from aiorecords.values.items import Objects

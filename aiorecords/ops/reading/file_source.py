@@ -2,9 +2,8 @@
 
 from abc import abstractmethod
 
-from aiorecords.engine import Call, Scope, operator
+from aiorecords.engine import Call, Scope, Traits, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
-from aiorecords.engine.traits import Traits
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.sharding.sharded_source import ShardedSource
 from aiorecords.storage.names.paths import describe_paths

@@ -1,9 +1,8 @@
 """`list_files`: the files that a pattern matches, as elements."""
 
 from aiorecords import hashing
-from aiorecords.engine import Call, Chunk, Scope, ShardSpec, Stage, Traits, operator
+from aiorecords.engine import Call, Chunk, Position, Scope, Stage, Traits, operator
 from aiorecords.engine.checkpoint.seeds import random_key
-from aiorecords.engine.checkpoint.state import Position
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
 from aiorecords.ops.reading.file_source import FileSource
 from aiorecords.values.items import Objects
@@ -21,9 +20,6 @@ class ListFiles(FileSource):
 
     def options(self) -> Call:
         return Call.of(self.name, shuffle=bool(self.random), seed=self.random and self.random.seed)
-
-    def can_select(self, shard: ShardSpec) -> bool:
-        return False
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         listing = await self.access.listing(scope, self.paths)

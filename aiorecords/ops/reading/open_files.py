@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from aiorecords.engine import Chunk, Scope
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Chunk, Position, Scope
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.prefetcher import Prefetcher

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
-from aiorecords.engine import Call, Length, Scope, ShardSpec, Stage, Traits, Unary, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Call, Length, Position, Scope, ShardSpec, Stage, Traits, Unary, operator
 from aiorecords.engine.skipping import SkipCounter
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import HEAD_BYTES

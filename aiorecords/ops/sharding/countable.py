@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from aiorecords.engine import ShardSpec, Unary, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Position, ShardSpec, Unary, operator
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
 
 

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from aiorecords.engine import Call, Plan, Scope, ShardSpec, Stage, Traits, operator
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine import Call, Plan, Position, Scope, ShardSpec, Stage, Traits, operator
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.shard import Shard
 from aiorecords.ops.sharding.sharded_source import ShardedSource

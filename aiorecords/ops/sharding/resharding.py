@@ -11,10 +11,10 @@ from functools import partial
 from itertools import groupby, pairwise
 from operator import itemgetter
 
-from aiorecords.engine import Plan, ShardSpec
+from aiorecords.engine import Plan, Position, ShardSpec
 from aiorecords.engine.checkpoint.format import is_valid_resharding
 from aiorecords.engine.checkpoint.start import MAX_RANKS, Resharded, Start
-from aiorecords.engine.checkpoint.state import MAX_COUNT, START, Position, invalid_state, require, restore
+from aiorecords.engine.checkpoint.state import MAX_COUNT, START, invalid_state, require, restore
 from aiorecords.errors import CheckpointError
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths, cannot_reshard

@@ -1,7 +1,6 @@
 """Sources that can read one rank's shard without reading the others."""
 
 import math
-from abc import abstractmethod
 from dataclasses import field
 
 from aiorecords.engine import Plan, Scope, ShardSpec, operator
@@ -14,9 +13,9 @@ class ShardedSource(Plan):
     shards: tuple[ShardSpec, ...] = field(default=(), kw_only=True)
     """Each is taken from the one before, as a loader worker's is from its rank's."""
 
-    @abstractmethod
     def can_select(self, shard: ShardSpec) -> bool:
         """Whether this source, with `shard` added to `shards`, gives exactly that shard of its elements."""
+        return False
 
     @property
     def last_shard(self) -> ShardSpec | None:

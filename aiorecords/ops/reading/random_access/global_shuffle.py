@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from aiorecords import hashing
-from aiorecords.engine import Call, Chunk, Length, Plan, Scope, ShardSpec, Stage, Traits, operator
+from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, ShardSpec, Stage, Traits, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import Migrating
 from aiorecords.engine.checkpoint.start import Start
-from aiorecords.engine.checkpoint.state import Position, restore
+from aiorecords.engine.checkpoint.state import restore
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
 from aiorecords.engine.cursor import drop_first
 from aiorecords.engine.driver import run_blocking
