@@ -251,7 +251,7 @@ def _other_rows():
 
 
 def _memory_rows():
-    # Remote, and more than twice the memory budget, so that read-ahead is at its full depth on both sides.
+    # Remote, and more than twice the memory budget, so that prefetching is at its full depth on both sides.
     work = Files(data.PHOTOS_TENTH_SHARD, 8, "http")
     for name, ours in [
         ("shards", _ours("parse", work._replace(copies=80))),

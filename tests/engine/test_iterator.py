@@ -1,4 +1,4 @@
-"""The two fronts, and that nothing outlives a pass."""
+"""`for` and `async for`, and that nothing outlives an iterator."""
 
 import asyncio
 import gc

@@ -120,7 +120,7 @@ def test_any_wrong_scalar_in_a_state_gives_a_run_or_an_error_of_ours(tmp_path, b
         (0, {"seed": 1, "turn": 0, "cuts": {"1": [[[1, 0], [1, 8]]]}}),
         (1, {"seed": 1, "turn": 2**40, "cuts": {}}),
     ],
-    ids=["more records than were dealt", "a turn after the last"],
+    ids=["more records than were assigned", "a turn after the last"],
 )
 def test_an_impossible_change_of_ranks_is_a_checkpoint_error(tmp_path, rank, resized):
     write_shards(tmp_path, [9], index=True)
