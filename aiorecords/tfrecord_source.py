@@ -17,6 +17,7 @@ from aiorecords.ops.reading.random_access.catalog import Catalog, load_catalog
 from aiorecords.ops.reading.random_access.lookup import Lookup
 from aiorecords.readers import access_of
 from aiorecords.storage.names.paths import Paths, check_paths, describe_paths
+from aiorecords.versioning import versioned
 
 ITERATION_RECORDS = 256
 
@@ -34,6 +35,7 @@ class _Process:
         self.async_loading = asyncio.Lock()
 
 
+@versioned("TFRecordSource", 1)
 class TFRecordSource:
     """The records of uncompressed, indexed TFRecord files, by number: a map-style source for PyTorch and grain.
 

@@ -5,6 +5,7 @@ version. Only bumped versions enter a cache's key, so the entries of earlier rel
 """
 
 from collections.abc import Callable, Container
+from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,14 +27,10 @@ class Versioned:
 
 
 def versioned(name: str, version: int) -> Callable[[F], F]:
-    """Register a public function that users call inside their own, such as `decode_image`."""
-
-    def register(fn: F) -> F:
-        vars(fn)["version"] = version
-        _declared.append((name, fn))
-        return fn
-
-    return register
+    """Register a public function or class that users call inside their own functions, such as `decode_image`."""
+    # Not an attribute of it: functools.wraps would copy that to users' functions, and change their fingerprints.
+    _declared.append((name, SimpleNamespace(version=version)))
+    return lambda fn: fn
 
 
 def known_as(name: str, wrapper: F, *captured: object) -> F:

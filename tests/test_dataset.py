@@ -80,3 +80,11 @@ def test_repr_shows_the_plan_and_no_bound_argument():
     assert repr(dataset) == (
         "Dataset(zip([range(0, 10, 1).map(max, threads=2), range(0, 10, 1)]).batch(4, drop_remainder=True).prefetch(2))"
     )
+
+
+def test_a_long_chain_can_be_shown_sharded_and_checkpointed():
+    dataset = ar.range(4)
+    for _ in range(600):
+        dataset = dataset.map(abs)
+    assert repr(dataset).count("map(abs)") == 600
+    assert len(dataset.shard(2, 0).iterator().state_dict()["pipeline"]) == 602

@@ -23,14 +23,27 @@ RAW = ar.from_items([b"ab", b"cd"])
 RECORDS = ar.from_items([ar.encode_example({"a": 1})])
 BATCHED = ar.range(4).batch(2)
 
+DECODE_RAW, SOURCE = (dict(versioning._declared)[name] for name in ("decode_raw", "TFRecordSource"))
+
+
+def captured_source(path):
+    if not list(path.parent.glob("records-*")):
+        ar.write_tfrecords([b"a"], path.with_name("records"), index=True)
+    source = ar.TFRecordSource(f"{path.with_name('records')}-*")
+    len(source)
+    return ar.range(1).map(lambda number: source[number])
+
+
 USES = {
+    "function as an item": (DECODE_RAW, lambda _: ar.from_items([ar.decode_raw]).map(lambda fn: fn(b"a", "uint8"))),
+    "captured source": (SOURCE, captured_source),
     "operator": (Seeded, lambda _: ar.range(3).random_map(lambda x, rng: x, seed=1)),
     "composite operator": (Bucket, lambda _: ar.from_items([[1]]).bucket_by_sequence_length(len, [], [1])),
     "decoder": (ExampleDecoder, lambda _: RECORDS.parse_example()),
     "format": (TextFormat, ar.read_text),
-    "function": (ar.decode_raw, lambda _: RAW.map(functools.partial(ar.decode_raw, out_type="uint8"))),
-    "function in a lambda": (ar.decode_raw, lambda _: RAW.map(lambda data: ar.decode_raw(data, "uint8"))),
-    "function under another name": (ar.decode_raw, lambda _: RAW.map(lambda data: under_another_name(data, "uint8"))),
+    "function": (DECODE_RAW, lambda _: RAW.map(functools.partial(ar.decode_raw, out_type="uint8"))),
+    "function in a lambda": (DECODE_RAW, lambda _: RAW.map(lambda data: ar.decode_raw(data, "uint8"))),
+    "function under another name": (DECODE_RAW, lambda _: RAW.map(lambda data: under_another_name(data, "uint8"))),
     "operator in an inner dataset": (Batch, lambda _: ar.range(3).flat_map(lambda n: ar.range(n).batch(2))),
     "reader as the function": (TextFormat, lambda path: ar.list_files(path, shuffle=False).flat_map(ar.read_text)),
     "captured dataset": (Batch, lambda _: ar.range(2).flat_map(lambda _: BATCHED)),
@@ -58,6 +71,20 @@ def test_only_a_bumped_version_that_the_pipeline_uses_drops_its_entry(used, buil
     for version in (2, 3):
         monkeypatch.setattr(used, "version", version)
         assert [run(), run()] == [False, True]
+
+
+def test_a_module_that_is_imported_in_the_function_may_use_anything(tmp_path, monkeypatch):
+    (tmp_path / "own_decoding.py").write_text("import aiorecords as ar\nload = lambda x: ar.decode_raw(x, 'uint8')")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def load(data):
+        import own_decoding
+
+        return own_decoding.load(data)
+
+    for version in (1, 2):
+        monkeypatch.setattr(DECODE_RAW, "version", version)
+        assert [is_served(RAW.map(load).cache(tmp_path / "cache")) for _ in range(2)] == [False, True]
 
 
 def test_a_bumped_format_counts_its_records_again(tmp_path, monkeypatch, caplog):

@@ -104,10 +104,12 @@ class Plan(Versioned, ABC):
 
     def find(self, match: Callable[[Traits], object], stop: Callable[[Traits], object] | None = None) -> "Plan | None":
         """The most downstream operator whose traits `match`. The inputs of one that meets `stop` are not searched."""
-        if match(traits := self.traits):
-            return self
-        inputs = () if stop and stop(traits) else self.inputs
-        return next(filter(None, (source.find(match, stop) for source in inputs)), None)
+        pending = [self]
+        while pending:
+            if match(traits := (plan := pending.pop()).traits):
+                return plan
+            pending += () if stop and stop(traits) else reversed(plan.inputs)
+        return None
 
     def __str__(self) -> str:
         return str(self.describe())
@@ -146,7 +148,7 @@ class Unary(Plan):
         return self.source.length(may_read) if self.keeps_length else None
 
     def __str__(self) -> str:
-        return f"{self.source}.{self.describe()}"
+        return f"{self.source.__str__()}.{self.describe()}"  # str() would use twice the stack in a long chain.
 
 
 @operator

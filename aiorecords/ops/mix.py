@@ -11,20 +11,14 @@ from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import START, Count, require
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
-from aiorecords.engine.plan import total_length
 from aiorecords.values.composite import Array, Indices
 from aiorecords.values.items import interleave_items
 
 
-class MixInput(NamedTuple):
-    number: Count
-    position: Position
-
-
 class MixState(NamedTuple):
     ordinal: Count = 0
-    inputs: list[MixInput] | None = None
-    """The inputs that have not ended. At the start, that is all with a weight."""
+    inputs: list[tuple[Count, Position]] | None = None
+    """The number and position of each input that has not ended. None stands for all that have a weight."""
 
 
 @operator
@@ -43,10 +37,11 @@ class Mix(Nary, Stateful):
         return Call.of(self.name, self.weights, seed=self.random.seed, stop_on_empty_dataset=self.stops_on_empty)
 
     def length(self, may_read: bool) -> Length:
-        used = [source for source, weight in zip(self.sources, self.weights, strict=True) if weight]
+        lengths = [source.length(may_read) for source, weight in zip(self.sources, self.weights, strict=True) if weight]
         if self.stops_on_empty:
-            return math.inf if {source.length(may_read) for source in used} == {math.inf} else None
-        return total_length(used, may_read)
+            return math.inf if set(lengths) == {math.inf} else None
+        # Unknown even beside an endless input: where `partition` shards, and so stored checkpoints, can depend on it.
+        return None if None in lengths else sum(length or 0 for length in lengths)
 
     def commutes_with(self, shard: ShardSpec) -> bool:
         return not shard.even and not self.stops_on_empty
@@ -54,7 +49,7 @@ class Mix(Nary, Stateful):
     async def chunks(self, scope: Scope, state: MixState) -> Stage:
         ordinal, inputs = state
         if inputs is None:
-            inputs = [MixInput(number, START) for number, weight in enumerate(self.weights) if weight]
+            inputs = [(number, START) for number, weight in enumerate(self.weights) if weight]
         require(all(number < len(self.sources) for number, _ in inputs), self.name)
         key = random_key(scope, self, scope.settings.epoch)
         live = {number: self.sources[number].open(scope, at, str(number)).prefetch() for number, at in inputs}
@@ -67,7 +62,7 @@ class Mix(Nary, Stateful):
             choices = self._choices(key, ordinal, min(MAX_CHUNK_ELEMENTS, 4 * count + 256), list(live))
             count = _first_shortfall(choices, np.array([cursor.available for cursor in cursors]))
             if count:
-                state = MixState(ordinal, [MixInput(number, cursor.position) for number, cursor in live.items()])
+                state = MixState(ordinal, [(number, cursor.position) for number, cursor in live.items()])
                 counts = np.bincount(choices[:count], minlength=len(cursors)).tolist()
                 parts = [cursor.take(n) for cursor, n in zip(cursors, counts, strict=True)]
                 ordinal, nbytes = ordinal + count, sum(part.nbytes for part in parts)

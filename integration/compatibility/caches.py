@@ -1,9 +1,11 @@
 """Entries of `cache(path)`, whole and half filled. They must be served, and not made again."""
 
 import functools
+import pickle
 import shutil
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 
 import aiorecords as ar
@@ -72,6 +74,7 @@ PIPELINES = {
     "groups": lambda: groups(numbers()),
     "groups of varying size": lambda: numbers().group_by_window(bool, lambda _, w: w, None, lambda key: key + 20),
     "window": lambda: numbers().window(4).flat_map(lambda window: window.batch(4)),
+    "decoder in functools.wraps": lambda: through(bytes, functools.wraps(ar.decode_raw)(lambda data: len(data))),
     "decoder as the function": lambda: numbers().map(png).map(ar.decode_image),
     "decoder in a partial": lambda: records().map(functools.partial(ar.parse_example, features=FEATURES)),
     "decoder through the package": lambda: records().map(lambda record: ar.parse_example(record, ID)),
@@ -91,6 +94,12 @@ PIPELINES = {
     "public names in a closure": lambda: holding(
         [ar.fs.read_bytes, ar.aiofs.read_bytes, ar.infer_features, ar.Dataset.map, ar.Ragged, ar.ParseError, ar.Stats]
     ),
+}
+# A loader's spawned workers and Ray's actors get their pipelines by pickle.
+PIPELINES |= {
+    f"{name}, unpickled": lambda build=PIPELINES[name]: pickle.loads(cloudpickle.dumps(build()))
+    for name in PIPELINES
+    if name.startswith(("random_map", "take_while", "flat_map", "groups", "buckets", "window", "scan", "from_gen"))
 }
 CASES = {
     f"{name}, {filled}{', with a key' * bool(key)}": (build, key, filled)

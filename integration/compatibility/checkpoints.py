@@ -106,6 +106,12 @@ SEEDED = {
     "zip": lambda: ar.zip(ids(), ar.range(40).shuffle(8, seed=1)),
     "zip of a dict": lambda: ar.zip({"a": ids(), "b": (ar.range(50), ids("zstd").skip(2))}),
     "mix": lambda: ar.mix([ids(), ar.range(100, 110), ar.range(3)], [3, 1, 0], seed=1),
+    "mix of an unknown and an endless length": lambda: (
+        ar.mix([ar.from_items([[100, 101]]).filter(bool), ar.from_items([[1, 2], [3, 4]]).repeat()], seed=0)
+        .take(12)
+        .unbatch()
+        .partition(0, 2)
+    ),
     "mix until one ends": lambda: ar.mix([ids().repeat(), ar.range(100, 110)], seed=2, stop_on_empty_dataset=True),
     "map on threads": lambda: records().map(id_of, threads=2),
     "map async": lambda: ids().map(double, concurrency=3),

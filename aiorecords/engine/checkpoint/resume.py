@@ -6,7 +6,7 @@ from itertools import zip_longest
 from aiorecords.engine.checkpoint.epochs import auto_seeds, continue_after
 from aiorecords.engine.checkpoint.format import check_ordered, stored_identity, verified_copy
 from aiorecords.engine.checkpoint.start import Start
-from aiorecords.engine.checkpoint.state import Position
+from aiorecords.engine.checkpoint.state import Position, as_checkpoint_error
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import CheckpointError
 
@@ -32,7 +32,10 @@ def resume(plan: Plan, checkpoint: object) -> Start:
     seeds, position = dict(zip(unseeded, saved["seeds"], strict=True)), Position(saved["mark"], saved["skip"])
     start = Start(saved["epoch"], seeds, position, saved["breaks"], saved["finished"], saved["resized"])
     for operator in migrating:
-        start = operator.migrate(plan, start)
+        try:
+            start = operator.migrate(plan, start)
+        except Exception as error:
+            raise as_checkpoint_error(error, "this rank")  # noqa: B904 - it sets the cause
     return continue_after(plan, start)
 
 

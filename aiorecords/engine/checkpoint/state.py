@@ -70,6 +70,8 @@ def _convert(kind: Any, value: Any) -> Any:
         return value
     if origin in (list, Sequence) and is_sequence:
         return [_convert(arguments[0], item) for item in value]
+    if origin is tuple and is_sequence:
+        return tuple(_convert(*field) for field in zip(arguments, value, strict=True))
     if hasattr(kind, "_fields") and is_sequence:
         return kind(*(_convert(*field) for field in zip(kind.__annotations__.values(), value, strict=True)))
     raise TypeError

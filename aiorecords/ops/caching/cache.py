@@ -141,7 +141,7 @@ class Cache(Unary):
             if pipeline not in self.registry.fingerprints:
                 fingerprint = Fingerprint(is_strict=is_strict, sees_functions=is_strict)
                 digest = await probe.scope.work(fingerprint.of_plan, self.source)
-                versions = await probe.scope.work(versions_used, probe.operators)
+                versions = await probe.scope.work(versions_used, probe.operators, probe.names)
                 self.registry.fingerprints[pipeline] = "".join([digest.hex(), *map(str, versions)])
             key += [self.registry.fingerprints[pipeline], self.key, is_unordered]
             entry = DiskEntry(self.path, key, steps, self.max_bytes, is_unordered=is_unordered)

@@ -35,6 +35,8 @@ class DataProbe:
     """Whether data without a fingerprint is an error, and the datasets that any function captures count."""
     operators: set[Plan] = field(default_factory=set)
     """Every operator that was met, including those of inner and captured datasets."""
+    names: set[str] = field(default_factory=set)
+    """The names of the library functions and classes among the data."""
     _numbers: dict[Plan, int] = field(default_factory=dict)
 
     async def digest(self, plan: Plan) -> str:
@@ -52,6 +54,7 @@ class DataProbe:
                 data.append((await self.captured_by(operator.traits.functions if self.is_strict else ()))[0])
         fingerprint = Fingerprint(is_strict=self.is_strict)
         digest = await self.scope.work(fingerprint.of_data, data)
+        self.names.update(fingerprint.names)
         # Items may be datasets, and a fingerprint covers only their operators.
         inner = await map_ordered(partial(self._digest_alone, is_strict=self.is_strict), fingerprint.plans)
         return hashlib.sha256(digest + "".join(inner).encode()).hexdigest()

@@ -33,7 +33,7 @@ from aiorecords.ops.caching.code_origins import (
     release,
     source_digest,
 )
-from aiorecords.ops.caching.released import released_origin, released_wrappers
+from aiorecords.ops.caching.released import as_unpickled, released_origin, released_wrappers
 from aiorecords.versioning import KNOWN_AS, bumped_versions
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, range, type(...)})
@@ -65,6 +65,8 @@ class Fingerprint:
         """The plans of the datasets that the functions refer to."""
         self.names: set[str] = set()
         """The names of the attributes and library functions that they use."""
+        self.has_unread_code = False
+        """Whether they use a module of the user's that was only hashed, so that `names` lacks its names."""
         self._is_strict = is_strict
         self._sees_data = sees_data
         self._sees_functions = sees_functions
@@ -130,7 +132,7 @@ class Fingerprint:
         if isinstance(value, types.CodeType):
             return self._code(value)
         if isinstance(value, types.ModuleType):
-            return ["module", source_digest(value.__name__) if is_users(value) else release(value.__name__)]
+            return ["module", self._source(value.__name__) if is_users(value) else release(value.__name__)]
         if isinstance(value, type):
             return list(self._class(value))
         return self._object(value)
@@ -148,9 +150,7 @@ class Fingerprint:
     def _function(self, fn: types.FunctionType) -> Iterator[bytes | str]:
         code = fn.__code__
         if KNOWN_AS in vars(fn):
-            name, captured = vars(fn)[KNOWN_AS]
-            yield from self._wrapper(name)
-            yield from (self._named("its arguments", value) for value in captured)
+            yield from self._wrapper(*vars(fn)[KNOWN_AS], is_unpickled=not is_library_file(code.co_filename))
             return
         if is_library_file(code.co_filename):
             self.names.add(fn.__name__)
@@ -171,14 +171,23 @@ class Fingerprint:
             yield name
             yield from self._reached(name, value, attributes, ())
         for name in _imports(instructions, fn.__globals__.get("__package__")):
-            yield source_digest(name)
+            yield self._source(name)
 
-    def _wrapper(self, name: str) -> list[bytes | str]:
+    def _source(self, module: str) -> bytes:
+        self.has_unread_code |= bool(digest := source_digest(module))
+        return digest
+
+    def _wrapper(self, name: str, captured: tuple[object, ...], *, is_unpickled: bool) -> Iterator[bytes | str]:
         """The parts that represent one of our wrappers. Those that 0.2.0 had keep the parts that it gave them."""
         if (code := released_wrappers().get(name)) is None:
-            return ["wrapper", name]
-        parts: list[bytes | str] = [code.co_qualname, *released_origin(PACKAGE, code.co_qualname)]
-        return [*parts, self.of(code), self.of((None, None))] if "<" in code.co_qualname else parts
+            yield from ("wrapper", name)
+        elif is_unpickled and code.co_freevars:
+            yield from self._function(as_unpickled(code, captured))
+            return
+        else:
+            yield from (code.co_qualname, *released_origin(PACKAGE, code.co_qualname))
+            yield from (self.of(code), self.of((None, None))) if code.co_freevars else ()
+        yield from (self._named("its arguments", value) for value in captured)
 
     def _reached(
         self, name: str, value: Any, attributes: list[str], above: tuple[object, ...]
@@ -210,6 +219,7 @@ class Fingerprint:
             isinstance(vars(kind).get("__call__"), types.WrapperDescriptorType) or not kind.__flags__ & _HEAP_TYPE
         )
         if is_native or (module and not is_users(module)):
+            self.names.add(kind.__name__)
             yield from _origin(str(kind.__module__), kind.__qualname__, getattr(module, "__file__", None) or "")
             return
         yield self.of(kind.__bases__)
@@ -252,15 +262,16 @@ class Fingerprint:
         return type(value).__qualname__
 
 
-def versions_used(operators: Collection[Plan]) -> list[tuple[str, int]]:
-    """The bumped versions of `operators`, and of all of ours that their functions mention by name."""
+def versions_used(operators: Collection[Plan], names: set[str]) -> list[tuple[str, int]]:
+    """The bumped versions of `operators`, of `names`, and of all of ours that the operators' functions mention."""
     if not bumped_versions():
         return []
     # Also under key=, which replaces the user's code and not for ours.
     fingerprint = Fingerprint(is_strict=False, sees_data=False)
     fingerprint.of([operator.traits.functions for operator in operators])
     captured = [operator for plan in fingerprint.plans for operator in plan.walk()]
-    return bumped_versions(fingerprint.names | {operator.name for operator in [*operators, *captured]})
+    names = names | fingerprint.names | {operator.name for operator in [*operators, *captured]}
+    return bumped_versions(None if fingerprint.has_unread_code else names)
 
 
 def _module_of(fn: object) -> str:

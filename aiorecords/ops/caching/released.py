@@ -10,7 +10,11 @@ Two texts record that, and never change. They are not Python files, so that no r
 
 import functools
 import types
+from bisect import bisect_right
+from dataclasses import replace
 from importlib.resources import files
+
+import numpy as np
 
 from aiorecords.ops.caching.code_origins import PACKAGE, nested_codes
 
@@ -37,3 +41,15 @@ def released_wrappers() -> dict[str, types.CodeType]:
     source = _text("wrappers")
     names = [line.partition("  # ")[2] for line in source.split("\n")]
     return {names[code.co_firstlineno - 1]: code for code in nested_codes(compile(source, "", "exec"))}
+
+
+def as_unpickled(code: types.CodeType, captured: tuple[object, ...]) -> types.FunctionType:
+    """A wrapper as 0.2.0 saw it in another process, where cloudpickle had dropped its file name: as a user's function.
+
+    Its globals then entered the key. Ours did so by their names alone, so empty stand-ins do for them.
+    """
+    names: dict[str, object] = {"np": np, "bisect_right": bisect_right, "replace": replace}
+    names |= {name: type(name, (), {"__module__": PACKAGE}) for name in ("BatchError", "Dataset", "FromItems")}
+    for name in ("_inner_plan", "check_int", "collate"):
+        names[name] = types.FunctionType(_text.__code__.replace(co_qualname=name), globals())
+    return types.FunctionType(code, names, closure=tuple(map(types.CellType, captured)))

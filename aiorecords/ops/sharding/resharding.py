@@ -37,10 +37,11 @@ def reshard(pipeline: Plan, shards: tuple[ShardSpec, ...], start: Start) -> Star
     if permutation is None:
         raise invalid_state("read_tfrecord")
     old = _only(permutation.shards)
+    require(0 <= old.rank < old.world_size < MAX_COUNT, "read_tfrecord")
     steps, epochs = offset + positions[0].skip, EpochLengths(pipeline, start, permutation.total, old)
     for plan, position in zip(operators, positions[1:], strict=True):
         steps = plan.count_at(position, steps, epochs)
-    require(0 <= old.rank < old.world_size and 0 <= steps < MAX_COUNT, "read_tfrecord")
+    require(0 <= steps < MAX_COUNT, "read_tfrecord")
     if (old.world_size, old.even) != (new.world_size, new.even):
         start, steps = replace(start, resharded=_after(steps, pipeline, start, permutation, old)), 0
     permutation, epochs = permutation._replace(shards=shards), EpochLengths(pipeline, start, permutation.total, new)

@@ -141,3 +141,19 @@ def test_a_fixed_record_whose_offset_and_number_disagree_is_read_by_its_number(t
         mark = records.state_dict()["mark"]
     mark[5][0][1][3] = [5, 1, None]
     assert list(dataset.iterator(made_up(dataset, mark=mark))) == [b"bb", b"cc", b"dd"]
+
+
+@pytest.mark.parametrize("wrong", [-1, 0, "a", 2**63 - 1])
+def test_any_wrong_scalar_in_another_ranks_state_gives_a_run_or_an_error_of_ours(tmp_path, wrong):
+    write_shards(tmp_path, [9], index=True)
+    records, refusals = ar.read_tfrecord(tmp_path / "shard-?????", global_shuffle=True, seed=1), 0
+    saved = records.partition(0, 2).repeat(2).batch(2)
+    with saved.iterator() as elements:
+        next(elements)
+        mark = elements.state_dict()["mark"]
+    for path in scalar_paths(mark):
+        try:
+            list(records.partition(0, 3).repeat(2).batch(2).iterator(made_up(saved, mark=replaced(mark, path, wrong))))
+        except ar.Error:
+            refusals += 1
+    assert refusals
