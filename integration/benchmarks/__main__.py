@@ -19,6 +19,7 @@ from pathlib import Path
 from integration.servers.install import scratch
 
 from . import chart
+from .auditions import Auditions
 from .rows import all_rows
 from .runner import Runner, TrialError
 from .stores import Stores
@@ -32,6 +33,7 @@ def parse_options():
     parser.add_argument("--list", action="store_true", help="name the rows and stop")
     parser.add_argument("--runs", type=int, default=3, help="runs of each side (default: 3)")
     parser.add_argument("--json", type=Path, default=scratch() / "bench.json", help="where every run's figures go")
+    parser.add_argument("--retune", action="store_true", help="try each peer's settings again")
     parser.add_argument("--ours-only", action="store_true", help="run no peer, and show what our process prints")
     parser.add_argument(
         "--under",
@@ -103,7 +105,8 @@ def main():
     print(f"{'row':<26}{'aiorecords':>11}{'':<11}{f'median of {options.runs} (range)':<23}{'target':<16}{'peer':>11}")
     with tempfile.TemporaryDirectory(dir=scratch()) as folder, Stores(Path(folder)) as stores:
         ours_only = options.ours_only or bool(options.under)
-        runner = Runner(stores, folder, runs=options.runs, ours_only=ours_only, wrapper=options.under)
+        auditions = Auditions(scratch() / "bench-settings.json", report["machine"], forget=options.retune)
+        runner = Runner(stores, folder, auditions, runs=options.runs, ours_only=ours_only, wrapper=options.under)
         for row in options.rows:
             try:
                 result = runner.measure(row)

@@ -1,14 +1,11 @@
 """aiorecords' side of each row, always at its defaults."""
 
 import collections
-import contextlib
 import functools
 import importlib
 import itertools
 import tempfile
-import threading
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -29,13 +26,13 @@ LAZY_IMPORTS = {
 }
 
 
-def _import_for(*uses):
+def import_for(*uses):
     for use in uses:
         for module in LAZY_IMPORTS[use]:
             importlib.import_module(module)
 
 
-def _features(schema):
+def features(schema):
     label = ar.FixedLenFeature((), "int64")
     if types := {"tabular": schemas.TABULAR, "wide": schemas.WIDE}.get(schema):
         return {name: ar.FixedLenFeature((), dtype) for name, dtype in types.items()}
@@ -46,59 +43,42 @@ def _features(schema):
     return {"image": ar.FixedLenFeature((), "bytes"), "label": label}
 
 
-def _parsed(source, *, shuffle=False, batch_size=None, **options):
+def parsed(source, *, shuffle=False, batch_size=None, **options):
     records = ar.read_tfrecord(source["paths"], storage_options=source["storage_options"], **options)
     if shuffle:
         records = records.shuffle(schemas.SHUFFLE_BUFFER, seed=7)
     batches = records.batch(batch_size or schemas.BATCH_SIZES[source["schema"]])
-    return batches.parse_example(_features(source["schema"]))
+    return batches.parse_example(features(source["schema"]))
 
 
 def parse(*, source, step=None, epochs=1, **options):
-    _import_for(source["store"], *(["gzip"] if source["gzip"] else []))
+    import_for(source["store"].partition("-")[0], *(["gzip"] if source["gzip"] else []))
     if epochs > 1:
-        return over_batches(lambda: _parsed(source, **options).repeat(epochs))
-    return over_batches(lambda: _parsed(source, **options), step=step)
+        return over_batches(lambda: parsed(source, **options).repeat(epochs))
+    return over_batches(lambda: parsed(source, **options), step=step)
 
 
 def through_workers(*, source, workers, epochs=1, **options):
-    _import_for("disk", "workers")
-    dataset = _parsed(source, **options).map(schemas.unchanged, workers=workers).repeat(epochs)
+    import_for("disk", "workers")
+    dataset = parsed(source, **options).map(schemas.unchanged, workers=workers).repeat(epochs)
     return counting_workers(over_batches(lambda: dataset))
 
 
-def with_loop_time(*, source):
-    """Also reports the CPU time of the one thread that receives every byte, which more cores do not speed up."""
-
-    def run():
-        records, loop_seconds = 0, 0.0
-        for batch in _parsed(source):
-            if not records:
-                (loop,) = (thread for thread in threading.enumerate() if thread.name == "aiorecords-engine")
-            records += len(next(iter(batch.values())))
-            with contextlib.suppress(OSError):  # It ends before the last batches are taken.
-                loop_seconds = int(Path(f"/proc/self/task/{loop.native_id}/schedstat").read_text().split()[0]) / 1e9
-        return {"records": records, "loop_seconds": loop_seconds}
-
-    _import_for("s3")
-    return Trial(run, lambda: _parsed(source))
-
-
 def start(*, source):
-    return over_batches(lambda: _parsed(source))
+    return over_batches(lambda: parsed(source))
 
 
 def decode(*, source):
-    _import_for("disk", "images")
+    import_for("disk", "images")
 
     def decode_batch(batch):
         return {"image": ar.decode_image(batch["image"], size=schemas.IMAGE_SIZE), "label": batch["label"]}
 
-    return over_batches(lambda: _parsed(source).map(decode_batch))
+    return over_batches(lambda: parsed(source).map(decode_batch))
 
 
 def csv(*, source):
-    _import_for("disk")
+    import_for("disk")
     return over_batches(lambda: ar.read_csv(source["paths"], schemas.CSV).batch(schemas.BATCH_SIZES["csv"]))
 
 
@@ -108,15 +88,15 @@ def _second_epoch(dataset):
 
 
 def cached_batches(*, source):
-    return _second_epoch(_parsed(source).cache(tempfile.mkdtemp()))
+    return _second_epoch(parsed(source).cache(tempfile.mkdtemp()))
 
 
 def cached_shards(*, source):
-    return _second_epoch(_parsed(source, cache_dir=tempfile.mkdtemp()))
+    return _second_epoch(parsed(source, cache_dir=tempfile.mkdtemp()))
 
 
 def cached_shards_repeated(*, source):
-    batches = iter(_parsed(source, cache_dir=tempfile.mkdtemp()).repeat(2))
+    batches = iter(parsed(source, cache_dir=tempfile.mkdtemp()).repeat(2))
     collections.deque(itertools.islice(batches, -(-source["records"] // schemas.BATCH_SIZES["tabular"])), maxlen=0)
     return over_batches(lambda: batches)
 
@@ -124,7 +104,7 @@ def cached_shards_repeated(*, source):
 def with_states(*, source):
     def run():
         records, inside, started = 0, 0.0, time.perf_counter()
-        with _parsed(source).iterator() as batches:
+        with parsed(source).iterator() as batches:
             for batch in batches:
                 records += len(next(iter(batch.values())))
                 before = time.perf_counter()
@@ -132,8 +112,8 @@ def with_states(*, source):
                 inside += time.perf_counter() - before
         return {"records": records, "state_percent": 100 * inside / (time.perf_counter() - started)}
 
-    _import_for("disk")
-    return Trial(run, lambda: _parsed(source))
+    import_for("disk")
+    return Trial(run, lambda: parsed(source))
 
 
 def without_metrics(*, source):
@@ -146,12 +126,12 @@ def without_metrics(*, source):
 
 
 def compute(*, count, loops):
-    _import_for("workers")
+    import_for("workers")
     return over_elements(lambda: ar.range(count).map(functools.partial(schemas.compute, loops=loops), workers=2))
 
 
 def arrays(*, count, batched):
-    _import_for("workers")
+    import_for("workers")
 
     def build():
         return ar.range(count).map(schemas.make_array, workers=2)
@@ -166,7 +146,7 @@ def trivial_maps(*, count):
 
 
 def write(*, count, folder=None):
-    _import_for("disk")
+    import_for("disk")
     columns = schemas.tabular_columns(np.random.default_rng(7), count)
     path = output_path(folder)
     size = schemas.BATCH_SIZES["tabular"]

@@ -22,7 +22,8 @@ class TrialError(Exception):
 
 
 class Runner:
-    def __init__(self, stores, folder, *, runs, ours_only=False, wrapper=()):
+    def __init__(self, stores, folder, auditions, *, runs, ours_only=False, wrapper=()):
+        self._auditions = auditions
         self._stores = stores
         self._folder = folder
         self._runs = runs
@@ -35,7 +36,7 @@ class Runner:
         summary = None if self._wrapper else row.summary
         ours = [self._trial(row.ours, summary)]
         peers = [] if self._ours_only else row.peers
-        tried = self._auditions(peers) if len(peers) > 1 else {}
+        tried = self._auditions.speeds(row, self._audition) if len(peers) > 1 else {}
         peer = max(peers, key=lambda side: tried.get(side.label, 0), default=None)
         theirs = [self._trial(peer, summary)] if peer else []
         for _ in range(self._runs * row.repeats - 1):
@@ -49,21 +50,13 @@ class Runner:
             "runs": {"ours": ours, "peer": theirs},
         }
 
-    def _auditions(self, peers):
-        """Each setting's best speed. Those within the machine's noise of the leader are tried twice more."""
-        speeds = {side.label: self._audition(side) for side in peers}
-        close = [side for side in peers if 2 * speeds[side.label] > max(speeds.values())]
-        for side in close * 2 if len(close) > 1 else ():
-            speeds[side.label] = max(speeds[side.label], self._audition(side))
-        return speeds
-
     def _audition(self, side):
         """The speed of one of a peer's settings, on part of the work, since the worse one can take minutes."""
         return self._trial(dataclasses.replace(side, work=side.work.part()))["records_per_second"]
 
     def _trial(self, side, summary=None):
         arguments = side.work.arguments(self._stores) | side.options
-        job = {"side": side.function, "arguments": arguments, "summary": summary}
+        job = {"side": side.function, "arguments": arguments, "summary": summary, "cores": side.cores}
         if summary:
             job["check_arguments"] = side.work.sample().arguments(self._stores) | side.options | _one_quick_pass(side)
         run, spawned_at = self._spawn(side, job)

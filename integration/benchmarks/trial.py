@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from . import values
+from . import threads, values
 
 STEP_SECONDS = 0.020
 WATCH_SECONDS = 0.1
@@ -107,11 +107,14 @@ def counting_workers(trial):
 def main(job):
     module, function = job["side"].split(".")
     side = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    if job["cores"]:
+        threads.report_cores(job["cores"])
     trial = side(**job["arguments"])
-    modules = set(sys.modules)
+    modules, clocks = set(sys.modules), threads.ThreadClocks()
     started, cpu_started = time.monotonic(), time.process_time()
     result = trial.run()
     result |= {"seconds": time.monotonic() - started, "cpu_seconds": time.process_time() - cpu_started}
+    result |= clocks.figures(result["cpu_seconds"])
     result |= {"peak_mb": peak_mb(), "imported_on_the_clock": sorted(set(sys.modules) - modules)}
     if job["summary"] and trial.batches:
         result["summary"] = getattr(values, job["summary"])(side(**job["check_arguments"]).batches())

@@ -1,0 +1,38 @@
+"""Running a user's function."""
+
+import functools
+import timeit
+
+from .. import schemas
+from .row import Elements, Row, Side, mapped, our_side, speed
+
+
+def _map_rows():
+    seconds = min(timeit.repeat(lambda: schemas.compute(1, loops=10_000), number=1, repeat=20))
+    loops = round(10_000 * 0.002 / seconds)
+    work = Elements(4000, mapped(functools.partial(schemas.compute, loops=loops)))
+    bare = Side("two bare processes", "peers.two_processes", work, {"loops": loops})
+    yield Row(
+        "pool-compute", "map(workers=2), 2 ms of Python", our_side("compute", work, loops=loops), [bare], speed(0.9)
+    )
+
+    work = Elements(6400, mapped(schemas.make_array))
+    for name, batched in (("pool-arrays", False), ("pool-arrays-batched", True)):
+        title = (
+            f"map(workers=2) to 600 KB arrays, {f'in batches of {schemas.ARRAY_BATCH_SIZE}' if batched else 'singly'}"
+        )
+        loader = Side("DataLoader", "peers.data_loader", work, {"batched": batched})
+        yield Row(name, title, our_side("arrays", work, batched=batched), [loader], speed(1.2))
+
+    # The peers get fewer elements, or they would take minutes. Each still runs for seconds.
+    expected = mapped(lambda value: (value + 1) * 2 - 3)
+    peers = [
+        Side("grain", "peers.grain_maps", Elements(300_000, expected)),
+        Side("tf.data", "tfdata.trivial_maps", Elements(60_000, expected), {"prefetch": False}),
+        Side("tf.data, prefetched", "tfdata.trivial_maps", Elements(60_000, expected), {"prefetch": True}),
+    ]
+    ours = our_side("trivial_maps", Elements(3_000_000, expected))
+    yield Row("trivial-maps", "three trivial maps on single elements", ours, peers, speed(10))
+
+
+GROUPS = [_map_rows]

@@ -1,0 +1,41 @@
+"""Reading remote files."""
+
+from .. import data
+from .row import Files, Measure, Row, Side, our_side
+
+
+def _remote_rows():
+    downloads = [
+        ("small", "256 shards of 260 KB", data.SMALL_SHARDS, 0.6),
+        ("large", "8 shards of 90 MB", data.PHOTOS, 0.7),
+        ("single", "one shard of 720 MB", data.PHOTOS_ONE_SHARD, 0.7),
+    ]
+    for store in ("http", "s3", "gs"):
+        for name, title, shards, target in downloads:
+            work = Files(shards, store=store)
+            bare = Side("bare download", "peers.download", work)
+            measures = [Measure("mb_per_second", "MB/s", target)]
+            yield Row(f"remote-{name}-{store}", title, our_side("parse", work), [bare], measures)
+            # obstore reads GCS through the XML API, and we through the JSON one, so that would compare two servers.
+            if store != "gs":
+                peers = [
+                    Side(f"obstore, {label}", "peers.obstore_download", work, {"streams": label == "streamed"})
+                    for label in ("streamed", "whole ranges")
+                ]
+                measures = [Measure("mb_per_second", "MB/s")]
+                yield Row(f"obstore-{name}-{store}", title, our_side("parse", work), peers, measures)
+        for step, limit in (("sleep", 5), ("spin", 25)):
+            ours = our_side("parse", Files(data.PHOTOS, store=store), step=step)
+            measures = [Measure("waiting_percent", "% waiting", at_most=limit)]
+            yield Row(f"remote-{step}-{store}", f"8 shards of 90 MB, a 20 ms step that {step}s", ours, [], measures)
+
+
+def _cost_rows():
+    measures = [Measure("cpu_seconds_per_gb", "CPU s/GB"), Measure("loop_seconds_per_gb", "loop s/GB")]
+    for name, shards, copies in (("jpeg", data.PHOTOS, 4), ("tabular", data.TABULAR_LONG, 24)):
+        for store, title in (("s3-direct", "in the clear"), ("s3-tls", "over TLS")):
+            ours = our_side("parse", Files(shards, copies, store))
+            yield Row(f"cost-{name}-{store}", f"CPU time for {name} records from S3, {title}", ours, [], measures)
+
+
+GROUPS = [_remote_rows, _cost_rows]

@@ -1,0 +1,3 @@
+"""Small things done often."""
+
+GROUPS = []
