@@ -71,6 +71,27 @@ def resync_tfrecords(data: memoryview, is_end: bool, /) -> tuple[int, bool]:
 
 def frame_tfrecords(buffers: _Buffers, table: _Int64s, /) -> Block: ...
 
+# binding/section.c
+
+def read_tfrecords(
+    descriptor: int,
+    start: int,
+    stop: int,
+    is_aligned: bool,
+    max_length: int,
+    origin: int,
+    buffer: memoryview,
+    table: _Int64s,
+    room: int,
+    parser: ExampleParser | None,
+    /,
+) -> tuple[list[tuple[Block, int]], int, int, int, int, bool, float]:
+    """Read up to `room` records that start from `start` to `stop`, into `buffer` and `table` or through `parser`.
+
+    Returns the parser's columns, the count, the first record's offset or -1, the offset after the last, the bytes that
+    the next one needs, whether all was intact, and the seconds spent reading.
+    """
+
 # binding/encode.c. Nothing may write to a column's integers or splits during a call.
 
 def encode_example(features: dict[str, Any], to_column: Any, feature_lists: dict[str, Any] = ..., /) -> bytes:

@@ -14,7 +14,7 @@ from aiorecords.cli.inputs import Inputs
 from aiorecords.dataset import Dataset
 from aiorecords.errors import DataError
 from aiorecords.formats.compression.streams import detect_compression
-from aiorecords.formats.protocols import OnSkip, Splitter, SplitterState
+from aiorecords.formats.protocols import DenseParser, OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import LENGTH, OFFSET, Records
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat, TFRecordSplitter
 from aiorecords.readers import read_tfrecord
@@ -87,6 +87,9 @@ class _ScanFormat(TFRecordFormat):
 
     def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
         return _ScanSplitter(self, name, state)
+
+    def section_reader(self, name: str, size: int, state: SplitterState, parser: DenseParser | None) -> None:
+        return None
 
 
 class _ScanSplitter(TFRecordSplitter):

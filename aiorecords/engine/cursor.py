@@ -88,11 +88,16 @@ class Cursor:
 
     def take(self, count: int) -> Items:
         """The next `count` elements, which must be available."""
+        parts = self.take_parts(count)
+        return parts[0] if len(parts) == 1 else concat(parts)
+
+    def take_parts(self, count: int) -> list[Items]:
+        """As `take`, but not joined, which is work for a thread."""
         parts = []
         while count:
             parts.append(self._take_from_head(count).items)
             count -= len(parts[-1])
-        return parts[0] if len(parts) == 1 else concat(parts)
+        return parts
 
     async def pull(self, limit: int | None = None) -> Chunk | None:
         """The rest of the present chunk, or the first `limit` of it. None at the end."""

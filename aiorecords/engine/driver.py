@@ -97,9 +97,10 @@ def start_iteration(plan: Plan, run: Run, **settings: Any) -> Driver:
     async def deliver(root: Scope, channel: Channel[ReadyChunk]) -> None:
         cursor = plan.open(root, run.start.position, **settings)
         while chunk := await cursor.pull():
-            nbytes = chunk.items.nbytes
-            channel.put(ReadyChunk(chunk.items.tolist(), chunk.state, chunk.skip, run.flushes), nbytes)
-            del chunk
+            items, flushes = chunk.items, run.flushes
+            elements = items.tolist() if items.is_listed else await cursor.scope.work(items.tolist, nbytes=items.nbytes)
+            channel.put(ReadyChunk(elements, chunk.state, chunk.skip, flushes), items.nbytes)
+            del chunk, items, elements
             await channel.wait_until(channel.has_room)
 
     return Driver(run, deliver)

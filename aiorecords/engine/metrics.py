@@ -32,6 +32,9 @@ class Stopwatch:
         if not self._depth:
             self._total += perf_counter() - self._since
 
+    def add(self, seconds: float) -> None:
+        self._total += seconds
+
     @property
     def seconds(self) -> float:
         return self._total + (perf_counter() - self._since if self._depth else 0.0)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.engine.run import Run
+from aiorecords.formats.protocols import DenseParser
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.tasks import cancel_all
 
@@ -17,8 +18,8 @@ T = TypeVar("T")
 
 SkipHandler = Callable[[BaseException], None]
 
-SMALL_WORK_BYTES = 384 << 10
-"""Below this size, running inline is faster than waking a thread."""
+SMALL_WORK_BYTES = 32 << 10
+"""Parsing this much takes the loop less time than waking a thread would."""
 
 log = logging.getLogger("aiorecords")
 
@@ -36,6 +37,8 @@ class Settings:
     """Set by `ignore_errors`: told of each failing element, which is then dropped."""
     leaves_gaps: bool = False
     """Set by `zip`: a failing element leaves a `GAP` in its place, so that the other inputs stay in step."""
+    parser: DenseParser | None = None
+    """Set by `parse_example`: a reader may give records as `Columns`, parsed while they were in the CPU's cache."""
 
 
 class Scope:

@@ -64,6 +64,9 @@ class Traits(NamedTuple):
     unbatches: bool = False
     forwards_gaps: bool = False
     """Whether it makes one element of each and can leave a `GAP` for one that fails."""
+    forwards_parser: bool = False
+    """Whether it never looks at its elements, so that they may be parsed before it. For a source, whether it obeys
+    `Settings.parser`."""
 
     shard: ShardSpec | None = None
     """Set if its output is one rank's shard."""

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+from aiorecords._native import core
 from aiorecords.calls import Call
 from aiorecords.errors import DataError
-from aiorecords.values.items import Items, Objects, Outcome
+from aiorecords.values.items import Columns, Items, Objects, Outcome
 from aiorecords.versioning import Versioned
 
 OnSkip = Callable[[DataError], None]
@@ -63,6 +64,46 @@ class Splitter(ABC):
         return Outcome(Objects([]))
 
 
+class DenseParser(NamedTuple):
+    """A parser of records into arrays of numbers with a row for each, which a format's native code can run."""
+
+    native: core.ExampleParser
+    columns: Callable[[list[Any], int], Columns]
+    """From the native outputs and their number of rows."""
+    row_bytes: int
+
+
+class Section(NamedTuple):
+    """The elements from offset `first` to `end` of a file. Records are numbered from 0 in each part."""
+
+    parts: list[Items]
+    first: int
+    end: int
+    is_intact: bool
+    """If not, only a `Splitter` can tell what lies at `end`."""
+    read_seconds: float = 0.0
+    lines: int = 0
+
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.parts))
+
+
+class SectionReader(ABC):
+    """Reads byte ranges of one uncompressed local file, in any order and on several threads at once."""
+
+    @abstractmethod
+    def read(self, descriptor: int, start: int, stop: int, is_aligned: bool) -> Section:
+        """At least the elements that start from `start` to `stop`. Bad data ends it early, and is not reported.
+
+        Unless an element `is_aligned` with `start`, the first is a guess, which the caller must check.
+        """
+
+    @abstractmethod
+    def state_after(self, state: SplitterState, section: Section) -> SplitterState:
+        """The state that a splitter would have after `section`, which starts at `state`."""
+
+
 class Format(Versioned, ABC):
     """A way to split files into elements, with its options. It is immutable and can be pickled."""
 
@@ -70,6 +111,10 @@ class Format(Versioned, ABC):
     """The reader that users call, such as `read_fixed`."""
     has_indexes = False
     """Whether an index file beside a file can give its records' count and offsets."""
+    has_records = False
+    """Whether its elements are `Records`, which a `DenseParser` can parse."""
+    split_cost = 1.0
+    """The time that splitting takes for a byte, where parsing takes 1."""
     sample_bytes = 0
     """How much of the first file `inferred` needs to see."""
 
@@ -101,11 +146,21 @@ class Format(Versioned, ABC):
         """
         return None
 
+    def section_reader(
+        self, name: str, size: int, state: SplitterState, parser: DenseParser | None
+    ) -> SectionReader | None:
+        """None if from `state` on the file must be read from front to back. It may use `parser` on its records."""
+        return None
+
 
 class Decoder(Versioned, ABC):
     """Turns records into values. It can be pickled, and several threads may use it at once."""
 
     name: ClassVar[str]
+
+    def dense_parser(self) -> DenseParser | None:
+        """A parser that gives the same values, if every one is an array of numbers of a fixed shape."""
+        return None
 
     @abstractmethod
     def identity(self) -> Call:

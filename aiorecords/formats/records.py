@@ -14,7 +14,7 @@ from aiorecords._native import core
 from aiorecords.errors import DataError
 from aiorecords.values.collate import object_array
 from aiorecords.values.composite import Indices
-from aiorecords.values.items import Items
+from aiorecords.values.items import Items, scaled
 
 E = TypeVar("E", bound=DataError)
 
@@ -46,10 +46,10 @@ class Records(Items):
 
     __slots__ = ("_nbytes", "buffers", "table")
 
-    def __init__(self, buffers: tuple[Any, ...], table: Indices) -> None:
+    def __init__(self, buffers: tuple[Any, ...], table: Indices, nbytes: int | None = None) -> None:
         self.buffers = buffers
         self.table = table
-        self._nbytes: int | None = None
+        self._nbytes = nbytes
 
     @classmethod
     def of(cls, values: Sequence[bytes]) -> Self:
@@ -72,7 +72,7 @@ class Records(Items):
         return self._nbytes
 
     def slice(self, start: int, stop: int) -> Self:
-        return type(self)(self.buffers, self.table[start:stop])
+        return type(self)(self.buffers, self.table[start:stop], scaled(self._nbytes, stop - start, len(self)))
 
     def take(self, indices: Indices) -> Self:
         return type(self)(self.buffers, self.table.take(indices, axis=0))
@@ -82,6 +82,9 @@ class Records(Items):
 
     def stack(self) -> Any:
         return object_array(self.tolist())
+
+    def layout(self) -> object:
+        return type(self)
 
     def join(self, others: Sequence[Self]) -> Self:
         # Buffers that no row uses are released here, or a remainder carried from join to join would keep them all.

@@ -13,12 +13,11 @@ from aiorecords.engine.checkpoint.buffered_input import BufferedInput
 from aiorecords.engine.checkpoint.state import InputState, restore
 from aiorecords.engine.traits import Batching
 from aiorecords.errors import BatchError
-from aiorecords.formats.records import Records
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
 from aiorecords.values.collate import collate, stack_leaves
 from aiorecords.values.composite import Indices
-from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome
+from aiorecords.values.items import Batches, Chain, Items, Objects, Outcome
 
 
 @operator
@@ -36,7 +35,7 @@ class Batch(Countable, Stateful):
     @property
     def traits(self) -> Traits:
         advice = "Batch before you parse or map, so that whole batches are made at once."
-        return Traits(advice=advice, batching=self._batching)
+        return Traits(advice=advice, batching=self._batching, forwards_parser=not self.is_padded)
 
     def identity(self) -> Call:
         return Call.of(self.name, self.size, drop_remainder=self.drop_remainder)
@@ -57,8 +56,9 @@ class Batch(Countable, Stateful):
             count = available - available % self.size or (0 if self.drop_remainder else available)
             if count:
                 state = InputState(source.cursor.position, source.ordinal)
-                items, splits = source.take(count), np.array([*range(0, count, self.size), count])
-                if isinstance(items, Records | Columns) and not self.is_padded:
+                items, splits = Chain(source.take_parts(count)), np.arange(0, count + self.size, self.size)
+                splits[-1] = count
+                if scope.settings.parser or (not self.is_padded and items.layout()):
                     yield Chunk(Batches(items, splits), state)
                 else:
                     batches, error = await scope.work(self._stack_all, scope, items, splits, nbytes=items.nbytes)

@@ -1,10 +1,16 @@
 """`parse_example` and `parse_sequence_example`: a decoder from formats/example, run on the engine's threads."""
 
-from aiorecords.engine import Call, Position, Scope, Stage, Traits, operator
+from bisect import bisect_right
+
+from aiorecords.engine import Call, Plan, Position, Scope, Stage, Traits, operator
 from aiorecords.formats.protocols import Decoder
+from aiorecords.formats.records import Records
 from aiorecords.ops.execution.tasks import Runner, TaskResult, run_in_tasks
 from aiorecords.ops.sharding.countable import Countable
-from aiorecords.values.items import Items
+from aiorecords.values.items import Batches, Chain, Items, Outcome, measured
+
+MAX_LISTED_BATCHES = 256
+"""Slicing out this many batches in advance costs less than another thread hop when they are delivered."""
 
 
 @operator
@@ -26,17 +32,46 @@ class Parse(Countable):
         return self.decoder.identity()
 
     def stage(self, scope: Scope, position: Position) -> Stage:
-        return run_in_tasks(scope, self.source, position, _DecoderRunner(self.decoder, scope.run.cpu.size))
+        parser = self.decoder.dense_parser() if _is_batched_reader(self.source) else None
+        runner = _DecoderRunner(self.decoder, scope.run.cpu.size, parses_early=parser is not None)
+        return run_in_tasks(scope, self.source, position, runner, parser=parser)
+
+
+def _is_batched_reader(plan: Plan) -> bool:
+    """Whether `plan` gives batches of a reader's records, and nothing on the way looks at them."""
+    traits = [operator.traits for operator in plan.walk()]
+    return all(each.forwards_parser for each in traits) and sum(bool(each.batching) for each in traits) == 1
 
 
 class _DecoderRunner(Runner):
     is_adaptive = False
     is_sized_by_user = False
 
-    def __init__(self, decoder: Decoder, width: int) -> None:
+    def __init__(self, decoder: Decoder, width: int, *, parses_early: bool) -> None:
         self.width = width
         self._decoder = decoder
+        self._parses_early = parses_early
 
     async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
-        decoded, error = await scope.work(self._decoder.decode, items, nbytes=items.nbytes)
+        decoded, error = await scope.work(self._decode, items, nbytes=items.nbytes)
         return TaskResult(decoded, len(decoded), error)
+
+    def _decode(self, items: Items) -> Outcome:
+        decoded, error = self._decode_rest(items) if self._parses_early else self._decoder.decode(items)
+        if isinstance(decoded, Batches) and len(decoded) <= MAX_LISTED_BATCHES:
+            decoded.tolist()
+        return Outcome(measured(decoded), error)
+
+    def _decode_rest(self, batches: Items) -> Outcome:
+        """Parse the records that the reader did not. The batches end before the first that has a bad one."""
+        assert isinstance(batches, Batches)
+        parts, error = [], None
+        for part in Chain([batches.rows]).parts():
+            if isinstance(part, Records):
+                part, error = self._decoder.decode(part)
+            parts.append(part)
+            if error is not None:
+                break
+        rows = Chain(parts)
+        splits = batches.splits[: bisect_right(batches.splits.tolist(), len(rows))]
+        return Outcome(Batches(rows.slice(0, int(splits[-1])), splits), error)

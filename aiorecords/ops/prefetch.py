@@ -10,7 +10,7 @@ AUTOMATIC_CHUNKS = 16
 @operator
 class Prefetch(Countable):
     name = "prefetch"
-    traits = Traits(forwards_gaps=True)
+    traits = Traits(forwards_gaps=True, forwards_parser=True)
     count: int | None
 
     def identity(self) -> None:

@@ -30,7 +30,7 @@ class Repeat(Countable, Stateful):
     @property
     def traits(self) -> Traits:
         # Sharding after it gives every rank elements, and drops no element from every epoch.
-        return Traits(repeats=self._repeats, shard_after=True)
+        return Traits(repeats=self._repeats, shard_after=True, forwards_parser=True)
 
     def identity(self) -> Call:
         return Call.of(self.name, self.count)

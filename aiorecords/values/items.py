@@ -5,8 +5,9 @@ only in `tolist`, when a user's function or loop asks.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from itertools import pairwise
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,9 @@ import numpy as np
 
 from aiorecords.values import nested
 from aiorecords.values.collate import collate
-from aiorecords.values.composite import Indices
+from aiorecords.values.composite import Array, Indices
+
+_LOCKED_COPY_BYTES = 256 << 10
 
 
 class Items(ABC):
@@ -50,6 +53,15 @@ class Items(ABC):
         """The same elements, copied if they would keep a larger buffer alive."""
         return self
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether `tolist` has nothing left to do."""
+        return False
+
+    def layout(self) -> object:
+        """A key that is equal for packed items exactly when they can be joined. None for any others."""
+        return None
+
     def join(self, others: Sequence[Self]) -> "Items | None":
         """Concatenate with `others` in this same representation, or return None if that is not possible."""
         return None
@@ -81,14 +93,17 @@ class Objects(Items):
         return self._nbytes
 
     def slice(self, start: int, stop: int) -> "Objects":
-        nbytes = self._nbytes * (stop - start) // len(self.values) if self._nbytes and self.values else None
-        return Objects(self.values[start:stop], nbytes)
+        return Objects(self.values[start:stop], scaled(self._nbytes, stop - start, len(self.values)))
 
     def take(self, indices: Indices) -> "Objects":
         return Objects(list(map(self.values.__getitem__, indices.tolist())))
 
     def tolist(self) -> list[Any]:
         return self.values
+
+    @property
+    def is_listed(self) -> bool:
+        return True
 
 
 class Columns(Items):
@@ -97,13 +112,14 @@ class Columns(Items):
     With `plain`, an element has Python scalars where it would have numpy's.
     """
 
-    __slots__ = ("_count", "_nbytes", "arrays", "plain")
+    __slots__ = ("_count", "_layout", "_nbytes", "arrays", "plain")
 
     def __init__(self, arrays: Any, count: int, *, plain: bool = False) -> None:
         self.arrays = arrays
         self.plain = plain
         self._count = count
         self._nbytes: int | None = None
+        self._layout: object = None
 
     def __len__(self) -> int:
         return self._count
@@ -115,7 +131,9 @@ class Columns(Items):
         return self._nbytes
 
     def slice(self, start: int, stop: int) -> "Columns":
-        return Columns(nested.map_leaves(itemgetter(slice(start, stop)), self.arrays), stop - start, plain=self.plain)
+        part = Columns(nested.map_leaves(itemgetter(slice(start, stop)), self.arrays), stop - start, plain=self.plain)
+        part._layout, part._nbytes = self._layout, scaled(self._nbytes, stop - start, self._count)
+        return part
 
     def take(self, indices: Indices) -> "Columns":
         arrays = nested.map_leaves(lambda array: array.take(indices, axis=0), self.arrays)
@@ -133,41 +151,101 @@ class Columns(Items):
         return self.arrays
 
     def layout(self) -> object:
-        """A key that is equal for two `Columns` exactly when their arrays can be concatenated."""
-        fields = [(path, array.dtype, array.shape[1:]) for path, array in nested.named_leaves(self.arrays)]
-        return self.plain, type(self.arrays), fields
+        if self._layout is None:
+            fields = [(path, array.dtype, array.shape[1:]) for path, array in nested.named_leaves(self.arrays)]
+            self._layout = self.plain, type(self.arrays), fields
+        return self._layout
 
     def join(self, others: Sequence["Columns"]) -> "Columns | None":
         layout = self.layout()
         if any(other.layout() != layout for other in others):
             return None
         parts = [self, *others]
-        arrays = collate([part.arrays for part in parts], lambda arrays, _: np.concatenate(arrays))
+        arrays = collate([part.arrays for part in parts], lambda arrays, _: _concatenate(arrays))
         return Columns(arrays, sum(map(len, parts)), plain=self.plain)
 
 
-class Batches(Items):
-    """Batches that are not stacked yet: batch `i` is `inner[splits[i]:splits[i + 1]]`, and none is empty.
+class Chain(Items):
+    """Runs of elements that are not joined yet. Making or slicing it costs nothing for each element or column."""
 
-    `splits` runs from 0 to `len(inner)`. Packed records reach a parser in this form without ever becoming objects.
+    __slots__ = ("_count", "_runs")
+
+    def __init__(self, parts: Sequence[Items]) -> None:
+        self._runs: list[tuple[Items, int, int]] = []
+        for part in parts:
+            self._runs += part._runs if isinstance(part, Chain) else [(part, 0, len(part))] if len(part) else []
+        self._count = sum(map(len, parts))
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def nbytes(self) -> int:
+        return sum(items.nbytes * (stop - start) // len(items) for items, start, stop in self._runs)
+
+    def edges(self) -> Iterator[int]:
+        """Where each run ends."""
+        return accumulate(stop - start for _, start, stop in self._runs)
+
+    def parts(self) -> list[Items]:
+        return [items if stop - start == len(items) else items.slice(start, stop) for items, start, stop in self._runs]
+
+    def slice(self, start: int, stop: int) -> "Chain":
+        part = Chain([])
+        part._count = stop - start
+        for (items, low, high), end in zip(self._runs, self.edges(), strict=True):
+            first, last = max(low, high - end + start), min(high, high - end + stop)
+            if first < last:
+                part._runs.append((items, first, last))
+        return part
+
+    def take(self, indices: Indices) -> Items:
+        return concat(self.parts()).take(indices)
+
+    def tolist(self) -> list[Any]:
+        return [element for part in self.parts() for element in part.tolist()]
+
+    def layout(self) -> object:
+        first, *others = [items.layout() for items, _, _ in self._runs] or [None]
+        return first if all(other == first for other in others) else None
+
+
+class Batches(Items):
+    """Batches that are not stacked yet: batch `i` is `rows[splits[i]:splits[i + 1]]`, and none is empty.
+
+    `splits` runs from 0 to `len(rows)`. Packed records reach a parser in this form without ever becoming objects.
     """
 
-    __slots__ = ("inner", "splits")
+    __slots__ = ("_list", "rows", "splits")
 
-    def __init__(self, inner: Items, splits: Indices) -> None:
-        self.inner = inner
+    def __init__(self, rows: Items, splits: Indices) -> None:
+        self.rows = rows
         self.splits = splits
+        self._list: list[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.splits) - 1
 
     @property
+    def inner(self) -> Items:
+        """The rows in one piece, which may take a copy."""
+        if isinstance(self.rows, Chain):
+            self.rows = concat(self.rows.parts())
+        return self.rows
+
+    @property
     def nbytes(self) -> int:
-        return self.inner.nbytes
+        return self.rows.nbytes
+
+    @property
+    def is_listed(self) -> bool:
+        return self._list is not None
 
     def slice(self, start: int, stop: int) -> "Batches":
         splits = self.splits[start : stop + 1]
-        return Batches(self.inner.slice(int(splits[0]), int(splits[-1])), splits - splits[0])
+        part = Batches(self.rows.slice(int(splits[0]), int(splits[-1])), splits - splits[0])
+        part._list = self._list and self._list[start:stop]
+        return part
 
     def take(self, indices: Indices) -> "Batches":
         sizes = np.diff(self.splits)[indices]
@@ -176,10 +254,20 @@ class Batches(Items):
         return Batches(self.inner.take(rows), splits)
 
     def tolist(self) -> list[Any]:
-        spans = [slice(*span) for span in pairwise(self.splits.tolist())]
-        if isinstance(self.inner, Columns):
-            return list(nested.transpose(self.inner.arrays, lambda array: [array[span] for span in spans], len(spans)))
-        return [self.inner.slice(span.start, span.stop).stack() for span in spans]
+        if self._list is None:
+            # Only a batch that straddles two runs is copied.
+            splits, cuts = self.splits.tolist(), {0, len(self)}
+            for edge in self.rows.edges() if isinstance(self.rows, Chain) else ():
+                index = bisect_left(splits, edge)
+                cuts |= {index, index - (splits[index] > edge)}
+            self._list = [batch for span in pairwise(sorted(cuts)) for batch in self.slice(*span)._stacked()]
+        return self._list
+
+    def _stacked(self) -> Sequence[Any]:
+        spans, inner = [slice(*span) for span in pairwise(self.splits.tolist())], self.inner
+        if isinstance(inner, Columns):
+            return nested.transpose(inner.arrays, lambda array: [array[span] for span in spans], len(spans))
+        return [inner.slice(span.start, span.stop).stack() for span in spans]
 
     def compact(self) -> "Batches":
         return Batches(self.inner.compact(), self.splits)
@@ -214,6 +302,27 @@ def interleave_items(parts: Sequence[Items], order: Indices) -> Items:
     keys = order.astype(np.uint16) if len(parts) < 1 << 16 else order  # numpy sorts 16-bit keys in linear time.
     sources[np.argsort(keys, kind="stable")] = np.arange(len(order))
     return joined.take(sources)
+
+
+def measured(items: Items) -> Items:
+    """`items` with its size and layout worked out, by the thread that made it and not by the event loop."""
+    _ = items.nbytes, items.layout()
+    return items
+
+
+def scaled(nbytes: int | None, count: int, total: int) -> int | None:
+    """The share of `count` elements in the `nbytes` of `total`, if that is known."""
+    return nbytes * count // total if nbytes and total else None
+
+
+def _concatenate(arrays: Sequence[Array]) -> Array:
+    """As `np.concatenate`, which releases the GIL for a small copy too. Taking it back can cost milliseconds."""
+    first = arrays[0]
+    is_plain = first.dtype.kind in "biuf" and first.dtype.isnative and all(array.flags.c_contiguous for array in arrays)
+    if not is_plain or not 0 < sum(array.nbytes for array in arrays) <= _LOCKED_COPY_BYTES:
+        return np.concatenate(arrays)
+    data = bytearray().join([array.data for array in arrays])
+    return np.ndarray((sum(map(len, arrays)), *first.shape[1:]), first.dtype, data)
 
 
 def _join(parts: Sequence[Items]) -> Items | None:

@@ -43,6 +43,9 @@ PyThreadState *ar_release_for_text(size_t size);
 /* A str or bytes of a CSV value. */
 PyObject *ar_new_csv_value(const uint8_t *value, size_t size, bool has_doubled_quotes, bool as_str);
 
+/* The plan of a core.ExampleParser, which lasts as long as that does. */
+const struct ar_plan *ar_plan_of(PyObject *parser);
+
 /* Each adds one file's names to the module, and returns -1 on failure. */
 int ar_add_arena(PyObject *module);
 int ar_add_block(PyObject *module);
@@ -54,6 +57,7 @@ int ar_add_parser(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_resize(PyObject *module);
 int ar_add_schemaless(PyObject *module);
+int ar_add_section(PyObject *module);
 int ar_add_text(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
 

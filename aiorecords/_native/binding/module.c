@@ -11,6 +11,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_records,
     ar_add_resize,
     ar_add_schemaless,
+    ar_add_section,
     ar_add_text,
     ar_add_tfrecord,
 };

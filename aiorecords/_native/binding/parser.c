@@ -279,6 +279,12 @@ static PyType_Slot slots[] = {
 
 static PyType_Spec spec = {"aiorecords._native.core.ExampleParser", sizeof(parser), 0, Py_TPFLAGS_DEFAULT, slots};
 
+const ar_plan *ar_plan_of(PyObject *object) {
+    if (PyType_GetSlot(Py_TYPE(object), Py_tp_new) == (void *)parser_new) return &((parser *)object)->plan;
+    PyErr_SetString(PyExc_TypeError, "expected an ExampleParser");
+    return NULL;
+}
+
 int ar_add_parser(PyObject *module) {
     if (PyModule_AddStringConstant(module, "VARINT_CODE", ar_choose_varint_code()) < 0) return -1;
     PyObject *type = PyType_FromSpec(&spec);

@@ -76,8 +76,7 @@ uint64_t ar_tfrecord_repair(const uint8_t header[AR_HEADER_BYTES]) {
     return 0;
 }
 
-/* The first header from `at` on with a length that a file could hold, or the end of `data`. */
-static size_t find_header(ar_span data, size_t at) {
+size_t ar_tfrecord_find(ar_span data, size_t at) {
     for (; at + AR_HEADER_BYTES <= data.size; at++)
         if (ar_load64(data.data + at) >> 40 == 0 && is_header(data.data + at)) return at;
     return data.size;
@@ -97,7 +96,7 @@ static size_t end_of_run(ar_span data, size_t at) {
  * records is asked whether the corrupt record's own payload checksum comes just before it, and only if none is does
  * the first run count. */
 size_t ar_tfrecord_resync(ar_span data, bool is_end, bool *is_proven) {
-    size_t first = find_header(data, 1), at = first, summed = AR_HEADER_BYTES;
+    size_t first = ar_tfrecord_find(data, 1), at = first, summed = AR_HEADER_BYTES;
     uint32_t crc = 0;
     *is_proven = false;
     for (int run = 0; run < MAX_RUNS && (at < data.size || is_end); run++) {
@@ -108,7 +107,7 @@ size_t ar_tfrecord_resync(ar_span data, bool is_end, bool *is_proven) {
             if (*is_proven) return at;
         }
         if (at == data.size) break;
-        size_t end = end_of_run(data, at), next = find_header(data, end + 1);
+        size_t end = end_of_run(data, at), next = ar_tfrecord_find(data, end + 1);
         /* Four stray bytes after a run are the checksum of a record around it. */
         if (at == first && next == end + 4 && (next < data.size || is_end)) first = next;
         at = next;

@@ -33,6 +33,9 @@ void ar_tfrecord_frame(uint8_t *record, size_t length);
 /* The size of the record whose header is `header` but for one corrupt byte, or 0 if more than that is corrupt. */
 uint64_t ar_tfrecord_repair(const uint8_t header[AR_HEADER_BYTES]);
 
+/* The first header from `at` on with a length that a file could hold, or the end of `data`. */
+size_t ar_tfrecord_find(ar_span data, size_t at);
+
 /* Where to go on in `data`, which starts with an unusable header. `is_end` tells that the file ends with `data`.
  * `is_proven` is set if the bytes skipped are exactly one record. */
 size_t ar_tfrecord_resync(ar_span data, bool is_end, bool *is_proven);

@@ -49,6 +49,10 @@ class BufferedInput:
         self.ordinal += count
         return self.cursor.take(count)
 
+    def take_parts(self, count: int) -> list[Items]:
+        self.ordinal += count
+        return self.cursor.take_parts(count)
+
     async def replay(self, stop: int) -> int:
         """Wait for input to replay, and return how many elements before ordinal `stop` can be taken."""
         require(stop >= self.ordinal, self._scope.metrics.name)

@@ -1,25 +1,38 @@
 """CSV files. Column positions are found in each file's first lines; names and types come from the first file."""
 
+import contextlib
 import copy
 import logging
+import os
 from dataclasses import dataclass, replace
 
 from aiorecords._native import core
 from aiorecords.calls import Call
 from aiorecords.errors import ArgumentError, CorruptRecordError, DataError, ParseError
+from aiorecords.formats.compression.streams import HEAD_BYTES
 from aiorecords.formats.csv import sniffing
 from aiorecords.formats.csv.columns import CsvColumn, CsvSchema
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.inference import check_text, inferred
 from aiorecords.formats.csv.layout import sniff_layout
 from aiorecords.formats.csv.parser import CLASSIFY, MALFORMED, CsvLayout, CsvParser, RowFailure, Status, ValueClass
-from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
+from aiorecords.formats.csv.section import CsvSectionReader, RowsStart
+from aiorecords.formats.protocols import (
+    DenseParser,
+    Format,
+    OnSkip,
+    SectionReader,
+    Splitter,
+    SplitterState,
+    unless_skipped,
+)
 from aiorecords.formats.text.buffer import BufferedSplitter
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream, is_text
 from aiorecords.values.composite import Array
 from aiorecords.values.items import Columns, Objects, Outcome
 
 SAMPLE_BYTES = 1 << 20
+HEAD_STEP_BYTES = 64 << 10
 
 _log = logging.getLogger("aiorecords.csv")
 
@@ -46,6 +59,14 @@ class CsvFormat(Format):
 
     def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
         return _RowSplitter(self, name, state, on_skip)
+
+    def section_reader(
+        self, name: str, size: int, state: SplitterState, parser: DenseParser | None
+    ) -> SectionReader | None:
+        offset, line, lines_to_drop = state.extra or (0, 0, 0)
+        if self.schema.needs_inference or offset != state.offset or line is None or lines_to_drop:
+            return None
+        return CsvSectionReader(self.schema, size, lambda descriptor: _HeadReader(self, name).read(descriptor))
 
     def inferred(self, name: str, sample: bytes, is_whole: bool) -> Format:
         columns = _TypeInferrer(self, name).infer_columns(sample, is_whole) if self.schema.needs_inference else None
@@ -145,6 +166,25 @@ class _RowSplitter(BufferedSplitter):
             "Give them in columns, or list a file with rows first.",
             url=self._name,
         )
+
+
+class _HeadReader(_RowSplitter):
+    def __init__(self, format: CsvFormat, name: str) -> None:
+        super().__init__(format, name, SplitterState(), None)
+
+    def read(self, descriptor: int) -> RowsStart | None:
+        """None for a file that may be compressed, is not UTF-8, or has no rows or a bad header."""
+        buffer = self._buffer
+        with contextlib.suppress(DataError):
+            while not buffer.is_final:
+                data = os.pread(descriptor, HEAD_STEP_BYTES, offset := buffer.stream.wanted_offset)
+                if not offset and not is_text(data[:HEAD_BYTES]):
+                    break
+                if buffer.extend(data, not data) and buffer.stream.codec != UTF8:
+                    break
+                if buffer.stream.is_codec_known and self._read_head() and self._layout:
+                    return RowsStart(self._layout, buffer.offset, buffer.line or 0)
+        return None
 
 
 class _TypeInferrer(_RowSplitter):

@@ -14,9 +14,11 @@ import numpy as np
 
 from aiorecords._native import core
 from aiorecords.formats.example.features import NUMPY_TYPES
+from aiorecords.formats.protocols import DenseParser
 from aiorecords.formats.records import Records
 from aiorecords.values.collate import object_array
 from aiorecords.values.composite import Array, Indices, Ragged, Sparse
+from aiorecords.values.items import Columns
 
 KINDS = (None, "bytes", "float32", "int64")
 """The stored types, by their numbers in kernels/parse/feature.h."""
@@ -155,6 +157,20 @@ class ExampleColumnParser:
             for column, dtype, output in zip(self._columns, self._types, outputs, strict=True)
         ]
         return ParsedColumns(columns, bounds, size, None if failure is None else self._failure(*failure))
+
+    def dense(self) -> DenseParser | None:
+        """For columns that are all numbers of a fixed shape. Each is named by its key."""
+        fields = list(zip(self._columns, self._types, strict=True))
+        if any(column.layout > ColumnLayout.RAW or dtype.hasobject for column, dtype in fields):
+            return None
+        row_bytes = sum(math.prod(column.shape) * dtype.itemsize for column, dtype in fields)
+
+        def columns(outputs: list[Any], rows: int) -> Columns:
+            pairs = zip(fields, outputs, strict=True)
+            arrays = {column.key: _fixed(column, dtype, output, rows) for (column, dtype), output in pairs}
+            return Columns(arrays, rows)
+
+        return DenseParser(self._native, columns, row_bytes)
 
     def _failure(self, problem: int, row: int, number: int, step: int, found: int) -> RecordFailure:
         if number < 0:

@@ -25,7 +25,7 @@ from aiorecords.formats.example.features import (
 )
 from aiorecords.formats.example.fields import FeatureField
 from aiorecords.formats.example.schemaless import parse_batches, parse_singles
-from aiorecords.formats.protocols import Decoder
+from aiorecords.formats.protocols import Decoder, DenseParser
 from aiorecords.formats.records import LENGTH, ORIGIN, UNKNOWN, Records
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Batches, Columns, Items, Objects, Outcome, concat
@@ -88,6 +88,9 @@ class ExampleDecoder(_RecordDecoder):
 
     def identity(self) -> Call:
         return Call(self.name, (_describe(self._features),))
+
+    def dense_parser(self) -> DenseParser | None:
+        return self._parser.dense() if self._features and self._is_fixed else None
 
     def _parse(self, records: Records, splits: Indices | None) -> tuple[Items, RecordFailure | None]:
         if self._features is None:

@@ -18,8 +18,17 @@ from aiorecords.arguments import validate_count
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
-from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
+from aiorecords.formats.protocols import (
+    DenseParser,
+    Format,
+    OnSkip,
+    SectionReader,
+    Splitter,
+    SplitterState,
+    unless_skipped,
+)
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, origin_id, record_error
+from aiorecords.formats.tfrecord.section import TFRecordSectionReader
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
 
@@ -46,6 +55,8 @@ class TFRecordFormat(Format):
 
     name = "read_tfrecord"
     has_indexes = True
+    has_records = True
+    split_cost = 0.1
     max_record_bytes: int = MAX_RECORD_BYTES
 
     def __post_init__(self) -> None:
@@ -56,6 +67,11 @@ class TFRecordFormat(Format):
 
     def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
         return TFRecordSplitter(name, state, on_skip, self.max_record_bytes)
+
+    def section_reader(
+        self, name: str, size: int, state: SplitterState, parser: DenseParser | None
+    ) -> SectionReader | None:
+        return None if state.extra else TFRecordSectionReader(name, size, self.max_record_bytes, parser)
 
     def is_uncompressed(self, head: bytes) -> bool:
         header = head[:HEADER_BYTES]

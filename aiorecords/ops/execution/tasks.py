@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiorecords.engine import Chunk, Plan, Position, Scope, Stage
 from aiorecords.engine.checkpoint.state import restore
@@ -60,16 +60,17 @@ def run_in_tasks(
     drops: bool = False,
     ordered: bool = True,
     on_skip: SkipHandler | None = None,
+    **settings: Any,
 ) -> Stage:
     """The stage that gives `runner`'s results for the elements of `source`.
 
     Work that makes one element of each keeps its input's positions, so a resumed iteration skips without working. Work
-    that `drops` elements, or may skip some, has its input's position as its state.
+    that `drops` elements, or may skip some, has its input's position as its state. `settings` are for `Plan.open`.
     """
     on_skip = on_skip or scope.settings.on_skip
     drops |= bool(on_skip) and not scope.settings.leaves_gaps
     at, skip = (restore(Position, position.state, scope.metrics.name), position.skip) if drops else (position, 0)
-    scheduler = _Scheduler(scope, source.open(scope, at), runner, on_skip)
+    scheduler = _Scheduler(scope, source.open(scope, at, **settings), runner, on_skip)
     return drop_first(scope, scheduler.chunks(drops=drops, ordered=ordered), skip)
 
 
@@ -86,8 +87,9 @@ class _Scheduler:
         self._cursor = cursor
         self._runner = runner
         self._depth = 2 * runner.width if runner.is_adaptive else runner.width
-        max_bytes = CHUNK_BYTES if runner.is_adaptive else 4 * CHUNK_BYTES
-        self._task_bytes = min(max_bytes, scope.run.budget.queues.limit // self._depth)
+        # Many cores leave quick tasks as large as they are. The budget then limits how many run at once.
+        max_bytes, sharers = (CHUNK_BYTES, self._depth) if runner.is_adaptive else (4 * CHUNK_BYTES, 2)
+        self._task_bytes = min(max_bytes, scope.run.budget.queues.limit // sharers)
         self._size = 1 if runner.is_adaptive else MAX_CHUNK_ELEMENTS
         self._result_bytes = runner.guessed_bytes
         self._slots = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)
@@ -109,11 +111,16 @@ class _Scheduler:
 
     async def _tasks(self) -> AsyncGenerator[_Task, None]:
         ordinal = 0
-        while chunk := await self._cursor.pull(self._size):
+        while await self._cursor.more() and (chunk := await self._cursor.pull(self._next_size())):
             count = len(chunk.items)
             nbytes = max(chunk.items.nbytes, count * self._result_bytes)
             yield _Task(chunk.position, self._scope.spawn(self._work(chunk.items, ordinal)), nbytes)
             ordinal += count
+
+    def _next_size(self) -> int:
+        """Quick work divides a chunk evenly, since a small remainder would not be worth a task."""
+        available = self._cursor.available
+        return self._size if self._runner.is_adaptive else -(-available // max(1, round(available / self._size)))
 
     async def _as_completed(self) -> AsyncGenerator[_Task, None]:
         finished: asyncio.Queue[_Task | None] = asyncio.Queue()

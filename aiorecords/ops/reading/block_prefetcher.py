@@ -15,6 +15,7 @@ from aiorecords._native import core
 from aiorecords.engine import Scope
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.metrics import StageMetrics
+from aiorecords.ops.reading.stages import disk_metrics, network_metrics
 from aiorecords.runtime.requests import max_requests
 from aiorecords.storage.source import Source
 from aiorecords.storage.tasks import cancel_all
@@ -88,7 +89,7 @@ class Download:
         if not self.blocks:
             return self.next_offset, _END
         block = self.blocks[0]
-        waiting = metrics.input("", *(_DISK if block.is_local else _NETWORK))
+        waiting = (disk_metrics if block.is_local else network_metrics)(metrics)
         with waiting.awaited:
             data = await block.task
         waiting.elements += 1
@@ -285,7 +286,3 @@ class BlockPrefetcher:
         self._unpopulated.clear()
         for download in list(self._open):
             await download.aclose()
-
-
-_NETWORK = "network", "Pass cache_dir= for later epochs, read from a nearer store, or compress the files."
-_DISK = "disk", "Move the files to a faster disk, or cache() the elements in memory."

@@ -28,7 +28,7 @@ class FileState(NamedTuple):
     splitter_state: SplitterState
 
 
-def _restore(saved: State, name: str) -> FileState:
+def restore_file_state(saved: State, name: str) -> FileState:
     state = restore(FileState, saved, name)
     offset, number, extra = state.splitter_state
     # Whatever else a format keeps there, its numbers are counts.
@@ -52,7 +52,7 @@ class FileReader:
     def __init__(self, options: ReadOptions, file: FileSlice, state: State) -> None:
         self._options = options
         self._file = file
-        self._saved = None if state is None else _restore(state, options.format.name)
+        self._saved = None if state is None else restore_file_state(state, options.format.name)
         is_uncompressed = file.byte_range or file.stop_offset is not None
         self._compression = (
             self._saved.compression if self._saved else "none" if is_uncompressed else options.compression
@@ -164,7 +164,8 @@ class FileReader:
         """The next elements. None if the decompressor needs another block."""
         if self._decompressor:
             return await scope.work(self._decompress, self._decompressor, not self._data)
-        return await scope.work(self._split, self._offset, self._data, nbytes=len(self._data))
+        nbytes = int(len(self._data) * self._options.format.split_cost)
+        return await scope.work(self._split, self._offset, self._data, nbytes=nbytes)
 
     def _decompress(self, decompressor: Decompressor, is_last: bool) -> Outcome | None:
         data = decompressor.read(self._options.chunk_bytes)

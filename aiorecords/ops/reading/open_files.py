@@ -12,14 +12,13 @@ from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.block_prefetcher import MIN_BLOCK_BYTES, BlockPrefetcher
 from aiorecords.ops.reading.file_reader import FileReader, FileState, ReadOptions
+from aiorecords.ops.reading.stages import unpack_metrics
 from aiorecords.ops.round_robin import Input
 from aiorecords.ops.sharding.files import FileSlice
 
 MAX_PREFETCHED_FILES = 16
 DECOMPRESSED_CHUNKS = 3
 """How many to prefetch where files are read one at a time. A head start on the next file uses a second thread."""
-
-_STAGE = "unpack", "Raise cycle_length so that several files decompress at once, or store them as zstd or plain."
 
 
 def open_files(
@@ -43,7 +42,7 @@ def open_files(
     # Prefetching gets readers of its own. It may be thousands of files ahead, in a callback that could report no error.
     extents = (reader.extent(access.open(scope, files[number].info)) for number, _, reader in readers())
     blocks = BlockPrefetcher(scope, extents, streams)
-    metrics = scope.metrics.input("", *_STAGE)
+    metrics = unpack_metrics(scope.metrics)
 
     async def inputs() -> AsyncGenerator[Input, None]:
         for number, position, reader in readers():

@@ -14,6 +14,7 @@ from aiorecords.ops.reading.file_reader import FileReader, ReadOptions
 from aiorecords.ops.reading.file_sizes import FileSizer
 from aiorecords.ops.reading.file_source import FileSource
 from aiorecords.ops.reading.listing import Listing
+from aiorecords.ops.reading.local_sections import LocalSections
 from aiorecords.ops.reading.open_files import open_files
 from aiorecords.ops.round_robin import RoundRobinState, interleaved
 from aiorecords.ops.sharding.files import FileSlice, assign_files
@@ -42,7 +43,7 @@ class Reader(FileSource, Stateful, Migrating):
     @property
     def traits(self) -> Traits:
         advice = "Use fewer and larger files, or a longer block_length."
-        return super().traits._replace(advice=advice, ordered=self.ordered)
+        return super().traits._replace(advice=advice, ordered=self.ordered, forwards_parser=self.format.has_records)
 
     def options(self) -> Call:
         return self.format.identity().with_options(
@@ -86,6 +87,13 @@ class Reader(FileSource, Stateful, Migrating):
         for file in state.open_inputs:
             FileReader(options, files[file.number], file.state)  # Validates it now, since it may open much later.
         width = max(1, min(len(files), max(self.cycle_length, 1 if self.ordered else MIN_UNORDERED_FILES)))
+        if width == 1:
+            sections = LocalSections(scope, options, files, state, listing.fingerprint)
+            async for chunk in sections.chunks():
+                yield chunk
+            if sections.rest is None:
+                return
+            state = sections.rest
         inputs = open_files(scope, self.access, options, files, width, state.positions(), listing.fingerprint)
         async for chunk in interleaved(scope, inputs, width, self.block_length, state, ordered=self.ordered):
             yield chunk

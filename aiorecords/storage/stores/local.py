@@ -169,6 +169,9 @@ class LocalSource(Source):
         return await self._pool.call(self._read, offset, buffer)
 
     async def aclose(self) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._is_closed = True
         self._release(0)
 
@@ -193,12 +196,12 @@ class LocalSource(Source):
                     return None
             return 0
 
-        self._read_pinned(fill)
+        self.read_pinned(fill)
 
     def _read(self, offset: int, buffer: memoryview) -> int:
-        return self._read_pinned(lambda file: _fill(file, offset, buffer[: max(0, (self.info.size or 0) - offset)]))
+        return self.read_pinned(lambda file: _fill(file, offset, buffer[: max(0, (self.info.size or 0) - offset)]))
 
-    def _read_pinned(self, fill: Callable[[int], int | None]) -> int:
+    def read_pinned(self, fill: Callable[[int], T | None]) -> T:
         """Return `fill(descriptor)` after checking that the file is unchanged. `fill` returns None on a short read."""
         with self._readers_lock:
             if self._is_closed:

@@ -27,7 +27,7 @@ typedef struct {
 } ar_request;
 
 /* Never changed once indexed, so threads share it. */
-typedef struct {
+typedef struct ar_plan {
     ar_request *requests;
     size_t count;
     size_t *slots, slot_mask; /* an open-addressed table of request numbers */

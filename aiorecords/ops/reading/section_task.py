@@ -1,0 +1,113 @@
+"""A thread's share of reading local files: some ranges of bytes, which it joins to those of the task before it.
+
+It guesses where the first record of a range starts, and checks the guess once the range before has ended.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from aiorecords.engine import Chunk
+from aiorecords.errors import Error
+from aiorecords.formats.protocols import Section, SectionReader
+from aiorecords.formats.records import NUMBER, Records
+from aiorecords.ops.reading.file_reader import FileState
+from aiorecords.ops.round_robin import OpenInput, RoundRobinState
+from aiorecords.ops.sharding.files import FileSlice
+from aiorecords.storage.stores.local import LocalSource
+from aiorecords.values.items import Chain, Items, concat, measured
+
+
+@dataclass(eq=False)
+class LocalFile:
+    slice: FileSlice
+    source: LocalSource
+    reader: SectionReader
+    saved: OpenInput
+    """Its position at the start."""
+    opening: OpenInput
+    """The same with a `FileState`, which says that the file is not compressed."""
+    stop: int
+    is_done: bool = False
+
+
+class ByteRange(NamedTuple):
+    file: LocalFile
+    start: int
+    stop: int
+    is_first: bool
+
+
+class TaskOutput(NamedTuple):
+    chunk: Chunk | None = None
+    position: OpenInput | None = None
+    """After the chunk."""
+    is_stuck: bool = False
+    """Whether the bytes at `position` are beyond a `SectionReader`."""
+    error: Error | None = None
+    read_share: float = 0.0
+    """The share of its time that the task waited for the disk."""
+
+
+def read_sections(ranges: Sequence[ByteRange]) -> list[Section | Error]:
+    return [_read(file, start, stop, is_aligned=is_first) for file, start, stop, is_first in ranges]
+
+
+def join_sections(
+    ranges: Sequence[ByteRange], sections: list[Section | Error], before: TaskOutput, origin: Any
+) -> TaskOutput:
+    """The chunk of `sections`, which follow those of the task `before`."""
+    _, position, is_stuck, error, _ = before
+    parts: list[Items] = []
+    starts: list[OpenInput] = []
+    for (file, _, stop, is_first), section in zip(ranges, sections, strict=True):
+        if is_stuck:
+            break
+        position = file.opening if is_first else position
+        assert position
+        offset = position.state.splitter_state.offset
+        if file.is_done or offset >= stop:
+            continue
+        if isinstance(section, Section) and section.first != offset:
+            section = _read(file, offset, stop, is_aligned=True)
+        if isinstance(section, Error):
+            is_stuck, error = True, None if is_first else section
+            position = file.saved if is_first else position
+            break
+        own, after = _own_parts(file, position, section)
+        if own:
+            parts += own
+            starts.append(position)
+        records = file.slice.records
+        file.is_done = records is not None and after.state.ordinal >= records.stop
+        is_stuck = not section.is_intact and not file.is_done
+        position = file.saved if is_stuck and is_first and not section.parts else after
+    chunk = None
+    if parts:
+        # Joining records touches only their table. Columns would be copied.
+        items = concat(parts) if isinstance(parts[0], Records) else Chain(list(map(measured, parts)))
+        chunk = Chunk(measured(items), RoundRobinState(origin, starts[0].number + 1, 0, 0, starts[:1], starts[1:]))
+    return TaskOutput(chunk, position, is_stuck, error)
+
+
+def _read(file: LocalFile, start: int, stop: int, *, is_aligned: bool) -> Section | Error:
+    try:
+        return file.source.read_pinned(lambda descriptor: file.reader.read(descriptor, start, stop, is_aligned))
+    except Error as error:
+        return error
+
+
+def _own_parts(file: LocalFile, position: OpenInput, section: Section) -> tuple[list[Items], OpenInput]:
+    """The elements of `section` that are in the file's slice and not to be skipped, and the position after them."""
+    state: FileState = position.state
+    parts, count, skip = [], 0, position.skip
+    for part in section.parts:
+        if isinstance(part, Records):
+            part.table[:, NUMBER] += state.splitter_state.number + count
+        own = file.slice.select(part, state.ordinal + count)
+        if skip < len(own):
+            parts.append(own.slice(skip, len(own)) if skip else own)
+        count, skip = count + len(part), max(0, skip - len(own))
+    splitter_state = file.reader.state_after(state.splitter_state, section)
+    state = state._replace(ordinal=state.ordinal + count, splitter_state=splitter_state)
+    return parts, OpenInput(position.number, state, skip)

@@ -1,0 +1,17 @@
+"""The stages that `stats()` shows below a reader, and the advice for each."""
+
+from aiorecords.engine.metrics import StageMetrics
+
+
+def unpack_metrics(reader: StageMetrics) -> StageMetrics:
+    advice = "Raise cycle_length so that several files decompress at once, or store them as zstd or plain."
+    return reader.input("", "unpack", advice)
+
+
+def disk_metrics(unpack: StageMetrics) -> StageMetrics:
+    return unpack.input("", "disk", "Move the files to a faster disk, or cache() the elements in memory.")
+
+
+def network_metrics(unpack: StageMetrics) -> StageMetrics:
+    advice = "Pass cache_dir= for later epochs, read from a nearer store, or compress the files."
+    return unpack.input("", "network", advice)
