@@ -18,7 +18,6 @@ from aiorecords.arguments import (
     check_optional_int,
 )
 from aiorecords.engine import Plan, ShardSpec
-from aiorecords.engine.budget import DEFAULT_BYTES
 from aiorecords.engine.checkpoint.epochs import begin_epoch
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import resume
@@ -97,13 +96,16 @@ class Dataset(Generic[T]):
         state: Mapping[str, Any] | None = None,
         epoch: int | None = None,
         *,
-        memory_bytes: int = DEFAULT_BYTES,
+        memory_bytes: int | None = None,
         check_files: bool = True,
     ) -> DatasetIterator[T]:
         """An iterator over the next epoch, the given `epoch`, or the rest of the epoch that `state` was taken in.
 
-        `memory_bytes` bounds all prefetching, besides the buffers that you sized. With `check_files=False`, a state
-        is accepted for files whose names, times or tags differ, which is safe only for copies of the same bytes.
+        `memory_bytes` bounds all prefetching, besides the buffers that you sized. By default it is 256 MiB. On more
+        than four cores it grows by 64 MiB a core, up to 1 GiB or a 32nd of the host's or the container's memory.
+
+        With `check_files=False`, a state is accepted for files whose names, times or tags differ, which is safe only
+        for copies of the same bytes.
 
         >>> with ar.range(5).iterator() as numbers:
         ...     first, saved = next(numbers), numbers.state_dict()
@@ -112,7 +114,7 @@ class Dataset(Generic[T]):
         """
         if state is not None and epoch is not None:
             raise ArgumentError("Pass state= or epoch=, not both: a state knows its epoch.")
-        memory_bytes = check_int("memory_bytes", memory_bytes, MIN_MEMORY_BYTES)
+        memory_bytes = check_optional_int("memory_bytes", memory_bytes, MIN_MEMORY_BYTES)
         epoch = check_optional_int("epoch", epoch, 0)
         start = begin_epoch(self._plan, epoch) if state is None else resume(self._plan, state)
         return DatasetIterator(self._plan, start, memory_bytes=memory_bytes, check_files=check_files)
@@ -565,7 +567,7 @@ class Dataset(Generic[T]):
         even: Even | None = None,
         pin_memory: bool = False,
         device: Any = None,
-        memory_bytes: int = DEFAULT_BYTES,
+        memory_bytes: int | None = None,
     ) -> "TorchDataset":
         """An `IterableDataset` of tensors that share the arrays' memory. Give a DataLoader `batch_size=None`.
 
@@ -577,11 +579,12 @@ class Dataset(Generic[T]):
         - `pin_memory`: copy each tensor to pinned memory, on a background thread. Not with DataLoader workers.
         - `device`: move each element there, one ahead of the loop. For CUDA it pins, and copies on a separate
           stream. Not with DataLoader workers.
-        - `memory_bytes`: the prefetch budget of each process.
+        - `memory_bytes`: the prefetch budget of each process. By default that of `iterator`, or 256 MiB in a worker.
         """
         check_choice("partition", partition, None, False, True)
         check_choice("even", even, None, False, True, "pad")
-        pins, memory = check_flag("pin_memory", pin_memory), check_int("memory_bytes", memory_bytes, MIN_MEMORY_BYTES)
+        pins = check_flag("pin_memory", pin_memory)
+        memory = check_optional_int("memory_bytes", memory_bytes, MIN_MEMORY_BYTES)
         with requires_extra("torch", "to_torch", "'aiorecords[torch]'"):
             from aiorecords.adapters.torch_dataset import TorchDataset
         return TorchDataset(

@@ -38,6 +38,9 @@ class ExampleParser:
     ) -> tuple[list[Any], int, tuple[int, int, int, int, int] | None]:
         """The columns, how many batches they hold, and `(problem, row, column, step, found)` if a record failed."""
 
+    def parse_row(self, record: bytes, /) -> tuple[bytearray, list[list[bytes]]] | None:
+        """Fixed columns side by side at multiples of 16 bytes, and the values of those of bytes. None if it fails."""
+
 # binding/schemaless.c
 
 def group_features(buffers: _Buffers, table: _Int64s, with_lists: bool, /) -> tuple[list[list[Any]], int]:
@@ -145,8 +148,8 @@ def csv_parse(
     text: _Text,
     start: int,
     is_final: bool,
-    bounds: _Int64s | None,
-    output: memoryview,
+    bounds: _Int64s | memoryview | None,
+    output: memoryview | bytearray,
     row: int,
     capacity: int,
     /,

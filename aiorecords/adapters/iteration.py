@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from aiorecords.engine import Plan
-from aiorecords.engine.budget import DEFAULT_BYTES
 from aiorecords.engine.checkpoint.epochs import begin_epoch
 from aiorecords.engine.checkpoint.start import Start
 from aiorecords.engine.iterator import DatasetIterator
 
 
-def open_iterator(plan: Plan, start: Start, memory_bytes: int = DEFAULT_BYTES) -> DatasetIterator[Any]:
+def open_iterator(plan: Plan, start: Start, memory_bytes: int | None = None) -> DatasetIterator[Any]:
     return DatasetIterator(plan, start, memory_bytes=memory_bytes, check_files=True)
 
 

@@ -20,7 +20,7 @@ class ActorRequest(NamedTuple):
     """Without seeds, which come with the plan."""
     fixed_seed: int | None
     ignores_errors: bool
-    memory_bytes: int
+    memory_bytes: int | None
     check_files: bool
 
 

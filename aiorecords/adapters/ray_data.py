@@ -11,6 +11,7 @@ from ray.data.block import BlockAccessor, BlockMetadata
 
 from aiorecords.adapters.iteration import open_iterator
 from aiorecords.engine import Plan
+from aiorecords.engine.budget import BASE_BYTES
 from aiorecords.engine.checkpoint.epochs import begin_epoch
 from aiorecords.errors import ArgumentError, BatchError
 from aiorecords.ops.batch import batching_of
@@ -55,7 +56,7 @@ class AiorecordsDatasource(Datasource):  # type: ignore[misc]
 
 def _read(setup: bytes, is_batched: bool, num_tasks: int, number: int) -> Iterator[Any]:
     plan, start = Codec().load(setup)
-    with open_iterator(worker_shard(plan, number, num_tasks), start) as elements:
+    with open_iterator(worker_shard(plan, number, num_tasks), start, BASE_BYTES) as elements:
         for batch in elements if is_batched else _batches(elements):
             batch_size(batch)  # Raises unless all its arrays have a row for each element.
             columns = list(_columns(batch))

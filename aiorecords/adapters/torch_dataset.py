@@ -17,6 +17,7 @@ from aiorecords.adapters.torch_epochs import EpochCounter, LoaderWorker, RankEpo
 from aiorecords.adapters.torch_tensors import Transfer, pinning, to_tensors
 from aiorecords.arguments import check_int
 from aiorecords.engine import Plan
+from aiorecords.engine.budget import BASE_BYTES
 from aiorecords.engine.checkpoint.epochs import auto_seeds
 from aiorecords.engine.checkpoint.resume import resume
 from aiorecords.engine.checkpoint.start import Start
@@ -37,7 +38,14 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     """What `Dataset.to_torch` returns. Each iteration over it, or over a DataLoader of it, is the next epoch."""
 
     def __init__(
-        self, plan: Plan, *, partition: bool | None, even: Even | None, pin_memory: bool, device: Any, memory_bytes: int
+        self,
+        plan: Plan,
+        *,
+        partition: bool | None,
+        even: Even | None,
+        pin_memory: bool,
+        device: Any,
+        memory_bytes: int | None,
     ) -> None:
         self._plan = plan
         self._partition = partition
@@ -70,7 +78,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         with self._epochs() as epochs:
             epochs["is_in_workers"] = worker is not None
             start = loaded[1] if loaded else _start(plan, claim_epoch(epochs, worker), epochs)
-        self._iteration = _Iteration(open_iterator(pinning(plan) if self._pins else plan, start, self._memory_bytes))
+        memory_bytes = self._memory_bytes or (BASE_BYTES if worker else None)
+        self._iteration = _Iteration(open_iterator(pinning(plan) if self._pins else plan, start, memory_bytes))
         if self._device is None:
             return self._iteration.tensors()
         return self._iteration.tensors_on(self._device, keeps_states=not plan.find(lambda traits: not traits.ordered))

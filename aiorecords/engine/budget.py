@@ -5,7 +5,19 @@ The budget limits only prefetching. What the consumer needs next always goes on,
 
 from dataclasses import dataclass
 
-DEFAULT_BYTES = 256 << 20
+from aiorecords.runtime.cores import usable_cores, usable_memory
+
+BASE_BYTES = 256 << 20
+"""The default on up to four cores, and in each worker of a framework, since those are many."""
+BYTES_PER_CORE = 64 << 20
+MAX_DEFAULT_BYTES = 1 << 30
+MEMORY_SHARERS = 32
+"""A host may run eight ranks with several iterators each."""
+
+
+def default_bytes() -> int:
+    wanted = min(BYTES_PER_CORE * usable_cores(), MAX_DEFAULT_BYTES)
+    return BASE_BYTES if wanted <= BASE_BYTES else max(BASE_BYTES, min(wanted, usable_memory() // MEMORY_SHARERS))
 
 
 @dataclass(slots=True)
@@ -27,8 +39,8 @@ class Budget:
     The last sixteenth is for the chunks that stages are working on.
     """
 
-    def __init__(self, total_bytes: int = DEFAULT_BYTES) -> None:
-        self.total_bytes = total_bytes
+    def __init__(self, total_bytes: int | None = None) -> None:
+        self.total_bytes = total_bytes = total_bytes or default_bytes()
         self.downloads = Quota(total_bytes * 12 // 16)
         self.queues = Quota(total_bytes * 2 // 16)
         self.output_bytes = total_bytes // 16

@@ -3,12 +3,14 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from itertools import accumulate
 
+from aiorecords.engine.budget import Quota
 from aiorecords.engine.checkpoint.state import Position, as_checkpoint_error
 from aiorecords.engine.chunk import Chunk, Stage
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.engine.scope import Scope
-from aiorecords.values.items import Items, concat
+from aiorecords.values.items import Chain, Items, concat
 
 PULLS_BETWEEN_PAUSES = 16
 
@@ -32,9 +34,13 @@ class Cursor:
         scope.on_close(stage.aclose)
         scope.on_close(self._release)
 
-    def prefetch(self, depth: int = 1, count: Callable[[Chunk], int] = lambda _: 1) -> "Cursor":
+    def prefetch(
+        self, depth: int = 1, count: Callable[[Chunk], int] = lambda _: 1, quota: Quota | None = None
+    ) -> "Cursor":
         """Start the stage now, and keep `depth` chunks ready, where each counts for `count(chunk)`."""
-        self._source = Prefetcher(self.scope, self._stage, lambda chunk: chunk.items.nbytes, depth=depth, count=count)
+        self._source = Prefetcher(
+            self.scope, self._stage, lambda chunk: chunk.items.nbytes, depth=depth, count=count, quota=quota
+        )
         return self
 
     @property
@@ -66,7 +72,7 @@ class Cursor:
                 if self.error is not None and not self._pulls and self._rest.state is not None:
                     self.error = as_checkpoint_error(error, self.scope.metrics.name)
                 break
-            self._chunks.append(chunk)
+            self._chunks += _unchained(chunk)
             self.available += len(chunk.items)
             self.scope.metrics.elements += len(chunk.items)
             self.scope.metrics.nbytes += chunk.items.nbytes
@@ -129,6 +135,14 @@ class Cursor:
         # Scopes and cursors refer to each other, and buffers must not wait for the cycle collector.
         self._chunks.clear()
         self.available = 0
+
+
+def _unchained(chunk: Chunk) -> list[Chunk]:
+    if not isinstance(chunk.items, Chain):
+        return [chunk]
+    parts = chunk.items.parts()
+    skips = accumulate(map(len, parts), initial=chunk.skip)
+    return [Chunk(part, chunk.state, skip) for part, skip in zip(parts, skips, strict=False)]
 
 
 def drop_first(scope: Scope, stage: Stage, count: int) -> Stage:

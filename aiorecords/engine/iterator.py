@@ -41,7 +41,7 @@ class DatasetIterator(Generic[T]):
     (7, 0)
     """
 
-    def __init__(self, plan: Plan, start: Start, *, memory_bytes: int, check_files: bool) -> None:
+    def __init__(self, plan: Plan, start: Start, *, memory_bytes: int | None, check_files: bool) -> None:
         self._plan = plan
         self._memory_bytes = memory_bytes
         self._check_files = check_files

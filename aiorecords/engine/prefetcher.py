@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from typing import Generic, Self, TypeVar
 
+from aiorecords.engine.budget import Quota
 from aiorecords.engine.scope import Scope
 
 T = TypeVar("T")
@@ -14,7 +15,7 @@ class Prefetcher(Generic[T]):
     """A bounded buffer that a task starts filling from `source` at once. The source's error comes after its entries.
 
     It holds up to `depth` entries, where each counts for `count(entry)`. Beyond `min_depth` of them, their
-    `size_of` must also fit the memory budget.
+    `size_of` must also fit `quota`, which by default is the budget's for queues.
     """
 
     def __init__(
@@ -26,8 +27,10 @@ class Prefetcher(Generic[T]):
         depth: float,
         min_depth: int = 1,
         count: Callable[[T], int] = lambda _: 1,
+        quota: Quota | None = None,
     ) -> None:
         self._budget = scope.run.budget
+        self._quota = quota or self._budget.queues
         self._depth = depth
         self._min_depth = min_depth
         self._held = 0
@@ -49,6 +52,11 @@ class Prefetcher(Generic[T]):
         """Whether the next entry, or the end, is here."""
         return self._has_ended or bool(self._entries)
 
+    def deepen(self, depth: int) -> None:
+        if depth > self._depth:
+            self._depth = self._min_depth = depth
+            self._taken.set()
+
     def __aiter__(self) -> Self:
         return self
 
@@ -64,7 +72,7 @@ class Prefetcher(Generic[T]):
     def _pop(self) -> T:
         entry, count, nbytes = self._entries.popleft()
         self._held -= count
-        self._budget.charge(self._budget.queues, -nbytes)
+        self._budget.charge(self._quota, -nbytes)
         return entry
 
     def _release(self) -> None:
@@ -75,15 +83,15 @@ class Prefetcher(Generic[T]):
     async def _produce(
         self, source: AsyncGenerator[T, None], size_of: Callable[[T], int], count: Callable[[T], int]
     ) -> None:
-        queues = self._budget.queues
+        quota = self._quota
         try:
             async for entry in source:
                 self._entries.append((entry, count(entry), size_of(entry)))
                 del entry
                 self._held += self._entries[-1][1]
-                self._budget.charge(queues, self._entries[-1][2])
+                self._budget.charge(quota, self._entries[-1][2])
                 self._added.set()
-                while self._held >= self._min_depth and (self._held >= self._depth or queues.used >= queues.limit):
+                while self._held >= self._min_depth and (self._held >= self._depth or quota.used >= quota.limit):
                     self._taken.clear()
                     await self._taken.wait()
         except BaseException as error:

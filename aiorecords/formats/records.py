@@ -71,6 +71,10 @@ class Records(Items):
             self._nbytes = core.total_length(self.table) + self.table.nbytes
         return self._nbytes
 
+    @property
+    def reorder_bytes(self) -> int:
+        return self.table.nbytes
+
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.buffers, self.table[start:stop], scaled(self._nbytes, stop - start, len(self)))
 

@@ -11,17 +11,21 @@ from aiorecords._native import arrays
 from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.buffered_input import BufferedInput
 from aiorecords.engine.checkpoint.state import InputState, restore
+from aiorecords.engine.metrics import StageMetrics
 from aiorecords.engine.traits import Batching
 from aiorecords.errors import BatchError
+from aiorecords.ops.eager import Eager, evaluated
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
 from aiorecords.values.collate import collate, stack_leaves
 from aiorecords.values.composite import Indices
-from aiorecords.values.items import Batches, Chain, Items, Objects, Outcome
+from aiorecords.values.items import Batches, Chain, Columns, Items, Objects, Outcome
+
+_stack_in_pool = partial(stack_leaves, allocate=arrays.empty)
 
 
 @operator
-class Batch(Countable, Stateful):
+class Batch(Countable, Stateful, Eager):
     name = "batch"
     state_type = InputState
     is_padded: ClassVar[bool] = False
@@ -47,6 +51,16 @@ class Batch(Countable, Stateful):
     def commutes_with(self, shard: ShardSpec) -> bool:
         return shard.rebatches
 
+    def evaluate(self, metrics: StageMetrics) -> Items | None:
+        if (items := evaluated(self.source, metrics, "batch")) is None:
+            return None
+        count, size = len(items), self.size
+        starts = range(0, count - size + 1 if self.drop_remainder else count, size)
+        if isinstance(items, Columns) and not self.is_padded:
+            return Objects([items.slice(start, min(start + size, count)).stack() for start in starts])
+        elements = items.tolist()
+        return Objects([self.stack(elements[start : start + size]) for start in starts])
+
     async def chunks(self, scope: Scope, state: InputState) -> Stage:
         source = BufferedInput(scope, self.source, "batch", *state)
         # With drop_remainder there is no partial batch to flush.
@@ -70,7 +84,7 @@ class Batch(Countable, Stateful):
                 return
 
     def stack(self, elements: Sequence[Any]) -> Any:
-        return collate(elements, partial(stack_leaves, allocate=arrays.empty))
+        return collate(elements, _stack_in_pool)
 
     def _stack_all(self, scope: Scope, items: Items, splits: Indices) -> Outcome:
         elements, batches = items.tolist(), []

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, Stage, operator
+from aiorecords.engine import Call, Chunk, Length, Position, Scope, Stage, operator
 from aiorecords.engine.chunk import elements_per_chunk
+from aiorecords.engine.metrics import StageMetrics
+from aiorecords.ops.eager import MAX_EAGER_BYTES, MAX_EAGER_ELEMENTS, Eager
 from aiorecords.values import nested
-from aiorecords.values.items import Columns
+from aiorecords.values.items import Columns, Items, scaled
 
 
 @operator
-class FromArrays(Plan):
+class FromArrays(Eager):
     name = "from_arrays"
     columns: Columns
 
@@ -24,6 +26,10 @@ class FromArrays(Plan):
     async def data(self, scope: Scope) -> object:
         return self.columns.arrays
 
+    def evaluate(self, metrics: StageMetrics) -> Items | None:
+        count = len(self.columns)
+        return None if count > MAX_EAGER_ELEMENTS or self.columns.nbytes > MAX_EAGER_BYTES else self._copy(0, count)
+
     async def stage(self, scope: Scope, position: Position) -> Stage:
         count, size = len(self.columns), elements_per_chunk(self.columns)
         for start in range(position.skip, count, size):
@@ -35,4 +41,5 @@ class FromArrays(Plan):
             # In this machine's byte order, which joining chunks would otherwise give to only some batches.
             return nested.copy_entries(np.array(array[start:stop], array.dtype.newbyteorder("="), order="C"))
 
-        return Columns(nested.map_leaves(rows, self.columns.arrays), stop - start)
+        nbytes = scaled(self.columns.nbytes, stop - start, len(self.columns))
+        return Columns(nested.map_leaves(rows, self.columns.arrays), stop - start, nbytes=nbytes)

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, Stage, operator
+from aiorecords.engine import Call, Chunk, Length, Position, Scope, Stage, operator
 from aiorecords.engine.chunk import elements_per_chunk
+from aiorecords.engine.metrics import StageMetrics
+from aiorecords.ops.eager import MAX_EAGER_BYTES, MAX_EAGER_ELEMENTS, Eager
 from aiorecords.values import nested
-from aiorecords.values.items import Objects
+from aiorecords.values.items import Items, Objects
 
 
 @operator
-class FromItems(Plan):
+class FromItems(Eager):
     name = "from_items"
     values: list[Any]
 
@@ -21,6 +23,11 @@ class FromItems(Plan):
 
     async def data(self, scope: Scope) -> object:
         return self.values
+
+    def evaluate(self, metrics: StageMetrics) -> Items | None:
+        if len(self.values) > MAX_EAGER_ELEMENTS or (nbytes := Objects(self.values).nbytes) > MAX_EAGER_BYTES:
+            return None
+        return Objects(nested.deep_copy(self.values), nbytes)
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         size = elements_per_chunk(Objects(self.values))

@@ -3,17 +3,18 @@
 import inspect
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any
 
 from aiorecords import hashing
 from aiorecords.arguments import check_function
-from aiorecords.engine import Call, Plan, Position, Scope, Stage, Stateful, Traits, Unary, operator
+from aiorecords.engine import Call, Plan, Scope, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import effective_seed
-from aiorecords.engine.checkpoint.state import START, Count, input_ended, restore
+from aiorecords.engine.checkpoint.state import input_ended, restore
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.errors import ArgumentError
 from aiorecords.ops.caching.data_version import DataProbe, FindsData
+from aiorecords.ops.eager_interleave import EagerInterleave, InnerOrigin, InnerPlans
 from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.from_items import FromItems
 from aiorecords.ops.map import Map
@@ -29,18 +30,11 @@ def inner_plans(source: Plan, name: str, fn: Callable[[Any], Any], plan_of: Call
 
     def make_plan(element: Any) -> Plan:
         result = fn(element)
-        if isinstance(result, list | range) or inspect.isgenerator(result) or getattr(result, "ndim", 0) > 0:
+        if isinstance(result, (list, range)) or inspect.isgenerator(result) or getattr(result, "ndim", 0) > 0:
             return FromItems(list(result))
         return plan_of(f"The function in {name} must return a list or", result)
 
     return Map(source, known_as("inner_plan", make_plan, fn, name), function_call(name, fn))
-
-
-class InnerOrigin(NamedTuple):
-    """Where to open the input, so that the function makes inner dataset `number` and the later ones again."""
-
-    input: Position = START
-    number: Count = 0
 
 
 @operator
@@ -65,27 +59,36 @@ class Interleave(Unary, Stateful, FindsData):
         return Call.of("interleave", cycle_length=self.cycle_length, block_length=self.block_length)
 
     async def chunks(self, scope: Scope, state: RoundRobinState) -> Stage:
+        position, number = restore(InnerOrigin, state.origin, self.name)
+        plans = InnerPlans(self.source.open(scope, position), number)
+        eager = EagerInterleave(scope, plans, self.cycle_length, self.block_length)
+        async for chunk in eager.chunks(state):
+            yield chunk
+        if eager.rest is None:
+            return
         depth = max(MIN_PREFETCHED_DATASETS, self.cycle_length)
-        inputs = Prefetcher(scope, self._inner_datasets(scope, state), lambda _: 0, depth=depth, min_depth=depth)
+        opened = self._opened(scope, eager.unfinished, plans, eager.rest)
+        inputs = Prefetcher(scope, opened, lambda _: 0, depth=depth, min_depth=depth)
         async for chunk in interleaved(
-            scope, inputs, self.cycle_length, self.block_length, state, ordered=self.ordered
+            scope, inputs, self.cycle_length, self.block_length, eager.rest, ordered=self.ordered
         ):
             yield chunk
 
-    async def _inner_datasets(self, scope: Scope, state: RoundRobinState) -> AsyncGenerator[Input, None]:
-        position, number = restore(InnerOrigin, state.origin, self.name)
-        plans, position_of = self.source.open(scope, position), state.positions()
-        while chunk := await plans.pull(1):
+    async def _opened(
+        self, scope: Scope, unfinished: list[tuple[Plan, InnerOrigin]], plans: InnerPlans, state: RoundRobinState
+    ) -> AsyncGenerator[Input, None]:
+        position_of = state.positions()
+        while unfinished or await plans.more():
+            origin = unfinished[0][1] if unfinished else plans.origin
+            plan, number = unfinished.pop(0)[0] if unfinished else plans.pop(), origin.number
             if at := position_of(number):
-                plan: Plan = chunk.items.tolist()[0]
                 if self.ordered and plan.find(lambda traits: not traits.ordered):
                     raise ArgumentError("An inner dataset has ordered=False. Pass that to interleave as well.")
                 seed = hashing.digest(effective_seed(scope, self.random), number)
                 cursor = plan.open(scope, at, f"inner.{number}", fixed_seed=seed)
                 cursor.scope.owner = cursor.scope
-                yield Input(number, cursor.prefetch(), InnerOrigin(chunk.position, number))
-            number += 1
-        if number < state.next_number:
+                yield Input(number, cursor.prefetch(), origin)
+        if plans.number < state.next_number:
             raise input_ended()
 
     async def found_data(self, probe: DataProbe) -> Sequence[object]:

@@ -16,7 +16,7 @@ from aiorecords.engine.checkpoint.state import START, Count, State, UnboundedCou
 from aiorecords.engine.chunk import CHUNK_BYTES, elements_per_chunk
 from aiorecords.engine.cursor import Cursor
 from aiorecords.engine.prefetcher import Prefetcher
-from aiorecords.values.items import Items, concat, interleave_items
+from aiorecords.values.items import Items, concat, interleave_items, measured
 
 BYTES_PER_SLOT = 64 << 10
 """Each slot costs a few microseconds a chunk, so a long cycle makes larger chunks."""
@@ -70,10 +70,9 @@ class _Rounds(NamedTuple):
 
 def _merged(parts: list[Items], order: list[_Rounds]) -> Items:
     if all(len(rounds.indices) == 1 for rounds in order) and order == sorted(order, key=lambda rounds: rounds.indices):
-        return concat(parts)
-    return interleave_items(
-        parts, np.concatenate([np.tile(np.repeat(indices, block), times) for indices, block, times in order])
-    )
+        return measured(concat(parts))
+    turns = np.concatenate([np.tile(np.repeat(indices, block), times) for indices, block, times in order])
+    return measured(interleave_items(parts, turns))
 
 
 class RoundRobin:
@@ -103,12 +102,14 @@ class RoundRobin:
             if not self._indices:
                 return
             state = self._state(progress, slots)
-            parts = [cursor.take(self._counts[cursor]) for cursor in self._indices]
-            order = self._order
+            parts = [part for cursor in self._indices for part in cursor.take_parts(self._counts[cursor])]
+            order, nbytes = self._order, sum(part.reorder_bytes for part in parts)
             self._counts, self._indices, self._order, self._joining = Counter(), {}, [], []
             while self._ended:
                 self._scope.spawn(self._ended.pop().aclose())
-            yield Chunk(_merged(parts, order), state)
+            if len(parts) > 1:
+                parts = [await self._scope.work(_merged, parts, order, nbytes=nbytes)]
+            yield Chunk(parts.pop(), state)
 
     async def _reopen(self, state: RoundRobinState) -> None:
         name = self._scope.metrics.name

@@ -19,7 +19,7 @@ from aiorecords.engine.checkpoint.state import START, Count, require
 from aiorecords.engine.chunk import elements_per_chunk
 from aiorecords.ops.shuffle_slots import Slots, grown
 from aiorecords.values.composite import Indices
-from aiorecords.values.items import Items
+from aiorecords.values.items import Items, concat, measured
 
 T = TypeVar("T")
 
@@ -118,7 +118,7 @@ class _ShuffleBuffer:
         await self._put(self.slots.store, count)
 
     async def exchange(self, count: int) -> Items:
-        return await self._put(self.slots.exchange, count)
+        return await self._put(lambda items, slots: measured(self.slots.exchange(items, slots)), count)
 
     def state(self) -> ShuffleState:
         ordinal = self._source.ordinal
@@ -131,9 +131,10 @@ class _ShuffleBuffer:
     async def _put(self, put: Callable[[Items, Indices], T], count: int) -> T:
         first = self._source.ordinal
         self._positions.add(self._source.cursor.position, first)
-        items = self._source.take(count)
-        self.element_bytes = items.nbytes // count
-        return await self._scope.work(lambda: put(items, self._slots_for(first, count)), nbytes=items.nbytes)
+        parts = self._source.take_parts(count)
+        nbytes = sum(part.nbytes for part in parts)
+        self.element_bytes = nbytes // count
+        return await self._scope.work(lambda: put(concat(parts), self._slots_for(first, count)), nbytes=nbytes)
 
     def _slots_for(self, first: int, count: int) -> Indices:
         """The slots of `count` inputs from number `first`. Each slot notes the number of its element."""

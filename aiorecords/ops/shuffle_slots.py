@@ -65,11 +65,25 @@ def _new_store(items: Items) -> _SlotStore:
 
 
 class _RecordSlots(RecordArena, _SlotStore):
+    _count = 0
+
     def accepts(self, items: Items) -> bool:
         return type(items) is self._kind
 
     def reserve(self, count: int) -> None:
-        """An arena grows by itself."""
+        self._count = count  # The arena grows by itself.
+
+    def exchange(self, records: Records, slots: Indices) -> Records:
+        if len(records) < self._count:
+            return super().exchange(records, slots)
+        # Many are evicted by a record of their own chunk, and those need not be copied in and out.
+        earlier, later = _collisions(slots)
+        first, last = (np.delete(np.arange(len(slots)), rows) for rows in (later, earlier))
+        held = self.read(slots[first])
+        self.store(records.take(last), slots[last])
+        sources = np.empty(len(slots), np.int64)
+        sources[first], sources[later] = np.arange(len(first)), earlier + len(first)
+        return held.join([records]).take(sources)
 
 
 class _ObjectSlots(_SlotStore):

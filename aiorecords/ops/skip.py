@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, Stage, Unary, operator
 from aiorecords.engine.checkpoint.state import State, restore
+from aiorecords.engine.metrics import StageMetrics
+from aiorecords.ops.eager import Eager, evaluated
+from aiorecords.values.items import Items
 
 
 class SkipState(NamedTuple):
@@ -13,7 +16,7 @@ class SkipState(NamedTuple):
 
 
 @operator
-class Skip(Unary):
+class Skip(Unary, Eager):
     name = "skip"
     count: int
 
@@ -23,6 +26,10 @@ class Skip(Unary):
     def length(self, may_read: bool) -> Length:
         length = self.source.length(may_read)
         return None if length is None else max(0, length - self.count)
+
+    def evaluate(self, metrics: StageMetrics) -> Items | None:
+        items = evaluated(self.source, metrics)
+        return items and items.slice(min(self.count, len(items)), len(items))
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         state = restore(SkipState, position.state, self.name)

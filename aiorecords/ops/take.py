@@ -2,10 +2,13 @@
 
 from aiorecords.engine import Call, Length, Position, Scope, Stage, Unary, operator
 from aiorecords.engine.checkpoint.numbered_input import NumberedInput
+from aiorecords.engine.metrics import StageMetrics
+from aiorecords.ops.eager import Eager, evaluated
+from aiorecords.values.items import Items
 
 
 @operator
-class Take(Unary):
+class Take(Unary, Eager):
     name = "take"
     count: int
 
@@ -15,6 +18,10 @@ class Take(Unary):
     def length(self, may_read: bool) -> Length:
         length = self.source.length(may_read) if self.count else 0
         return None if length is None else min(length, self.count)
+
+    def evaluate(self, metrics: StageMetrics) -> Items | None:
+        items = evaluated(self.source, metrics)
+        return items and items.slice(0, min(self.count, len(items)))
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         source = NumberedInput(self.source, scope, position)

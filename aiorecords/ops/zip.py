@@ -8,12 +8,14 @@ import numpy as np
 from aiorecords.engine import Chunk, Length, Nary, Position, Scope, Stage, Stateful, operator
 from aiorecords.engine.checkpoint.state import START
 from aiorecords.engine.chunk import GAP
+from aiorecords.engine.metrics import StageMetrics
+from aiorecords.ops.eager import Eager, evaluated
 from aiorecords.values import nested
-from aiorecords.values.items import Columns, Items, Objects
+from aiorecords.values.items import Chain, Columns, Items, Objects, concat
 
 
 @operator
-class Zip(Nary, Stateful):
+class Zip(Nary, Stateful, Eager):
     name = "zip"
     state_type = list[Position]
     shape: Any
@@ -25,6 +27,14 @@ class Zip(Nary, Stateful):
 
     async def data(self, scope: Scope) -> object:
         return self.shape
+
+    def evaluate(self, metrics: StageMetrics) -> Items | None:
+        inputs = [evaluated(source, metrics, str(index)) for index, source in enumerate(self.sources)]
+        parts = [items for items in inputs if items is not None]
+        if len(parts) < len(inputs):
+            return None
+        count = min(map(len, parts))
+        return self._zipped([Chain([items.slice(0, count)]) for items in parts], has_gaps=False)
 
     async def chunks(self, scope: Scope, state: list[Position]) -> Stage:
         inputs = enumerate(zip(self.sources, state or [START] * len(self.sources), strict=True))
@@ -38,13 +48,16 @@ class Zip(Nary, Stateful):
                     return
             state = [cursor.position for cursor in cursors]
             count = min(cursor.available for cursor in cursors)
-            parts = [cursor.take(count) for cursor in cursors]
-            if has_gaps:
-                parts = _without_gaps(parts)
-            if len(parts[0]):
-                yield Chunk(self._zipped(parts, len(parts[0])), state)
+            runs = [Chain(cursor.take_parts(count)) for cursor in cursors]
+            items = await scope.work(self._zipped, runs, has_gaps, nbytes=sum(run.nbytes for run in runs))
+            if len(items):
+                yield Chunk(items, state)
 
-    def _zipped(self, parts: Sequence[Items], count: int) -> Items:
+    def _zipped(self, runs: Sequence[Chain], has_gaps: bool) -> Items:
+        parts = [concat(run.parts()) for run in runs]
+        parts = _without_gaps(parts) if has_gaps else parts
+        if not (count := len(parts[0])):
+            return Objects([])
         columns = [part for part in parts if isinstance(part, Columns)]
         if len(columns) == len(parts) and len({part.plain for part in columns}) == 1:
             zipped = nested.map_leaves(lambda index: columns[index].arrays, self.shape)

@@ -1,4 +1,4 @@
-"""How many cores this process may really use."""
+"""How many cores, and how much memory, this process may really use."""
 
 import contextlib
 import functools
@@ -15,6 +15,16 @@ def usable_cores() -> int:
     """The least of the machine's cores, the affinity mask and the CPU quota of the container, job or service."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *_quotas(_MOUNT, _MEMBERSHIP)])
+
+
+def usable_memory() -> int:
+    """The lesser of the machine's memory and the limit of the container, job or service, in bytes."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for top, controller, name in ((_MOUNT, "", "memory.max"), (_MOUNT / "memory", "memory", "memory.limit_in_bytes")):
+        for group in _groups(_MEMBERSHIP, controller):
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int((top / group / name).read_text()))
+    return min(limits)
 
 
 @functools.cache  # Some callers ask for every batch.

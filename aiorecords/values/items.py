@@ -54,6 +54,11 @@ class Items(ABC):
         return self
 
     @property
+    def reorder_bytes(self) -> int:
+        """How much joining or reordering them would copy."""
+        return self.nbytes
+
+    @property
     def is_listed(self) -> bool:
         """Whether `tolist` has nothing left to do."""
         return False
@@ -102,6 +107,10 @@ class Objects(Items):
         return self.values
 
     @property
+    def reorder_bytes(self) -> int:
+        return 8 * len(self.values)
+
+    @property
     def is_listed(self) -> bool:
         return True
 
@@ -114,11 +123,11 @@ class Columns(Items):
 
     __slots__ = ("_count", "_layout", "_nbytes", "arrays", "plain")
 
-    def __init__(self, arrays: Any, count: int, *, plain: bool = False) -> None:
+    def __init__(self, arrays: Any, count: int, *, plain: bool = False, nbytes: int | None = None) -> None:
         self.arrays = arrays
         self.plain = plain
         self._count = count
-        self._nbytes: int | None = None
+        self._nbytes = nbytes
         self._layout: object = None
 
     def __len__(self) -> int:
@@ -166,7 +175,10 @@ class Columns(Items):
 
 
 class Chain(Items):
-    """Runs of elements that are not joined yet. Making or slicing it costs nothing for each element or column."""
+    """Runs of elements that are not joined yet. Making or slicing it costs nothing for each element or column.
+
+    A `Cursor` hands out the runs, so operators never meet one outside `Batches`.
+    """
 
     __slots__ = ("_count", "_runs")
 
@@ -294,7 +306,7 @@ def concat(parts: Sequence[Items]) -> Items:
 
 
 def interleave_items(parts: Sequence[Items], order: Indices) -> Items:
-    """All the elements of `parts`, where element `i` is the next one of `parts[order[i]]`."""
+    """All the elements of `parts`, where element `i` is the next one of input `order[i]`. Those lie end to end."""
     joined = concat(parts)
     if bool((order[1:] >= order[:-1]).all()):
         return joined

@@ -13,7 +13,8 @@ import numpy as np
 from aiorecords.values.composite import Ragged, Sparse
 
 _IMMUTABLE = frozenset({int, float, bool, bytes, str, type(None)})
-_COMMON_LEAVES = _IMMUTABLE | {np.ndarray, list, Sparse, Ragged}
+_SCALARS = _IMMUTABLE | {np.dtype(code).type for code in "?bBhHiIlLefd"}
+_COMMON_LEAVES = _SCALARS | {np.ndarray, list, Sparse, Ragged}
 _CYCLE_BYTES = 64 << 10
 """The size assumed for a value with a reference cycle."""
 
@@ -100,12 +101,12 @@ def deep_copy(value: Any) -> Any:
 
 def _copy(value: Any) -> Any:
     kind = type(value)
-    if kind in _IMMUTABLE:
+    if kind in _SCALARS:
         return value
     if isinstance(value, np.ndarray):
         return copy_entries(value.copy(), _copy)
     if kind in (list, tuple):
-        return kind(map(_copy, value))
+        return kind(value if _SCALARS.issuperset(map(type, value)) else map(_copy, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map(_copy, value))
     # A shallow copy first, so that a subclass keeps its type and a dataclass its other attributes.
@@ -150,6 +151,8 @@ def estimate_total_bytes(values: Any, estimate_one: Callable[[Any], int] = estim
 
 
 def _estimate(value: Any) -> int:
+    if type(value) in (int, float):
+        return 32
     if isinstance(value, np.ndarray):
         return 100 + (estimate_total_bytes(value.reshape(-1), _estimate) if value.dtype.hasobject else value.nbytes)
     if isinstance(value, (bytes, bytearray, str)):

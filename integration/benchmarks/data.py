@@ -15,7 +15,7 @@ import numpy as np
 from integration.servers.install import built_once
 
 from . import values
-from .schemas import CSV, tabular_columns
+from .schemas import CSV, STRINGS, tabular_columns
 
 # Change this with anything below, or files made earlier are taken for current.
 FOLDER = "bench-data-1"
@@ -75,6 +75,13 @@ def _tabular(random, ids):
 
 def _wide(random, ids):
     return {f"{name}_{copy}": column for copy in range(10) for name, column in _tabular(random, ids).items()}
+
+
+def _strings(random, ids):
+    """Hashed categories of 8 characters, as in click logs, from vocabularies of ten to a billion."""
+    numbers = (random.integers(10 ** (1 + index % 9), size=len(ids)) for index in range(len(STRINGS)))
+    texts = ([b"%08x" % (number * 0x9E3779B1 % 2**32) for number in column.tolist()] for column in numbers)
+    return {name: np.array(column, object) for name, column in zip(STRINGS, texts, strict=True)}
 
 
 def _mnist(random, ids):
@@ -162,6 +169,8 @@ TABULAR_SHORT_GZIP = Data("tabular-short-gzip", "tabular", _tabular, 2, 16_384, 
 MNIST = Data("mnist", "mnist", _mnist, 8, 16_384)
 TOKENS = Data("tokens", "tokens", _tokens, 8, 8192)
 TABLE = Data("table", "csv", _table, 8, 131_072, ".csv")
+TABLE_SHORT = Data("table-short", "csv", _table, 1, 131_072, ".csv")
+STRING_FEATURES = Data("strings", "strings", _strings, 8, 16_384)
 SMALL_SHARDS = Data("small-shards", "tabular", _tabular, 256, 340)
 PHOTOS = Data("photos", "jpeg", _photos, 8, 1000)
 PHOTOS_TO_DECODE = Data("photos-to-decode", "jpeg", _photos, 4, 64)

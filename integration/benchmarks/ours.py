@@ -34,7 +34,7 @@ def import_for(*uses):
 
 def features(schema):
     label = ar.FixedLenFeature((), "int64")
-    if types := {"tabular": schemas.TABULAR, "wide": schemas.WIDE}.get(schema):
+    if types := {"tabular": schemas.TABULAR, "wide": schemas.WIDE, "strings": schemas.STRINGS}.get(schema):
         return {name: ar.FixedLenFeature((), dtype) for name, dtype in types.items()}
     if schema == "mnist":
         return {"image": ar.RawFeature((784,), "uint8"), "label": label, "id": label}

@@ -8,11 +8,15 @@ TABULAR = {
     "label": "int64",
 }
 WIDE = {f"{name}_{copy}": dtype for copy in range(10) for name, dtype in TABULAR.items()}
+STRINGS = {f"text_{index}": "bytes" for index in range(40)}
 CSV = {"id": "int64", **{f"x{index}": "float32" for index in range(8)}, "city": "str", "tag": "str", "note": "str"}
-BATCH_SIZES = {"tabular": 1024, "wide": 1024, "mnist": 256, "tokens": 256, "jpeg": 64, "csv": 1024}
+BATCH_SIZES = {"tabular": 1024, "wide": 1024, "strings": 1024, "mnist": 256, "tokens": 256, "jpeg": 64, "csv": 1024}
 IMAGE_SIZE = (224, 224)
 SHUFFLE_BUFFER = 10_000
 ARRAY_BATCH_SIZE = 32
+SMALL_BATCH_SIZE = 1024
+WINDOW = 32
+TINY_ROWS = 4
 
 
 def tabular_columns(random, count):

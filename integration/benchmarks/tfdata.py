@@ -14,28 +14,29 @@ AUTOTUNE = tf.data.AUTOTUNE
 READ_BUFFER_BYTES = 1 << 20
 
 
-def _warmed(trial):
+def warmed(trial):
     """TensorFlow loads much of itself, and starts its runtime, on first use. That counts as importing."""
-    list(_numpy(tf.data.Dataset.range(2).batch(1).map(lambda value: {"value": value}, num_parallel_calls=AUTOTUNE)))
+    list(as_numpy(tf.data.Dataset.range(2).batch(1).map(lambda value: {"value": value}, num_parallel_calls=AUTOTUNE)))
     return trial
 
 
-def _numpy(dataset):
+def as_numpy(dataset):
     return dataset.prefetch(AUTOTUNE).as_numpy_iterator()
 
 
-def _features(schema):
+def features(schema):
     label = tf.io.FixedLenFeature((), tf.int64)
     image = tf.io.FixedLenFeature((), tf.string)
     return {
         "tabular": {name: tf.io.FixedLenFeature((), tf.as_dtype(dtype)) for name, dtype in schemas.TABULAR.items()},
+        "strings": dict.fromkeys(schemas.STRINGS, image),
         "mnist": {"image": image, "label": label, "id": label},
         "tokens": {"tokens": tf.io.FixedLenSequenceFeature((), tf.int64, allow_missing=True)},
         "jpeg": {"image": image, "label": label},
     }[schema]
 
 
-def _records(source, parallel_reads):
+def records_of(source, parallel_reads):
     return tf.data.TFRecordDataset(
         source["files"],
         compression_type="GZIP" if source["gzip"] else None,
@@ -45,7 +46,7 @@ def _records(source, parallel_reads):
 
 
 def _parse_batch(schema, records):
-    batch = tf.io.parse_example(records, _features(schema))
+    batch = tf.io.parse_example(records, features(schema))
     return batch | {"image": tf.io.decode_raw(batch["image"], tf.uint8)} if schema == "mnist" else batch
 
 
@@ -58,7 +59,7 @@ def batch_parser(schema):
 
 def _parsed(source, *, parallel_reads=False, shuffle=False):
     schema = source["schema"]
-    records = _records(source, parallel_reads)
+    records = records_of(source, parallel_reads)
     if shuffle:
         records = records.shuffle(schemas.SHUFFLE_BUFFER, seed=7)
     batches = records.batch(schemas.BATCH_SIZES[schema])
@@ -66,28 +67,32 @@ def _parsed(source, *, parallel_reads=False, shuffle=False):
 
 
 def parse(*, source, **options):
-    return _warmed(over_batches(lambda: _numpy(_parsed(source, **options))))
+    return warmed(over_batches(lambda: as_numpy(_parsed(source, **options))))
 
 
 def start(*, source):
-    return over_batches(lambda: _numpy(_parsed(source)))
+    return over_batches(lambda: as_numpy(_parsed(source)))
 
 
 def decode(*, source, parallel_reads):
     def decode_record(record):
-        example = tf.io.parse_single_example(record, _features("jpeg"))
+        example = tf.io.parse_single_example(record, features("jpeg"))
         pixels = tf.image.resize(tf.io.decode_jpeg(example["image"], channels=3), schemas.IMAGE_SIZE)
         return example | {"image": tf.cast(pixels, tf.uint8)}
 
     def build():
-        images = _records(source, parallel_reads).map(decode_record, num_parallel_calls=AUTOTUNE)
-        return _numpy(images.batch(schemas.BATCH_SIZES["jpeg"]))
+        images = records_of(source, parallel_reads).map(decode_record, num_parallel_calls=AUTOTUNE)
+        return as_numpy(images.batch(schemas.BATCH_SIZES["jpeg"]))
 
-    return _warmed(over_batches(build))
+    return warmed(over_batches(build))
+
+
+def csv_defaults():
+    return [tf.constant([], tf.string if dtype == "str" else dtype) for dtype in schemas.CSV.values()]
 
 
 def csv(*, source, parallel_reads):
-    defaults = [tf.constant([], tf.string if dtype == "str" else dtype) for dtype in schemas.CSV.values()]
+    defaults = csv_defaults()
 
     def batches_of(path):
         return tf.data.TextLineDataset(path, buffer_size=READ_BUFFER_BYTES).skip(1).batch(schemas.BATCH_SIZES["csv"])
@@ -100,23 +105,23 @@ def csv(*, source, parallel_reads):
         lines = (
             paths.interleave(batches_of, num_parallel_calls=AUTOTUNE) if parallel_reads else paths.flat_map(batches_of)
         )
-        return _numpy(lines.map(parse_batch, num_parallel_calls=AUTOTUNE))
+        return as_numpy(lines.map(parse_batch, num_parallel_calls=AUTOTUNE))
 
-    return _warmed(over_batches(build))
+    return warmed(over_batches(build))
 
 
 def cached_batches(*, source):
     dataset = _parsed(source).cache(f"{tempfile.mkdtemp()}/cache")
-    collections.deque(_numpy(dataset), maxlen=0)
-    return over_batches(lambda: _numpy(dataset))
+    collections.deque(as_numpy(dataset), maxlen=0)
+    return over_batches(lambda: as_numpy(dataset))
 
 
 def trivial_maps(*, count, prefetch):
     def build():
         dataset = functools.reduce(tf.data.Dataset.map, schemas.TRIVIAL_MAPS, tf.data.Dataset.range(count))
-        return _numpy(dataset) if prefetch else dataset.as_numpy_iterator()
+        return as_numpy(dataset) if prefetch else dataset.as_numpy_iterator()
 
-    return _warmed(over_elements(build))
+    return warmed(over_elements(build))
 
 
 def write(*, count, folder=None):
@@ -146,4 +151,4 @@ def write(*, count, folder=None):
 
 
 def read_tabular(path):
-    return _numpy(_parsed({"files": [path], "schema": "tabular", "gzip": False}))
+    return as_numpy(_parsed({"files": [path], "schema": "tabular", "gzip": False}))

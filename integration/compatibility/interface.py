@@ -93,6 +93,11 @@ def accepts_every_call(now, was):
     def positional(parameters):
         return [parameter for parameter in parameters if parameter[1] in POSITIONAL]
 
+    # The default budget follows the cores, so it is no longer a number. Every number is still accepted.
+    was = [
+        (name, kind, "None" if (name, kind, "None") in now and name == "memory_bytes" else default)
+        for name, kind, default in was
+    ]
     added = set(now) - set(was)
     is_optional = all(default is not None or kind.startswith("VAR_") for _, kind, default in added)
     return set(was) <= set(now) and is_optional and positional(now)[: len(positional(was))] == positional(was)

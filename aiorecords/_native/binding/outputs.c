@@ -3,10 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "binding/shared_texts.h"
+
 #define LATE_VALUE_BYTES ((size_t)2 << 10)
 /* Taking the GIL back can cost milliseconds, so it is kept through a copy of less than this. */
 #define UNLOCKED_COPY_BYTES ((size_t)512 << 10)
 #define HEAP_HINT_BYTES ((size_t)30 << 20)
+
+_Alignas(64) slot ar_shared_texts[1 << SET_BITS][2];
 
 /* glibc hands freed memory back to the system at once, so that each batch of images would be written to fresh pages,
  * until it has seen one large block freed. This shows it one, as any large temporary array would. Unlike mallopt, it
@@ -34,11 +38,27 @@ static PyObject *new_string(ar_span span, ar_late_copies *late) {
     return value;
 }
 
+/* Keys come first, so that the waits for memory overlap. */
+static void find_keys(const ar_span *spans, size_t count, bool shares, value_key keys[BATCH_VALUES]) {
+    for (size_t i = 0; i < count && i < BATCH_VALUES; i++) {
+        if (i + BATCH_VALUES < count) __builtin_prefetch(spans[i + BATCH_VALUES].data);
+        keys[i].form = 0;
+        if (!shares || !spans[i].data || !spans[i].size || spans[i].size > MAX_SHARED_BYTES) continue;
+        keys[i] = key_of(spans[i].data, spans[i].size, spans[i].data + spans[i].size, false);
+        __builtin_prefetch(set_of(keys[i]));
+    }
+}
+
 PyObject *ar_new_strings(const ar_span *spans, size_t count, PyObject *fills, ar_late_copies *late) {
     PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i < count; i++) {
+    value_key keys[BATCH_VALUES];
+    for (size_t i = 0, hits = 0; list && i < count; i++) {
+        if (i % BATCH_VALUES == 0) find_keys(spans + i, count - i, count >= BATCH_VALUES && is_sharing_useful(i, hits), keys);
+        value_key key = keys[i % BATCH_VALUES];
         bool is_fill = !spans[i].data && fills && (Py_ssize_t)spans[i].size < PyTuple_Size(fills);
-        PyObject *value = is_fill ? Py_NewRef(PyTuple_GetItem(fills, (Py_ssize_t)spans[i].size)) : new_string(spans[i], late);
+        PyObject *value = is_fill    ? Py_NewRef(PyTuple_GetItem(fills, (Py_ssize_t)spans[i].size))
+                          : key.form ? shared_value(key, spans[i].data, &hits)
+                                     : new_string(spans[i], late);
         if (!value || PyList_SetItem(list, (Py_ssize_t)i, value) < 0) Py_CLEAR(list);
     }
     return list;

@@ -265,7 +265,50 @@ static PyObject *parser_parse(parser *self, PyObject *args) {
     return result;
 }
 
+static size_t row_bytes(const ar_request *request) { return (request->width * ar_value_bytes(request) + 15) / 16 * 16; }
+
+static PyObject *describe_row(parser *self, const ar_column *columns, PyObject *row) {
+    ar_late_copies late = {0};
+    PyObject *lists = PyList_New(0);
+    for (size_t i = 0; lists && i < self->plan.count; i++) {
+        const ar_request *request = &self->plan.requests[i];
+        if (request->kind != AR_BYTES || request->layout == AR_RAW) continue;
+        PyObject *strings = ar_new_strings((const ar_span *)columns[i].values, request->width, self->notes[i].fills, &late);
+        if (!strings || PyList_Append(lists, strings) < 0) Py_CLEAR(lists);
+        Py_XDECREF(strings);
+    }
+    ar_finish_copies(&late, lists != NULL);
+    return lists ? Py_BuildValue("ON", row, lists) : NULL;
+}
+
+static PyObject *parser_parse_row(parser *self, PyObject *record) {
+    char *data;
+    Py_ssize_t size;
+    size_t total = 0;
+    if (PyBytes_AsStringAndSize(record, &data, &size) < 0) return NULL;
+    for (size_t i = 0; i < self->plan.count; i++) {
+        if (!ar_is_fixed(&self->plan.requests[i])) return PyErr_Format(PyExc_ValueError, "a row needs fixed columns");
+        total += row_bytes(&self->plan.requests[i]);
+    }
+    PyObject *row = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)total), *result = NULL;
+    ar_column *columns = row ? PyMem_Calloc(self->plan.count, sizeof *columns) : NULL;
+    if (columns) {
+        uint8_t *values = (uint8_t *)PyByteArray_AsString(row);
+        for (size_t i = 0; i < self->plan.count; values += row_bytes(&self->plan.requests[i++])) columns[i].values = values;
+        PyThreadState *thread = (size_t)size >= UNLOCKED_INPUT_BYTES ? PyEval_SaveThread() : NULL;
+        ar_failure failure = ar_scan(&self->plan, columns, &(ar_span){(const uint8_t *)data, (size_t)size}, 1);
+        ar_restore_gil(thread);
+        result = failure.problem ? Py_NewRef(Py_None) : describe_row(self, columns, row);
+    } else if (row) {
+        PyErr_NoMemory();
+    }
+    PyMem_Free(columns);
+    Py_XDECREF(row);
+    return result;
+}
+
 static PyMethodDef methods[] = {
+    {"parse_row", (PyCFunction)parser_parse_row, METH_O, NULL},
     {"parse", (PyCFunction)parser_parse, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

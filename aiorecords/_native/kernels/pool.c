@@ -17,7 +17,8 @@
 #define SMALL_BYTES ((size_t)16 << 10)
 #endif
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
-#define MAX_IDLE_BYTES ((size_t)64 << 20)
+#define MIN_IDLE_BYTES ((size_t)64 << 20)
+#define MAX_IDLE_BYTES ((size_t)512 << 20)
 #define MAX_IDLE_COUNT 512
 
 typedef struct {
@@ -26,7 +27,7 @@ typedef struct {
 } idle_block;
 
 static idle_block idle[MAX_IDLE_COUNT]; /* oldest first */
-static size_t idle_count, idle_bytes;
+static size_t idle_count, idle_bytes, taken_bytes;
 
 /* Four sizes to each doubling, so that requests of about one size share their memory. */
 static size_t capacity_for(size_t size) {
@@ -67,6 +68,7 @@ void *ar_pool_take(size_t size, size_t *capacity, bool *is_fresh) {
     size_t index = find_idle(*capacity);
     if (index < idle_count) {
         *capacity = idle[index].capacity;
+        taken_bytes += *capacity;
         return remove_idle(index);
     }
     void *memory = mmap(NULL, *capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -75,6 +77,7 @@ void *ar_pool_take(size_t size, size_t *capacity, bool *is_fresh) {
     if (*capacity >= HUGE_PAGE_BYTES) madvise(memory, *capacity, MADV_HUGEPAGE);
 #endif
     *is_fresh = true;
+    taken_bytes += *capacity;
     return memory;
 }
 
@@ -91,11 +94,14 @@ void ar_pool_give(void *memory, size_t capacity) {
         free(memory);
         return;
     }
-    if (capacity > MAX_IDLE_BYTES) {
+    taken_bytes -= capacity;
+    /* The more there is in use, the more comes back at once, only to be asked for again. */
+    size_t limit = taken_bytes < MIN_IDLE_BYTES ? MIN_IDLE_BYTES : taken_bytes < MAX_IDLE_BYTES ? taken_bytes : MAX_IDLE_BYTES;
+    if (capacity > limit) {
         munmap(memory, capacity);
         return;
     }
-    while (idle_count == MAX_IDLE_COUNT || idle_bytes + capacity > MAX_IDLE_BYTES) release_oldest();
+    while (idle_count == MAX_IDLE_COUNT || idle_bytes + capacity > limit) release_oldest();
     idle[idle_count++] = (idle_block){memory, capacity};
     idle_bytes += capacity;
 }

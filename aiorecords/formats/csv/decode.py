@@ -1,5 +1,7 @@
 """`decode_csv`: parsing rows that are already split from their file."""
 
+import pickle
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,8 +11,14 @@ from aiorecords.errors import ArgumentError, ArgumentTypeError, ParseError
 from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
 from aiorecords.formats.csv.dialect import CsvOptions
 from aiorecords.formats.csv.parser import CsvLayout, CsvParser
+from aiorecords.formats.csv.row import CsvRowParser
 from aiorecords.formats.text.encodings import UTF8
 from aiorecords.versioning import versioned
+
+MAX_ROW_PARSERS = 64
+
+_row_parsers: dict[bytes | None, CsvRowParser] = {}
+"""Checking the arguments takes far longer than parsing a row, so that is done once for calls on single rows."""
 
 
 @versioned("decode_csv", 1)
@@ -39,6 +47,11 @@ def decode_csv(
     >>> ar.decode_csv(["1,2", "3,4"], {"a": int, "b": int})
     {'a': array([1, 3]), 'b': array([2, 4])}
     """
+    key = None
+    if type(records) in (str, bytes) and select_cols is None:
+        key = _key_of(columns, record_defaults, delimiter, decimal, thousands, na_values, quoting, trim_spaces)
+        if (known := _row_parsers.get(key)) and (element := known.parse(_encoded(records))) is not None:
+            return element
     if (columns is None) == (record_defaults is None):
         raise ArgumentError("decode_csv needs columns (or record_defaults): a type or a default for each field.")
     schema = schema_of(record_defaults if columns is None else columns, select_cols)
@@ -68,10 +81,22 @@ def decode_csv(
         column, problem = failure.describe(layout, encoded[parser.count], UTF8)
         where = f"record {parser.count} of the batch" if rows.ndim else "the record"
         raise ParseError(f"decode_csv: {where}{column}: {problem}", record=parser.count)
+    if key:
+        if len(_row_parsers) >= MAX_ROW_PARSERS:
+            _row_parsers.clear()
+        _row_parsers[key] = CsvRowParser(schema, layout._replace(dialect=dialect._replace(max_row_bytes=sys.maxsize)))
     arrays = parser.arrays()
     if rows.ndim:
         return schema.element([array.reshape(rows.shape) for array in arrays])
     return schema.element([array.item() if schema.has_python_types else array[0] for array in arrays])
+
+
+def _key_of(*arguments: object) -> bytes | None:
+    """Equal for the same arguments. They may be mutable, and `0`, `0.0` and `False` are three different defaults."""
+    try:
+        return pickle.dumps(arguments)
+    except Exception:
+        return None
 
 
 def _encoded(row: object) -> bytes:

@@ -86,10 +86,10 @@ class CsvParser:
         self._layout = layout
         self._text = text
         self._capacity = capacity
-        self._fields: list[tuple[int, int, bool, bytes | None, int]] = [(_IGNORED, 0, False, None, 0)] * layout.width
-        self._outputs: list[tuple[np.dtype[np.generic], int]] = []
+        self.fields: list[tuple[int, int, bool, bytes | None, int]] = [(_IGNORED, 0, False, None, 0)] * layout.width
+        self.outputs: list[tuple[np.dtype[np.generic], int]] = []
         for position in layout.unused:
-            self._fields[position] = (_UNUSED, 0, False, None, 0)
+            self.fields[position] = (_UNUSED, 0, False, None, 0)
         size = 0
         for position, column in zip(layout.positions, layout.columns, strict=True):
             kind, dtype = _KINDS[str(column.type)]
@@ -98,17 +98,18 @@ class CsvParser:
             default = None
             if column.default is not None:
                 default = bytes(dtype.itemsize) if column.type in TEXT_TYPES else dtype.type(column.default).tobytes()
-            self._fields[position] = (kind, dtype.itemsize, column.is_inferred, default, size)
-            self._outputs.append((dtype, size))
+            self.fields[position] = (kind, dtype.itemsize, column.is_inferred, default, size)
+            self.outputs.append((dtype, size))
             # An odd number of cache lines, or all the columns might compete for one set of the cache.
             size += (-(-capacity * dtype.itemsize // _CACHE_LINE_BYTES) | 1) * _CACHE_LINE_BYTES
+        self.output_bytes = size
         self._output = memoryview(core.Block(size))
 
     def parse(self, start: int, is_final: bool, bounds: Indices | None = None) -> tuple[int, RowFailure | None]:
         """Add the rows from `start` on. Returns where the next one starts, and what is wrong with it."""
         status, self.count, stop, field = core.csv_parse(
             self._layout.dialect,
-            self._fields,
+            self.fields,
             self._text,
             start,
             is_final,
@@ -122,7 +123,7 @@ class CsvParser:
     def arrays(self) -> list[Array]:
         """An array for each column, with the rows parsed so far."""
         arrays: list[Array] = []
-        for column, (dtype, offset) in zip(self._layout.columns, self._outputs, strict=True):
+        for column, (dtype, offset) in zip(self._layout.columns, self.outputs, strict=True):
             array = np.ndarray(self.count, dtype, self._output, offset)
             if column.type in TEXT_TYPES:
                 spans, array = array, np.empty(self.count, object)

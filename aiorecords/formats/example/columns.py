@@ -14,11 +14,13 @@ import numpy as np
 
 from aiorecords._native import core
 from aiorecords.formats.example.features import NUMPY_TYPES
+from aiorecords.formats.example.row import ExampleRowParser
 from aiorecords.formats.protocols import DenseParser
 from aiorecords.formats.records import Records
 from aiorecords.values.collate import object_array
 from aiorecords.values.composite import Array, Indices, Ragged, Sparse
 from aiorecords.values.items import Columns
+from aiorecords.values.packed_row import ALIGNMENT
 
 KINDS = (None, "bytes", "float32", "int64")
 """The stored types, by their numbers in kernels/parse/feature.h."""
@@ -171,6 +173,13 @@ class ExampleColumnParser:
             return Columns(arrays, rows)
 
         return DenseParser(self._native, columns, row_bytes)
+
+    def row_parser(self) -> ExampleRowParser | None:
+        """For columns that all have a fixed shape. Each is named by its key."""
+        fields = [(column.key, dtype, column.shape) for column, dtype in zip(self._columns, self._types, strict=True)]
+        is_fixed = all(column.layout <= ColumnLayout.RAW for column in self._columns)
+        is_plain = all(dtype.isnative and not ALIGNMENT % dtype.itemsize for dtype in self._types)
+        return ExampleRowParser(self._native, fields) if is_fixed and is_plain else None
 
     def _failure(self, problem: int, row: int, number: int, step: int, found: int) -> RecordFailure:
         if number < 0:

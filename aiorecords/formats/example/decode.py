@@ -33,6 +33,10 @@ from aiorecords.versioning import versioned
 
 _Specs = tuple[tuple[str, FeatureSpec], ...]
 
+MAX_DECODERS = 64
+
+_recent: dict[int, tuple[_Specs | None, "_RecordDecoder"]] = {}
+
 
 class _RecordDecoder(Decoder):
     """Packs elements of any form into `Records`, parses them, and locates the errors."""
@@ -82,6 +86,10 @@ class ExampleDecoder(_RecordDecoder):
         self._fields = [FeatureField(name, spec, False, columns) for name, spec in (self._features or {}).items()]
         self._is_fixed = all(field.is_fixed for field in self._fields)
         self._parser = ExampleColumnParser(columns, "Example")
+        self._rows = self._parser.row_parser() if self._features and self._is_fixed else None
+
+    def decode_one(self, element: object) -> Any:
+        return (self._rows and type(element) is bytes and self._rows.parse(element)) or super().decode_one(element)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ExampleDecoder, (self._features,)
@@ -155,7 +163,7 @@ def parse_example(serialized: Any, features: Features | None = None) -> dict[str
     >>> batch["label"], batch["tokens"].to_list()
     (array([3, 4]), [[5, 6], [7]])
     """
-    result: dict[str, Any] = _cached_decoder(ExampleDecoder, _frozen("features", features)).decode_one(serialized)
+    result: dict[str, Any] = _example_decoder(features).decode_one(serialized)
     return result
 
 
@@ -194,11 +202,24 @@ def parse_error(records: Records, splits: Indices | None, failure: RecordFailure
     return ParseError(f"record {index} of the batch: {problem}", record=index)
 
 
+def _example_decoder(features: Features | None) -> _RecordDecoder:
+    """Checking and hashing the specs takes longer than parsing a record, so a dict that comes again is recognized."""
+    if type(features) is not dict:
+        return _cached_decoder(ExampleDecoder, _frozen("features", features))
+    specs, decoder = _recent.get(id(features), (None, None))
+    if decoder is None or specs != tuple(features.items()):
+        if len(_recent) >= MAX_DECODERS:
+            _recent.clear()
+        specs = _frozen("features", features)
+        _recent[id(features)] = specs, (decoder := _cached_decoder(ExampleDecoder, specs))
+    return decoder
+
+
 def _frozen(argument: str, features: Features | None) -> _Specs | None:
     return None if features is None else tuple(checked_features(argument, features).items())
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=MAX_DECODERS)
 def _cached_decoder(kind: type[_RecordDecoder], *arguments: _Specs | None) -> _RecordDecoder:
     return kind(*(None if specs is None else dict(specs) for specs in arguments))
 

@@ -1,5 +1,6 @@
 """One file's stage: its blocks are decompressed and split on a thread, one after another."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,12 +11,14 @@ from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import COMPRESSIONS, HEAD_BYTES, Decompressor, detect_compression
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState
-from aiorecords.formats.records import record_error
+from aiorecords.formats.records import Records, record_error
 from aiorecords.ops.reading.block_prefetcher import BlockPrefetcher, Download, Extent
 from aiorecords.ops.reading.listing import changed_since_checkpoint, version_digest
 from aiorecords.ops.sharding.files import FileSlice
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.values.items import Objects, Outcome
+from aiorecords.values.items import Objects, Outcome, concat, measured
+
+PIECE_BYTES = 2 << 20
 
 _NO_DATA = memoryview(b"")
 
@@ -46,6 +49,7 @@ class ReadOptions:
     compression: str
     on_skip: OnSkip | None = None
     chunk_bytes: int = CHUNK_BYTES
+    """Of decompressed data."""
 
 
 class FileReader:
@@ -163,12 +167,25 @@ class FileReader:
     async def _step(self, scope: Scope) -> Outcome | None:
         """The next elements. None if the decompressor needs another block."""
         if self._decompressor:
-            return await scope.work(self._decompress, self._decompressor, not self._data)
+            nbytes = min(self._options.chunk_bytes, max(PIECE_BYTES, scope.run.budget.downloads.fair_bytes // 8))
+            return await scope.work(self._decompress, self._decompressor, nbytes, not self._data)
         nbytes = int(len(self._data) * self._options.format.split_cost)
         return await scope.work(self._split, self._offset, self._data, nbytes=nbytes)
 
-    def _decompress(self, decompressor: Decompressor, is_last: bool) -> Outcome | None:
-        data = decompressor.read(self._options.chunk_bytes)
+    def _decompress(self, decompressor: Decompressor, nbytes: int, is_last: bool) -> Outcome | None:
+        """Pieces are split while they are in the cache. Those that are ready make one chunk, if joining is cheap."""
+        stop = self._output_bytes + nbytes
+        outcome, parts = self._decompress_piece(decompressor, is_last), []
+        with contextlib.suppress(CorruptRecordError):  # The decompressor raises it again.
+            while outcome and isinstance(outcome.items, Records) and not (is_last or outcome.error or self._is_done):
+                if self._output_bytes >= stop or not (later := self._decompress_piece(decompressor, is_last)):
+                    break
+                parts.append(outcome.items)
+                outcome = later
+        return outcome and Outcome(measured(concat([*parts, outcome.items])), outcome.error)
+
+    def _decompress_piece(self, decompressor: Decompressor, is_last: bool) -> Outcome | None:
+        data = decompressor.read(min(PIECE_BYTES, self._options.chunk_bytes))
         if not data:
             if not is_last:
                 return None

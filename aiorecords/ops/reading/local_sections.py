@@ -26,10 +26,12 @@ from aiorecords.storage.stores.local import LocalSource
 
 FIRST_TASK_BYTES = 1 << 20
 """Tasks double from this size, so that the first element comes soon and a short `take` reads little."""
-TASK_BYTES = 16 << 20
+TASK_BYTES = 32 << 20
 MIN_TASK_BYTES = 64 << 10
-HELD_DOWNSTREAM = 2
+HELD_DOWNSTREAM = 3
 """About how many chunks the later stages hold."""
+MIN_DEPTH = 3
+"""Tasks shrink until this many fit the budget. Beyond that, the budget limits their number and not their size."""
 
 
 class _ReadTask(NamedTuple):
@@ -111,9 +113,9 @@ class LocalSections:
     def _submit(self) -> None:
         quota = self._budget.downloads
         while len(self._tasks) < self._depth:
-            nbytes = min(self._task_bytes, quota.fair_bytes // (self._depth + HELD_DOWNSTREAM))
-            nbytes = max(MIN_TASK_BYTES, nbytes)
-            if self._tasks and quota.used + nbytes > quota.limit:
+            nbytes = max(MIN_TASK_BYTES, min(self._task_bytes, quota.fair_bytes // (MIN_DEPTH + HELD_DOWNSTREAM)))
+            is_full = (len(self._tasks) + 1 + HELD_DOWNSTREAM) * nbytes > quota.fair_bytes
+            if self._tasks and (is_full or quota.used + nbytes > quota.limit):
                 return
             self._room = max(MIN_TASK_BYTES, int(nbytes / self._growth))
             ranges: list[ByteRange] = []

@@ -15,10 +15,11 @@ from aiorecords.ops.reading.file_reader import FileReader, FileState, ReadOption
 from aiorecords.ops.reading.stages import unpack_metrics
 from aiorecords.ops.round_robin import Input
 from aiorecords.ops.sharding.files import FileSlice
+from aiorecords.storage.cache.source import is_remote
 
 MAX_PREFETCHED_FILES = 16
-DECOMPRESSED_CHUNKS = 3
-"""How many to prefetch where files are read one at a time. A head start on the next file uses a second thread."""
+DECOMPRESSED_BYTES = 16 << 20
+MIN_CHUNKS_AHEAD = 2
 
 
 def open_files(
@@ -31,8 +32,24 @@ def open_files(
     origin: Any = None,
 ) -> Prefetcher[Input]:
     """A cursor for each file that has a position, opened a few before it is needed. `streams` are read at a time."""
-    chunk_bytes = min(CHUNK_BYTES, max(MIN_BLOCK_BYTES, scope.run.budget.downloads.limit // (8 * streams)))
+    budget = scope.run.budget
+    # Downloads fill their quota, but local files leave it free for decompressed chunks.
+    quota = budget.queues if not files or is_remote(files[0].info.url) else budget.downloads
+    chunk_bytes = min(DECOMPRESSED_BYTES, max(MIN_BLOCK_BYTES, budget.downloads.limit // (8 * streams)))
+    chunk_bytes = min(chunk_bytes, max(CHUNK_BYTES, quota.limit // (8 * streams)))
     options = replace(options, chunk_bytes=chunk_bytes)
+    # A compressed file keeps one thread busy, so the next few get a head start, as far as half the quota allows.
+    room = quota.limit // (2 * chunk_bytes)
+    files_ahead = max(1, min(scope.run.cpu.size - streams, room // MIN_CHUNKS_AHEAD - streams))
+    chunks_ahead = max(1, room // (streams + files_ahead)) if streams < scope.run.cpu.size else 1
+
+    def count(chunk: Chunk) -> int:
+        """A chunk's count in its file's buffer. Uncompressed ones are cheap to make, so one fills it."""
+        state: FileState = chunk.state
+        if state.compression == "none":
+            return chunks_ahead
+        opened.deepen(files_ahead)
+        return max(1, quota.users)
 
     def readers() -> Iterator[tuple[int, Position, FileReader]]:
         for number, file in enumerate(files):
@@ -49,15 +66,11 @@ def open_files(
             own, download = scope.child(metrics), blocks.claim()
             stage = reader.chunks(own, blocks, download, partial(access.open, scope))
             cursor = Cursor(own, drop_first(own, stage, position.skip), position)
-            yield Input(number, cursor.prefetch(DECOMPRESSED_CHUNKS if streams == 1 else 1, _count), origin)
+            yield Input(number, cursor.prefetch(chunks_ahead, count, quota), origin)
 
+    block_bytes = min(CHUNK_BYTES, chunk_bytes)
     sizes = (access.known_size(scope, file.info) for file in files[:MAX_PREFETCHED_FILES])
-    typical_bytes = max((size or chunk_bytes // 8 for size in sizes), default=1)
-    depth = min(MAX_PREFETCHED_FILES, max(1, chunk_bytes // typical_bytes))
-    return Prefetcher(scope, inputs(), lambda _: 0, depth=depth, min_depth=depth)
-
-
-def _count(chunk: Chunk) -> int:
-    """A chunk's count in the prefetch buffer. Uncompressed ones are cheap to make, so one fills it."""
-    state: FileState = chunk.state
-    return DECOMPRESSED_CHUNKS if state.compression == "none" else 1
+    typical_bytes = max((size or block_bytes // 8 for size in sizes), default=1)
+    depth = min(MAX_PREFETCHED_FILES, max(1, block_bytes // typical_bytes))
+    opened = Prefetcher(scope, inputs(), lambda _: 0, depth=depth, min_depth=depth)
+    return opened

@@ -6,6 +6,7 @@ from aiorecords.engine import Call, Chunk, Length, Scope, ShardSpec, Stage, Stat
 from aiorecords.engine.checkpoint.seeds import SHARED_SEED
 from aiorecords.engine.checkpoint.state import InputState
 from aiorecords.errors import ArgumentError
+from aiorecords.values.items import Chain, Items
 
 
 @operator
@@ -42,11 +43,15 @@ class Shard(Unary, Stateful):
         while (available := await cursor.fill(step)) >= step:
             count = available - available % step
             state = InputState(cursor.position, ordinal)
-            items = cursor.take(count).take(np.arange((rank - ordinal) % world_size, count, world_size))
+            runs, own = Chain(cursor.take_parts(count)), range((rank - ordinal) % world_size, count, world_size)
             ordinal += count
-            if len(items):
-                yield Chunk(await scope.work(items.compact, nbytes=items.nbytes), state)
+            if own:
+                yield Chunk(await scope.work(_compacted, runs, own, nbytes=runs.nbytes), state)
         cursor.raise_error()
         if available and even == "pad":
             state = InputState(cursor.position, ordinal)
             yield Chunk(cursor.take(available).take(np.array([rank % available])), state)
+
+
+def _compacted(items: Items, rows: range) -> Items:
+    return items.take(np.arange(rows.start, rows.stop, rows.step)).compact()

@@ -29,12 +29,12 @@ def _feature_rows():
 
     work = Elements(524_288, lambda count: schemas.tabular_columns(np.random.default_rng(7), count))
     peer = Side("tf.train.Example", "tfdata.write", work._replace(records=131_072))
-    yield Row("write", "writing tabular Examples from columns", our_side("write", work), [peer], speed(20))
+    yield Row("write", "writing tabular Examples from columns", our_side("write", work), [peer], speed(None))
     # We wait for the disk and that peer does not, so these two tell the writer's speed from the disk's.
     peer = dataclasses.replace(peer, options={"folder": "/dev/shm"})
     yield Row("write-memory", "the same, to tmpfs", our_side("write", work, **peer.options), [peer], speed(None))
     peer = Side("bare write and fsync", "peers.write", Files(data.TABULAR, 4))
-    yield Row("write-bare", "the same, to disk", our_side("write", work), [peer], speed(None))
+    yield Row("write-bare", "the same, to disk", our_side("write", work), [peer], speed(1))
 
     work = Files(data.TABULAR)
     measures = [Measure("starts_per_second", "starts/s", 15), Measure("first_batch_mb", "MB", at_most=0.2)]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .. import data
-from .row import Files, Row, Side, our_side, speed
+from .row import Files, Measure, Row, Side, our_side, speed
 
 
 class _Workload(NamedTuple):
@@ -22,16 +22,17 @@ _TABULAR, _SHORT, _SHORT_GZIP = Files(data.TABULAR, 2), Files(data.TABULAR_SHORT
 _MNIST, _TOKENS = Files(data.MNIST, 4), Files(data.TOKENS, 2)
 _PHOTOS, _TO_DECODE = Files(data.PHOTOS, 6), Files(data.PHOTOS_TO_DECODE, 12)
 _WORKLOADS = [
-    _Workload("tabular", "13 floats and 27 int64s", Files(data.TABULAR, 16), 8, _TABULAR, _SHORT),
+    _Workload("tabular", "13 floats and 27 int64s", Files(data.TABULAR, 16), 14, _TABULAR, _SHORT),
     _Workload(
-        "tabular-shuffle", "the same, shuffle(10_000)", Files(data.TABULAR, 12), 8, _TABULAR, _SHORT, shuffle=True
+        "tabular-shuffle", "the same, shuffle(10_000)", Files(data.TABULAR, 12), 12, _TABULAR, _SHORT, shuffle=True
     ),
-    _Workload("tabular-gzip", "the same, gzip", Files(data.TABULAR_GZIP, 8), 4, None, _SHORT_GZIP),
-    _Workload("mnist", "784 raw bytes and two int64s", Files(data.MNIST, 24), 8, _MNIST, _MNIST),
-    _Workload("tokens", "128 to 1,023 int64s, padded", Files(data.TOKENS, 8), 3, _TOKENS, _TOKENS),
+    _Workload("tabular-gzip", "the same, gzip", Files(data.TABULAR_GZIP, 8), 5, None, _SHORT_GZIP),
+    _Workload("mnist", "784 raw bytes and two int64s", Files(data.MNIST, 24), 10, _MNIST, _MNIST),
+    _Workload("tokens", "128 to 1,023 int64s, padded", Files(data.TOKENS, 8), 6, _TOKENS, _TOKENS),
     _Workload("jpeg", "90 KB JPEGs kept as bytes", _PHOTOS, 2.5, _PHOTOS, _PHOTOS),
     _Workload("jpeg-decode", "JPEGs decoded to 224×224", _TO_DECODE, 1.1, _TO_DECODE, _TO_DECODE, "decode"),
-    _Workload("csv", "CSV: an int, 8 floats, 3 strings", Files(data.TABLE, 3), 3, None, None, "csv"),
+    _Workload("csv", "CSV: an int, 8 floats, 3 strings", Files(data.TABLE, 3), 8, None, None, "csv"),
+    _Workload("strings", "40 short strings", Files(data.STRING_FEATURES, 4), 1.5, None, None),
 ]
 
 
@@ -55,6 +56,15 @@ def _local_rows():
                 yield Row(f"{loader}-{name}", title, ours, peers, speed(None), summary)
 
 
+def _thread_rows():
+    """The loop's share of the CPU time bounds how many cores a pipeline can use, and so does any other thread's."""
+    measures = [Measure("loop_percent", "% on loop", at_most=5), Measure("busiest_percent", "% on busiest")]
+    for name, title, work, _, _, _, function, shuffle in _WORKLOADS:
+        for cores in (2, 16, 128) if function != "decode" else ():
+            ours = our_side(function, work, cores=cores, **({"shuffle": True} if shuffle else {}))
+            yield Row(f"threads-{name}-{cores}", f"{title}, with {cores} reported cores", ours, [], measures)
+
+
 def _global_shuffle_rows():
     for name, title, work in [
         ("tabular", "local tabular records", Files(data.TABULAR, 8)),
@@ -66,4 +76,4 @@ def _global_shuffle_rows():
         yield Row(f"global-shuffle-{name}", f"global_shuffle=True on {title}", ours, [streaming], speed(None))
 
 
-GROUPS = [_local_rows, _global_shuffle_rows]
+GROUPS = [_local_rows, _thread_rows, _global_shuffle_rows]
