@@ -176,6 +176,7 @@ class Dataset(Generic[T]):
         ordered: bool = True,
         initializer: Callable[[], object] | None = None,
         timeout_seconds: float | None = None,
+        persistent_workers: bool = False,
     ) -> "Dataset[U]": ...
     def map(
         self,
@@ -187,6 +188,7 @@ class Dataset(Generic[T]):
         ordered: bool = True,
         initializer: Callable[[], object] | None = None,
         timeout_seconds: float | None = None,
+        persistent_workers: bool = False,
     ) -> "Dataset[Any]":
         """Replace each element with `fn(element)`. Tuples are not unpacked. Calls run ahead of the loop.
 
@@ -200,11 +202,15 @@ class Dataset(Generic[T]):
         - `ordered`: False gives results as they are ready. There is then no `state_dict()`.
         - `initializer`: runs once in each worker process.
         - `timeout_seconds`: a longer call in a worker process raises `WorkerError`.
+        - `persistent_workers`: the worker processes stay for later iterations of this dataset and of those built on it,
+          and end with it. They keep the copy of `fn` that they got at first.
 
         >>> list(ar.range(4).map(lambda n: n * n, threads=2))
         [0, 1, 4, 9]
         """
-        execution = check_execution("map", fn, workers, threads, concurrency, ordered, initializer, timeout_seconds)
+        execution = check_execution(
+            "map", fn, workers, threads, concurrency, ordered, persistent_workers, initializer, timeout_seconds
+        )
         return Dataset(Map(self._plan, fn, function_call("map", fn), execution))
 
     def random_map(
@@ -218,6 +224,7 @@ class Dataset(Generic[T]):
         ordered: bool = True,
         initializer: Callable[[], object] | None = None,
         timeout_seconds: float | None = None,
+        persistent_workers: bool = False,
     ) -> "Dataset[U]":
         """As `map`, with `fn(element, rng)`.
 
@@ -229,7 +236,7 @@ class Dataset(Generic[T]):
         True
         """
         execution = check_execution(
-            "random_map", fn, workers, threads, concurrency, ordered, initializer, timeout_seconds
+            "random_map", fn, workers, threads, concurrency, ordered, persistent_workers, initializer, timeout_seconds
         )
         return Dataset(random_map(self._plan, fn, check_optional_int("seed", seed), execution))
 
@@ -241,13 +248,14 @@ class Dataset(Generic[T]):
         threads: Parallelism = 0,
         concurrency: int | None = None,
         ordered: bool = True,
+        persistent_workers: bool = False,
     ) -> "Dataset[T]":
         """Keep the elements for which `predicate(element)` is true. It runs as a function of `map` does.
 
         >>> list(ar.range(7).filter(lambda n: n % 3 == 0))
         [0, 3, 6]
         """
-        execution = check_execution("filter", predicate, workers, threads, concurrency, ordered)
+        execution = check_execution("filter", predicate, workers, threads, concurrency, ordered, persistent_workers)
         return Dataset(Filter(self._plan, predicate, function_call("filter", predicate), execution))
 
     def flat_map(self, fn: Callable[[T], "Dataset[U] | Sequence[U]"]) -> "Dataset[U]":

@@ -12,10 +12,11 @@ from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import restore
 from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.execution.options import Execution
+from aiorecords.ops.execution.runners import is_tiny
 from aiorecords.ops.map import Map
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
-from aiorecords.values.items import Objects
+from aiorecords.values.items import Items, Objects
 from aiorecords.versioning import known_as
 
 
@@ -26,6 +27,10 @@ def random_map(source: Plan, fn: Callable[..., Any], seed: int | None, execution
 
     seeded = Seeded(source, RandomState(seed))
     return Map(seeded, known_as("random_map", with_generator, fn), function_call("random_map", fn), execution)
+
+
+def _entries(items: Items, key: int, first: int) -> Objects:
+    return Objects([(key, ordinal, element) for ordinal, element in enumerate(items.tolist(), first)])
 
 
 @operator
@@ -46,8 +51,9 @@ class Seeded(Countable):
         key = random_key(scope, self, scope.settings.epoch)
         source = NumberedInput(self.source, scope, position)
         while chunk := await source.pull():
-            numbered = enumerate(chunk.items.tolist(), source.ordinal - len(chunk.items))
-            yield chunk._replace(items=Objects([(key, ordinal, element) for ordinal, element in numbered]))
+            arguments = chunk.items, key, source.ordinal - len(chunk.items)
+            entries = _entries(*arguments) if is_tiny(chunk.items) else await scope.work(_entries, *arguments)
+            yield chunk._replace(items=entries)
 
     def input_position(self, position: Position) -> Position:
         return Position(restore(NumberedState, position.state, self.name).input, position.skip)

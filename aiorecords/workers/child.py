@@ -7,6 +7,7 @@ relative name.
 
 import atexit
 import contextlib
+import mmap
 import os
 import signal
 import sys
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from .imports import restore_imports
 from .ipc import NO_SLOT, IpcChannel, IpcMessage
-from .steps import Step, add_note, apply_steps
+from .steps import Step, StopFlag, add_note, apply_steps
 
 if TYPE_CHECKING:
     from .pickling import Codec, Pickled
@@ -23,25 +24,43 @@ if TYPE_CHECKING:
 # The first item of each response.
 READY, NOT_READY, APPLIED, BAD_ELEMENT, BAD_RESULT = range(5)
 
+# The progress file holds what `ElementTracker` writes, and then the parent's count of abandoned chunks.
 PROGRESS_BYTES = 16
+COUNT_BYTES = 8
 _PR_SET_PDEATHSIG = 1
+
+
+class AbandonedFlag:
+    """A `StopFlag` that is set once the parent no longer wants the running chunk, whose number is `chunk`."""
+
+    def __init__(self, fd: int) -> None:
+        self.chunk = 0
+        self._count = memoryview(bytes(COUNT_BYTES)).cast("Q")
+        # Mapped, since a system call for each element would be slow. The parent has written the page, so it exists.
+        with contextlib.suppress(OSError, ValueError):
+            if fd >= 0:
+                self._count = memoryview(mmap.mmap(fd, 0, access=mmap.ACCESS_READ))[PROGRESS_BYTES:].cast("Q")
+
+    def is_set(self) -> bool:
+        return self.chunk < self._count[0]
 
 
 class ElementTracker:
     """Records which element is running, in a file that the parent can read even if this process is stuck or dead.
 
-    It is a `StopFlag` that is never set, since `apply_steps` polls one before each element.
+    It wraps a `StopFlag`, since `apply_steps` polls one before each element.
     """
 
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, stop: StopFlag) -> None:
         self._fd = fd
+        self._stop = stop
         self._chunks = 0
         self._started = 0
 
     def is_set(self) -> bool:
         self._started += 1
         self._write()
-        return False
+        return self._stop.is_set()
 
     def end_chunk(self) -> None:
         self._chunks += 1
@@ -66,7 +85,7 @@ def main() -> None:
     status = 0
     try:
         with contextlib.suppress(EOFError, ConnectionError):
-            _serve(IpcChannel(socket_fd, slot_fds), ElementTracker(progress_fd) if progress_fd >= 0 else None)
+            _serve(IpcChannel(socket_fd, slot_fds), progress_fd)
     except BaseException as error:
         status = _exit_status(error)
     # Tearing down an interpreter can take longer than the work did, and would wait for the user's threads.
@@ -86,7 +105,9 @@ def _exit_status(error: BaseException) -> int:
     return 1
 
 
-def _serve(channel: IpcChannel, tracker: ElementTracker | None) -> None:
+def _serve(channel: IpcChannel, progress_fd: int) -> None:
+    abandoned = AbandonedFlag(progress_fd)
+    tracker = ElementTracker(progress_fd, abandoned) if progress_fd >= 0 else None
     restore_imports(channel.receive().stream)
     # Only now, since cloudpickle itself may be on the parent's path alone.
     from .failures import pack
@@ -105,7 +126,7 @@ def _serve(channel: IpcChannel, tracker: ElementTracker | None) -> None:
     channel.send(NO_SLOT, *codec.dump((READY,)))
     while True:
         request = channel.receive()
-        response = _process_chunk(request, steps, codec, tracker)
+        response = _process_chunk(request, steps, codec, abandoned, tracker)
         _flush_output()
         channel.send(request.slot, *response)
         del request, response
@@ -130,15 +151,17 @@ def _set_up(codec: "Codec", setup: memoryview) -> list[Step]:
     return [Step(*step) for step in fields]
 
 
-def _process_chunk(request: IpcMessage, steps: list[Step], codec: "Codec", tracker: ElementTracker | None) -> "Pickled":
+def _process_chunk(
+    request: IpcMessage, steps: list[Step], codec: "Codec", abandoned: AbandonedFlag, tracker: ElementTracker | None
+) -> "Pickled":
     from .failures import pack, summary
 
     try:
-        elements, tracked = codec.load(request.stream, request.buffers)
+        elements, abandoned.chunk, tracked = codec.load(request.stream, request.buffers)
     except Exception as error:
         return codec.dump((BAD_ELEMENT, summary(error)))
     tracker = tracker if tracked else None
-    applied = apply_steps(steps, elements, tracker)
+    applied = apply_steps(steps, elements, tracker or abandoned)
     if isinstance(applied.error, SystemExit):
         raise applied.error
     if tracker:

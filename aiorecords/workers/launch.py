@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import NamedTuple
 
-from aiorecords.workers.child import PROGRESS_BYTES
+from aiorecords.workers.child import COUNT_BYTES, PROGRESS_BYTES
 
 _BOOTSTRAP = (
     "import sys; package = sys.modules['_aiorecords_worker'] = type(sys)('_aiorecords_worker'); "
@@ -54,7 +54,7 @@ def launch(slots: int, cleanup: contextlib.ExitStack) -> ChildProcess:
             cleanup.callback(os.ftruncate, slot_fds[-1], 0)  # frees the memory even if a fork holds the file
     with contextlib.suppress(OSError):
         fd = _own_fd(_anonymous_file(), cleanup)
-        os.pwrite(fd, bytes(PROGRESS_BYTES), 0)
+        os.pwrite(fd, bytes(PROGRESS_BYTES + COUNT_BYTES), 0)
         progress_fd = fd
 
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]

@@ -13,6 +13,7 @@ import contextlib
 import logging
 import os
 import signal
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 
 from aiorecords.errors import ArgumentTypeError, WorkerError
 from aiorecords.runtime.threads import STUCK_SECONDS, post
+from aiorecords.values.items import Items, Objects
 from aiorecords.workers.pickling import Codec
 from aiorecords.workers.steps import Step, StepResults
 from aiorecords.workers.worker import SLOTS, ChunkDone, Exited, PickleFailure, Worker, WorkerSetup
@@ -29,11 +31,11 @@ _log = logging.getLogger("aiorecords.workers")
 _MAX_CRASHES = 3
 _EXIT_SECONDS = 1.0
 
-_Outcome = StepResults | PickleFailure | Exited
+_Outcome = StepResults | PickleFailure | Exited | Exception
 
 
 class _Submission(NamedTuple):
-    elements: list[Any]
+    items: Items
     tracked: bool
     outcome: asyncio.Future[_Outcome]
 
@@ -60,7 +62,7 @@ def check_picklable(fn: object) -> None:
 
 
 class ProcessPool:
-    """Belongs to one event loop. All its workers start on first use."""
+    """Belongs to one event loop, until it is suspended. All its workers start on first use."""
 
     def __init__(
         self,
@@ -77,11 +79,15 @@ class ProcessPool:
         self._owner_pid = os.getpid()
         self._workers: dict[Worker, dict[int, _Submission]] = {}  # each one's jobs by slot, oldest first
         self._backlog: deque[_Submission] = deque()
+        self._draining: set[Worker] = set()
+        """The workers that still have chunks from before `suspend`. They get no others, in case they are stuck."""
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._events: deque[tuple[Worker, ChunkDone | Exited]] = deque()
         self._failed_starts = 0
         self._failure: BaseException | None = None
         self._all_exited = asyncio.Event()
 
-    async def apply(self, elements: list[Any], first_ordinal: int = 0) -> StepResults:
+    async def apply(self, items: Items, first_ordinal: int = 0) -> StepResults:
         """Apply the steps in a worker. Messages count positions from `first_ordinal`.
 
         An error caused by one element is returned, and the pool stays usable. Any other error, such as a failing
@@ -89,7 +95,7 @@ class ProcessPool:
         """
         results: list[Any] = []
         seconds = 0.0
-        pending = [_Subrange(0, len(elements))]  # a stack
+        pending = [_Subrange(0, len(items))]  # a stack
         tracked = self._timeout_seconds is not None
         while pending:
             subrange = pending.pop()
@@ -97,8 +103,11 @@ class ProcessPool:
                 return StepResults(results, subrange.start, subrange.error, seconds)
             if subrange.start == subrange.stop:
                 continue
-            outcome = await self._attempt(elements[subrange.start : subrange.stop], tracked)
+            is_whole = subrange.stop - subrange.start == len(items)
+            outcome = await self._attempt(items if is_whole else items.slice(subrange.start, subrange.stop), tracked)
             if isinstance(outcome, StepResults):
+                if is_whole:
+                    return outcome
                 results += outcome.results
                 seconds += outcome.seconds
                 if outcome.error is not None:
@@ -106,7 +115,7 @@ class ProcessPool:
             else:
                 tracked |= isinstance(outcome, Exited)
                 pending += reversed(self._bisect(subrange, outcome, first_ordinal))
-        return StepResults(results, len(elements), None, seconds)
+        return StepResults(results, len(items), None, seconds)
 
     def _bisect(self, failed: _Subrange, outcome: PickleFailure | Exited, first_ordinal: int) -> list[_Subrange]:
         """Split a subrange that failed as a whole into those to try next, around the failing element if known."""
@@ -127,6 +136,47 @@ class ProcessPool:
         middle = (start + stop) // 2
         return [_Subrange(start, middle), _Subrange(middle, stop)]
 
+    def suspend(self) -> bool:
+        """Cancel the calls in flight and leave the loop, with the workers running. False if there are none to keep."""
+        if self._failure is not None or not self._workers:
+            return False
+        self._loop = None
+        while self._backlog:
+            self._backlog.pop().outcome.cancel()
+        for worker, jobs in self._workers.items():
+            # Each keeps its slot until the worker reports it, so that its results cannot pass for a later chunk's.
+            for slot, job in jobs.items():
+                job.outcome.cancel()
+                jobs[slot] = job._replace(items=Objects([]))
+            if jobs and worker not in self._draining:
+                self._draining.add(worker)
+                worker.abandon_chunks()
+        return True
+
+    def resume(self) -> None:
+        """Move to the running loop. Workers that exited meanwhile are replaced, whatever the reason was."""
+        self._loop = asyncio.get_running_loop()
+        self._failed_starts = 0
+        while self._events:
+            worker, event = self._events.popleft()
+            self._handle(worker, Exited(event.status, was_ready=True) if isinstance(event, Exited) else event)
+
+    def close_suspended(self) -> None:
+        """As `aclose`, on any thread but a worker's own. It blocks."""
+        for worker in self._workers:
+            if worker.is_busy:
+                worker.kill()
+            else:
+                worker.stop_gracefully()
+        for seconds in (_EXIT_SECONDS, STUCK_SECONDS):
+            deadline = time.monotonic() + seconds
+            for worker in self._workers:
+                worker.join(max(0.0, deadline - time.monotonic()))
+            for worker in self._workers:
+                worker.kill()
+        self._workers.clear()
+        self._events.clear()
+
     async def aclose(self) -> None:
         """Stop every worker and wait for it. Calls that are still waiting raise `WorkerError`."""
         if os.getpid() != self._owner_pid:
@@ -145,16 +195,18 @@ class ProcessPool:
                 async with asyncio.timeout(seconds):
                     await self._all_exited.wait()
 
-    async def _attempt(self, elements: list[Any], tracked: bool) -> _Outcome:
+    async def _attempt(self, items: Items, tracked: bool) -> StepResults | PickleFailure | Exited:
         if os.getpid() != self._owner_pid:
             raise WorkerError("These workers belong to the parent of this forked process. Make a new iterator here.")
         if self._failure is not None:
             raise self._failure
         self._loop = asyncio.get_running_loop()
-        job = _Submission(elements, tracked, self._loop.create_future())
+        job = _Submission(items, tracked, self._loop.create_future())
         self._backlog.append(job)
         self._dispatch()
         outcome = await job.outcome
+        if isinstance(outcome, Exception):
+            raise outcome
         if isinstance(outcome, Exited) and outcome.fatal is not None:
             raise outcome.fatal
         return outcome
@@ -170,17 +222,23 @@ class ProcessPool:
             except RuntimeError as error:  # no thread can be started
                 self._shut_down(WorkerError(f"The workers of {self._label} could not be started: {error}."))
                 return
-            worker, jobs = min(self._workers.items(), key=lambda item: len(item[1]))
-            if len(jobs) == SLOTS:
+            worker, jobs = min(self._workers.items(), key=lambda item: (item[0] in self._draining, len(item[1])))
+            if len(jobs) == SLOTS or worker in self._draining:
                 return
             slot = next(slot for slot in range(SLOTS) if slot not in jobs)
             job = jobs[slot] = self._backlog.popleft()
-            worker.submit(slot, job.elements, job.tracked)
+            worker.submit(slot, job.items, job.tracked)
 
     def _report(self, worker: Worker, event: ChunkDone | Exited) -> None:
         """Called on a worker's threads."""
-        if not post(self._loop, partial(self._handle, worker, event)):  # the loop was closed before the pool
-            worker.kill()
+        self._events.append((worker, event))
+        loop = self._loop
+        if loop and not post(loop, partial(self._handle_events, loop)) and loop is self._loop:
+            worker.kill()  # The loop was closed before the pool.
+
+    def _handle_events(self, loop: asyncio.AbstractEventLoop) -> None:
+        while loop is self._loop and self._events:
+            self._handle(*self._events.popleft())
 
     def _handle(self, worker: Worker, event: ChunkDone | Exited) -> None:
         if isinstance(event, ChunkDone):
@@ -188,6 +246,8 @@ class ProcessPool:
             _resolve(self._workers[worker].pop(event.slot), event.outcome)
         else:
             self._handle_exit(worker, event)
+        if not self._workers.get(worker):
+            self._draining.discard(worker)
         if self._failure is not None and not self._workers:
             self._all_exited.set()
         self._dispatch()

@@ -1,7 +1,7 @@
 """The parent's side of one worker process, from its launch to its exit.
 
-One thread pickles and sends. Another launches the process, receives, enforces the timeout and reaps. So the event
-loop never waits for a pickle, a copy or a process; it is told what happened through `report`.
+One thread makes the elements, pickles and sends. Another launches the process, receives, enforces the timeout and
+reaps. So the event loop never waits for a pickle, a copy or a process; it is told what happened through `report`.
 """
 
 import contextlib
@@ -13,9 +13,11 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiorecords.errors import WorkerError
+from aiorecords.runtime.threads import STUCK_SECONDS
+from aiorecords.values.items import Items
 from aiorecords.workers import child
 from aiorecords.workers.failures import summary, unpack
 from aiorecords.workers.imports import describe_imports, unfinished_imports
@@ -37,8 +39,10 @@ class PickleFailure(NamedTuple):
 
 
 class ChunkDone(NamedTuple):
+    """`outcome` is an exception if the chunk's elements could not be made."""
+
     slot: int
-    outcome: StepResults | PickleFailure
+    outcome: StepResults | PickleFailure | Exception
 
 
 class Exited(NamedTuple):
@@ -55,7 +59,7 @@ class WorkerSetup:
     """A pool's steps and initializer. They are pickled once, so a replacement worker gets the same as the first."""
 
     def __init__(self, steps: Sequence[Step], initializer: Callable[[], object] | None) -> None:
-        self._value = list(map(tuple, steps)), initializer
+        self._value: object = list(map(tuple, steps)), initializer
         self._lock = threading.Lock()
         self._imports = b""
         self._pickled = b""
@@ -70,6 +74,7 @@ class WorkerSetup:
             if not self._pickled:
                 self.codec = Codec(unfinished=unfinished_imports())
                 self._pickled = self.codec.dump_setup(self._value)
+                self._value = None  # A function may refer to its dataset, which idle workers must not keep alive.
         return self._pickled
 
 
@@ -82,7 +87,7 @@ class Worker:
         self._setup = setup
         self._timeout_seconds = timeout_seconds
         self._report = report
-        self._outbox: queue.SimpleQueue[tuple[int, list[Any], bool] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[int, Items, int, bool] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()  # no signal is sent to a process id that has been reaped
         self._child: ChildProcess | None = None
         self._killed = False
@@ -91,12 +96,33 @@ class Worker:
         self._fatal: BaseException | None = None
         self._progress = b""
         self._progress_seen_at = 0.0
+        self._submitted = 0
+        self._busy_slots: set[int] = set()
+        self._abandoned = 0
+        self._abandoned_at = 0.0
         self._thread = threading.Thread(target=self._supervise, name="aiorecords-worker", daemon=True)
         self._thread.start()
 
-    def submit(self, slot: int, elements: list[Any], tracked: bool) -> None:
+    def submit(self, slot: int, items: Items, tracked: bool) -> None:
         """Queue a chunk in a free slot. If it is `tracked`, the worker records each element before it starts on it."""
-        self._outbox.put((slot, elements, tracked))
+        self._submitted += 1
+        self._busy_slots.add(slot)
+        self._outbox.put((slot, items, self._submitted - 1, tracked))
+
+    def abandon_chunks(self) -> None:
+        """End the chunks in flight after the running element. If that takes `STUCK_SECONDS`, the worker is killed.
+
+        They are still reported, with only some of their results. Submit no more until then.
+        """
+        with self._lock:
+            self._abandoned_at = time.monotonic()
+            self._abandoned = self._submitted
+            self._write_abandoned()
+
+    def _write_abandoned(self) -> None:
+        if self._abandoned and self._child is not None and self._child.progress_fd is not None:
+            with contextlib.suppress(OSError):  # The chunks then run to their ends.
+                os.pwrite(self._child.progress_fd, struct.pack("Q", self._abandoned), child.PROGRESS_BYTES)
 
     def stop_gracefully(self) -> None:
         """Let an idle worker run its exit handlers and exit. Kill one that is still starting."""
@@ -114,9 +140,13 @@ class Worker:
                 with contextlib.suppress(OSError):
                     self._child.sock.shutdown(socket.SHUT_RDWR)
 
-    def join(self) -> None:
-        """Call after `Exited`, when the thread has nothing left to do."""
-        self._thread.join()
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._busy_slots)
+
+    def join(self, timeout_seconds: float | None = None) -> None:
+        """Wait for the exit. After `Exited` this takes no time."""
+        self._thread.join(timeout_seconds)
 
     def _supervise(self) -> None:
         exited = Exited()
@@ -133,6 +163,7 @@ class Worker:
         sender = threading.Thread(target=self._send, args=(channel, proc), name="aiorecords-sender", daemon=True)
         with self._lock:
             self._child = proc
+            self._write_abandoned()
         try:
             if self._timeout_seconds is not None and proc.progress_fd is None:
                 raise OSError("timeout_seconds needs a temporary file, and none can be made")
@@ -163,6 +194,7 @@ class Worker:
         except Exception as error:
             kind, fields = child.BAD_RESULT, [summary(error)]
         if kind == child.READY:
+            self._abandoned_at = time.monotonic()  # However long the start took, it was not stuck.
             self._ready = True
         elif kind == child.NOT_READY:
             self._fatal = unpack(fields[0], codec, WorkerError)
@@ -170,14 +202,21 @@ class Worker:
         elif kind == child.APPLIED:
             results, consumed, failure, seconds = fields
             raised = None if failure is None else unpack(failure, codec, WorkerError)
-            self._report(self, ChunkDone(message.slot, StepResults(results, consumed, raised, seconds)))
+            self._finish(message.slot, StepResults(results, consumed, raised, seconds))
         else:
-            self._report(self, ChunkDone(message.slot, PickleFailure(kind == child.BAD_RESULT, fields[0])))
+            self._finish(message.slot, PickleFailure(kind == child.BAD_RESULT, fields[0]))
+
+    def _finish(self, slot: int, outcome: StepResults | PickleFailure | Exception) -> None:
+        self._busy_slots.discard(slot)
+        self._report(self, ChunkDone(slot, outcome))
 
     def _check_health(self, proc: ChildProcess) -> None:
         """Raise EOFError if the worker has died or timed out. Called whenever a read of its socket times out."""
         with self._lock:
             if proc.process.poll() is not None:  # and yet some other process holds its socket open
+                raise EOFError
+            is_abandoned = self._ready and self.is_busy and self._abandoned == self._submitted
+            if is_abandoned and time.monotonic() - self._abandoned_at >= STUCK_SECONDS:
                 raise EOFError
         if self._timeout_seconds is None:
             return
@@ -206,11 +245,16 @@ class Worker:
                 self._fail("A worker process could not be sent its work", error)
                 self.kill()
 
-    def _send_chunk(self, channel: IpcChannel, slot: int, elements: list[Any], tracked: bool) -> None:
+    def _send_chunk(self, channel: IpcChannel, slot: int, items: Items, number: int, tracked: bool) -> None:
         try:
-            pickled = self._setup.codec.dump((elements, tracked))
+            elements = items.tolist()
         except Exception as error:
-            self._report(self, ChunkDone(slot, PickleFailure(False, summary(error))))
+            self._finish(slot, error)
+            return
+        try:
+            pickled = self._setup.codec.dump((elements, number, tracked))
+        except Exception as error:
+            self._finish(slot, PickleFailure(False, summary(error)))
         else:
             channel.send(slot, *pickled)
 

@@ -287,3 +287,36 @@ def test_processes_that_a_function_starts_end_with_its_worker(start):
         print(*ar.range(2).map(int, workers=1, initializer=start_helper))
     """
     assert output_of(start(script)) == "0 1\n"
+
+
+def test_persistent_workers_survive_ctrl_c_and_a_fork_and_run_their_exit_handlers(start):
+    script = """
+        import atexit, signal
+        def at_exit():
+            atexit.register(print, "a worker ends")
+        ds = ar.range(400).map(lambda _: os.getpid(), workers=1, persistent_workers=True, initializer=at_exit)
+        try:
+            for pid in ds:
+                os.killpg(0, signal.SIGINT)
+                time.sleep(600)
+        except KeyboardInterrupt:
+            pass
+        if not os.fork():
+            print(len({*ds, *ds} - {pid}), flush=True)
+            sys.exit()
+        assert os.wait()[1] == 0
+        print(set(ds) == {pid}, flush=True)
+    """
+    assert output_of(start(script)) == "1\na worker ends\nTrue\na worker ends\n"
+
+
+@linux_only
+def test_idle_persistent_workers_die_with_a_killed_script(start):
+    script = """
+        ds = ar.range(3).map(lambda _: os.getpid(), workers=1, persistent_workers=True)
+        print(list(ds)[0], flush=True)
+        sys.stdin.read()
+    """
+    process = start(script)
+    with worker_ends(process):
+        process.kill()

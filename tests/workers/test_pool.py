@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 from aiorecords.errors import ArgumentTypeError, CorruptRecordError, NotFoundError, WorkerError
+from aiorecords.values.items import Objects
 from aiorecords.workers.pool import ProcessPool, check_picklable
 from aiorecords.workers.steps import Step
 
@@ -29,7 +30,7 @@ def run(fn, *chunks, workers=1, **options):
     async def main():
         pool = ProcessPool(fn if isinstance(fn, list) else [Step(fn)], workers=workers, **options)
         try:
-            return await asyncio.gather(*(pool.apply(list(chunk), 100 * i) for i, chunk in enumerate(chunks)))
+            return await asyncio.gather(*(pool.apply(Objects(list(chunk)), 100 * i) for i, chunk in enumerate(chunks)))
         finally:
             await pool.aclose()
 
@@ -181,10 +182,10 @@ def test_arrays_and_bytes_arrive_equal_and_writable(shared_memory, monkeypatch):
 def test_kept_views_are_never_overwritten_and_cost_no_descriptors():
     async def main():
         pool = ProcessPool([Step(lambda x: np.full(2100, x))], workers=1)
-        kept = [array[5:7] for array in (await pool.apply(list(range(1100)))).results[::2]]
+        kept = [array[5:7] for array in (await pool.apply(Objects(list(range(1100))))).results[::2]]
         before = descriptors()
         for start in range(1100, 4000, 100):
-            kept += [array[5:7] for array in (await pool.apply(list(range(start, start + 100)))).results[::2]]
+            kept += [array[5:7] for array in (await pool.apply(Objects(list(range(start, start + 100))))).results[::2]]
         assert descriptors() == before
         await pool.aclose()
         return kept
@@ -330,7 +331,7 @@ def test_a_missing_interpreter_is_reported(monkeypatch, tmp_path):
 def test_cancelled_calls_leave_the_pool_usable():
     async def main():
         pool = ProcessPool([Step(abs)], workers=1)
-        calls = [asyncio.create_task(pool.apply([-x])) for x in range(8)]
+        calls = [asyncio.create_task(pool.apply(Objects([-x]))) for x in range(8)]
         await asyncio.sleep(0)
         for call in calls[::2]:
             call.cancel()
@@ -346,12 +347,12 @@ def test_closing_does_not_wait_for_a_stuck_call(started):
     async def main():
         pool = ProcessPool([Step(time.sleep)], workers=2)
         if started:
-            await pool.apply([0])
-        call = asyncio.create_task(pool.apply([600]))
+            await pool.apply(Objects([0]))
+        call = asyncio.create_task(pool.apply(Objects([600])))
         await asyncio.sleep(0)
         await pool.aclose()
         await pool.aclose()
-        for closed in (call, pool.apply([0])):
+        for closed in (call, pool.apply(Objects([0]))):
             with pytest.raises(WorkerError, match="closed"):
                 await closed
 

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from aiorecords.arguments import check_flag, check_function, check_parallelism, is_async
 from aiorecords.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from aiorecords.workers.persistent import PersistentPools
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,9 @@ class Execution:
     ordered: bool = True
     initializer: Callable[[], object] | None = None
     timeout_seconds: float | None = None
+    is_persistent: bool = False
+    pools: "PersistentPools | None" = field(default=None, compare=False)
+    """Set if `is_persistent`. Copies of the operator share it, and so do the datasets that are built on it."""
 
 
 def check_execution(
@@ -29,6 +35,7 @@ def check_execution(
     threads: object,
     concurrency: object,
     ordered: object,
+    persistent_workers: object,
     initializer: Callable[[], object] | None = None,
     timeout_seconds: float | None = None,
 ) -> Execution:
@@ -41,14 +48,21 @@ def check_execution(
         raise ArgumentError("An async def function runs on an event loop. Pass concurrency= to run many at once.")
     if not workers and (initializer is not None or timeout_seconds is not None):
         raise ArgumentError("initializer= and timeout_seconds= are for worker processes. Pass workers= too.")
+    is_persistent = check_flag("persistent_workers", persistent_workers)
+    if is_persistent and not workers:
+        raise ArgumentError("persistent_workers=True keeps worker processes for later epochs. Pass workers= too.")
     is_number = isinstance(timeout_seconds, int | float)
     if timeout_seconds is not None and not (is_number and 0 < timeout_seconds < math.inf):
         raise ArgumentError(f"timeout_seconds must be a positive number, not {timeout_seconds!r}")
     if initializer is not None:
         check_function("initializer", initializer)
+    pools = None
     if workers:
+        from aiorecords.workers.persistent import PersistentPools
         from aiorecords.workers.pool import check_picklable
 
         check_picklable((fn, initializer))
+        pools = PersistentPools() if is_persistent else None
     threads, concurrency = (0, concurrency or 1) if is_async(fn) else (threads or concurrency, 0)
-    return Execution(workers, threads, concurrency, check_flag("ordered", ordered), initializer, timeout_seconds)
+    ordered = check_flag("ordered", ordered)
+    return Execution(workers, threads, concurrency, ordered, initializer, timeout_seconds, is_persistent, pools)

@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiorecords.engine import Scope
 from aiorecords.errors import ArgumentTypeError
@@ -14,14 +15,25 @@ from aiorecords.ops.execution.tasks import Runner, TaskResult
 from aiorecords.values.items import Items, Objects
 from aiorecords.workers.steps import Step, StepResults, add_note, apply_steps
 
+if TYPE_CHECKING:
+    from aiorecords.workers.pool import ProcessPool
+
+MAX_INLINE_ELEMENTS = 16
+MAX_INLINE_BYTES = 64 << 10
+"""Within both limits, making the elements costs the loop less than handing them to a thread."""
+
 
 def make_runner(owner: Scope, steps: Sequence[Step], execution: Execution) -> Runner:
-    """A runner whose threads or processes end with `owner`."""
+    """A runner whose threads or processes end with `owner`, unless they are persistent."""
     if execution.workers:
         return _ProcessRunner(owner, steps, execution)
     if execution.concurrency:
         return _AsyncRunner(steps, execution.concurrency)
     return _ThreadRunner(owner, steps, max(1, execution.threads))
+
+
+def is_tiny(items: Items) -> bool:
+    return len(items) <= MAX_INLINE_ELEMENTS and (isinstance(items, Objects) or items.nbytes <= MAX_INLINE_BYTES)
 
 
 def _as_result(applied: StepResults) -> TaskResult:
@@ -63,17 +75,31 @@ class _ProcessRunner(Runner):
     task_seconds = 0.06  # A round trip costs this process about a millisecond, perhaps on a worker's core.
 
     def __init__(self, owner: Scope, steps: Sequence[Step], execution: Execution) -> None:
-        from aiorecords.workers.pool import ProcessPool
-
         self.width = execution.workers
-        self._pool = ProcessPool(
-            steps, workers=self.width, initializer=execution.initializer, timeout_seconds=execution.timeout_seconds
-        )
-        owner.on_close(self._pool.aclose)
+        self._owner = owner
+        self._steps = steps
+        self._execution = execution
+        self._pool: ProcessPool | None = None
+        self._acquiring = asyncio.Lock()
 
     async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
-        applied = await self._pool.apply(items.tolist(), ordinal)
-        return _recorded(scope, applied, "workers")
+        async with self._acquiring:
+            pool = self._pool = self._pool or await self._acquire()
+        return _recorded(scope, await pool.apply(items, ordinal), "workers")
+
+    async def _acquire(self) -> "ProcessPool":
+        from aiorecords.workers.pool import ProcessPool
+
+        initializer, seconds, pools = (
+            self._execution.initializer,
+            self._execution.timeout_seconds,
+            self._execution.pools,
+        )
+        make = partial(ProcessPool, self._steps, workers=self.width, initializer=initializer, timeout_seconds=seconds)
+        # The pools are those of the last fused operator, so the number of steps tells which functions they hold.
+        pool = await pools.acquire(len(self._steps), make) if pools else make()
+        self._owner.on_close(partial(pools.release, pool) if pools else pool.aclose)
+        return pool
 
 
 class _AsyncRunner(Runner):
@@ -84,7 +110,9 @@ class _AsyncRunner(Runner):
 
     async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
         async with self._slots:
-            applied = await scope.run.user_loop.call(self._apply, items.tolist())
+            is_ready = isinstance(items, Objects) or is_tiny(items)
+            elements = items.tolist() if is_ready else await scope.work(items.tolist)
+            applied = await scope.run.user_loop.call(self._apply, elements)
         return _recorded(scope, applied, "async")
 
     async def _apply(self, elements: list[Any]) -> StepResults:
