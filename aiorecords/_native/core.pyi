@@ -24,6 +24,31 @@ class Block:
 def release_idle_blocks() -> None:
     """Give the pool's memory back to the system."""
 
+# binding/receiver.c
+
+def load_openssl(path: bytes, version: int, tls_type: type, /) -> bool:
+    """Let receivers decrypt for objects of `tls_type`, if the library at `path` exposes OpenSSL of that `version`."""
+
+@final
+class Receiver:
+    """Fills buffers from sockets, on the thread that calls `run`. network/receiver.h has the rules."""
+
+    def run(self) -> None:
+        """Receive, without the GIL, until `stop`."""
+
+    def stop(self) -> None: ...
+    def add(self, socket: int, tls: object, buffer: memoryview, /) -> int | None:
+        """Start a transfer and return its slot. None if there is no free slot, or `tls` cannot be decrypted here."""
+
+    def count(self, slot: int, /) -> int: ...
+    def remove(self, slot: int, /) -> int:
+        """Free the slot and return its final count. Its buffer and socket are not touched afterwards."""
+
+    def fileno(self) -> int:
+        """A descriptor that is readable when `take_ended` has something new."""
+
+    def take_ended(self) -> list[int]: ...
+
 # binding/parser.c
 
 VARINT_CODE: str

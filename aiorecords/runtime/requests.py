@@ -7,6 +7,8 @@ from aiorecords.runtime.cores import usable_cores
 REQUESTS_PER_CORE = 128
 MAX_REQUESTS = 512
 """One event loop serves them all, so further cores do not help."""
+MAX_RECEIVERS = 8
+"""Together they decrypt more than one event loop can request."""
 
 
 def max_requests() -> int:
@@ -19,3 +21,8 @@ def max_requests() -> int:
 def max_files() -> int:
     """The most files to stat or fetch whole at once. These requests may run alongside a reader's ranged reads."""
     return max(2, max_requests() // 2)
+
+
+def max_receivers() -> int:
+    """The most threads that receive and decrypt one client's downloads."""
+    return min(usable_cores(), MAX_RECEIVERS)

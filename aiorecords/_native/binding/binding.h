@@ -54,6 +54,7 @@ int ar_add_csv_texts(PyObject *module);
 int ar_add_encode(PyObject *module);
 int ar_add_index(PyObject *module);
 int ar_add_parser(PyObject *module);
+int ar_add_receiver(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_resize(PyObject *module);
 int ar_add_schemaless(PyObject *module);

@@ -8,6 +8,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_encode,
     ar_add_index,
     ar_add_parser,
+    ar_add_receiver,
     ar_add_records,
     ar_add_resize,
     ar_add_schemaless,

@@ -5,7 +5,7 @@ Tested with aiohttp 3.10.0 and 3.14.5. tests/storage/network/test_aiohttp_intern
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import aiohttp
@@ -17,6 +17,8 @@ from aiorecords.storage.network.retry import Watchdog
 BUFFER_BYTES = 1 << 20
 """The session's `read_bufsize`."""
 _HEADER_READ_BYTES = 4 << 10
+_HEADER_READ_BYTES_TLS = 20 << 10
+"""Nothing can be decrypted before a whole record of up to 16 KiB is there."""
 
 
 def open_transport(response: aiohttp.ClientResponse) -> asyncio.Transport | None:
@@ -26,14 +28,52 @@ def open_transport(response: aiohttp.ClientResponse) -> asyncio.Transport | None
 
 
 def can_bypass(response: aiohttp.ClientResponse, consumed: int) -> bool:
-    """Whether a `DirectReceiver` can take over after the first `consumed` bytes of the body."""
+    """Whether a `DirectReceiver` or a `BareSocket` can take over after the first `consumed` bytes of the body."""
     # aiohttp must hold no bytes: none waiting to be read, and none in a parser that a full buffer paused.
     is_drained = response.content.total_bytes == consumed and consumed <= BUFFER_BYTES
     return is_drained and open_transport(response) is not None and not response.content.exception()
 
 
+class BareSocket:
+    """The socket and the TLS state under a response, for another thread to receive the rest of the body from."""
+
+    def __init__(self, response: aiohttp.ClientResponse, transports: list[asyncio.Transport], tls: object) -> None:
+        self.descriptor: int = transports[-1].get_extra_info("socket").fileno()
+        self.tls = tls
+        self._content = response.content
+        self._transports = transports
+
+    @classmethod
+    def under(cls, response: aiohttp.ClientResponse) -> "BareSocket | None":
+        """None for TLS inside TLS, as through an HTTPS proxy, and for loops other than asyncio's own."""
+        outer: Any = open_transport(response)
+        tls_protocol = getattr(outer, "_ssl_protocol", None)
+        inner = outer if tls_protocol is None else tls_protocol._transport
+        # Only asyncio's plain sockets have a max_size. A write that failed later would close this one while in use.
+        if not hasattr(inner, "max_size") or not inner.is_reading() or inner.get_write_buffer_size():
+            return None
+        if tls_protocol is None:
+            return cls(response, [inner], None)
+        tls = getattr(outer.get_extra_info("ssl_object"), "_sslobj", None)
+        return cls(response, [outer, inner], tls) if tls and outer.is_reading() else None
+
+    def pause_loop(self) -> None:
+        """Keep the loop from reading, and so from closing the socket when the server does."""
+        for transport in self._transports:
+            transport.pause_reading()
+
+    def release(self) -> None:
+        """Return the connection to the pool, once the whole body has been received."""
+        for transport in self._transports:
+            transport.resume_reading()
+        self._content.feed_eof()
+
+    def abort(self) -> None:
+        self._transports[-1].abort()
+
+
 class DirectReceiver(asyncio.BufferedProtocol):
-    """Receives the rest of a body straight into the caller's buffer.
+    """Receives the rest of a body straight into the caller's buffer, on the loop.
 
     aiohttp copies each byte twice while holding the GIL, 256 KiB at a time, and a third copy would follow. A body of
     known length needs no parsing, so for its duration this protocol replaces aiohttp's on the connection.
@@ -93,15 +133,25 @@ class HeadersFirst(aiohttp.ClientResponse):
     """Takes little of the body along with the headers, which leaves the rest to be received in place."""
 
     async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
-        transport: Any = connection.transport
-        default = getattr(transport, "max_size", None)  # Only asyncio's plain sockets have one.
-        if default is None:
+        with _short_reads(connection.transport):
             return await super().start(connection)
-        transport.max_size = _HEADER_READ_BYTES
-        try:
-            return await super().start(connection)
-        finally:
-            transport.max_size = default
+
+
+@contextlib.contextmanager
+def _short_reads(transport: Any) -> Iterator[None]:
+    reader = getattr(transport, "_ssl_protocol", transport)
+    if hasattr(reader, "_ssl_buffer_view"):
+        changes = {"_ssl_buffer_view": reader._ssl_buffer_view[:_HEADER_READ_BYTES_TLS]}
+    else:
+        changes = {"max_size": _HEADER_READ_BYTES} if hasattr(reader, "max_size") else {}
+    defaults = {name: getattr(reader, name) for name in changes}
+    for name, value in changes.items():
+        setattr(reader, name, value)
+    try:
+        yield
+    finally:
+        for name, value in defaults.items():
+            setattr(reader, name, value)
 
 
 class UploadPayload(aiohttp.Payload):

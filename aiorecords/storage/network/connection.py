@@ -17,6 +17,7 @@ from aiorecords.errors import AccessError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.network import aiohttp_internals as internals
+from aiorecords.storage.network.receivers import ReceiverPool, Transfer
 from aiorecords.storage.network.request import HttpRequest
 from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.tasks import SharedCall
@@ -26,6 +27,8 @@ FIRST_CONTACT_SECONDS = 8.0
 
 _CONNECT_SECONDS = 10.0
 _MAX_DOCUMENT_BYTES = 1 << 30
+_MIN_TRANSFER_BYTES = 32 << 10
+"""Receiving less costs the loop no more than handing it to a thread would."""
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
 # Kept for the process, so that an outage at the start of a later epoch is not mistaken for a wrong address.
@@ -35,10 +38,11 @@ _responsive_services: set[str] = set()
 class HttpResponse:
     """A response whose headers have arrived."""
 
-    __slots__ = ("_consumed", "_paused", "_raw", "_watchdog", "headers", "status")
+    __slots__ = ("_consumed", "_paused", "_raw", "_receivers", "_watchdog", "headers", "status")
 
-    def __init__(self, raw: aiohttp.ClientResponse, watchdog: Watchdog) -> None:
+    def __init__(self, raw: aiohttp.ClientResponse, watchdog: Watchdog, receivers: ReceiverPool) -> None:
         self._raw = raw
+        self._receivers = receivers
         self._watchdog = watchdog
         self._consumed = 0
         self._paused: asyncio.Transport | None = None
@@ -87,9 +91,25 @@ class HttpResponse:
         return length - self._consumed if internals.can_bypass(self._raw, self._consumed) else 0
 
     async def read_rest_into(self, buffer: memoryview, on_bytes: Callable[[int], None]) -> None:
-        """Fill `buffer`, which is `direct_bytes` long, and call `on_bytes` with the count of each receive."""
-        if not await internals.DirectReceiver(self._raw, buffer, on_bytes).receive():
+        """Fill `buffer`, which is `direct_bytes` long, and call `on_bytes` with counts as the bytes arrive."""
+        bare = internals.BareSocket.under(self._raw) if len(buffer) >= _MIN_TRANSFER_BYTES else None
+        if bare and (transfer := self._receivers.start(bare.descriptor, bare.tls, buffer, on_bytes)):
+            is_whole = await self._wait_for(transfer, bare, len(buffer))
+        else:
+            is_whole = await internals.DirectReceiver(self._raw, buffer, on_bytes).receive()
+        if not is_whole:
             raise TransientError("the response was truncated")
+
+    async def _wait_for(self, transfer: Transfer, bare: internals.BareSocket, size: int) -> bool:
+        self._watchdog.probes.append(transfer.report_progress)
+        try:
+            bare.pause_loop()
+            await transfer.ended.wait()
+        finally:
+            self._watchdog.probes.remove(transfer.report_progress)
+            transfer.close()
+            (bare.release if transfer.count == size else bare.abort)()
+        return transfer.count == size
 
     async def read(self, limit_bytes: int = _MAX_DOCUMENT_BYTES) -> bytes:
         """Read a listing, an error or another document, and close."""
@@ -131,6 +151,7 @@ class _Resolver(AbstractResolver):
 class ConnectionPool:
     def __init__(self, pool: ThreadPool) -> None:
         self._pool = pool
+        self._receivers = ReceiverPool()
         self._session = aiohttp.ClientSession(
             # No limit: a paused stream keeps its slot, so any limit could hang. Callers bound what they ask for.
             connector=aiohttp.TCPConnector(limit=0, resolver=_Resolver(pool)),
@@ -167,7 +188,7 @@ class ConnectionPool:
             failure = _classify(error, request.name, is_known=service in _responsive_services)
         else:
             _responsive_services.add(service)
-            return HttpResponse(raw, watchdog)
+            return HttpResponse(raw, watchdog, self._receivers)
         raise failure
 
     def _proxy(self, url: URL) -> str | None:
@@ -185,6 +206,7 @@ class ConnectionPool:
         return self._contexts[path]
 
     async def aclose(self) -> None:
+        self._receivers.close()  # First, since they may be reading from the session's sockets.
         await self._session.close()
         await asyncio.sleep(0)  # A transport closes its socket in the next turn of the loop.
 

@@ -60,6 +60,8 @@ class Watchdog:
     def __init__(self, size: int, stall_seconds: float) -> None:
         self.activity = 0
         """The attempt increments this whenever bytes move."""
+        self.probes: list[Callable[[], None]] = []
+        """Called at each tick, to bring `activity` up to date for bytes that move on other threads."""
         self.progressed = False
         """The attempt sets this once it has bytes that a retry need not transfer again."""
         self.size = size
@@ -150,6 +152,8 @@ class Retrier:
         self._timer = None
         hedges = sum(watchdog.hedge is not None and not watchdog.hedge.done() for watchdog in self._watchdogs)
         for watchdog in self._watchdogs:
+            for probe in watchdog.probes:
+                probe()
             watchdog.age_seconds += self._tick_seconds
             is_idle = watchdog.activity == watchdog.last_activity
             watchdog.idle_seconds = watchdog.idle_seconds + self._tick_seconds if is_idle else 0.0
