@@ -6,9 +6,9 @@ from .row import Files, Measure, Row, Side, our_side
 
 def _remote_rows():
     downloads = [
-        ("small", "256 shards of 260 KB", data.SMALL_SHARDS, 0.6),
-        ("large", "8 shards of 90 MB", data.PHOTOS, 0.7),
-        ("single", "one shard of 720 MB", data.PHOTOS_ONE_SHARD, 0.7),
+        ("small", "256 shards of 260 KB", data.SMALL_SHARDS, 0.75),
+        ("large", "8 shards of 90 MB", data.PHOTOS, 0.85),
+        ("single", "one shard of 720 MB", data.PHOTOS_ONE_SHARD, 0.85),
     ]
     for store in ("http", "s3", "gs"):
         for name, title, shards, target in downloads:
@@ -30,6 +30,16 @@ def _remote_rows():
             yield Row(f"remote-{step}-{store}", f"8 shards of 90 MB, a 20 ms step that {step}s", ours, [], measures)
 
 
+def _https_rows():
+    work = Files(data.PHOTOS, 4, "s3-tls")
+    loop = Side("blocking recv_into loop", "sockets.receive_loop", work)
+    cost = [Measure("cpu_seconds_per_gb", "CPU s/GB", at_most=1.4)]
+    yield Row("https-cpu", "CPU time for 32 shards of 90 MB over TLS", our_side("parse", work), [loop], cost)
+    shares = [Measure("busiest_percent", "% of CPU", at_most=40), Measure("loop_percent", "% on loop")]
+    title = "the busiest thread's share of that, with 16 reported cores"
+    yield Row("https-busiest-thread", title, our_side("parse", work, cores=16), [], shares)
+
+
 def _cost_rows():
     measures = [Measure("cpu_seconds_per_gb", "CPU s/GB"), Measure("loop_seconds_per_gb", "loop s/GB")]
     for name, shards, copies in (("jpeg", data.PHOTOS, 4), ("tabular", data.TABULAR_LONG, 24)):
@@ -38,4 +48,4 @@ def _cost_rows():
             yield Row(f"cost-{name}-{store}", f"CPU time for {name} records from S3, {title}", ours, [], measures)
 
 
-GROUPS = [_remote_rows, _cost_rows]
+GROUPS = [_remote_rows, _https_rows, _cost_rows]
