@@ -63,7 +63,7 @@ class ExampleParser:
     ) -> tuple[list[Any], int, tuple[int, int, int, int, int] | None]:
         """The columns, how many batches they hold, and `(problem, row, column, step, found)` if a record failed."""
 
-    def parse_row(self, record: bytes, /) -> tuple[bytearray, list[list[bytes]]] | None:
+    def parse_row(self, record: bytes, /) -> tuple[bytearray, list[NDArray[np.object_]]] | None:
         """Fixed columns side by side at multiples of 16 bytes, and the values of those of bytes. None if it fails."""
 
 # binding/schemaless.c

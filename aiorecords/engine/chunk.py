@@ -9,6 +9,9 @@ from aiorecords.values.items import Items
 CHUNK_BYTES = 4 << 20
 """Large enough to make the cost of a thread hop small, and small enough to stay in the CPU's cache."""
 
+LARGE_CHUNK_BYTES = 32 << 20
+"""For work that takes little time for a byte, or the loop's part of it would not be small."""
+
 MAX_CHUNK_ELEMENTS = 16_384
 
 GAP = object()

@@ -180,20 +180,23 @@ class Chain(Items):
     A `Cursor` hands out the runs, so operators never meet one outside `Batches`.
     """
 
-    __slots__ = ("_count", "_runs")
+    __slots__ = ("_count", "_nbytes", "_runs")
 
     def __init__(self, parts: Sequence[Items]) -> None:
         self._runs: list[tuple[Items, int, int]] = []
+        self._count = self._nbytes = 0
         for part in parts:
-            self._runs += part._runs if isinstance(part, Chain) else [(part, 0, len(part))] if len(part) else []
-        self._count = sum(map(len, parts))
+            count = len(part)
+            self._runs += part._runs if type(part) is Chain else [(part, 0, count)] if count else []
+            self._count += count
+            self._nbytes += part.nbytes
 
     def __len__(self) -> int:
         return self._count
 
     @property
     def nbytes(self) -> int:
-        return sum(items.nbytes * (stop - start) // len(items) for items, start, stop in self._runs)
+        return self._nbytes
 
     def edges(self) -> Iterator[int]:
         """Where each run ends."""
@@ -203,9 +206,10 @@ class Chain(Items):
         return [items if stop - start == len(items) else items.slice(start, stop) for items, start, stop in self._runs]
 
     def slice(self, start: int, stop: int) -> "Chain":
-        part = Chain([])
-        part._count = stop - start
-        for (items, low, high), end in zip(self._runs, self.edges(), strict=True):
+        part, end = Chain([]), 0
+        part._count, part._nbytes = stop - start, scaled(self._nbytes, stop - start, self._count) or 0
+        for items, low, high in self._runs:
+            end += high - low
             first, last = max(low, high - end + start), min(high, high - end + stop)
             if first < last:
                 part._runs.append((items, first, last))

@@ -35,6 +35,7 @@ static bool fill_texts(ar_span text, const ar_csv_text *spans, size_t count, PyO
             keys[i] = key_of(text.data + span.start, bytes, text.data + text.size, as_str);
             __builtin_prefetch(set_of(keys[i]));
         }
+        prefetch_objects(keys, size);
         for (size_t i = 0; i < size; i++) {
             ar_csv_text span = spans[first + i];
             const uint8_t *value = text.data + span.start;

@@ -47,21 +47,40 @@ static void find_keys(const ar_span *spans, size_t count, bool shares, value_key
         keys[i] = key_of(spans[i].data, spans[i].size, spans[i].data + spans[i].size, false);
         __builtin_prefetch(set_of(keys[i]));
     }
+    prefetch_objects(keys, count < BATCH_VALUES ? count : BATCH_VALUES);
+}
+
+static PyObject *new_object_array(size_t count, Py_buffer *view) {
+    static PyObject *empty;
+    if (!empty) {
+        PyObject *numpy = PyImport_ImportModule("numpy");
+        empty = numpy ? PyObject_GetAttrString(numpy, "empty") : NULL;
+        Py_XDECREF(numpy);
+    }
+    PyObject *array = empty ? PyObject_CallFunction(empty, "nO", (Py_ssize_t)count, &PyBaseObject_Type) : NULL;
+    if (array && PyObject_GetBuffer(array, view, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) < 0) Py_CLEAR(array);
+    return array;
 }
 
 PyObject *ar_new_strings(const ar_span *spans, size_t count, PyObject *fills, ar_late_copies *late) {
-    PyObject *list = PyList_New((Py_ssize_t)count);
+    Py_buffer view;
+    PyObject *array = new_object_array(count, &view);
+    if (!array) return NULL;
+    PyObject **out = view.buf;
     value_key keys[BATCH_VALUES];
-    for (size_t i = 0, hits = 0; list && i < count; i++) {
+    for (size_t i = 0, hits = 0; array && i < count; i++) {
         if (i % BATCH_VALUES == 0) find_keys(spans + i, count - i, count >= BATCH_VALUES && is_sharing_useful(i, hits), keys);
         value_key key = keys[i % BATCH_VALUES];
         bool is_fill = !spans[i].data && fills && (Py_ssize_t)spans[i].size < PyTuple_Size(fills);
-        PyObject *value = is_fill    ? Py_NewRef(PyTuple_GetItem(fills, (Py_ssize_t)spans[i].size))
-                          : key.form ? shared_value(key, spans[i].data, &hits)
-                                     : new_string(spans[i], late);
-        if (!value || PyList_SetItem(list, (Py_ssize_t)i, value) < 0) Py_CLEAR(list);
+        PyObject *old = out[i];
+        out[i] = is_fill    ? Py_NewRef(PyTuple_GetItem(fills, (Py_ssize_t)spans[i].size))
+                 : key.form ? shared_value(key, spans[i].data, &hits)
+                            : new_string(spans[i], late);
+        Py_XDECREF(old);
+        if (!out[i]) Py_CLEAR(array);
     }
-    return list;
+    PyBuffer_Release(&view);
+    return array;
 }
 
 void ar_finish_copies(ar_late_copies *late, bool wanted) {

@@ -17,8 +17,8 @@ typedef struct {
     size_t count, room, bytes;
 } ar_late_copies;
 
-/* A list with a bytes object for each span. A span with no data stands for item `size` of the tuple `fills`.
- * Nobody may see the list before ar_finish_copies. */
+/* A numpy array with a bytes object for each span. A span with no data stands for item `size` of the tuple `fills`.
+ * Nobody may see the array before ar_finish_copies. */
 PyObject *ar_new_strings(const ar_span *spans, size_t count, PyObject *fills, ar_late_copies *late);
 
 /* Makes the copies if `wanted`, without the GIL if they are worth it, and frees the list of them. */

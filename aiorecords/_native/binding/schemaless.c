@@ -43,7 +43,7 @@ static bool add_groups(ar_inventory *inventory, PyObject *groups) {
     return true;
 }
 
-/* Replaces the spans of each bytes group with a list. It walks the groups in the order of add_groups. */
+/* Replaces the spans of each bytes group with an array. It walks the groups in the order of add_groups. */
 static bool make_strings(const ar_inventory *inventory, PyObject *groups) {
     ar_late_copies late = {0};
     Py_ssize_t index = 0;

@@ -41,6 +41,15 @@ static inline bool holds(const slot *in, value_key key) {
     return !((in->key.first ^ key.first) | (in->key.last ^ key.last) | (in->key.form ^ key.form));
 }
 
+/* Another core may have counted a reference to them last. */
+static inline void prefetch_objects(const value_key *keys, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (!keys[i].form) continue;
+        const slot *set = set_of(keys[i]);
+        __builtin_prefetch(set[holds(set + 1, keys[i])].object, 1);
+    }
+}
+
 static inline PyObject *shared_value(value_key key, const uint8_t *value, size_t *hits) {
     slot *set = set_of(key), *found = set + holds(set + 1, key);
     if (holds(found, key)) {

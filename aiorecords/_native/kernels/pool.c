@@ -18,7 +18,7 @@
 #endif
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 #define MIN_IDLE_BYTES ((size_t)64 << 20)
-#define MAX_IDLE_BYTES ((size_t)512 << 20)
+#define MAX_COUNTED_BYTES ((size_t)1 << 30)
 #define MAX_IDLE_COUNT 512
 
 typedef struct {
@@ -96,7 +96,7 @@ void ar_pool_give(void *memory, size_t capacity) {
     }
     taken_bytes -= capacity;
     /* The more there is in use, the more comes back at once, only to be asked for again. */
-    size_t limit = taken_bytes < MIN_IDLE_BYTES ? MIN_IDLE_BYTES : taken_bytes < MAX_IDLE_BYTES ? taken_bytes : MAX_IDLE_BYTES;
+    size_t limit = MIN_IDLE_BYTES + (taken_bytes < MAX_COUNTED_BYTES ? taken_bytes : MAX_COUNTED_BYTES) / 2;
     if (capacity > limit) {
         munmap(memory, capacity);
         return;

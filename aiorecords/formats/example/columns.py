@@ -17,7 +17,6 @@ from aiorecords.formats.example.features import NUMPY_TYPES
 from aiorecords.formats.example.row import ExampleRowParser
 from aiorecords.formats.protocols import DenseParser
 from aiorecords.formats.records import Records
-from aiorecords.values.collate import object_array
 from aiorecords.values.composite import Array, Indices, Ragged, Sparse
 from aiorecords.values.items import Columns
 from aiorecords.values.packed_row import ALIGNMENT
@@ -206,15 +205,15 @@ def _request(column: ColumnRequest) -> tuple[Any, ...]:
 
 
 def _flat(output: Any, dtype: np.dtype[Any]) -> Array:
-    if isinstance(output, list):
-        return object_array(output)
+    if isinstance(output, np.ndarray):
+        return output
     block, offset, size = output
     return np.ndarray(size // dtype.itemsize, dtype, block, offset)
 
 
 def _fixed(column: ColumnRequest, dtype: np.dtype[Any], output: Any, rows: int) -> Array:
-    if isinstance(output, list):
-        return object_array(output).reshape(rows, *column.shape)
+    if isinstance(output, np.ndarray):
+        return output.reshape(rows, *column.shape)
     array: Array = np.ndarray((rows, *column.shape), dtype, output[0], output[1])
     return array if dtype.isnative else array.byteswap(inplace=True).view(dtype.newbyteorder())
 

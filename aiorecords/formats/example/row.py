@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from aiorecords._native import core
-from aiorecords.values.collate import object_array
 from aiorecords.values.packed_row import ALIGNMENT, PackedRow
 
 SPAN_BYTES = 16
@@ -39,7 +38,7 @@ class ExampleRowParser:
         others = [
             np.ndarray(shape, dtype, row, offset)
             if not dtype.hasobject
-            else object_array(next(strings)).reshape(shape)
+            else next(strings).reshape(shape)
             if shape
             else next(strings)[0]
             for dtype, shape, offset in self._others

@@ -11,7 +11,6 @@ from aiorecords._native import core
 from aiorecords.formats.example.columns import KINDS, MALFORMED, RecordFailure
 from aiorecords.formats.example.features import NUMPY_TYPES
 from aiorecords.formats.records import Records
-from aiorecords.values.collate import object_array
 from aiorecords.values.composite import Array, Indices, Ragged
 
 
@@ -73,7 +72,7 @@ def _group(key: bytes, in_lists: int, kind: int, rows: Any, splits: Any, values:
     is_stepless = kind == len(KINDS)
     dtype = None if is_stepless else KINDS[kind]
     numpy_type = NUMPY_TYPES[dtype or "float32"]
-    array = object_array(values) if dtype == "bytes" else np.frombuffer(values, numpy_type, -1, padding)
+    array = values if dtype == "bytes" else np.frombuffer(values, numpy_type, -1, padding)
     name = key.decode(errors="surrogateescape")
     rows, splits = np.frombuffer(rows, np.int64, -1, padding), np.frombuffer(splits, np.int64, -1, padding)
     return FeatureGroup(name, bool(in_lists), dtype, rows, splits, array, is_stepless)

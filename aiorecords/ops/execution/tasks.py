@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from aiorecords.engine import Chunk, Plan, Position, Scope, Stage
 from aiorecords.engine.checkpoint.state import restore
-from aiorecords.engine.chunk import CHUNK_BYTES, GAP, MAX_CHUNK_ELEMENTS
+from aiorecords.engine.chunk import CHUNK_BYTES, GAP, LARGE_CHUNK_BYTES, MAX_CHUNK_ELEMENTS
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.exception_wrapping import wrap_for_loop
 from aiorecords.engine.prefetcher import Prefetcher
@@ -88,7 +88,7 @@ class _Scheduler:
         self._runner = runner
         self._depth = 2 * runner.width if runner.is_adaptive else runner.width
         # Many cores leave quick tasks as large as they are. The budget then limits how many run at once.
-        max_bytes, sharers = (CHUNK_BYTES, self._depth) if runner.is_adaptive else (4 * CHUNK_BYTES, 2)
+        max_bytes, sharers = (CHUNK_BYTES, self._depth) if runner.is_adaptive else (LARGE_CHUNK_BYTES, 1)
         self._task_bytes = min(max_bytes, scope.run.budget.queues.limit // sharers)
         self._size = 1 if runner.is_adaptive else MAX_CHUNK_ELEMENTS
         self._result_bytes = runner.guessed_bytes

@@ -75,7 +75,7 @@ class Access:
                 files = await self.storage(scope).expand(paths)
             else:
                 files = await self._cache(scope).expand(self.storage(scope), paths, self._group(scope, remote, paths))
-            return await scope.work(Listing, files, nbytes=len(files) * 64)
+            return await scope.work(Listing, files, nbytes=len(files) * 4096)
 
         return await scope.once((self, Listing), list_files)
 

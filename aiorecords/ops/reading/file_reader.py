@@ -66,6 +66,8 @@ class FileReader:
         self._stop = file.byte_range[1] if file.byte_range else file.stop_offset
         self._decompressor: Decompressor | None = None
         self._output_bytes = 0
+        self._is_starved = False
+        """Whether the decompressor has nothing more to give. That spares asking it on a thread."""
         self._offset, self._data = 0, _NO_DATA
         """The latest block of the stored file, which is empty at its end."""
 
@@ -117,6 +119,7 @@ class FileReader:
         self._offset, self._data = await download.read(scope.metrics)
         if self._decompressor:
             self._decompressor.feed(self._data)
+            self._is_starved &= not self._data
 
     async def _read_wanted_block(self, scope: Scope, download: Download) -> None:
         if (wanted := self._splitter.wanted_offset or 0) > download.next_offset:
@@ -134,6 +137,7 @@ class FileReader:
         """The fast decompressor lost some good output with the bad, so a careful one reads the file again."""
         scope.on_close(download.aclose)
         self._decompressor, self._output_bytes = Decompressor(self._compression, self._name, careful=True), 0
+        self._is_starved = False
         await self._read_block(scope, download)
         return download
 
@@ -167,6 +171,10 @@ class FileReader:
     async def _step(self, scope: Scope) -> Outcome | None:
         """The next elements. None if the decompressor needs another block."""
         if self._decompressor:
+            if self._is_starved and not self._data:
+                return self._decompress_piece(self._decompressor, is_last=True)
+            if self._is_starved:
+                return None
             nbytes = min(self._options.chunk_bytes, max(PIECE_BYTES, scope.run.budget.downloads.fair_bytes // 8))
             return await scope.work(self._decompress, self._decompressor, nbytes, not self._data)
         nbytes = int(len(self._data) * self._options.format.split_cost)
@@ -187,6 +195,7 @@ class FileReader:
     def _decompress_piece(self, decompressor: Decompressor, is_last: bool) -> Outcome | None:
         data = decompressor.read(min(PIECE_BYTES, self._options.chunk_bytes))
         if not data:
+            self._is_starved = True
             if not is_last:
                 return None
             decompressor.finish()

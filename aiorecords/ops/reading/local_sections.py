@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from aiorecords.engine import Position, Scope, Stage
+from aiorecords.engine.chunk import LARGE_CHUNK_BYTES
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.formats.protocols import Section
 from aiorecords.ops.reading.file_reader import FileState, ReadOptions, restore_file_state
@@ -26,9 +27,8 @@ from aiorecords.storage.stores.local import LocalSource
 
 FIRST_TASK_BYTES = 1 << 20
 """Tasks double from this size, so that the first element comes soon and a short `take` reads little."""
-TASK_BYTES = 32 << 20
 MIN_TASK_BYTES = 64 << 10
-HELD_DOWNSTREAM = 3
+HELD_PARSED, HELD_UNPARSED = 3, 5
 """About how many chunks the later stages hold."""
 MIN_DEPTH = 3
 """Tasks shrink until this many fit the budget. Beyond that, the budget limits their number and not their size."""
@@ -52,14 +52,15 @@ class LocalSections:
         self._state = state
         self._origin = origin
         self._budget = scope.run.budget
-        # Not the pool for computing, since a mounted file system can stall.
-        self._pool = scope.root.memoize(LocalSections, lambda root: root.thread_pool(root.run.cpu.size, "read"))
+        # Not the pool for computing, since a mounted file system can stall. The extra thread runs while another waits.
+        self._pool = scope.root.memoize(LocalSections, lambda root: root.thread_pool(root.run.cpu.size + 1, "read"))
         self._tasks: deque[_ReadTask] = deque()
         self._last: Future[TaskOutput] | None = None
         self._depth = 2
         self._task_bytes = FIRST_TASK_BYTES
         self._growth = 1.0
         self._ranges = self._byte_ranges()
+        self._open_file: LocalFile | None = None
         self._room = 0
         self._is_user = False
 
@@ -89,8 +90,10 @@ class LocalSections:
         ranges, future, charge = self._tasks[0]
         unpack = unpack_metrics(self._scope.metrics)
         disk = disk_metrics(unpack)
-        if not future.done():
-            self._depth = min(self._depth + 1, self._pool.size + 1)
+        if future.done():
+            self._depth = max(1, self._depth - all(task.output.done() for task in self._tasks))
+        else:
+            self._depth = min(self._depth + 1, self._pool.size)
             started = perf_counter()
             with unpack.awaited:
                 await asyncio.wrap_future(future)
@@ -105,16 +108,13 @@ class LocalSections:
             unpack.elements += len(output.chunk.items)
             unpack.nbytes += output.chunk.items.nbytes
             self._growth = max(1.0, output.chunk.items.nbytes / max(1, file_bytes))
-        for file, _, stop, _ in ranges:
-            if stop == file.stop or file.is_done:
-                file.source.close()
         return output
 
     def _submit(self) -> None:
-        quota = self._budget.downloads
+        quota, held = self._budget.downloads, HELD_PARSED if self._scope.settings.parser else HELD_UNPARSED
         while len(self._tasks) < self._depth:
-            nbytes = max(MIN_TASK_BYTES, min(self._task_bytes, quota.fair_bytes // (MIN_DEPTH + HELD_DOWNSTREAM)))
-            is_full = (len(self._tasks) + 1 + HELD_DOWNSTREAM) * nbytes > quota.fair_bytes
+            nbytes = max(MIN_TASK_BYTES, min(self._task_bytes, quota.fair_bytes // (MIN_DEPTH + held)))
+            is_full = (len(self._tasks) + 1 + held) * nbytes > quota.fair_bytes
             if self._tasks and (is_full or quota.used + nbytes > quota.limit):
                 return
             self._room = max(MIN_TASK_BYTES, int(nbytes / self._growth))
@@ -128,7 +128,7 @@ class LocalSections:
             self._budget.charge(quota, charge)
             self._last = self._pool.submit(self._work, unpack_metrics(self._scope.metrics), ranges, self._last)
             self._tasks.append(_ReadTask(ranges, self._last, charge))
-            self._task_bytes = min(TASK_BYTES, 2 * self._task_bytes)
+            self._task_bytes = min(LARGE_CHUNK_BYTES, 2 * self._task_bytes)
 
     def _work(self, unpack: StageMetrics, ranges: list[ByteRange], before: Future[TaskOutput] | None) -> TaskOutput:
         started = perf_counter()
@@ -137,6 +137,9 @@ class LocalSections:
         self._scope.run.metrics.record(unpack, started, started + seconds)
         read_seconds = sum(section.read_seconds for section in sections if isinstance(section, Section))
         output = join_sections(ranges, sections, before.result() if before else TaskOutput(), self._origin)
+        for file, _, stop, _ in ranges:
+            if stop == file.stop or file.is_done:
+                file.source.close()
         return output._replace(read_share=read_seconds / max(seconds, 1e-9))
 
     def _byte_ranges(self) -> Iterator[ByteRange]:
@@ -149,6 +152,7 @@ class LocalSections:
             if not (file := self._open(number, position)):
                 self._stop_at(OpenInput(number, *position))
                 return
+            self._open_file = file
             start, is_first = file.opening.state.splitter_state.offset, True
             while start < file.stop and not file.is_done:
                 stop = file.stop if file.stop - start < self._room * 5 // 4 else start + self._room
@@ -183,6 +187,8 @@ class LocalSections:
     def _close(self) -> None:
         self._budget.downloads.users -= self._is_user
         self._is_user, self._last = False, None
+        if self._open_file:
+            self._open_file.source.close()
         while self._tasks:
             ranges, future, charge = self._tasks.pop()
             future.cancel()

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from aiorecords.engine import Chunk, Position, Scope
-from aiorecords.engine.chunk import CHUNK_BYTES
+from aiorecords.engine.chunk import CHUNK_BYTES, LARGE_CHUNK_BYTES
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.ops.reading.access import Access
@@ -18,7 +18,6 @@ from aiorecords.ops.sharding.files import FileSlice
 from aiorecords.storage.cache.source import is_remote
 
 MAX_PREFETCHED_FILES = 16
-DECOMPRESSED_BYTES = 16 << 20
 MIN_CHUNKS_AHEAD = 2
 
 
@@ -35,7 +34,7 @@ def open_files(
     budget = scope.run.budget
     # Downloads fill their quota, but local files leave it free for decompressed chunks.
     quota = budget.queues if not files or is_remote(files[0].info.url) else budget.downloads
-    chunk_bytes = min(DECOMPRESSED_BYTES, max(MIN_BLOCK_BYTES, budget.downloads.limit // (8 * streams)))
+    chunk_bytes = min(LARGE_CHUNK_BYTES, max(MIN_BLOCK_BYTES, budget.downloads.limit // (8 * streams)))
     chunk_bytes = min(chunk_bytes, max(CHUNK_BYTES, quota.limit // (8 * streams)))
     options = replace(options, chunk_bytes=chunk_bytes)
     # A compressed file keeps one thread busy, so the next few get a head start, as far as half the quota allows.

@@ -16,7 +16,7 @@ from aiorecords.runtime.requests import max_receivers
 from aiorecords.runtime.threads import ThreadPool
 
 if hasattr(_ssl, "__file__"):  # A Python with _ssl built in keeps its OpenSSL to itself.
-    core.load_openssl(os.fsencode(_ssl.__file__), ssl.OPENSSL_VERSION_NUMBER, _ssl._SSLSocket)
+    core.load_openssl(os.fsencode(_ssl.__file__), ssl.OPENSSL_VERSION_NUMBER, _ssl._SSLSocket)  # type: ignore[attr-defined]
 
 
 class Transfer:
