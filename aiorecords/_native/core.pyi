@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -192,6 +193,24 @@ def csv_row(dialect: tuple[Any, ...], text: _Text, is_final: bool, /) -> tuple[i
 
 def csv_texts(text: _Text, spans: NDArray[Any], default: str | bytes, out: NDArray[np.object_], /) -> None:
     """Fill `out` with the values at `spans`, of the same type as `default`."""
+
+# binding/stat.c
+
+def stat_files(paths: bytes, out: _Int64s, /) -> None:
+    """Fill a row of `out` with the size and the time in nanoseconds of each of the NUL-separated `paths`.
+
+    The size is -1 unless the path leads to a regular file whose time is from 1970 to 2262.
+    """
+
+# binding/state.c
+
+def copy_as_json(
+    value: object, convert_other: Callable[[Any], tuple[Any, str]], with_text: bool, /
+) -> tuple[Any, bytes]:
+    """A deep copy of `value` in which tuples are lists, and its compact JSON, which is empty unless `with_text`.
+
+    `convert_other` gives the same pair for the rarer values: floats, dicts, huge integers and text that needs escapes.
+    """
 
 # binding/resize.c
 

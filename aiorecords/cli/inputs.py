@@ -39,7 +39,7 @@ class Inputs:
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> Self:
         paths, options = check_paths(arguments.paths), check_options(storage_options(arguments))
-        files = run(options, lambda storage: storage.expand(paths))
+        files = list(run(options, lambda storage: storage.expand(paths)))
         # A pattern leaves indexes out, but not once the shell has expanded it.
         indexes = {name for info in files for name in index_names(info.url)}
         files = [info for info in files if info.url not in indexes]

@@ -12,7 +12,12 @@ from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import START, Count, require
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
 from aiorecords.values.composite import Array, Indices
-from aiorecords.values.items import interleave_items
+from aiorecords.values.items import Objects, interleave_items
+
+CHOICE_BYTES = 256
+"""Choosing an element's input takes about as long as copying this much."""
+
+_NOTHING = Objects([], 0)
 
 
 class MixState(NamedTuple):
@@ -59,12 +64,15 @@ class Mix(Nary, Stateful):
             for cursor in cursors:
                 if not cursor.available and cursor.is_ready:
                     await cursor.fill()
-            choices = self._choices(key, ordinal, min(MAX_CHUNK_ELEMENTS, 4 * count + 256), list(live))
-            count = _first_shortfall(choices, np.array([cursor.available for cursor in cursors]))
+            wanted = min(MAX_CHUNK_ELEMENTS, 4 * count + 256)
+            available = {number: cursor.available for number, cursor in live.items()}
+            choices, count = await scope.work(
+                self._choose, key, ordinal, wanted, available, nbytes=wanted * CHOICE_BYTES
+            )
             if count:
                 state = MixState(ordinal, [(number, cursor.position) for number, cursor in live.items()])
                 counts = np.bincount(choices[:count], minlength=len(cursors)).tolist()
-                parts = [cursor.take(n) for cursor, n in zip(cursors, counts, strict=True)]
+                parts = [cursor.take(n) if n else _NOTHING for cursor, n in zip(cursors, counts, strict=True)]
                 ordinal, nbytes = ordinal + count, sum(part.nbytes for part in parts)
                 yield Chunk(await scope.work(interleave_items, parts, choices[:count], nbytes=nbytes), state)
             if count < len(choices) and not await cursors[choices[count]].more():
@@ -72,11 +80,12 @@ class Mix(Nary, Stateful):
                     return
                 await live.pop(list(live)[choices[count]]).aclose()
 
-    def _choices(self, key: int, ordinal: int, count: int, numbers: list[int]) -> Indices:
-        """For `count` elements from `ordinal` on, the index in `numbers` of the input that each comes from."""
-        bounds = np.cumsum([self.weights[number] for number in numbers])
+    def _choose(self, key: int, ordinal: int, count: int, available: dict[int, int]) -> tuple[Indices, int]:
+        """The index in `available` of the input of each of `count` elements from `ordinal`, and how many are there."""
+        bounds = np.cumsum([self.weights[number] for number in available])
         points: Array = hashing.fractions(key, ordinal, count) * bounds[-1]
-        return np.searchsorted(bounds[:-1], points, side="right")
+        choices = np.searchsorted(bounds[:-1], points, side="right")
+        return choices, _first_shortfall(choices, np.array(list(available.values())))
 
 
 def _first_shortfall(choices: Indices, available: Indices) -> int:

@@ -14,6 +14,7 @@ from aiorecords.errors import (
 )
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.counters import StorageCounters
+from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.listing import Lister
 from aiorecords.storage.names.paths import PathLike, as_folder, check_path, family_of, key_of, redact
@@ -68,7 +69,7 @@ class Storage:
             self._stores[family] = _REMOTE_STORES.get(family, FsspecStore)(self._transport, options)
         return self._stores[family]
 
-    async def expand(self, patterns: Sequence[str]) -> list[FileInfo]:
+    async def expand(self, patterns: Sequence[str]) -> FileTable:
         """The data files that paths, URLs, globs, folders, shard specs and brace ranges expand to.
 
         The list keeps its order, and the matches of each glob or folder are sorted. A folder stands for every file

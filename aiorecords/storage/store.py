@@ -3,7 +3,7 @@
 import contextlib
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from aiorecords.errors import AccessError, AlreadyExistsError, Error, NotFoundError, SourceChangedError, StorageError
 from aiorecords.storage.names.paths import printable, redact
@@ -42,14 +42,14 @@ class Store(ABC):
     @abstractmethod
     def open(self, info: FileInfo) -> Source: ...
 
-    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
+    async def children(self, folder: str, prefix: str = "") -> Sequence[FileInfo]:
         """The files and folders in `folder` whose names start with `prefix`, in any order. Empty if it is missing.
 
         Each URL is `folder` and a name, with no final slash.
         """
         raise unsupported(folder, "list folders")
 
-    async def descendants(self, folder: str) -> list[FileInfo]:
+    async def descendants(self, folder: str) -> Sequence[FileInfo]:
         """Every file below `folder`, and every folder marker with its final slash. Only for flat stores."""
         raise unsupported(folder, "list folders")
 

@@ -76,7 +76,7 @@ def number(value):
 
 
 def describe(measure, peer):
-    times = "×" if peer else ""
+    times = "×" if peer and not measure["is_difference"] else ""
     cells = [f"{number(measure['ours']):>11} {measure['unit']:<9}"]
     if "score" in measure:
         spread = f"({number(measure['lowest'])}-{number(measure['highest'])})"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 import os
 import statistics
 import subprocess
@@ -115,7 +116,7 @@ def _score(measure, ours, theirs, *, needs_peer):
     if needs_peer and not theirs:
         return result
     # Ratios of neighbouring runs, since the machine's speed drifts.
-    scores = [mine / other for mine, other in zip(ours, theirs, strict=True)] if theirs else ours
+    scores = list(map(operator.sub if measure.is_difference else operator.truediv, ours, theirs)) if theirs else ours
     score = statistics.median(scores)
     result |= {"score": score, "lowest": min(scores), "highest": max(scores)}
     if theirs:

@@ -40,6 +40,12 @@ def make_array(value):
     return np.full((*IMAGE_SIZE, 3), value, np.float32)
 
 
+def torch_batch(value):
+    import torch
+
+    return torch.full((ARRAY_BATCH_SIZE, 8), value).numpy()
+
+
 def unchanged(batch):
     return batch
 

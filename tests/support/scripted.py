@@ -5,6 +5,7 @@ import hashlib
 import re
 import socket
 import socketserver
+import ssl
 import threading
 from dataclasses import dataclass, field
 from http.client import parse_headers
@@ -39,6 +40,12 @@ class ScriptedResponse:
 
     def replace(self, **changes):
         return ScriptedResponse(**{**vars(self), **changes})
+
+
+def tls_context(authority):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
 
 
 def etag(data):

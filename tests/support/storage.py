@@ -47,7 +47,7 @@ def store(server, data, name="f.bin", **options):
 
 
 def expand(patterns, server=None, **options):
-    return with_storage(lambda storage: storage.expand([str(pattern) for pattern in patterns]), server, **options)
+    return list(with_storage(lambda storage: storage.expand(list(map(str, patterns))), server, **options))
 
 
 def chained_messages(error):

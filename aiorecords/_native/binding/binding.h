@@ -59,6 +59,8 @@ int ar_add_records(PyObject *module);
 int ar_add_resize(PyObject *module);
 int ar_add_schemaless(PyObject *module);
 int ar_add_section(PyObject *module);
+int ar_add_stat(PyObject *module);
+int ar_add_state(PyObject *module);
 int ar_add_text(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
 

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from aiorecords import hashing
+from aiorecords._native import core
 from aiorecords.engine.checkpoint.start import MAX_RANKS, Flushes, Resharded, Start
 from aiorecords.engine.checkpoint.state import State
 from aiorecords.engine.plan import Plan
@@ -15,12 +16,15 @@ from aiorecords.errors import CheckpointError
 VERSION = 1
 MAX_IDENTITY_CHARACTERS = 160
 
+_CRC_STEP_BYTES = 5 << 10
+"""zlib releases the GIL for more, and taking it back from a busy thread costs milliseconds."""
+
 _to_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 _from_json = json.JSONDecoder().raw_decode
 
 
 class CheckpointWriter:
-    """Makes one iteration's checkpoints. The JSON and the checksum are reused until the chunk changes."""
+    """Makes one iteration's checkpoints, which share no list. The checksum is reused until the chunk changes."""
 
     def __init__(self, plan: Plan, start: Start) -> None:
         check_ordered(plan)
@@ -29,30 +33,40 @@ class CheckpointWriter:
         self._seeds = list(start.seeds.values())
         self._header = _header_checksum(self._pipeline, self._epoch, self._seeds, start.resharded)
         self._resharded = start.resharded and _to_json(start.resharded)
-        self._state: State = self  # No state is this, so the first write serializes.
+        self._state: State = self  # No state is this, so the first write finds the checksum.
         self._flushes: object = None
-        self._text = ""
         self._checksum = 0
 
     def write(self, state: State, skip: int, flushes: Flushes, is_finished: bool) -> dict[str, Any]:
-        if state is not self._state or flushes is not self._flushes:
-            self._state, self._flushes, self._text = state, flushes, _to_json([state, flushes])
-            self._checksum = zlib.crc32(self._text.encode(), self._header)
-        state, flushes = _from_json(self._text)[0]
+        is_new = state is not self._state or flushes is not self._flushes
+        (mark, breaks), text = core.copy_as_json((state, flushes), _through_json, is_new)
+        if is_new:
+            self._state, self._flushes, self._checksum = state, flushes, _crc32(text, self._header)
         checkpoint = {
             "aiorecords_state": VERSION,
             "pipeline": self._pipeline.copy(),
             "epoch": self._epoch,
             "seeds": self._seeds.copy(),
-            "mark": state,
+            "mark": mark,
             "skip": skip,
-            "breaks": flushes,
+            "breaks": breaks,
             "finished": is_finished,
             "checksum": self._checksum,
         }
         if self._resharded:
             checkpoint["resized"] = _from_json(self._resharded)[0]
         return checkpoint
+
+
+def _crc32(text: bytes, checksum: int) -> int:
+    for start in range(0, len(text), _CRC_STEP_BYTES):
+        checksum = zlib.crc32(text[start : start + _CRC_STEP_BYTES], checksum)
+    return checksum
+
+
+def _through_json(value: object) -> tuple[Any, str]:
+    text = _to_json(value)
+    return _from_json(text)[0], text
 
 
 def verified_copy(checkpoint: object) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """How a reader opens its files: through the iteration's storage client, and through `cache_dir` if it has one."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from aiorecords.engine import Scope
@@ -71,6 +72,7 @@ class Access:
         """The files that `paths` stand for. They are listed once in an iteration, however many epochs it has."""
 
         async def list_files(_: Scope) -> Listing:
+            files: Sequence[FileInfo]
             if self.cache_dir is None or not (remote := next(filter(is_remote, paths), None)):
                 files = await self.storage(scope).expand(paths)
             else:
@@ -79,7 +81,7 @@ class Access:
 
         return await scope.once((self, Listing), list_files)
 
-    async def with_metadata(self, scope: Scope, files: list[FileInfo]) -> list[FileInfo]:
+    async def with_metadata(self, scope: Scope, files: Sequence[FileInfo]) -> list[FileInfo]:
         """`files`, with the size and version of each that no listing gave."""
 
         async def detailed(info: FileInfo) -> FileInfo:
@@ -87,7 +89,7 @@ class Access:
 
         return await map_ordered(detailed, files, limit=max_files())
 
-    async def versions(self, scope: Scope, files: list[FileInfo]) -> list[str]:
+    async def versions(self, scope: Scope, files: Sequence[FileInfo]) -> list[str]:
         """The name, size and version of each file. A missing or refused one is left for its turn to report."""
 
         async def version(info: FileInfo) -> str:

@@ -10,6 +10,7 @@ import json
 import os
 import tempfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from aiorecords.storage.source import FileInfo
@@ -18,7 +19,7 @@ VERSION = 1
 SUBFOLDER = "counts"
 
 
-def counts_path(cache_dir: str | None, reading: str, files: list[FileInfo]) -> Path | None:
+def counts_path(cache_dir: str | None, reading: str, files: Sequence[FileInfo]) -> Path | None:
     """None where a store gives no versions, since a changed file could then pass for the same."""
     if not all(info.tells_changes for info in files):
         return None

@@ -1,5 +1,7 @@
 """Reading the start of a file's content, and inferring a format's options from it."""
 
+from collections.abc import Sequence
+
 from aiorecords.engine import Scope
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.errors import CorruptRecordError
@@ -34,7 +36,9 @@ def decompress_head(
     return b"".join(parts)[:limit], size > limit
 
 
-async def infer_format(scope: Scope, access: Access, form: Format, compression: str, files: list[FileInfo]) -> Format:
+async def infer_format(
+    scope: Scope, access: Access, form: Format, compression: str, files: Sequence[FileInfo]
+) -> Format:
     """`form`, with its options inferred from the first file that has elements. Every rank and epoch sees the same."""
     if not form.sample_bytes:
         return form

@@ -1,7 +1,10 @@
 """Finding the sizes, record counts and offsets that assigning files to ranks needs."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from aiorecords.engine import Scope
 from aiorecords.engine.checkpoint.state import START
@@ -12,8 +15,9 @@ from aiorecords.ops.reading.counts import counts_path, load_counts, save_counts
 from aiorecords.ops.reading.file_reader import ReadOptions
 from aiorecords.ops.reading.indexes import IndexFinder
 from aiorecords.ops.reading.open_files import open_files
-from aiorecords.ops.sharding.files import HASH_SPACE, FileSlice
+from aiorecords.ops.sharding.files import HASH_SPACE, FileSlice, FileSlices
 from aiorecords.runtime.requests import max_files
+from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.tasks import map_ordered
@@ -38,19 +42,21 @@ class FileSizer:
         self._indexes = IndexFinder(scope, access)
         self._indexed: dict[str, int] = {}
 
-    async def whole_files(self, files: list[FileInfo], with_counts: bool) -> list[FileSlice]:
+    async def whole_files(self, files: FileTable, with_counts: bool) -> FileSlices:
         """A slice for each whole file, with its size in bytes or else its record count."""
-        if not with_counts and sum(info.size is None for info in files) > MAX_SIZE_LOOKUPS:
-            return [FileSlice(replace(info, size=None)) for info in files]
-        files = await self._access.with_metadata(self._scope, files)
+        unsized = np.count_nonzero(files.sizes() < 0)
+        if not with_counts and unsized > MAX_SIZE_LOOKUPS:
+            return FileSlices.of(files, hides_sizes=True)
+        if unsized:
+            files = FileTable.of(await self._access.with_metadata(self._scope, files))
         if not with_counts:
-            return list(map(FileSlice, files))
+            return FileSlices.of(files)
         counts = list(zip(files, await self.indexed_counts(files), strict=True))
         missing = [info for info, count in counts if count is None]
         counted = iter(await self._count(missing) if missing else ())
-        return [FileSlice(info, range(next(counted) if count is None else count)) for info, count in counts]
+        return FileSlices.of(files, [next(counted) if count is None else count for _, count in counts])
 
-    async def indexed_counts(self, files: list[FileInfo]) -> list[int | None]:
+    async def indexed_counts(self, files: Sequence[FileInfo]) -> list[int | None]:
         """Each file's record count by its index. If the first file has none, the others are not tried."""
 
         async def count(info: FileInfo) -> int | None:
@@ -89,7 +95,7 @@ class FileSizer:
             compression = detect_compression(head, form.is_uncompressed)
         return compression == "none"
 
-    async def _count(self, files: list[FileInfo]) -> list[int]:
+    async def _count(self, files: Sequence[FileInfo]) -> list[int]:
         """Record counts from the disk cache, or else by reading the files."""
         scope, options = self._scope, self._options
         key = [options.format.identity(), options.compression, bool(options.on_skip)]

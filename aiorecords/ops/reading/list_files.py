@@ -1,10 +1,13 @@
 """`list_files`: the files that a pattern matches, as elements."""
 
+from collections.abc import Sequence
+
 from aiorecords import hashing
 from aiorecords.engine import Call, Chunk, Position, Scope, Stage, Traits, operator
 from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
 from aiorecords.ops.reading.file_source import FileSource
+from aiorecords.storage.file_table import FileTable
 from aiorecords.values.items import Objects
 
 
@@ -24,10 +27,14 @@ class ListFiles(FileSource):
     async def stage(self, scope: Scope, position: Position) -> Stage:
         listing = await self.access.listing(scope, self.paths)
         listing.check(scope, position.state)
-        files = listing.files
+        count = len(listing.files)
         if self.random:
-            order = hashing.permutation(random_key(scope, self, scope.settings.epoch), len(files))
-            files = [files[index] for index in order.tolist()]
-        for start in range(position.skip, len(files), MAX_CHUNK_ELEMENTS):
-            run = files[start : start + MAX_CHUNK_ELEMENTS]
-            yield Chunk(Objects(run if self.gives_info else [info.url for info in run]), listing.fingerprint, start)
+            order = await scope.work(hashing.permutation, random_key(scope, self, scope.settings.epoch), count)
+        for start in range(position.skip, count, MAX_CHUNK_ELEMENTS):
+            stop = min(count, start + MAX_CHUNK_ELEMENTS)
+            rows = order[start:stop].tolist() if self.random else range(start, stop)
+            elements = await scope.work(self._elements, listing.files, rows, nbytes=len(rows) * 4096)
+            yield Chunk(elements, listing.fingerprint, start)
+
+    def _elements(self, files: FileTable, rows: Sequence[int]) -> Objects:
+        return Objects([files[row] if self.gives_info else files[row].url for row in rows])

@@ -1,12 +1,16 @@
 """A reader's list of files, and the fingerprint by which a checkpoint tells whether they are still the same."""
 
 import hashlib
+import struct
+from collections.abc import Sequence
+from json.encoder import encode_basestring_ascii
+from operator import mul
 from typing import NamedTuple
 
-from aiorecords import hashing
 from aiorecords.engine import Scope
 from aiorecords.engine.checkpoint.state import Count, restore
 from aiorecords.errors import CheckpointError, SourceChangedError
+from aiorecords.storage.file_table import UNKNOWN_SIZE, FileTable
 from aiorecords.storage.source import FileInfo
 
 PRIME = (1 << 53) - 111
@@ -24,15 +28,16 @@ class ListingFingerprint(NamedTuple):
 
 
 class Listing:
-    def __init__(self, files: list[FileInfo]) -> None:
-        self.files = files
+    def __init__(self, files: Sequence[FileInfo]) -> None:
+        self.files = FileTable.of(files)
         names = hashlib.blake2b(digest_size=6)
-        total = moment = 0
-        for number, info in enumerate(files, 1):
-            names.update(info.name.encode(errors="surrogatepass") + b"\0")
-            version = version_digest(info)
-            total += version
-            moment += number * version
+        total = moment = count = 0
+        for page in self.files.pages:
+            names.update(("\0".join(page.names.tolist()) + "\0").encode(errors="surrogatepass"))
+            versions = _version_digests(page.sizes.tolist(), page.versions())
+            total += sum(versions)
+            moment += sum(map(mul, versions, range(count + 1, count + 1 + len(versions))))
+            count += len(versions)
         self.fingerprint = ListingFingerprint(len(files), names.hexdigest(), total % PRIME, moment % PRIME)
 
     def check(self, scope: Scope, stored: object) -> None:
@@ -59,7 +64,17 @@ class Listing:
 
 
 def version_digest(info: FileInfo) -> int:
-    return hashing.digest(info.size, info.version) >> 24
+    return _version_digests([UNKNOWN_SIZE if info.size is None else info.size], [info.version])[0]
+
+
+def _version_digests(sizes: list[int], versions: list[str | None]) -> list[int]:
+    """The top 40 bits of `hashing.digest(size, version)` for each, without its cost for any value."""
+    empty, digests = hashlib.blake2b(digest_size=8), bytearray()
+    for size, version in zip(sizes, versions, strict=True):
+        text = f"[{'null' if size < 0 else size},{'null' if version is None else encode_basestring_ascii(version)}]"
+        (state := empty.copy()).update(text.encode())
+        digests += state.digest()
+    return [digest >> 24 for digest in struct.unpack(f"<{len(sizes)}Q", digests)]
 
 
 def changed_since_checkpoint(name: str) -> SourceChangedError:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from aiorecords.engine import Chunk, Position, Scope
@@ -51,9 +52,9 @@ def open_files(
         return max(1, quota.users)
 
     def readers() -> Iterator[tuple[int, Position, FileReader]]:
-        for number, file in enumerate(files):
+        for number in range(len(files)):
             if position := position_of(number):
-                yield number, position, FileReader(options, file, position.state)
+                yield number, position, FileReader(options, files[number], position.state)
 
     # Prefetching gets readers of its own. It may be thousands of files ahead, in a callback that could report no error.
     extents = (reader.extent(access.open(scope, files[number].info)) for number, _, reader in readers())
@@ -68,7 +69,7 @@ def open_files(
             yield Input(number, cursor.prefetch(chunks_ahead, count, quota), origin)
 
     block_bytes = min(CHUNK_BYTES, chunk_bytes)
-    sizes = (access.known_size(scope, file.info) for file in files[:MAX_PREFETCHED_FILES])
+    sizes = (access.known_size(scope, file.info) for file in islice(files, MAX_PREFETCHED_FILES))
     typical_bytes = max((size or block_bytes // 8 for size in sizes), default=1)
     depth = min(MAX_PREFETCHED_FILES, max(1, block_bytes // typical_bytes))
     opened = Prefetcher(scope, inputs(), lambda _: 0, depth=depth, min_depth=depth)

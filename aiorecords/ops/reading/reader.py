@@ -17,7 +17,7 @@ from aiorecords.ops.reading.listing import Listing
 from aiorecords.ops.reading.local_sections import LocalSections
 from aiorecords.ops.reading.open_files import open_files
 from aiorecords.ops.round_robin import RoundRobinState, interleaved
-from aiorecords.ops.sharding.files import FileSlice, assign_files
+from aiorecords.ops.sharding.files import FileSlices, assign_files
 
 MIN_UNORDERED_FILES = 8
 
@@ -98,22 +98,24 @@ class Reader(FileSource, Stateful, Migrating):
         async for chunk in interleaved(scope, inputs, width, self.block_length, state, ordered=self.ordered):
             yield chunk
 
-    async def _assigned_files(self, scope: Scope, listing: Listing, options: ReadOptions) -> list[FileSlice]:
+    async def _assigned_files(self, scope: Scope, listing: Listing, options: ReadOptions) -> FileSlices:
+        nbytes = 256 * len(listing.files)
         if not self.shards:
-            return self._in_order(scope, list(map(FileSlice, listing.files)))
+            return await scope.work(lambda: self._in_order(scope, FileSlices.of(listing.files)), nbytes=nbytes)
 
-        async def measure(owner: Scope) -> tuple[FileSizer, list[FileSlice]]:
+        async def measure(owner: Scope) -> tuple[FileSizer, FileSlices]:
             sizer = FileSizer(owner.child(scope.metrics), self.access, options)
             return sizer, await sizer.whole_files(listing.files, with_counts=bool(self.shards[0].even))
 
         sizer, whole = await scope.once((self, FileSizer, bool(options.on_skip)), measure)
-        return [await sizer.with_offsets(file) for file in assign_files(self._in_order(scope, whole), self.shards)]
+        files = await scope.work(lambda: assign_files(self._in_order(scope, whole), self.shards), nbytes=nbytes)
+        return replace(files, parts={index: await sizer.with_offsets(file) for index, file in files.parts.items()})
 
-    def _in_order(self, scope: Scope, files: list[FileSlice]) -> list[FileSlice]:
+    def _in_order(self, scope: Scope, files: FileSlices) -> FileSlices:
         if not self.random:
             return files
         key = hashing.digest(self.shared_seed(scope, self.random), "shuffle_files", scope.settings.epoch)
-        return [files[index] for index in hashing.permutation(key, len(files)).tolist()]
+        return replace(files, rows=hashing.permutation(key, len(files)))
 
     async def _indexed_length(self, scope: Scope) -> int | None:
         files = (await self.access.listing(scope, self.paths)).files

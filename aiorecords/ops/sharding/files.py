@@ -1,17 +1,18 @@
 """Assigning files to ranks. The files are laid end to end and sliced into equal lengths, so few are shared."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import accumulate
 
 import numpy as np
 
 from aiorecords.engine import ShardSpec
 from aiorecords.formats.protocols import SplitterState
+from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.source import FileInfo
+from aiorecords.values.composite import Indices
 from aiorecords.values.items import Items
 
 GOLDEN_STEP = 0x9E3779B9
@@ -73,21 +74,62 @@ class FileSlice:
         return items
 
 
-def assign_files(files: list[FileSlice], shards: Sequence[ShardSpec]) -> list[FileSlice]:
+@dataclass(frozen=True, eq=False)
+class FileSlices(Sequence[FileSlice]):
+    """Slices of the files at `rows` of a table. Nearly all are whole files, and those are made only when asked for."""
+
+    table: FileTable
+    rows: Indices
+    sizes: Indices
+    """The `FileSlice.size` of each whole file of the table."""
+    is_counted: bool
+    hides_sizes: bool
+    parts: dict[int, FileSlice]
+    """The slices that are not whole files, by their index."""
+
+    @classmethod
+    def of(cls, table: FileTable, counts: list[int] | None = None, *, hides_sizes: bool = False) -> "FileSlices":
+        sizes = np.ones(len(table), np.int64) if hides_sizes else np.maximum(table.sizes(), 1)
+        sizes = sizes if counts is None else np.array(counts, np.int64)
+        return cls(table, np.arange(len(table)), sizes, counts is not None, hides_sizes, {})
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> FileSlice:  # type: ignore[override]
+        if index in self.parts:
+            return self.parts[index]
+        info = self.table[row := int(self.rows[index])]
+        info = replace(info, size=None) if self.hides_sizes else info
+        return FileSlice(info, range(self.sizes[row]) if self.is_counted else None)
+
+    def edges(self) -> Sequence[int]:
+        """Where each starts, and the last ends, when they are laid end to end."""
+        sizes = self.sizes[self.rows]
+        sizes[list(self.parts)] = [file.size for file in self.parts.values()]
+        return np.concatenate([[0], np.cumsum(sizes)]).data
+
+
+def assign_files(files: FileSlices, shards: Sequence[ShardSpec]) -> FileSlices:
     """The slices of `files` that are in the last of `shards`, each of which is taken from the one before."""
     for shard in shards:
-        edges = [0, *accumulate(file.size for file in files)]
+        edges = files.edges()
         spans = _even_spans(edges[-1], shard) if shard.even else [_span_by_size(files, edges, shard)]
-        files = [file for low, high in spans for file in _between(files, edges, Fraction(low), Fraction(high))]
+        rows, parts = files.rows[:0], dict[int, FileSlice]()
+        for low, high in spans:
+            indices, sliced = _between(files, edges, Fraction(low), Fraction(high))
+            parts |= {len(rows) + int(np.searchsorted(indices, index)): file for index, file in sliced.items()}
+            rows = np.concatenate([rows, files.rows[indices]])
+        files = replace(files, rows=rows, parts=parts)
     return files
 
 
-def _span_by_size(files: list[FileSlice], edges: list[int], shard: ShardSpec) -> tuple[Fraction, Fraction]:
+def _span_by_size(files: FileSlices, edges: Sequence[int], shard: ShardSpec) -> tuple[Fraction, Fraction]:
     length = Fraction(edges[-1], shard.world_size)
 
     def boundary(rank: int) -> Fraction:
         at = length * rank
-        if shard.rebatches and files and files[0].records is not None:
+        if shard.rebatches and files and files.is_counted:
             return at  # Workers under an even split must make the same number of batches on every rank.
         index = bisect_left(edges, math.ceil(at))
         before, after = Fraction(edges[max(0, index - 1)]), Fraction(edges[index])
@@ -104,14 +146,18 @@ def _even_spans(total: int, shard: ShardSpec) -> list[tuple[int, int]]:
     return [(start, min(total, start + count)), (0, start + count - total)]
 
 
-def _between(files: list[FileSlice], edges: list[int], low: Fraction, high: Fraction) -> list[FileSlice]:
-    chosen = []
-    for index in range(max(0, bisect_left(edges, low) - 1), min(len(files), bisect_left(edges, high))):
-        start, stop = edges[index], edges[index + 1]
-        if low <= start < stop <= high:
-            chosen.append(files[index])
-        elif start < stop:
-            first, last = (low - start) / (stop - start), (high - start) / (stop - start)
-            if first < min(last, Fraction(1)):
-                chosen.append(files[index].slice(max(first, Fraction(0)), min(last, Fraction(1))))
-    return chosen
+def _between(
+    files: FileSlices, edges: Sequence[int], low: Fraction, high: Fraction
+) -> tuple[Indices, dict[int, FileSlice]]:
+    """The indices of the files that reach between `low` and `high`, and the slices of those that are not whole."""
+    first, stop = max(0, bisect_right(edges, low) - 1), min(len(files), bisect_left(edges, high))
+    if low >= high or first >= stop:
+        return np.empty(0, np.int64), {}
+    parts = {index: file for index, file in files.parts.items() if first <= index < stop and file.size}
+    for index in {first, stop - 1}:
+        start, size = edges[index], edges[index + 1] - edges[index]
+        if start < low or high < start + size:
+            parts[index] = files[index].slice(
+                max((low - start) / size, Fraction(0)), min((high - start) / size, Fraction(1))
+            )
+    return first + np.flatnonzero(np.diff(edges[first : stop + 1])), parts

@@ -99,7 +99,7 @@ class ShardCache:
         self._lookups.pop(info.name, None)
         return found
 
-    async def _check_versions(self, storage: Storage, files: list[FileInfo]) -> None:
+    async def _check_versions(self, storage: Storage, files: Sequence[FileInfo]) -> None:
         """Stat cached files early. The prefetcher would otherwise hold a block for each during its lookup."""
 
         async def check(info: FileInfo) -> None:
@@ -119,7 +119,7 @@ class ShardCache:
             self._checks.append(asyncio.create_task(check_rest()))
         await map_ordered(check, first, limit=max_files())
 
-    async def expand(self, storage: Storage, paths: Sequence[str], group: str) -> list[FileInfo]:
+    async def expand(self, storage: Storage, paths: Sequence[str], group: str) -> Sequence[FileInfo]:
         """As `Storage.expand`. The result of a remote listing is cached like a file, for offline use."""
         if not self._has_scanned:
             self._has_scanned = True
@@ -140,7 +140,7 @@ class ShardCache:
             "it. Read it once without that option, with a cache_bytes that is large enough."
         )
 
-    def _store_listing(self, name: str, files: list[FileInfo], group: str) -> None:
+    def _store_listing(self, name: str, files: Sequence[FileInfo], group: str) -> None:
         rows = [(info.name, info.size, info.version) if is_remote(info.url) else (info.url,) for info in files]
         text = json.dumps(rows)
         info = FileInfo(name, name, len(text), name_digest(text))

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote, urlsplit
@@ -32,6 +32,7 @@ FAMILIES = {
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+._-]*)://")
 _CHAINED = re.compile(r"\w+(://.*)?::\w+://")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_PLAIN_NAME = re.compile(r"[\w-][\w.=-]*", re.ASCII)
 _EXTENSION = re.compile(r"\.[A-Za-z][^/.]*\Z")
 _SIGNATURE = re.compile(
     r"x-(amz|goog|oss)-.*|awsaccesskeyid|googleaccessid|ossaccesskeyid|signature|expires|policy|key-pair-id"
@@ -89,11 +90,23 @@ def check_paths(paths: Paths) -> tuple[str, ...]:
         return (check_path(paths),)
     if not isinstance(paths, Iterable) or isinstance(paths, Mapping):
         raise ArgumentTypeError(f"paths must be a path, a URL or a list of them, not {type(paths).__name__}.")
-    checked = [check_path(path) for path in paths]
+    checked = list(each_checked(paths))
     if not checked:
         raise ArgumentError("The list of paths is empty. Give at least one path, URL or pattern.")
     # A set iterates in another order in each process.
     return tuple(sorted(checked) if isinstance(paths, Set) else checked)
+
+
+def each_checked(paths: Iterable[object]) -> Iterator[str]:
+    """As `check_path` on each. A plain name in the same folder as the last needs none of its checks."""
+    folder = ""
+    for path in paths:
+        if folder and type(path) is str and path.startswith(folder) and _PLAIN_NAME.fullmatch(path, len(folder)):
+            yield path
+            continue
+        yield (checked := check_path(path))
+        folder = checked[: checked.rfind("/") + 1]
+        folder = folder if checked == path and not folder.endswith("//") else ""
 
 
 def check_path(path: object) -> str:

@@ -4,7 +4,7 @@ import fnmatch
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from aiorecords.errors import ArgumentError
 from aiorecords.storage.names.paths import family_of, redact
@@ -14,9 +14,7 @@ MAX_NAMES = 10_000_000
 _WILDCARD = re.compile(r"[*?]|\[.+?\]")
 _BRACES = re.compile(r"(?<!\[)\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}")
 _SHARDS = re.compile(r"(?<=[^/])@(\d{1,18}|\*)(\.[^/@]*)?\Z")
-_MARKER = re.compile(
-    r"_[A-Z_]+|_(temporary|logs|metadata|common_metadata|spark_metadata|delta_log)|_(started|committed)_.*"
-)
+_MARKERS = r"_[A-Z_]+|_(?:temporary|logs|metadata|common_metadata|spark_metadata|delta_log)|_(?:started|committed)_.*"
 _SIDECAR_SUFFIXES = (".tfindex", ".idx", ".index", "_$folder$", "._COPYING_")
 
 
@@ -24,10 +22,10 @@ def has_wildcard(text: str) -> bool:
     return _WILDCARD.search(text) is not None
 
 
-def expand_names(pattern: str, literal_chars: int = 0) -> list[str]:
+def expand_names(pattern: str, literal_chars: int = 0) -> Iterator[str]:
     """Expand braces and a shard spec into names, in the order written. The names may still hold wildcards."""
     if "{" not in pattern and "@" not in pattern:
-        return [pattern]
+        return iter([pattern])
     end = len(pattern.partition("?")[0]) if family_of(pattern) == "http" else len(pattern)
     head, text, tail = pattern[:literal_chars], pattern[literal_chars:end], pattern[end:]
     shards = _SHARDS.search(text)
@@ -44,7 +42,7 @@ def expand_names(pattern: str, literal_chars: int = 0) -> list[str]:
     if math.prod(len(values) for values, _ in choices) > MAX_NAMES:
         raise ArgumentError(f"{redact(pattern)} expands to more than {MAX_NAMES:,} names.")
     columns = [[str(value).zfill(width) for value in values] for values, width in choices]
-    return [head + "".join(parts) + tail for parts in itertools.product(*columns)]
+    return (head + "".join(parts) + tail for parts in itertools.product(*columns))
 
 
 def _choices(text: str) -> tuple[Sequence[str | int], int]:
@@ -66,19 +64,15 @@ class GlobSegment:
         wildcard = _WILDCARD.search(text)
         self.is_literal = wildcard is None
         self.prefix = text[: wildcard.start()] if wildcard else text
-        self._match = re.compile(fnmatch.translate(text)).match
-        self._hides_markers = data_only and not text.startswith("_")
-        stem = text.rstrip("*")
-        self._hidden_suffixes = tuple(end for end in _SIDECAR_SUFFIXES if data_only and not stem.endswith(end[1:]))
-
-    def matches(self, name: str, *, is_dir: bool) -> bool:
-        if self.is_literal:
-            return name == self.text
-        if name.startswith(".") and not self.text.startswith("."):
-            return False
-        if self._hides_markers and name.startswith("_") and _MARKER.fullmatch(name):
-            return False
-        return (is_dir or not name.endswith(self._hidden_suffixes)) and self._match(name) is not None
+        folder = file = re.escape(text) + r"\Z"
+        if wildcard:
+            folder = "" if text.startswith(".") else r"(?!\.)"
+            folder += rf"(?!(?:{_MARKERS})\Z)" if data_only and not text.startswith("_") else ""
+            folder += fnmatch.translate(text)
+            hidden = [end for end in _SIDECAR_SUFFIXES if data_only and not text.rstrip("*").endswith(end[1:])]
+            file = folder + "".join(f"(?<!{re.escape(end)})" for end in hidden)
+        self.matches_folder = re.compile(folder).match
+        self.matches_file = re.compile(file).match
 
 
 def parse_glob(glob: str, *, data_only: bool) -> list[GlobSegment]:
@@ -100,4 +94,5 @@ def matches(segments: Sequence[GlobSegment], names: Sequence[str], *, is_dir: bo
     if first.is_recursive and matches(segments[1:], names, is_dir=is_dir):
         return True
     rest = segments if first.is_recursive else segments[1:]
-    return first.matches(names[0], is_dir=is_dir or len(names) > 1) and matches(rest, names[1:], is_dir=is_dir)
+    match = first.matches_folder if is_dir or len(names) > 1 else first.matches_file
+    return bool(match(names[0])) and matches(rest, names[1:], is_dir=is_dir)

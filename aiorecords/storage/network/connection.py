@@ -17,7 +17,7 @@ from aiorecords.errors import AccessError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.network import aiohttp_internals as internals
-from aiorecords.storage.network.receivers import ReceiverPool, Transfer
+from aiorecords.storage.network.receivers import BodyTransfer, ReceiverPool
 from aiorecords.storage.network.request import HttpRequest
 from aiorecords.storage.network.retry import TransientError, Watchdog
 from aiorecords.storage.tasks import SharedCall
@@ -100,7 +100,7 @@ class HttpResponse:
         if not is_whole:
             raise TransientError("the response was truncated")
 
-    async def _wait_for(self, transfer: Transfer, bare: internals.BareSocket, size: int) -> bool:
+    async def _wait_for(self, transfer: BodyTransfer, bare: internals.BareSocket, size: int) -> bool:
         self._watchdog.probes.append(transfer.report_progress)
         try:
             bare.pause_loop()

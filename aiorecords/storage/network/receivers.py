@@ -19,24 +19,28 @@ if hasattr(_ssl, "__file__"):  # A Python with _ssl built in keeps its OpenSSL t
     core.load_openssl(os.fsencode(_ssl.__file__), ssl.OPENSSL_VERSION_NUMBER, _ssl._SSLSocket)  # type: ignore[attr-defined]
 
 
-class Transfer:
+class BodyTransfer:
     """One buffer that a thread is filling. Nothing else may use its socket until it is closed."""
 
     def __init__(self, thread: "_ReceiverThread", slot: int, on_bytes: Callable[[int], None]) -> None:
         self.count = 0
         self.ended = asyncio.Event()
         """The buffer is full, or the connection is lost."""
+        self._is_open = True
         self._thread = thread
         self._slot = slot
         self._on_bytes = on_bytes
 
     def report_progress(self) -> None:
-        self._advance_to(self._thread.receiver.count(self._slot))
+        if self._is_open:
+            self._advance_to(self._thread.receiver.count(self._slot))
 
     def close(self) -> None:
         """The thread touches neither the buffer nor the socket after this returns."""
-        del self._thread.transfers[self._slot]
-        self._advance_to(self._thread.receiver.remove(self._slot))
+        if self._is_open:
+            self._is_open = False
+            del self._thread.transfers[self._slot]
+            self._advance_to(self._thread.receiver.remove(self._slot))
 
     def _advance_to(self, count: int) -> None:
         gained, self.count = count - self.count, count
@@ -47,7 +51,7 @@ class Transfer:
 class _ReceiverThread:
     def __init__(self, pool: ThreadPool) -> None:
         self.receiver = core.Receiver()
-        self.transfers: dict[int, Transfer] = {}
+        self.transfers: dict[int, BodyTransfer] = {}
         self._loop = asyncio.get_running_loop()
         pool.submit(self.receiver.run)
         self._loop.add_reader(self.receiver.fileno(), self._wake_waiters)
@@ -59,8 +63,10 @@ class _ReceiverThread:
     def stop(self) -> None:
         self.receiver.stop()
         self._loop.remove_reader(self.receiver.fileno())
-        for transfer in self.transfers.values():
+        for transfer in list(self.transfers.values()):
+            transfer.close()
             transfer.ended.set()
+        del self.receiver  # Its descriptors must not wait for the cycle collector.
 
 
 class ReceiverPool:
@@ -71,7 +77,9 @@ class ReceiverPool:
         self._threads: list[_ReceiverThread] = []
         self._is_closed = False
 
-    def start(self, socket: int, tls: object, buffer: memoryview, on_bytes: Callable[[int], None]) -> Transfer | None:
+    def start(
+        self, socket: int, tls: object, buffer: memoryview, on_bytes: Callable[[int], None]
+    ) -> BodyTransfer | None:
         """Begin to fill `buffer`, or return None if no thread can."""
         if self._is_closed:
             return None
@@ -86,7 +94,7 @@ class ReceiverPool:
         self._threads.append(thread)
         if (slot := thread.receiver.add(socket, tls, buffer)) is None:
             return None
-        transfer = thread.transfers[slot] = Transfer(thread, slot, on_bytes)
+        transfer = thread.transfers[slot] = BodyTransfer(thread, slot, on_bytes)
         return transfer
 
     def close(self) -> None:

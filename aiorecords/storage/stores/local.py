@@ -5,75 +5,31 @@ import errno
 import io
 import os
 import shutil
-import stat
 import threading
 from collections.abc import Callable, Iterable
-from pathlib import PurePath
 from typing import Any, TypeVar
 
 from aiorecords.errors import AlreadyExistsError, ArgumentError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
+from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.source import FileInfo, Source
-from aiorecords.storage.store import Store, changed_error, folder_error, folder_info, translate, translate_os_errors
-from aiorecords.storage.tasks import in_thread
+from aiorecords.storage.store import Store, changed_error, translate, translate_os_errors
+from aiorecords.storage.stores.local_listing import (
+    describe,
+    name_pages,
+    require_file,
+    stat_children,
+    stat_path,
+    version_of,
+)
+from aiorecords.storage.tasks import in_thread, map_ordered
 from aiorecords.storage.upload import Upload, temporary_name
 
 T = TypeVar("T")
 
 WRITE_BEHIND_BYTES = 4 << 20
-
-
-def _version(status: os.stat_result) -> str:
-    # No inode or device: they differ between hosts that mount the same files.
-    return f"{status.st_size}-{status.st_mtime_ns}"
-
-
-def _describe(path: str, status: os.stat_result) -> FileInfo:
-    if stat.S_ISDIR(status.st_mode):
-        return folder_info(path, status.st_mtime)
-    return FileInfo(path, printable(path), status.st_size, _version(status), status.st_mtime)
-
-
-def _require_file(path: str, status: os.stat_result) -> None:
-    if stat.S_ISDIR(status.st_mode):
-        raise folder_error(printable(path))
-    if not stat.S_ISREG(status.st_mode):
-        raise StorageError(f"{printable(path)} is a pipe, socket or device. Only regular files can be used.")
-
-
-def stat_path(path: str) -> FileInfo:
-    with translate_os_errors(path):
-        status = os.stat(path)
-    if not stat.S_ISDIR(status.st_mode):
-        _require_file(path, status)
-    return _describe(path, status)
-
-
-def _children(folder: str, prefix: str) -> list[FileInfo]:
-    found = []
-    with (
-        translate_os_errors(folder),
-        contextlib.suppress(FileNotFoundError, NotADirectoryError),
-        os.scandir(folder) as entries,
-    ):
-        for entry in entries:
-            if not entry.name.startswith(prefix):
-                continue
-            try:
-                status = entry.stat()
-            except OSError:
-                # A broken link may stand for a shard. Listed, it fails when read instead of going missing.
-                if os.path.lexists(entry.path):
-                    found.append(FileInfo(entry.path, printable(entry.path)))
-                continue
-            if stat.S_ISREG(status.st_mode) or (stat.S_ISDIR(status.st_mode) and not _is_loop(entry, status)):
-                found.append(_describe(entry.path, status))
-    return found
-
-
-def _is_loop(entry: os.DirEntry[str], status: os.stat_result) -> bool:
-    return entry.is_symlink() and any(os.path.samestat(status, os.stat(up)) for up in PurePath(entry.path).parents)
+STAT_THREADS = 4
 
 
 def _makedirs(folder: str) -> None:
@@ -86,7 +42,7 @@ def _makedirs(folder: str) -> None:
 def _rename(source: str, target: str) -> bool:
     _makedirs(os.path.dirname(target))
     with contextlib.suppress(FileNotFoundError):
-        _require_file(target, os.stat(target))
+        require_file(target, os.stat(target))
         if os.path.islink(source) and not os.path.islink(target) and os.path.samefile(source, target):
             raise ArgumentError(f"{printable(source)} is a link to {printable(target)} and cannot move onto itself.")
     try:
@@ -119,8 +75,12 @@ class LocalStore(Store):
     def open(self, info: FileInfo) -> Source:
         return LocalSource(info, self._pool)
 
-    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
-        return await in_thread(self._pool, _children, folder, prefix)
+    async def children(self, folder: str, prefix: str = "") -> FileTable:
+        async def described(names: list[str]) -> FileTable:
+            return await _run(self._pool, folder, stat_children, folder, names)
+
+        pages = await in_thread(self._pool, name_pages, folder, prefix)
+        return FileTable.of(*await map_ordered(described, pages, limit=STAT_THREADS))
 
     async def create(self, url: str) -> Upload:
         upload = LocalUpload(url, self._pool)
@@ -230,17 +190,17 @@ class LocalSource(Source):
                 file = io.FileIO(self.info.url, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
                 try:
                     self._opened = os.fstat(file.fileno())
-                    _require_file(self.info.url, self._opened)
+                    require_file(self.info.url, self._opened)
                     self._check_version(self._opened)
                 except BaseException:
                     file.close()
                     raise
-                self.info = _describe(self.info.url, self._opened)
+                self.info = describe(self.info.url, self._opened)
                 self._file = file
             return self._file.fileno()
 
     def _check_version(self, status: os.stat_result) -> None:
-        if self.info.version not in (None, _version(status)):
+        if self.info.version not in (None, version_of(status.st_size, status.st_mtime_ns)):
             raise changed_error(self.info, "its size or modification time is different")
         if status.st_ino != self._opened.st_ino:
             raise changed_error(self.info, "another file took its name")
@@ -265,7 +225,7 @@ class LocalUpload(Upload):
         mode = None
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             status = os.stat(self._target)
-            _require_file(self._path, status)
+            require_file(self._path, status)
             mode = status.st_mode & 0o777
         folder = os.path.dirname(self._target)
         _makedirs(folder)

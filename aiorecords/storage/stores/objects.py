@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
+from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.names.paths import as_folder, redact, split_url
 from aiorecords.storage.network.download import PastEndOfFile, RemoteStore
 from aiorecords.storage.network.transport import HttpResponse
@@ -57,14 +58,19 @@ class ObjectStore(RemoteStore):
                 raise PastEndOfFile
             raise changed_error(info, f"the store now holds another {version_term}")
 
-    async def _list_all(self, prefix: str, *, recursive: bool) -> list[ListingPage]:
-        pages = [await self._list(prefix, None, recursive=recursive)]
-        # Only the token tells the end: a page may be short, or empty, and still not be the last.
-        while token := pages[-1].next_token:
-            pages.append(await self._list(prefix, token, recursive=recursive))
-            if pages[-1].next_token == token:
+    async def _list_all(self, prefix: str, *, recursive: bool) -> tuple[FileTable, set[str]]:
+        """The objects, and the URLs of the folders, which end in a slash."""
+        files, folders, token = [], set[str](), None
+        while True:
+            page = await self._list(prefix, token, recursive=recursive)
+            files.append(FileTable.of(info for info in page.objects if not info.url.endswith("/")))
+            folders.update(page.prefixes, (info.url for info in page.objects if info.url.endswith("/")))
+            # Only the token tells the end: a page may be short, or empty, and still not be the last.
+            if not page.next_token:
+                return FileTable.of(*files), folders
+            if page.next_token == token:
                 raise StorageError(f"{redact(prefix)}: the server sends the same page of its listing again and again.")
-        return pages
+            token = page.next_token
 
     async def stat(self, url: str) -> FileInfo:
         key = split_url(url)[2]
@@ -85,16 +91,13 @@ class ObjectStore(RemoteStore):
                 raise
         raise failure or NotFoundError(f"{redact(url)} was not found.")
 
-    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
-        pages = await self._list_all(folder + prefix, recursive=False)
-        files = [info for page in pages for info in page.objects if not info.url.endswith("/")]
-        folders = {url for page in pages for url in page.prefixes}
-        folders.update(info.url for page in pages for info in page.objects if info.url.endswith("/"))
-        return files + [folder_info(url[:-1]) for url in folders - {folder}]
+    async def children(self, folder: str, prefix: str = "") -> FileTable:
+        files, folders = await self._list_all(folder + prefix, recursive=False)
+        return FileTable.of(files, [folder_info(url[:-1]) for url in folders - {folder}])
 
-    async def descendants(self, folder: str) -> list[FileInfo]:
-        objects = [info for page in await self._list_all(folder, recursive=True) for info in page.objects]
-        return [folder_info(info.url) if info.url.endswith("/") else info for info in objects]
+    async def descendants(self, folder: str) -> FileTable:
+        files, folders = await self._list_all(folder, recursive=True)
+        return FileTable.of(files, map(folder_info, sorted(folders)))
 
     async def remove_file(self, url: str) -> None:
         with contextlib.suppress(NotFoundError):  # The response to an earlier attempt may have been lost.

@@ -4,7 +4,7 @@ import functools
 import timeit
 
 from .. import schemas
-from .row import Elements, Row, Side, mapped, our_side, speed
+from .row import Elements, Measure, Row, Side, mapped, our_side, speed
 
 
 def _map_rows():
@@ -35,4 +35,11 @@ def _map_rows():
     yield Row("trivial-maps", "three trivial maps on single elements", ours, peers, speed(10))
 
 
-GROUPS = [_map_rows]
+def _persistent_rows():
+    work = Elements(20, None)
+    ours, peer = Side("aiorecords", "many.persistent_workers", work), Side("DataLoader", "many.persistent_loader", work)
+    measures = [Measure("epoch_seconds", "s/epoch", at_most=0.05, is_difference=True)]
+    yield Row("pool-persistent", "a later epoch of 16 batches from workers that use torch", ours, [peer], measures)
+
+
+GROUPS = [_map_rows, _persistent_rows]

@@ -40,6 +40,26 @@ def _https_rows():
     yield Row("https-busiest-thread", title, our_side("parse", work, cores=16), [], shares)
 
 
+def _tls_client_rows():
+    """The other ways to receive, beside the one that is used."""
+    clients = [
+        ("aiohttp", "aiohttp on one loop", "with_aiohttp", {"loops": 1}),
+        ("loops", "aiohttp on two loops", "with_aiohttp", {"loops": 2}),
+        ("aiofastnet", "aiohttp on aiofastnet", "with_aiohttp", {"loops": 1, "is_patched": True}),
+        ("obstore", "obstore", "with_obstore", {}),
+        ("awscrt", "awscrt", "with_awscrt", {}),
+    ]
+    rate, cost = Measure("mb_per_second", "MB/s"), Measure("cpu_seconds_per_gb", "CPU s/GB")
+    for suffix, title, work, measures in [
+        ("", "a bare download over TLS", Files(data.PHOTOS, 2, "s3-tls"), [rate, cost]),
+        ("-spin", "the same, beside a thread that keeps the GIL", Files(data.TABULAR_SHORT, 1, "s3-tls"), [rate]),
+    ]:
+        ours = Side("aiorecords", "tls_clients.ours", work, {"spins": bool(suffix)})
+        for name, label, function, options in clients:
+            peer = Side(label, f"tls_clients.{function}", work, ours.options | options)
+            yield Row(f"tls-{name}{suffix}", title, ours, [peer], measures)
+
+
 def _cost_rows():
     measures = [Measure("cpu_seconds_per_gb", "CPU s/GB"), Measure("loop_seconds_per_gb", "loop s/GB")]
     for name, shards, copies in (("jpeg", data.PHOTOS, 4), ("tabular", data.TABULAR_LONG, 24)):
@@ -48,4 +68,4 @@ def _cost_rows():
             yield Row(f"cost-{name}-{store}", f"CPU time for {name} records from S3, {title}", ours, [], measures)
 
 
-GROUPS = [_remote_rows, _https_rows, _cost_rows]
+GROUPS = [_remote_rows, _https_rows, _tls_client_rows, _cost_rows]

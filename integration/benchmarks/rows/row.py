@@ -68,6 +68,7 @@ class Measure(NamedTuple):
     unit: str
     at_least: float | None = None
     at_most: float | None = None
+    is_difference: bool = False  # The score is ours less the peer's.
 
 
 @dataclasses.dataclass(frozen=True)

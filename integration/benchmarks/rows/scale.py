@@ -3,7 +3,7 @@
 import dataclasses
 
 from .. import data
-from .row import Files, Measure, Row, Side, our_side
+from .row import Elements, Files, Measure, Row, Side, our_side
 
 
 def _memory_rows():
@@ -34,4 +34,12 @@ def _scale_rows():
         yield Row(f"scale-{name}", title, ours, [dataclasses.replace(base, label="the plain case")], measures)
 
 
-GROUPS = [_memory_rows, _scale_rows]
+def _many_rows():
+    ours = Side("aiorecords", "many.first_record", Elements(1_000_000, None))
+    measures = [Measure("seconds", "s", at_most=5), Measure("peak_mb", "MB", at_most=200 * 2**20 / 1e6)]
+    yield Row("many-shards", "a rank's first record from a glob of a million local shards", ours, [], measures)
+    ours = Side("aiorecords", "many.mix_states", Elements(2000, None))
+    yield Row("many-sources", "state_dict() on a mix of 500 sources", ours, [], [Measure("state_ms", "ms", at_most=1)])
+
+
+GROUPS = [_memory_rows, _scale_rows, _many_rows]

@@ -22,6 +22,14 @@ GUIDES = {
     "csv": ("formats.csv", "formats.text"),
     "index": ("formats.tfrecord.index",),
     "segment": ("formats.serialization", "ops.caching.segments", "storage.cache.spans"),
+    "section": (
+        "formats.tfrecord.section",
+        "formats.csv.section",
+        "ops.reading.local_sections",
+        "ops.reading.section_task",
+    ),
+    "receiver": (),
+    "state_json": (),
     "checkpoint": ("engine.checkpoint", "engine.cursor", "engine.plan", "ops"),
 }
 """For each target, the Python modules whose coverage guides it, besides all of the C."""

@@ -5,6 +5,8 @@ import csv
 import io
 import random
 
+import numpy as np
+
 import aiorecords as ar
 from aiorecords.formats.csv.columns import schema_of
 from aiorecords.formats.csv.dialect import CsvOptions
@@ -98,6 +100,12 @@ def _check_rows(body, columns, options, _):
     dialect = pick([{}, OPTIONS[3], OPTIONS[4], OPTIONS[5]], options)
     with contextlib.suppress(ar.ParseError):
         ar.decode_csv(body.split(SEPARATOR), pick(COLUMNS[3:], columns), **dialect)
+    with contextlib.suppress(ar.ParseError):
+        batch = ar.decode_csv([body], pick(COLUMNS[3:], columns), **dialect)
+        row = ar.decode_csv(body, pick(COLUMNS[3:], columns), **dialect)
+        assert repr([np.array([value], column.dtype) for value, column in zip(row, batch, strict=True)]) == repr(
+            [*batch]
+        )
     for kind in (int, float):
         try:
             expected, (found,) = kind(body), ar.decode_csv(body, [kind])

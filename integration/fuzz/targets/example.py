@@ -11,6 +11,7 @@ from integration.fuzz.parsing import (
     RAGGED,
     assert_holds,
     by_protobuf,
+    exact,
     parsed_singly,
     random_features,
 )
@@ -49,6 +50,7 @@ def check(data):
     choice %= len(SPECS)
     records, singles, error = parsed_singly(_decoder, choice, body, batch_size % 4)
     for record, values in zip(records, singles, strict=False):
+        assert exact(ar.parse_example(record, SPECS[choice])) == exact(values)
         if choice < len(FLAT) and (message := by_protobuf(ar.Example, record)) is not None:
             features = message.features.feature
             assert values.keys() == set(SPECS[choice] or features)

@@ -20,7 +20,7 @@ def seeds():
 
 def check(data):
     limit, window, division, body = controls(data, 3)
-    limit, file = pick([1 << 16, 1 << 16, 30], limit), _file(body)
+    limit, file = pick([1 << 16, 1 << 16, 30], limit), make_file(body)
     format = framing.TFRecordFormat(limit)
     records, is_valid = leading_records(file, limit)
     strict = split_consistently(format, file, division)
@@ -48,7 +48,7 @@ def leading_records(file, limit):
     return records, len(file) == at
 
 
-def _file(body):
+def make_file(body):
     file = b""
     for step in body.split(SEPARATOR, 31):
         kind, offset, bits, payload = controls(step, 3)

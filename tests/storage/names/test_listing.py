@@ -60,7 +60,7 @@ def test_a_pattern_that_matches_nothing_says_so(names_for, pattern, words):
     ],
 )
 def test_braces_and_shard_specs_are_expanded(pattern, names):
-    assert expand_names(pattern) == names
+    assert list(expand_names(pattern)) == names
 
 
 @pytest.mark.parametrize("pattern", ["/t@0", "/t-{0..99999999999}", "/{0..9999}{0..9999}", "http://h/t-*"])

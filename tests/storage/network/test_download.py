@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import ssl
 import time
 
 import pytest
@@ -12,8 +11,8 @@ import trustme
 from aiorecords.errors import AccessError, NotFoundError, SourceChangedError, StorageError
 from aiorecords.storage.counters import StorageCounters
 from aiorecords.storage.network import connection, retry
-from aiorecords.storage.network.aiohttp_internals import DirectReceiver
-from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, ranged
+from aiorecords.storage.network.receivers import BodyTransfer
+from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, ranged, tls_context
 from tests.support.scripted_stores import ScriptedGcs, ScriptedHdfs, ScriptedS3
 from tests.support.storage import chained_messages, fetch, open_url, random_bytes, read, with_storage
 
@@ -30,12 +29,6 @@ def server(request):
 def http():
     with ScriptedServer({"f.bin": DATA}) as server:
         yield server
-
-
-def tls_context(authority):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    return context
 
 
 def break_data(server, *changes):
@@ -192,8 +185,8 @@ def test_large_ranges_arrive_without_copies_on_a_reused_connection_and_survive_f
         assert await read(source, 5, 5_000_000) == data[5:]
         assert storage.counters.bytes_downloaded == 9_000_000 + len(data) - 5
 
-    data, filled, receive = random_bytes(5_000_000), [], DirectReceiver.receive
-    monkeypatch.setattr(DirectReceiver, "receive", lambda self: filled.append(self) or receive(self))
+    data, filled, close = random_bytes(5_000_000), [], BodyTransfer.close
+    monkeypatch.setattr(BodyTransfer, "close", lambda self: filled.append(self) or close(self))
     with ScriptedServer({"f.bin": data}, tls=tls_context(trustme.CA()) if is_tls else None) as server:
         with_storage(work, verify=False, stall_seconds=0.5)
     assert not caplog.records
