@@ -21,6 +21,9 @@ from aiorecords.values.items import Items, concat, interleave_items, measured
 BYTES_PER_SLOT = 64 << 10
 """Each slot costs a few microseconds a chunk, so a long cycle makes larger chunks."""
 
+COPY_SPEEDUP = 8
+"""How much faster bytes are copied than parsed."""
+
 MAX_JOINING = 16
 """How many inputs may join within one chunk, if the cycle is shorter. Each adds to its state."""
 
@@ -103,7 +106,7 @@ class RoundRobin:
                 return
             state = self._state(progress, slots)
             parts = [part for cursor in self._indices for part in cursor.take_parts(self._counts[cursor])]
-            order, nbytes = self._order, sum(part.reorder_bytes for part in parts)
+            order, nbytes = self._order, sum(part.reorder_bytes for part in parts) // COPY_SPEEDUP
             self._counts, self._indices, self._order, self._joining = Counter(), {}, [], []
             while self._ended:
                 self._scope.spawn(self._ended.pop().aclose())

@@ -21,6 +21,7 @@ from aiorecords.storage.source import Source
 from aiorecords.storage.tasks import cancel_all
 
 MIN_BLOCK_BYTES = 64 << 10
+MAX_BLOCK_BYTES = 16 << 20
 FIRST_BLOCK_BYTES = 512 << 10
 """For a file of unknown size, and for the block that the consumer first waits for while others share the link."""
 LOCAL_PREFETCH_BYTES = 2 * CHUNK_BYTES
@@ -61,6 +62,8 @@ class Download:
         self.blocks: deque[_BlockRequest] = deque()
         self.is_over = False
         """The end was seen, a request failed, or it was closed."""
+        self.is_probing = False
+        """Whether a request that will reveal the size is in flight."""
         self._owner = owner
 
     @property
@@ -71,11 +74,6 @@ class Download:
     @property
     def wants_more(self) -> bool:
         return self.has_more and (self.stop is None or self.next_offset < self.stop)
-
-    @property
-    def is_probing(self) -> bool:
-        """Whether the size is unknown, and a request that will reveal it is in flight."""
-        return bool(self.requests) and self.source.info.size is None and self.source.is_ranged
 
     @property
     def can_request(self) -> bool:
@@ -176,6 +174,7 @@ class BlockPrefetcher:
         download.blocks.append(block)
         download.next_offset += size
         download.requests += 1
+        download.is_probing = download.source.info.size is None and download.source.is_ranged
         self._requests += 1
 
     def recharge(self, download: Download, block: _BlockRequest, charge: int) -> None:
@@ -218,10 +217,10 @@ class BlockPrefetcher:
         streams: list[Download] = []
         finished, probes, is_full = [], 0, False
         for download in self._active:
-            if not download.wants_more:
-                finished.append(download)
-            elif download.is_probing:
+            if download.is_probing and download.source.info.size is None:
                 probes += 1
+            elif not download.wants_more:
+                finished.append(download)
             else:
                 # The probes before it may be large files too, and would find the budget spent on this one.
                 has_stream = len(streams) + probes < self._streams
@@ -240,7 +239,9 @@ class BlockPrefetcher:
             size = min(LOCAL_PREFETCH_BYTES, max(256 << 10, 2 * LOCAL_PREFETCH_BYTES // self._streams), limit)
         else:
             # Downloads fill their whole quota, so the few blocks that later stages hold must fit beside it.
-            size = min(source.block_bytes, limit, self._quota.fair_bytes // 32)
+            # A larger budget makes larger requests, since each costs the loop a millisecond.
+            size = max(source.block_bytes, min(MAX_BLOCK_BYTES, self._quota.fair_bytes // 48))
+            size = min(size, limit, self._quota.fair_bytes // 32)
             is_probe = source.info.size is None and source.is_ranged
             if is_probe or self._is_first_request or not download.wants_more:
                 size = min(size, FIRST_BLOCK_BYTES)
@@ -275,6 +276,7 @@ class BlockPrefetcher:
 
     def _finished(self, download: Download, task: asyncio.Task[memoryview]) -> None:
         download.requests -= 1
+        download.is_probing &= bool(download.requests) and download.source.is_ranged
         self._requests -= 1
         if task.cancelled() or task.exception():
             download.is_over = True

@@ -27,7 +27,7 @@ FIRST_CONTACT_SECONDS = 8.0
 
 _CONNECT_SECONDS = 10.0
 _MAX_DOCUMENT_BYTES = 1 << 30
-_MIN_TRANSFER_BYTES = 32 << 10
+_MIN_TRANSFER_BYTES, _MIN_TRANSFER_BYTES_TLS = 512 << 10, 32 << 10
 """Receiving less costs the loop no more than handing it to a thread would."""
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
@@ -92,7 +92,8 @@ class HttpResponse:
 
     async def read_rest_into(self, buffer: memoryview, on_bytes: Callable[[int], None]) -> None:
         """Fill `buffer`, which is `direct_bytes` long, and call `on_bytes` with counts as the bytes arrive."""
-        bare = internals.BareSocket.under(self._raw) if len(buffer) >= _MIN_TRANSFER_BYTES else None
+        least = _MIN_TRANSFER_BYTES_TLS if self._raw.url.scheme == "https" else _MIN_TRANSFER_BYTES
+        bare = internals.BareSocket.under(self._raw) if len(buffer) >= least else None
         if bare and (transfer := self._receivers.start(bare.descriptor, bare.tls, buffer, on_bytes)):
             is_whole = await self._wait_for(transfer, bare, len(buffer))
         else:

@@ -36,8 +36,9 @@ def test_overlapping_ranges_spread_over_threads_and_none_is_received_on_the_loop
         source = await open_url(storage, server.url("f.bin"))
         await read(source, 0, 1)
         for _ in range(3):
-            starts = range(0, len(DATA), 125_001)
-            assert b"".join(await asyncio.gather(*(read(source, start, 125_001) for start in starts))) == DATA
+            starts = range(0, 1_400_000, 87_501)
+            parts = await asyncio.gather(*(read(source, start, 600_000) for start in starts))
+            assert parts == [DATA[start : start + 600_000] for start in starts]
         return len(receiver_threads())
 
     monkeypatch.delattr(DirectReceiver, "receive")
