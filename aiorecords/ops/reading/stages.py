@@ -4,7 +4,7 @@ from aiorecords.engine.metrics import StageMetrics
 
 
 def unpack_metrics(reader: StageMetrics) -> StageMetrics:
-    advice = "Raise cycle_length so that several files decompress at once, or store them as zstd or plain."
+    advice = "Store the files as zstd or plain, or raise memory_bytes so that more of them decompress at once."
     return reader.input("", "unpack", advice)
 
 
