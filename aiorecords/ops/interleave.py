@@ -61,7 +61,8 @@ class Interleave(Unary, Stateful, FindsData):
     async def chunks(self, scope: Scope, state: RoundRobinState) -> Stage:
         position, number = restore(InnerOrigin, state.origin, self.name)
         plans = InnerPlans(self.source.open(scope, position), number)
-        eager = EagerInterleave(scope, plans, self.cycle_length, self.block_length)
+        # Taking turns would hold back ready elements while the next dataset is awaited.
+        eager = EagerInterleave(scope, plans, self.cycle_length if self.ordered else 1, self.block_length)
         async for chunk in eager.chunks(state):
             yield chunk
         if eager.rest is None:

@@ -62,3 +62,7 @@ def test_short_strings_keep_their_values_when_shared():
     records = [ar.encode_example({"b": value}) for value in values]
     assert ar.decode_csv([f"{n % 5}" for n in range(99)], [str])[0][1] == "1"
     assert ar.parse_example(records, {"b": SPEC["b"]})["b"].tolist() == values
+
+
+def test_a_default_of_a_subclass_of_str_gives_str_every_time():
+    assert [ar.decode_csv("1,cat", [int, np.str_("unknown")]) for _ in range(3)] == [(1, "cat")] * 3

@@ -80,3 +80,19 @@ def test_elements_are_copies():
     for element in ar.range(4).flat_map(lambda n: shared[n % 2]):
         assert element[0] == 1
         element[0] = 9
+
+
+def test_without_an_order_no_ready_element_waits_for_the_next_dataset():
+    queue, seen = ar.Queue(10), []
+    queue.put(0)
+    for number in queue.dataset().interleave(lambda n: [n, n + 1, n + 2], cycle_length=4, ordered=False):
+        seen.append(number)
+        if len(seen) == 3:
+            queue.close()
+    assert seen == [0, 1, 2]
+
+
+def test_without_an_order_stages_take_over_with_every_element():
+    sizes = [3, 2, 5000, 1, 2000, 4]
+    dataset = ar.from_items(sizes).interleave(ar.range, cycle_length=4, block_length=2, ordered=False)
+    assert sorted(dataset) == sorted(number for size in sizes for number in range(size))

@@ -35,6 +35,6 @@ class CsvRowParser:
             start, size = _WHOLE_TEXT.unpack_from(row, offset)
             # A negative size marks a value with doubled quotes.
             value = text[start : start + size] if size >= 0 else text[start : start - size].replace(b'""', b'"')
-            texts.append(default if not size else value.decode() if type(default) is str else value)
+            texts.append(default if not size else value.decode() if isinstance(default, str) else value)
         values = self._row.values(row, texts)
         return tuple(values) if self._names is None else dict(zip(self._names, values, strict=True))

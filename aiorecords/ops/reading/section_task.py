@@ -50,7 +50,12 @@ class TaskOutput(NamedTuple):
 
 
 def read_sections(ranges: Sequence[ByteRange]) -> list[Section | Error]:
-    return [_read(file, start, stop, is_aligned=is_first) for file, start, stop, is_first in ranges]
+    sections = []
+    for file, start, stop, is_first in ranges:
+        sections.append(_read(file, start, stop, is_aligned=is_first))
+        if is_first and stop == file.stop:
+            file.source.close()  # Many threads with many small files each would run out of descriptors.
+    return sections
 
 
 def join_sections(
@@ -80,7 +85,8 @@ def join_sections(
             starts.append(position)
         records = file.slice.records
         file.is_done = records is not None and after.state.ordinal >= records.stop
-        is_stuck = not section.is_intact and not file.is_done
+        is_past_index = file.slice.stop_offset is not None and section.end >= file.stop
+        is_stuck = (is_past_index or not section.is_intact) and not file.is_done
         position = file.saved if is_stuck and is_first and not section.parts else after
     chunk = None
     if parts:

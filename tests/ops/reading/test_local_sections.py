@@ -157,3 +157,13 @@ def test_batches_that_were_parsed_while_reading_are_independent(tmp_path):
     batches = list(ar.read_tfrecord(shards(tmp_path)).batch(5).parse_example(SPEC))
     batches[1]["id"][:] = -1
     assert np.concatenate([batch["id"] for batch in batches]).tolist() == [*range(5), *[-1] * 5, *range(10, 24)]
+
+
+@pytest.mark.parametrize("nbytes", [70, 1 << 20])
+def test_a_rank_gets_its_count_of_records_where_a_stale_index_ends_its_bytes_early(tmp_path, nbytes):
+    short, long = ([bytes([number]) * size for number in range(5)] for size in (20, 200))
+    (path,) = ar.write_tfrecords(short + long, tmp_path / "data", index=True)
+    with open(path, "wb") as file:
+        file.write(framed(long + short))
+    with small_tasks(nbytes):
+        assert list(ar.read_tfrecord(path).partition(0, 2, even=True)) == long
