@@ -37,6 +37,8 @@ class Settings:
     """Set by `ignore_errors`: told of each failing element, which is then dropped."""
     leaves_gaps: bool = False
     """Set by `zip`: a failing element leaves a `GAP` in its place, so that the other inputs stay in step."""
+    is_stored: bool = False
+    """Set by `cache(path)`, whose key is of the functions as they are now, and not as persistent workers hold them."""
     parser: DenseParser | None = None
     """Set by `parse_example`: a reader may give records as `Columns`, parsed while they were in the CPU's cache."""
 

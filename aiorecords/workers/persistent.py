@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from aiorecords.workers.pool import ProcessPool
+from aiorecords.workers.worker import WorkerSetup
 
 _HANDOVER_SECONDS = 0.25
 _POLL_SECONDS = 0.002
@@ -25,6 +26,7 @@ class PersistentPools:
     def __init__(self) -> None:
         self._idle: dict[tuple[int, Hashable], list[ProcessPool]] = {}
         self._lent: dict[ProcessPool, tuple[int, Hashable]] = {}
+        self._setups: dict[tuple[int, Hashable], WorkerSetup] = {}
         self._finalizer = weakref.finalize(self, _close_idle, self._idle)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,6 +44,8 @@ class PersistentPools:
             pool = idle.pop()
         except IndexError:
             pool = make()
+            # Any idle pool may serve an iteration, so all must hold the same copy of the functions.
+            pool.setup = self._setups.setdefault(owned_key, pool.setup)
         self._lent[pool] = owned_key
         pool.resume()
         return pool
@@ -51,8 +55,10 @@ class PersistentPools:
         is_kept = self._finalizer.alive and pool.suspend()
         if is_kept:
             self._idle[self._lent[pool]].append(pool)
-        del self._lent[pool]
+        owned_key = self._lent.pop(pool)
         if not is_kept:
+            if not self._idle[owned_key] and owned_key not in self._lent.copy().values():
+                self._setups.pop(owned_key, None)
             await pool.aclose()
 
 

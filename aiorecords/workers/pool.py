@@ -72,7 +72,7 @@ class ProcessPool:
         initializer: Callable[[], object] | None = None,
         timeout_seconds: float | None = None,
     ) -> None:
-        self._setup = WorkerSetup(steps, initializer)
+        self.setup = WorkerSetup(steps, initializer)
         self._label = ", ".join(step.label for step in steps)
         self._size = workers
         self._timeout_seconds = timeout_seconds
@@ -218,7 +218,7 @@ class ProcessPool:
                 continue
             try:
                 while len(self._workers) < self._size:
-                    self._workers[Worker(self._setup, self._timeout_seconds, self._report)] = {}
+                    self._workers[Worker(self.setup, self._timeout_seconds, self._report)] = {}
             except RuntimeError as error:  # no thread can be started
                 self._shut_down(WorkerError(f"The workers of {self._label} could not be started: {error}."))
                 return

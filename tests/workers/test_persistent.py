@@ -240,3 +240,24 @@ def test_the_option_is_a_flag_that_needs_workers(name):
         operator(abs, threads=2, persistent_workers=True)
     with pytest.raises(TypeError, match="persistent_workers must be True or False"):
         operator(abs, workers=1, persistent_workers="yes")
+
+
+def test_a_cache_on_disk_never_stores_the_results_of_an_earlier_function(tmp_path):
+    factor = [1]
+
+    def scale(n):
+        return int(n) * factor[0]
+
+    dataset = ar.range(4).map(scale, **PERSISTENT)
+    assert list(dataset) == [0, 1, 2, 3]
+    factor[0] = 10
+    assert list(dataset.cache(tmp_path)) == list(ar.range(4).map(scale).cache(tmp_path)) == [0, 10, 20, 30]
+
+
+def test_iterations_that_run_at_once_hold_the_same_copy_of_the_function():
+    version = [1]
+    dataset = ar.range(10**6).map(lambda _: version[0], **PERSISTENT)
+    with dataset.iterator() as first:
+        assert next(first) == 1
+        version[0] = 2
+        assert list(dataset.take(1)) == [1]

@@ -62,6 +62,7 @@ class Cache(Unary):
         # Ranks, other processes and inner datasets each have seeds of their own, and must still agree.
         is_shared = self.path is not None or scope.settings.fixed_seed is not None
         settings = {"epoch": 0, "fixed_seed": SHARED_SEED if is_shared else None}
+        settings["is_stored"] = scope.settings.is_stored or self.path is not None
         variant = self, is_shared, bool(scope.settings.on_skip)
         entry, present = await scope.once(variant, lambda owner: self._open(scope, owner, settings))
 

@@ -1,6 +1,7 @@
 """The plan that `map` and `filter` share, and the fusing of neighbouring ones."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from aiorecords.arguments import function_name
@@ -42,8 +43,10 @@ class Elementwise(Unary):
     async def stage(self, scope: Scope, position: Position) -> Stage:
         plans = [self] if scope.settings.on_skip else self._fused()
         steps = [Step(plan.fn, plan.is_filter, str(plan.call)) for plan in plans]
+        execution = replace(self.execution, pools=None) if scope.settings.is_stored else self.execution
         # On the owner, so that threads and workers stay from one epoch to the next.
-        runner = scope.owner.memoize((self, len(steps)), lambda owner: make_runner(owner, steps, self.execution))
+        key = self, len(steps), execution.pools
+        runner = scope.owner.memoize(key, lambda owner: make_runner(owner, steps, execution))
         drops = any(step.is_filter for step in steps)
         stage = run_in_tasks(scope, plans[0].source, position, runner, drops=drops, ordered=self.execution.ordered)
         async for chunk in stage:

@@ -97,8 +97,8 @@ class FileSlices(Sequence[FileSlice]):
         return len(self.rows)
 
     def __getitem__(self, index: int) -> FileSlice:  # type: ignore[override]
-        if index in self.parts:
-            return self.parts[index]
+        if part := self.parts.get(range(len(self))[index]):
+            return part
         info = self.table[row := int(self.rows[index])]
         info = replace(info, size=None) if self.hides_sizes else info
         return FileSlice(info, range(self.sizes[row]) if self.is_counted else None)

@@ -45,7 +45,7 @@ class BareSocket:
 
     @classmethod
     def under(cls, response: aiohttp.ClientResponse) -> "BareSocket | None":
-        """None for TLS inside TLS, as through an HTTPS proxy, and for loops other than asyncio's own."""
+        """None for TLS inside TLS, as through an HTTPS proxy, for logged keys, and for loops other than asyncio's."""
         outer: Any = open_transport(response)
         tls_protocol = getattr(outer, "_ssl_protocol", None)
         inner = outer if tls_protocol is None else tls_protocol._transport
@@ -55,7 +55,10 @@ class BareSocket:
         if tls_protocol is None:
             return cls(response, [inner], None)
         tls = getattr(outer.get_extra_info("ssl_object"), "_sslobj", None)
-        return cls(response, [outer, inner], tls) if tls and outer.is_reading() else None
+        # Logging a new key takes the GIL, which the loop holds while it waits for the thread to let go.
+        if not tls or tls.context.keylog_filename or not outer.is_reading():
+            return None
+        return cls(response, [outer, inner], tls)
 
     def pause_loop(self) -> None:
         """Keep the loop from reading, and so from closing the socket when the server does."""

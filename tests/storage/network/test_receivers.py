@@ -71,6 +71,21 @@ def test_the_loop_receives_where_the_socket_cannot_be_reached(server, monkeypatc
     with_storage(work, verify=False)
 
 
+def test_the_loop_receives_when_keys_are_logged(tmp_path, monkeypatch):
+    """A thread that logged a key update would deadlock with a loop that cancels it."""
+
+    async def work(storage):
+        assert await read(await open_url(storage, server.url("f.bin")), 0, len(DATA)) == DATA
+        assert not receiver_threads()
+
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    with ScriptedServer({"f.bin": DATA}, tls=tls_context(authority)) as server:
+        monkeypatch.setenv("SSLKEYLOGFILE", str(tmp_path / "keys"))
+        with_storage(work, verify=str(tmp_path / "authority.pem"))
+    assert "TRAFFIC_SECRET" in (tmp_path / "keys").read_text()
+
+
 def test_an_unknown_kind_of_tls_object_is_declined():
     async def main():
         pool = receivers.ReceiverPool()
