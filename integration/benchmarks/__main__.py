@@ -94,7 +94,7 @@ def describe(measure, peer):
 def main():
     options = parse_options()
     if options.list:
-        print("\n".join(f"{row.name:<26}{row.title}" for row in options.rows))
+        print("\n".join(f"{row.name:<29}{row.title}" for row in options.rows))
         return 0
     keep_clients_on_loopback()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -102,7 +102,7 @@ def main():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     report = {"machine": describe_machine(), "runs": options.runs, "rows": {}}
     print(", ".join(f"{name} {value}" for name, value in report["machine"].items()))
-    print(f"{'row':<26}{'aiorecords':>11}{'':<11}{f'median of {options.runs} (range)':<23}{'target':<16}{'peer':>11}")
+    print(f"{'row':<29}{'aiorecords':>11}{'':<11}{f'median of {options.runs} (range)':<23}{'target':<16}{'peer':>11}")
     with tempfile.TemporaryDirectory(dir=scratch()) as folder, Stores(Path(folder)) as stores:
         ours_only = options.ours_only or bool(options.under)
         auditions = Auditions(scratch() / "bench-settings.json", report["machine"], forget=options.retune)
@@ -114,7 +114,7 @@ def main():
             except TrialError as error:
                 result = {"error": str(error)}
                 lines = [f"FAILED: {error}"]
-            print("\n".join(f"{row.name:<26}{line}" for line in lines), flush=True)
+            print("\n".join(f"{row.name:<29}{line}" for line in lines), flush=True)
             report["rows"][row.name] = {"title": row.title, **result}
             options.json.write_text(json.dumps(report, indent=1))
     if svg := chart.draw(report):
