@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
+from tests.support.dev_mode import run_in_dev_mode
 from tests.support.scripted import ScriptedResponse, ScriptedServer, broken
 from tests.support.scripted_stores import ScriptedS3, s3_error
 from tests.support.storage import random_bytes
@@ -253,12 +254,8 @@ def test_blocking_calls_work_inside_a_running_loop(tmp_path):
     assert asyncio.run(main())
 
 
-def python(code):
-    return subprocess.run([sys.executable, "-X", "dev", "-c", code], capture_output=True, text=True, timeout=60)
-
-
 def test_files_left_open_at_exit_print_nothing_and_heavy_libraries_wait_for_first_use(server):
-    done = python(
+    done = run_in_dev_mode(
         "import sys, aiorecords as ar\n"
         "assert not {'aiohttp', 'aiofiles', 'botocore', 'fsspec', 'gcsfs'} & set(sys.modules)\n"
         f"file = ar.fs.open('s3://bucket/f', 'rb', storage_options={server.options})\n"
@@ -268,7 +265,7 @@ def test_files_left_open_at_exit_print_nothing_and_heavy_libraries_wait_for_firs
 
 
 def test_a_killed_writer_leaves_no_file_under_its_final_name(tmp_path):
-    done = python(
+    done = run_in_dev_mode(
         f"import os, aiorecords as ar\nfile = ar.fs.open('{tmp_path}/f', 'wb')\nfile.write(bytes(2 << 20))\n"
         "os.kill(os.getpid(), 9)"
     )

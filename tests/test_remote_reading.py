@@ -4,8 +4,6 @@ import gzip
 import itertools
 import json
 import os
-import subprocess
-import sys
 import threading
 import time
 import tracemalloc
@@ -14,6 +12,7 @@ import pytest
 from google.auth.credentials import Credentials
 
 import aiorecords as ar
+from tests.support.dev_mode import run_in_dev_mode
 from tests.support.pipelines import through_json, until_error
 from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, etag
 from tests.support.scripted_stores import ScriptedGcs, ScriptedHdfs, ScriptedS3, gcs_error, s3_error
@@ -120,7 +119,7 @@ def test_a_process_that_never_closes_its_reader_ends_quietly():
             f"; records = ar.read_tfrecord('s3://bucket/f.rec', storage_options={server.options})"
             "; unfinished = iter(records); next(unfinished); print(sum(1 for _ in records))"
         )
-        ended = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True, timeout=60)
+        ended = run_in_dev_mode(script)
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "1000\n", "")
 
 
@@ -242,7 +241,7 @@ def test_a_local_file_overwritten_in_place_mid_read_is_never_mixed(tmp_path):
     path = tmp_path / "f.rec"
     path.write_bytes(DATA * 40)
     os.utime(path, (1, 1))
-    with ar.read_tfrecord(path).iterator() as records:
+    with ar.read_tfrecord(path).iterator(memory_bytes=16 << 20) as records:  # Too little to read it all ahead.
         first = next(records)
         with path.open("r+b") as file:
             file.write(framed(RECORDS[::-1]) * 40)

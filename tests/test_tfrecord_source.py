@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
+from tests.support.descriptors import open_descriptors
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import flipped, framed
 
@@ -32,8 +33,8 @@ def shards(folder, counts, **options):
     return paths, list(itertools.chain(*records))
 
 
-def resources():
-    return sum(thread.name.startswith("aiorecords") for thread in threading.enumerate()), len(os.listdir("/dev/fd"))
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("aiorecords")]
 
 
 def test_it_answers_as_a_list_does(tmp_path, where):
@@ -93,7 +94,7 @@ def test_a_stalled_read_leaves_the_loop_free_and_ends_on_cancel_or_close(tmp_pat
             asyncio.run(main())
         finally:
             released.set()
-    assert resources()[0] == 0
+    assert not our_threads()
 
 
 def test_neighbours_share_a_request(tmp_path):
@@ -129,18 +130,18 @@ def test_corruption_is_blamed_on_its_record_alone(tmp_path, where):
 
 def test_descriptors_are_bounded_and_end_with_the_source(tmp_path):
     paths, records = shards(tmp_path, [1] * 150)
-    before = resources()
+    before = open_descriptors()
     source = ar.TFRecordSource(paths)
     assert [source[index] for index in range(150)] == source[:] == records
-    assert resources() == (0, before[1] + 64)
+    assert not our_threads() and len(open_descriptors() - before) == 64
     assert asyncio.run(source.aget_many(range(150))) == records
     source.close()
-    assert resources() == before
+    assert not our_threads() and open_descriptors() <= before
     source = ar.TFRecordSource(paths)
     assert asyncio.run(source.aget(0)) == source[0]
     del source
     gc.collect()
-    assert resources() == before
+    assert not our_threads() and open_descriptors() <= before
 
 
 def test_parent_and_forked_child_read_on_and_exit_quietly(tmp_path, where):

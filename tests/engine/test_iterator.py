@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import signal
 import subprocess
 import sys
@@ -11,15 +10,13 @@ import threading
 import pytest
 
 import aiorecords as ar
+from tests.support.descriptors import open_descriptors
+from tests.support.dev_mode import run_in_dev_mode
 from tests.support.shards import serve_folder, write_shards
 
 
 def our_threads():
     return {thread for thread in threading.enumerate() if thread.name.startswith("aiorecords")}
-
-
-def open_descriptors():
-    return len(os.listdir("/dev/fd"))
 
 
 @pytest.fixture
@@ -184,8 +181,8 @@ def test_exit_in_mid_epoch_is_quiet(tmp_path):
     paths, _ = write_shards(tmp_path, [50] * 3)
     script = "import sys, aiorecords as ar; kept = iter(ar.read_tfrecord(sys.argv[1:]).repeat().map(len)); next(kept)"
     with serve_folder(tmp_path) as server:
-        result = subprocess.run([sys.executable, "-X", "dev", "-c", script, *server.urls(paths)], capture_output=True)
-    assert (result.returncode, result.stderr) == (0, b"")
+        result = run_in_dev_mode(script, *server.urls(paths))
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_ctrl_c_in_a_wait_ends_the_iteration_though_its_traceback_is_kept():

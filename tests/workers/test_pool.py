@@ -20,6 +20,7 @@ from aiorecords.errors import ArgumentTypeError, CorruptRecordError, NotFoundErr
 from aiorecords.values.items import Objects
 from aiorecords.workers.pool import ProcessPool, check_picklable
 from aiorecords.workers.steps import Step
+from tests.support.descriptors import open_descriptors
 
 # Functions are local to their tests, so that workers get them by value and need not import pytest.
 
@@ -37,17 +38,13 @@ def run(fn, *chunks, workers=1, **options):
     return asyncio.run(main())
 
 
-def descriptors():
-    return len(os.listdir("/dev/fd"))
-
-
 @pytest.fixture(autouse=True)
 def nothing_remains():
     gc.collect()
-    before = descriptors()
+    before = open_descriptors()
     yield
     assert not [t.name for t in threading.enumerate() if t.name in ("aiorecords-worker", "aiorecords-sender")]
-    assert descriptors() <= before
+    assert open_descriptors() <= before
 
 
 def test_chunks_are_shared_among_workers_that_are_gone_afterwards():
@@ -183,10 +180,10 @@ def test_kept_views_are_never_overwritten_and_cost_no_descriptors():
     async def main():
         pool = ProcessPool([Step(lambda x: np.full(2100, x))], workers=1)
         kept = [array[5:7] for array in (await pool.apply(Objects(list(range(1100))))).results[::2]]
-        before = descriptors()
+        before = open_descriptors()
         for start in range(1100, 4000, 100):
             kept += [array[5:7] for array in (await pool.apply(Objects(list(range(start, start + 100))))).results[::2]]
-        assert descriptors() == before
+        assert open_descriptors() <= before
         await pool.aclose()
         return kept
 

@@ -1,7 +1,6 @@
 """Local files are read in sections on many threads, and nothing shows it but the speed."""
 
 import csv
-import os
 import random
 import threading
 
@@ -11,6 +10,7 @@ import pytest
 import aiorecords as ar
 from aiorecords.formats.csv.section import CsvSectionReader
 from aiorecords.formats.tfrecord.section import TFRecordSectionReader
+from tests.support.descriptors import open_descriptors
 from tests.support.pipelines import check_pipeline, plain, run_with_states, until_error
 from tests.support.sections import outcome, small_tasks, without_sections
 from tests.support.tfrecords import COMPRESSORS, flipped, framed
@@ -144,13 +144,13 @@ def test_one_file_is_read_on_several_threads_at_once(tmp_path, monkeypatch, read
 
 
 def test_a_file_that_changes_midway_is_an_error_and_none_stays_open(tmp_path):
-    before = len(os.listdir("/dev/fd"))
+    before = open_descriptors()
     pattern = write(tmp_path, framed([bytes(1 << 16)] * 200))
     with ar.read_tfrecord(pattern).iterator(memory_bytes=1 << 20) as records:
         next(records)
         write(tmp_path, framed([b"\1" * (1 << 16)] * 201))
         rest, _ = until_error(records, ar.SourceChangedError)
-    assert set(rest) <= {bytes(1 << 16)} and len(os.listdir("/dev/fd")) == before
+    assert set(rest) <= {bytes(1 << 16)} and open_descriptors() <= before
 
 
 def test_batches_that_were_parsed_while_reading_are_independent(tmp_path):

@@ -1,7 +1,6 @@
 """Bodies are received and decrypted on native threads, with the guarantees of the loop's own path."""
 
 import asyncio
-import os
 import socket
 import threading
 
@@ -10,6 +9,7 @@ import trustme
 
 from aiorecords.storage.network import receivers
 from aiorecords.storage.network.aiohttp_internals import BareSocket, DirectReceiver
+from tests.support.descriptors import open_descriptors
 from tests.support.scripted import ScriptedServer, broken, tls_context
 from tests.support.sections import reporting_cores
 from tests.support.storage import open_url, random_bytes, read, with_storage
@@ -21,10 +21,10 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 @pytest.fixture(params=["plain", "tls"])
 def server(request):
-    before = len(os.listdir("/dev/fd"))
+    before = open_descriptors()
     with ScriptedServer({"f.bin": DATA}, tls=tls_context(trustme.CA()) if request.param == "tls" else None) as server:
         yield server
-    assert len(os.listdir("/dev/fd")) <= before and not receiver_threads()
+    assert open_descriptors() <= before and not receiver_threads()
 
 
 def receiver_threads():

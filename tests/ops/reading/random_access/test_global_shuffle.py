@@ -1,11 +1,11 @@
 import itertools
-import os
 import threading
 
 import pytest
 
 import aiorecords as ar
 from aiorecords.ops.reading.random_access import read_windows as windows
+from tests.support.descriptors import open_descriptors
 from tests.support.pipelines import check_pipeline, until_error
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import flipped
@@ -140,11 +140,11 @@ def test_limits_and_compression_are_checked(tmp_path):
 
 def test_nothing_outlives_an_iteration_that_is_left_early(tmp_path):
     paths, _ = shards(tmp_path, [20] * 100)
-    before = threading.active_count(), len(os.listdir("/dev/fd"))
+    threads, descriptors = set(threading.enumerate()), open_descriptors()
     with shuffled(paths).repeat().iterator() as records:
         assert len(list(itertools.islice(records, 3000))) == 3000
-        assert len(os.listdir("/dev/fd")) < before[1] + 80
-    assert (threading.active_count(), len(os.listdir("/dev/fd"))) == before
+        assert len(open_descriptors() - descriptors) < 80
+    assert set(threading.enumerate()) <= threads and open_descriptors() <= descriptors
 
 
 def test_a_warm_cache_serves_a_new_order(tmp_path):
