@@ -7,6 +7,7 @@ import sys
 import time
 
 import numpy as np
+import pytest
 
 import aiorecords as ar
 
@@ -40,6 +41,7 @@ with dataset.iterator(state=saved["state"]) as batches:
 """
 
 
+@pytest.mark.timeout(600)
 def test_fifty_kills_lose_and_repeat_nothing(tmp_path):
     for shard in range(8):
         with ar.TFRecordWriter(tmp_path / f"shard-{shard}", compression="gzip" if shard % 3 == 0 else None) as writer:
