@@ -6,7 +6,6 @@ import os
 import random
 import subprocess
 import sys
-import threading
 import zipfile
 
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 
 import aiorecords as ar
 from tests.support.dev_mode import run_in_dev_mode
+from tests.support.leaks import our_threads
 from tests.support.scripted import ScriptedResponse, ScriptedServer, broken
 from tests.support.scripted_stores import ScriptedS3, s3_error
 from tests.support.storage import random_bytes
@@ -23,9 +23,9 @@ DATA = random_bytes(3_000_000)
 
 @pytest.fixture(autouse=True)
 def nothing_is_left_running():
-    before = set(threading.enumerate())
+    before = our_threads()
     yield
-    assert not [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("aiorecords")]
+    assert our_threads() <= before
 
 
 @pytest.fixture

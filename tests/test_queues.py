@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
+from tests.support.leaks import our_threads
 from tests.support.pipelines import collect_async, lists, until_error
 
 
 @pytest.fixture(autouse=True)
 def no_thread_is_left():
     yield
-    assert not [thread.name for thread in threading.enumerate() if thread.name.startswith("aiorecords")]
+    assert not our_threads()
 
 
 def filled(elements, *arguments, **options):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import aiorecords as ar
-from tests.support.descriptors import open_descriptors
+from tests.support.leaks import open_descriptors, our_threads
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import flipped, framed
 
@@ -31,10 +31,6 @@ def where(request, tmp_path):
 def shards(folder, counts, **options):
     paths, records = write_shards(folder, counts, index=True, **options)
     return paths, list(itertools.chain(*records))
-
-
-def our_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("aiorecords")]
 
 
 def test_it_answers_as_a_list_does(tmp_path, where):

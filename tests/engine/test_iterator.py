@@ -10,13 +10,9 @@ import threading
 import pytest
 
 import aiorecords as ar
-from tests.support.descriptors import open_descriptors
 from tests.support.dev_mode import run_in_dev_mode
+from tests.support.leaks import open_descriptors, our_threads
 from tests.support.shards import serve_folder, write_shards
-
-
-def our_threads():
-    return {thread for thread in threading.enumerate() if thread.name.startswith("aiorecords")}
 
 
 @pytest.fixture

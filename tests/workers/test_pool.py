@@ -20,7 +20,7 @@ from aiorecords.errors import ArgumentTypeError, CorruptRecordError, NotFoundErr
 from aiorecords.values.items import Objects
 from aiorecords.workers.pool import ProcessPool, check_picklable
 from aiorecords.workers.steps import Step
-from tests.support.descriptors import open_descriptors
+from tests.support.leaks import open_descriptors
 
 # Functions are local to their tests, so that workers get them by value and need not import pytest.
 

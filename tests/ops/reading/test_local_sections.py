@@ -10,7 +10,7 @@ import pytest
 import aiorecords as ar
 from aiorecords.formats.csv.section import CsvSectionReader
 from aiorecords.formats.tfrecord.section import TFRecordSectionReader
-from tests.support.descriptors import open_descriptors
+from tests.support.leaks import open_descriptors
 from tests.support.pipelines import check_pipeline, plain, run_with_states, until_error
 from tests.support.sections import outcome, small_tasks, without_sections
 from tests.support.tfrecords import COMPRESSORS, flipped, framed

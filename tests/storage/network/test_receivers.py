@@ -9,7 +9,7 @@ import trustme
 
 from aiorecords.storage.network import receivers
 from aiorecords.storage.network.aiohttp_internals import BareSocket, DirectReceiver
-from tests.support.descriptors import open_descriptors
+from tests.support.leaks import open_descriptors
 from tests.support.scripted import ScriptedServer, broken, tls_context
 from tests.support.sections import reporting_cores
 from tests.support.storage import open_url, random_bytes, read, with_storage

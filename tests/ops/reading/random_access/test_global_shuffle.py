@@ -5,7 +5,7 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.ops.reading.random_access import read_windows as windows
-from tests.support.descriptors import open_descriptors
+from tests.support.leaks import open_descriptors
 from tests.support.pipelines import check_pipeline, until_error
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import flipped

@@ -1,7 +1,12 @@
-"""For finding leaked file descriptors."""
+"""For finding leaked threads and file descriptors."""
 
 import contextlib
 import os
+import threading
+
+
+def our_threads():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("aiorecords")}
 
 
 def open_descriptors():
