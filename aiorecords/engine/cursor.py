@@ -63,23 +63,27 @@ class Cursor:
     async def fill(self, count: int = 1) -> int:
         """Wait until `count` elements are available or no more will come, and return how many are. Never raises."""
         while self.available < count and not self.has_ended:
-            try:
-                with self.scope.metrics.awaited:
-                    chunk = await anext(self._source)
-            except Exception as error:
-                self.has_ended = True
-                self.error = None if isinstance(error, StopAsyncIteration) else error
-                if self.error is not None and not self._pulls and self._rest.state is not None:
-                    self.error = as_checkpoint_error(error, self.scope.metrics.name)
-                break
-            self._chunks += _unchained(chunk)
-            self.available += len(chunk.items)
-            self.scope.metrics.elements += len(chunk.items)
-            self.scope.metrics.nbytes += chunk.items.nbytes
-            self._pulls += 1
-            if self._pulls % PULLS_BETWEEN_PAUSES == 0:
-                await asyncio.sleep(0)  # A stage that never waits must not keep I/O and closing out.
+            with self.scope.metrics.awaited:
+                await self.fetch()
         return self.available
+
+    async def fetch(self) -> None:
+        """Wait for one more chunk, or the end. Elements may be taken meanwhile. Never raises."""
+        try:
+            chunk = await anext(self._source)
+        except Exception as error:
+            self.has_ended = True
+            self.error = None if isinstance(error, StopAsyncIteration) else error
+            if self.error is not None and not self._pulls and self._rest.state is not None:
+                self.error = as_checkpoint_error(error, self.scope.metrics.name)
+            return
+        self._chunks += _unchained(chunk)
+        self.available += len(chunk.items)
+        self.scope.metrics.elements += len(chunk.items)
+        self.scope.metrics.nbytes += chunk.items.nbytes
+        self._pulls += 1
+        if self._pulls % PULLS_BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)  # A stage that never waits must not keep I/O and closing out.
 
     async def more(self) -> bool:
         """Whether there is another element. Raises the stage's error once that is next."""

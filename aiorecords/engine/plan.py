@@ -93,6 +93,8 @@ class Plan(Versioned, ABC):
             settings |= {"on_skip": None, "leaves_gaps": False}
         if "fixed_seed" in settings:
             settings["fixed_for"] = tuple(filter(None, (plan.traits.random for plan in self.walk())))
+        if traits.batching and traits.batching.size:
+            settings["wanted"] = settings.get("wanted", parent.settings.wanted) * traits.batching.size
         scope = parent.child(metrics, label, **settings)
         return Cursor(scope, self.stage(scope, position), position)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -41,6 +42,10 @@ class Settings:
     """Set by `cache(path)`, whose key is of the functions as they are now, and not as persistent workers hold them."""
     parser: DenseParser | None = None
     """Set by `parse_example`: a reader may give records as `Columns`, parsed while they were in the CPU's cache."""
+    weight: float = 1.0
+    """Set by `mix` and `interleave`: the expected fraction of the elements. Only prefetching depends on it."""
+    wanted: float = math.inf
+    """Set by `take`: about how many elements will be asked for. Only prefetching depends on it."""
 
 
 class Scope:

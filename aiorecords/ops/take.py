@@ -24,7 +24,7 @@ class Take(Unary, Eager):
         return items and items.slice(0, min(self.count, len(items)))
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
-        source = NumberedInput(self.source, scope, position)
+        source = NumberedInput(self.source, scope, position, wanted=min(self.count, scope.settings.wanted))
         while source.ordinal < self.count and (chunk := await source.pull(self.count - source.ordinal)):
             yield chunk
         await source.cursor.aclose()

@@ -52,6 +52,9 @@ class Source(ABC):
         cancelled may still write to `buffer`.
         """
 
+    def rest(self) -> None:  # noqa: B027
+        """Give up a file descriptor until the next read, if that costs little."""
+
     @abstractmethod
     async def aclose(self) -> None:
         """Release the descriptor or stream, if there is one."""

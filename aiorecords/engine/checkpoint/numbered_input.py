@@ -1,6 +1,6 @@
 """The input of operators that count elements, such as `take` and `enumerate`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiorecords.engine.checkpoint.state import Position, State, require, restore
 from aiorecords.engine.chunk import Chunk
@@ -17,11 +17,11 @@ class NumberedState(NamedTuple):
 class NumberedInput:
     """Reads `source` and adds the count to its states. A position's skip goes upstream, so nothing is made in vain."""
 
-    def __init__(self, source: Plan, scope: Scope, position: Position) -> None:
+    def __init__(self, source: Plan, scope: Scope, position: Position, **settings: Any) -> None:
         state = restore(NumberedState, position.state, scope.metrics.name)
         self.ordinal = state.ordinal + position.skip
         require(self.ordinal >= 0, scope.metrics.name)
-        self.cursor = source.open(scope, Position(state.input, position.skip))
+        self.cursor = source.open(scope, Position(state.input, position.skip), **settings)
 
     async def pull(self, limit: int | None = None) -> Chunk | None:
         chunk = await self.cursor.pull(limit)

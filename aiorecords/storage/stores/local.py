@@ -122,6 +122,7 @@ class LocalSource(Source):
         self._open_lock = threading.Lock()
         self._readers_lock = threading.Lock()
         self._file: io.FileIO | None = None
+        self._inode: int | None = None
         self._readers = 0
         self._is_closed = False
 
@@ -134,6 +135,12 @@ class LocalSource(Source):
     def close(self) -> None:
         self._is_closed = True
         self._release(0)
+
+    def rest(self) -> None:
+        with self._readers_lock:
+            if not self._readers and self._file is not None:
+                self._file.close()
+                self._file = None
 
     def __del__(self) -> None:
         if self._file is not None:
@@ -189,20 +196,20 @@ class LocalSource(Source):
                 # Without O_NONBLOCK, opening a pipe would wait for its writer.
                 file = io.FileIO(self.info.url, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
                 try:
-                    self._opened = os.fstat(file.fileno())
-                    require_file(self.info.url, self._opened)
-                    self._check_version(self._opened)
+                    status = os.fstat(file.fileno())
+                    require_file(self.info.url, status)
+                    self._check_version(status)
                 except BaseException:
                     file.close()
                     raise
-                self.info = describe(self.info.url, self._opened)
-                self._file = file
+                self.info = describe(self.info.url, status)
+                self._file, self._inode = file, status.st_ino
             return self._file.fileno()
 
     def _check_version(self, status: os.stat_result) -> None:
         if self.info.version not in (None, version_of(status.st_size, status.st_mtime_ns)):
             raise changed_error(self.info, "its size or modification time is different")
-        if status.st_ino != self._opened.st_ino:
+        if self._inode not in (None, status.st_ino):
             raise changed_error(self.info, "another file took its name")
 
 
