@@ -5,6 +5,7 @@ against the file's size when it is parsed, and against each record that is read 
 """
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
 
 SUFFIXES = (".tfindex", ".idx", ".index")
+MARK_BYTES = 128 << 10
 
+_LINE_START = re.compile(rb"\n[ \t\r]*(\d+)")
 _REBUILD = "Build the index again with `aiorecords index`."
 # By the statuses in kernels/index.h.
 _LINE_PROBLEMS = {
@@ -56,6 +59,57 @@ def parse_index(data: bytes, name: str, file_size: int) -> Indices:
         )
         raise IndexMismatchError(message, url=name)
     return boundaries[: count + 1]
+
+
+def check_count(boundaries: Indices, name: str, count: int) -> None:
+    if len(boundaries) - 1 != count:
+        message = f"{name}: the index lists {len(boundaries) - 1} records, but {count} were counted before. {_REBUILD}"
+        raise IndexMismatchError(message, url=name)
+
+
+class IndexMark(NamedTuple):
+    """A line of an index. Lines do not say which record they are for, so only from a mark can a part be read."""
+
+    number: int
+    offset: int
+    """Of the record in its file."""
+    position: int
+    """Of the line in the index."""
+
+
+INDEX_START = IndexMark(0, 0, 0)
+
+
+class IndexMarker:
+    """Marks a line in every `MARK_BYTES` of an index, which it may be given in parts."""
+
+    def __init__(self) -> None:
+        self.end = INDEX_START
+        self._marks: list[IndexMark] = []
+
+    @property
+    def marks(self) -> tuple[IndexMark, ...]:
+        """The last is the end. A short index has none."""
+        return (*self._marks, self.end) if self._marks else ()
+
+    def add(self, lines: bytes, boundaries: Indices) -> None:
+        number, _, position = self.end
+        for at in range(-position % MARK_BYTES or MARK_BYTES, len(lines), MARK_BYTES):
+            if line := _LINE_START.search(lines, at):
+                offset = int(line[1])
+                row = int(np.searchsorted(boundaries, offset))
+                self._marks.append(IndexMark(number + row, offset, position + line.start() + 1))
+        self.end = IndexMark(number + len(boundaries) - 1, int(boundaries[-1]), position + len(lines))
+
+
+def parse_index_part(data: bytes, first: IndexMark, last: IndexMark) -> Indices | None:
+    """The boundaries from one mark to another, or None if `data` is not the lines between them."""
+    before = b"0 %d\n" % first.offset if first.number else b""
+    try:
+        boundaries = parse_index(before + data, "", last.offset)[bool(before) :]
+    except IndexMismatchError:
+        return None
+    return boundaries if len(boundaries) - 1 == last.number - first.number else None
 
 
 def format_index(boundaries: Indices) -> bytes:

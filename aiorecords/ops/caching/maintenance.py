@@ -102,5 +102,5 @@ def _count_entries(path: str) -> Iterator[CacheEntry]:
         # Others may well have a folder of this name, so only the content tells that a file is ours.
         if (records := counts.load_counts(file)) is not None:
             with contextlib.suppress(FileNotFoundError):
-                name, status = f"{sum(records):,} records", file.stat()
+                name, status = f"{sum(count.records for count in records if count):,} records", file.stat()
                 yield CacheEntry("counts", name, status.st_size, status.st_mtime, True, (str(file),))

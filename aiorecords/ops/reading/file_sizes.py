@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,17 +12,19 @@ from aiorecords.engine.checkpoint.state import START
 from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
 from aiorecords.formats.protocols import SplitterState
 from aiorecords.ops.reading.access import Access
-from aiorecords.ops.reading.counts import counts_path, load_counts, save_counts
+from aiorecords.ops.reading.counts import Counts, RecordCount, reading_of
 from aiorecords.ops.reading.file_reader import ReadOptions
 from aiorecords.ops.reading.indexes import IndexFinder
 from aiorecords.ops.reading.open_files import open_files
+from aiorecords.ops.reading.saved_counts import load_saved, matching_counts
+from aiorecords.ops.reading.shared_counting import PART_FILES, PARTS_AT_ONCE, Counter, shared_counts
 from aiorecords.ops.sharding.files import HASH_SPACE, FileSlice, FileSlices
 from aiorecords.runtime.requests import max_files
+from aiorecords.storage.cache.source import is_remote
 from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.tasks import map_ordered
-from aiorecords.versioning import bumped_versions
 
 MAX_SIZE_LOOKUPS = 2000
 """More unlisted files than this are taken to be of one size, which is near enough at that number."""
@@ -29,58 +32,49 @@ MAX_SIZE_LOOKUPS = 2000
 MIN_RANGE_BYTES = 1 << 20
 """A smaller file is shared record by record, which is more even and costs next to nothing more."""
 
+MIN_REMEMBERED_BYTES = 16 << 20
+"""The indexes of fewer local bytes than this are read too quickly to be worth a file in the cache."""
+
+PART_BYTES = 512 << 20
+"""What a process claims to read through at a time."""
+
 log = logging.getLogger("aiorecords")
 
 
 class FileSizer:
-    """Measures one reader's files, and remembers for the iteration which of them have indexes."""
+    """Measures one reader's files."""
 
-    def __init__(self, scope: Scope, access: Access, options: ReadOptions) -> None:
+    def __init__(self, scope: Scope, access: Access, options: ReadOptions, files: FileTable) -> None:
         self._scope = scope
         self._access = access
         self._options = options
+        self._files = files
         self._indexes = IndexFinder(scope, access)
-        self._indexed: dict[str, int] = {}
+        self._is_indexed: bool | None = None
+        self._counts: Counts = []
 
-    async def whole_files(self, files: FileTable, with_counts: bool) -> FileSlices:
+    async def whole_files(self, with_counts: bool) -> FileSlices:
         """A slice for each whole file, with its size in bytes or else its record count."""
-        unsized = np.count_nonzero(files.sizes() < 0)
-        if not with_counts and unsized > MAX_SIZE_LOOKUPS:
-            return FileSlices.of(files, hides_sizes=True)
-        if unsized:
-            files = FileTable.of(await self._access.with_metadata(self._scope, files))
+        if not with_counts and np.count_nonzero(self._files.sizes() < 0) > MAX_SIZE_LOOKUPS:
+            return FileSlices.of(self._files, hides_sizes=True)
+        await self._look_up_sizes()
         if not with_counts:
-            return FileSlices.of(files)
-        counts = list(zip(files, await self.indexed_counts(files), strict=True))
-        missing = [info for info, count in counts if count is None]
-        counted = iter(await self._count(missing) if missing else ())
-        return FileSlices.of(files, [next(counted) if count is None else count for _, count in counts])
+            return FileSlices.of(self._files)
+        self._counts = await self._filled(await self._known_counts(), self._by_reading)
+        return FileSlices.of(self._files, [count.records for count in self._counts if count])
 
-    async def indexed_counts(self, files: Sequence[FileInfo]) -> list[int | None]:
-        """Each file's record count by its index. If the first file has none, the others are not tried."""
+    async def total(self) -> int | None:
+        """The number of records, if it can be had without reading them."""
+        counts = await self._known_counts()
+        return None if None in counts else sum(count.records for count in counts if count)
 
-        async def count(info: FileInfo) -> int | None:
-            boundaries = await self._indexes.boundaries(info)
-            if boundaries is None:
-                return None
-            self._indexed[info.name] = len(boundaries) - 1
-            return self._indexed[info.name]
-
-        # An index counts corrupt records too, which skipping would not deliver.
-        first = await count(files[0]) if self._options.format.has_indexes and not self._options.on_skip else None
-        if first is None:
-            return [None] * len(files)
-        return [first, *await map_ordered(count, files[1:], limit=max_files())]
-
-    async def with_offsets(self, file: FileSlice) -> FileSlice:
-        """`file`, with the range of bytes to read if that can be less than the whole file."""
-        info = file.info
-        if file.records and len(file.records) < self._indexed.get(info.name, 0):
-            boundaries = await self._indexes.boundaries(info)
-            if boundaries is None:
+    async def with_offsets(self, file: FileSlice, row: int) -> FileSlice:
+        """`file`, a slice of the file at `row`, with the range of bytes to read if that can be less than all."""
+        info, count = file.info, self._counts[row] if self._counts else None
+        if file.records and count and len(file.records) < count.records and await self._has_indexes():
+            if not (offsets := await self._indexes.offsets(info, count, file.records)):
                 return file
-            start, stop = (int(boundaries[number]) for number in (file.records.start, file.records.stop))
-            return replace(file, start=SplitterState(start, file.records.start), stop_offset=stop)
+            return replace(file, start=SplitterState(offsets[0], file.records.start), stop_offset=offsets[1])
         if file.hash_range and info.size and await self._has_byte_ranges(info, info.size):
             low, high = (info.size * bound // HASH_SPACE for bound in file.hash_range)
             return FileSlice(info, byte_range=(low, high))
@@ -95,31 +89,76 @@ class FileSizer:
             compression = detect_compression(head, form.is_uncompressed)
         return compression == "none"
 
-    async def _count(self, files: Sequence[FileInfo]) -> list[int]:
-        """Record counts from the disk cache, or else by reading the files."""
-        scope, options = self._scope, self._options
-        key = [options.format.identity(), options.compression, bool(options.on_skip)]
-        reading = " ".join(map(str, [*key, *bumped_versions([options.format.name])]))
-        path = await scope.work(counts_path, self._access.cache_dir, reading, files)
-        counts = await scope.work(load_counts, path) if path else None
-        if counts is not None and len(counts) == len(files):
+    async def _has_indexes(self) -> bool:
+        """If the first file has none, the others are not tried."""
+        if self._is_indexed is None:
+            # An index counts corrupt records too, which skipping would not deliver.
+            may_have = self._options.format.has_indexes and not self._options.on_skip
+            self._is_indexed = may_have and await self._indexes.has_index(self._files[0])
+        return self._is_indexed
+
+    async def _look_up_sizes(self) -> None:
+        if (self._files.sizes() < 0).any():
+            self._files = FileTable.of(await self._access.with_metadata(self._scope, self._files))
+
+    async def _known_counts(self) -> Counts:
+        """Each file's count from beside the data, or else from its index. With neither, no file is looked up."""
+        scope, form = self._scope, self._options.format
+        counts: Counts = [None] * len(self._files)
+        open_file = partial(self._access.open, scope)
+        # Before what is remembered, so that building a wrong index again puts it right on every node.
+        if form.has_indexes and (saved := await load_saved(scope, open_file, reading_of(form), self._files)):
+            await self._look_up_sizes()
+            counts = await scope.work(matching_counts, saved, self._files)
+        if None in counts and await self._has_indexes():
+            await self._look_up_sizes()
+            counts = await self._filled(counts, self._by_indexes)
+        return counts
+
+    async def _filled(self, counts: Counts, count: Counter) -> Counts:
+        def missing() -> list[FileInfo]:
+            return [info for info, known in zip(self._files, counts, strict=True) if not known]
+
+        if None not in counts:
             return counts
-        log.warning(
-            "Counting the records of %d files, starting with %s, for an even split. The counts are remembered; "
-            "index files would spare this read.",
-            len(files),
-            files[0].name,
+        found = iter(await count(await self._scope.work(missing, nbytes=256 * len(counts))))
+        return [known or next(found) for known in counts]
+
+    async def _by_indexes(self, files: Sequence[FileInfo]) -> Counts:
+        async def count(files: Sequence[FileInfo]) -> Counts:
+            return await map_ordered(self._indexes.count, files, limit=max(1, max_files() // PARTS_AT_ONCE))
+
+        are_few = len(files) <= PART_FILES and sum(info.size or 0 for info in files) < MIN_REMEMBERED_BYTES
+        if are_few and not any(is_remote(info.url) for info in files):
+            return await count(files)
+        return await shared_counts(self._scope, self._access.cache_dir, "indexes", files, count)
+
+    async def _by_reading(self, files: Sequence[FileInfo]) -> Counts:
+        def announce() -> None:
+            log.warning(
+                "Counting the records of %d files, starting with %s, for an even split. The counts are remembered, "
+                "and processes that share a cache folder share the work.%s",
+                len(files),
+                files[0].name,
+                " `aiorecords count --save` would spare every node this read." * options.format.has_indexes,
+            )
+
+        options, cache_dir = self._options, self._access.cache_dir
+        reading = reading_of(options.format, options.compression, bool(options.on_skip))
+        return await shared_counts(
+            self._scope, cache_dir, reading, files, self._read_through, part_bytes=PART_BYTES, announce=announce
         )
-        own = scope.child(scope.metrics.input("", "count"))
+
+    async def _read_through(self, files: Sequence[FileInfo]) -> Counts:
+        own = self._scope.child(self._scope.metrics.input("", "count"))
         # Corruption is counted and logged when the records are read for use.
-        quiet = replace(options, on_skip=options.on_skip and (lambda _: None))
-        counts = []
+        quiet = replace(self._options, on_skip=self._options.on_skip and (lambda _: None))
+        counts: Counts = []
         async for file in open_files(own, self._access, quiet, list(map(FileSlice, files)), 1, lambda _: START):
-            counts.append(0)
+            records = 0
             while chunk := await file.cursor.pull():
-                counts[-1] += len(chunk.items)
+                records += len(chunk.items)
             await file.cursor.aclose()
+            counts.append(RecordCount(records))
         await own.aclose()
-        if path:
-            await scope.work(save_counts, path, counts)
         return counts

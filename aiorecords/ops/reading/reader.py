@@ -104,12 +104,13 @@ class Reader(FileSource, Stateful, Migrating):
             return await scope.work(lambda: self._in_order(scope, FileSlices.of(listing.files)), nbytes=nbytes)
 
         async def measure(owner: Scope) -> tuple[FileSizer, FileSlices]:
-            sizer = FileSizer(owner.child(scope.metrics), self.access, options)
-            return sizer, await sizer.whole_files(listing.files, with_counts=bool(self.shards[0].even))
+            sizer = FileSizer(owner.child(scope.metrics), self.access, options, listing.files)
+            return sizer, await sizer.whole_files(with_counts=bool(self.shards[0].even))
 
         sizer, whole = await scope.once((self, FileSizer, bool(options.on_skip)), measure)
         files = await scope.work(lambda: assign_files(self._in_order(scope, whole), self.shards), nbytes=nbytes)
-        return replace(files, parts={index: await sizer.with_offsets(file) for index, file in files.parts.items()})
+        parts = {index: await sizer.with_offsets(file, files.rows[index]) for index, file in files.parts.items()}
+        return replace(files, parts=parts)
 
     def _in_order(self, scope: Scope, files: FileSlices) -> FileSlices:
         if not self.random:
@@ -119,8 +120,5 @@ class Reader(FileSource, Stateful, Migrating):
 
     async def _indexed_length(self, scope: Scope) -> int | None:
         files = (await self.access.listing(scope, self.paths)).files
-        counts = await FileSizer(scope, self.access, ReadOptions(self.format, self.compression)).indexed_counts(files)
-        if None in counts:
-            return None
-        total = sum(count or 0 for count in counts)
-        return self.shards[0].length_of(total) if self.shards else total
+        total = await FileSizer(scope, self.access, ReadOptions(self.format, self.compression), files).total()
+        return self.shards[0].length_of(total) if self.shards and total is not None else total
