@@ -100,10 +100,20 @@ def resync_tfrecords(data: memoryview, is_end: bool, /) -> tuple[int, bool]:
 
 def frame_tfrecords(buffers: _Buffers, table: _Int64s, /) -> Block: ...
 
+# binding/pages.c
+
+_PageRun: TypeAlias = tuple[int, int, int, int, bytes]
+"""A descriptor, the first page's offsets in the remote file and in it, and the seed and result of `crc32c_pages`."""
+_Pages: TypeAlias = tuple[int, tuple[_PageRun, ...]]
+"""A remote file's size, and up to eight runs of its pages."""
+
+def read_pages(pages: _Pages, buffer: memoryview, offset: int, /) -> int:
+    """Fill `buffer`, or read to the end of the file. A page that is missing or corrupt raises `OSError`."""
+
 # binding/section.c
 
 def read_tfrecords(
-    descriptor: int,
+    file: int | _Pages,
     start: int,
     stop: int,
     is_aligned: bool,

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from aiorecords._native import core
 from aiorecords.calls import Call
 from aiorecords.errors import DataError
+from aiorecords.formats.section_file import SectionFile
 from aiorecords.values.items import Columns, Items, Objects, Outcome
 from aiorecords.versioning import Versioned
 
@@ -93,7 +94,7 @@ class SectionReader(ABC):
     """Reads byte ranges of one uncompressed local file, in any order and on several threads at once."""
 
     @abstractmethod
-    def read(self, descriptor: int, start: int, stop: int, is_aligned: bool) -> Section:
+    def read(self, file: SectionFile, start: int, stop: int, is_aligned: bool) -> Section:
         """At least the elements that start from `start` to `stop`. Bad data ends it early, and is not reported.
 
         Unless an element `is_aligned` with `start`, the first is a guess, which the caller must check.

@@ -6,15 +6,16 @@
 #include <errno.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
+#include "binding/pages.h"
 #include "kernels/parse/columns.h"
 #include "kernels/tfrecord.h"
 
 #define PIECE_BYTES ((size_t)256 << 10)
 
 typedef struct {
-    int descriptor, error;
+    ar_file file;
+    int error;
     uint64_t stop, max_length;
     int64_t first; /* the offset of the first header, or -1 while it is being looked for */
     int64_t origin;
@@ -48,9 +49,7 @@ static bool read_piece(section *s) {
     if (end < s->used + s->needed) end = s->used + s->needed;
     size_t size = least(least(end, s->capacity) - s->filled, PIECE_BYTES);
     double started = now();
-    ssize_t count;
-    do count = pread(s->descriptor, s->data + s->filled, size, (off_t)(s->base + s->filled));
-    while (count < 0 && errno == EINTR);
+    ssize_t count = ar_file_read(&s->file, s->data + s->filled, size, s->base + s->filled);
     if (count < 0) s->error = errno;
     else s->filled += (size_t)count;
     s->read_seconds += now() - started;
@@ -158,8 +157,8 @@ static PyObject *read_tfrecords(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_ssize_t room;
     Py_buffer data, rows;
     PyObject *table, *parser, *result = NULL;
-    if (!PyArg_ParseTuple(args, "iLLpLLw*OnO", &s.descriptor, &start, &stop, &is_aligned, &max_length, &origin, &data, &table,
-                          &room, &parser))
+    if (!PyArg_ParseTuple(args, "O&LLpLLw*OnO", ar_as_file, &s.file, &start, &stop, &is_aligned, &max_length, &origin,
+                          &data, &table, &room, &parser))
         return NULL;
     if (ar_open_array(table, sizeof(ar_row), true, &rows, &s.row_room)) {
         s.base = (uint64_t)start, s.stop = (uint64_t)stop, s.max_length = least((uint64_t)max_length, INT64_MAX / 2);

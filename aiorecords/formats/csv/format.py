@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import logging
-import os
 from dataclasses import dataclass, replace
 
 from aiorecords._native import core
@@ -26,6 +25,7 @@ from aiorecords.formats.protocols import (
     SplitterState,
     unless_skipped,
 )
+from aiorecords.formats.section_file import SectionFile, read_at
 from aiorecords.formats.text.buffer import BufferedSplitter
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream, is_text
 from aiorecords.values.composite import Array
@@ -66,7 +66,7 @@ class CsvFormat(Format):
         offset, line, lines_to_drop = state.extra or (0, 0, 0)
         if self.schema.needs_inference or offset != state.offset or line is None or lines_to_drop:
             return None
-        return CsvSectionReader(self.schema, size, lambda descriptor: _HeadReader(self, name).read(descriptor))
+        return CsvSectionReader(self.schema, size, lambda file: _HeadReader(self, name).read(file))
 
     def inferred(self, name: str, sample: bytes, is_whole: bool) -> Format:
         columns = _TypeInferrer(self, name).infer_columns(sample, is_whole) if self.schema.needs_inference else None
@@ -172,12 +172,12 @@ class _HeadReader(_RowSplitter):
     def __init__(self, format: CsvFormat, name: str) -> None:
         super().__init__(format, name, SplitterState(), None)
 
-    def read(self, descriptor: int) -> RowsStart | None:
+    def read(self, file: SectionFile) -> RowsStart | None:
         """None for a file that may be compressed, is not UTF-8, or has no rows or a bad header."""
         buffer = self._buffer
         with contextlib.suppress(DataError):
             while not buffer.is_final:
-                data = os.pread(descriptor, HEAD_STEP_BYTES, offset := buffer.stream.wanted_offset)
+                data = read_at(file, HEAD_STEP_BYTES, offset := buffer.stream.wanted_offset)
                 if not offset and not is_text(data[:HEAD_BYTES]):
                     break
                 if buffer.extend(data, not data) and buffer.stream.codec != UTF8:

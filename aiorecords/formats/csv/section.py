@@ -3,7 +3,6 @@
 A range is taken to begin after a line feed. That guess is wrong inside a quoted value, which the caller finds out.
 """
 
-import os
 import threading
 from collections.abc import Callable
 from time import perf_counter
@@ -13,6 +12,7 @@ from aiorecords._native import core
 from aiorecords.formats.csv.columns import CsvSchema
 from aiorecords.formats.csv.parser import CsvLayout, CsvParser
 from aiorecords.formats.protocols import Section, SectionReader, SplitterState
+from aiorecords.formats.section_file import SectionFile, read_at, read_into
 from aiorecords.values.items import Columns, Items
 
 PIECE_BYTES = 1 << 20
@@ -29,17 +29,17 @@ class RowsStart(NamedTuple):
 
 
 class CsvSectionReader(SectionReader):
-    def __init__(self, schema: CsvSchema, size: int, read_head: Callable[[int], RowsStart | None]) -> None:
+    def __init__(self, schema: CsvSchema, size: int, read_head: Callable[[SectionFile], RowsStart | None]) -> None:
         self._schema = schema
         self._size = size
         self._read_head = read_head
         self._heads: list[RowsStart | None] = []
         self._lock = threading.Lock()
 
-    def read(self, descriptor: int, start: int, stop: int, is_aligned: bool) -> Section:
+    def read(self, file: SectionFile, start: int, stop: int, is_aligned: bool) -> Section:
         with self._lock:
-            self._heads = self._heads or [self._read_head(descriptor)]
-        first = start if is_aligned else self._line_end(descriptor, start)
+            self._heads = self._heads or [self._read_head(file)]
+        first = start if is_aligned else self._line_end(file, start)
         if not (head := self._heads[0]) or first is None:
             return Section([], start, start, is_intact=False)
         parts: list[Items] = []
@@ -47,9 +47,9 @@ class CsvSectionReader(SectionReader):
         read_seconds, reach = 0.0, 0
         while start < stop:
             started = perf_counter()
-            end = self._line_end(descriptor, max(min(stop, start + PIECE_BYTES), reach))
+            end = self._line_end(file, max(min(stop, start + PIECE_BYTES), reach))
             text = memoryview(core.Block((end or start) - start))
-            if end is None or os.preadv(descriptor, [text], start) < len(text):
+            if end is None or read_into(file, text, start) < len(text):
                 break
             read_seconds += perf_counter() - started
             breaks = core.count_breaks(text)
@@ -68,10 +68,10 @@ class CsvSectionReader(SectionReader):
         lines = section.lines + (state.extra[1] if state.extra else 0)
         return SplitterState(section.end, state.number + section.length, [section.end, lines, 0])
 
-    def _line_end(self, descriptor: int, offset: int) -> int | None:
+    def _line_end(self, file: SectionFile, offset: int) -> int | None:
         """The first start of a line, or end of the file, at `offset` or after it."""
         for at in range(offset - 1, offset + MAX_LINE_BYTES, LINE_BYTES):
-            data = os.pread(descriptor, LINE_BYTES, at)
+            data = read_at(file, LINE_BYTES, at)
             if (found := data.find(b"\n")) >= 0:
                 return at + found + 1
             if at + LINE_BYTES >= self._size:

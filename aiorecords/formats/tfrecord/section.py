@@ -1,12 +1,13 @@
 """Reading the records that start in a byte range of a local TFRecord file, with no knowledge of the bytes before it."""
 
-import os
+import contextlib
 
 import numpy as np
 
 from aiorecords._native import arrays, core
 from aiorecords.formats.protocols import DenseParser, Section, SectionReader, SplitterState
 from aiorecords.formats.records import TABLE_WIDTH, Records, origin_id
+from aiorecords.formats.section_file import SectionFile, read_at
 from aiorecords.values.items import Items
 
 REUSED_BYTES = 512 << 10
@@ -14,6 +15,12 @@ REUSED_BYTES = 512 << 10
 PIECE_ROWS = 1024
 MAX_OUTPUT_BYTES = 64 << 20
 """Bounds what a wrong guess of the records' size can reserve."""
+
+
+def _guess_record_bytes(file: SectionFile, offset: int) -> int:
+    with contextlib.suppress(OSError):  # The cache may hold only a rank's part of the file.
+        return 16 + min(int.from_bytes(read_at(file, 8, offset), "little"), REUSED_BYTES)
+    return 1024
 
 
 class TFRecordSectionReader(SectionReader):
@@ -24,9 +31,9 @@ class TFRecordSectionReader(SectionReader):
         self._parser = parser
         self._record_bytes = 0
 
-    def read(self, descriptor: int, start: int, stop: int, is_aligned: bool) -> Section:
+    def read(self, file: SectionFile, start: int, stop: int, is_aligned: bool) -> Section:
         if not self._record_bytes:
-            self._record_bytes = 16 + min(int.from_bytes(os.pread(descriptor, 8, 0), "little"), REUSED_BYTES)
+            self._record_bytes = _guess_record_bytes(file, start if is_aligned else 0)
         parts: list[Items] = []
         first, needed, read_seconds, is_intact = start if is_aligned else -1, 0, 0.0, True
         origin, native = origin_id(self._name), self._parser.native if self._parser else None
@@ -35,7 +42,7 @@ class TFRecordSectionReader(SectionReader):
             buffer = memoryview(core.Block(max(needed, buffer_bytes)))
             table = arrays.empty((PIECE_ROWS if native else room, TABLE_WIDTH), np.int64)
             outputs, count, found, end, needed, is_intact, seconds = core.read_tfrecords(
-                descriptor, start, stop, first >= 0, self._max_record_bytes, origin, buffer, table, room, native
+                file, start, stop, first >= 0, self._max_record_bytes, origin, buffer, table, room, native
             )
             if count:
                 self._record_bytes = (end - found) // count

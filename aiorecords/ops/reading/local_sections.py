@@ -1,8 +1,8 @@
 """Reading local files one after another on many threads, each of which takes a range of bytes.
 
 The event loop sees one chunk for each task, however many files that has. At the first thing that is unusual
-(corruption, a compressed or remote file, a record that does not parse) this stops, and the reader goes on from there as
-it would after a resume.
+(corruption, a compressed file, remote bytes that are not cached, a record that does not parse) this stops, and the
+reader goes on from there as it would after a resume.
 """
 
 import asyncio
@@ -16,14 +16,14 @@ from aiorecords.engine import Position, Scope, Stage
 from aiorecords.engine.chunk import LARGE_CHUNK_BYTES
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.formats.protocols import Section
+from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.file_reader import FileState, ReadOptions, restore_file_state
 from aiorecords.ops.reading.listing import version_digest
+from aiorecords.ops.reading.section_sources import SectionSources
 from aiorecords.ops.reading.section_task import ByteRange, LocalFile, TaskOutput, join_sections, read_sections
 from aiorecords.ops.reading.stages import disk_metrics, unpack_metrics
 from aiorecords.ops.round_robin import MAX_JOINING, OpenInput, RoundRobinState
 from aiorecords.ops.sharding.files import FileSlice
-from aiorecords.storage.cache.source import is_remote
-from aiorecords.storage.stores.local import LocalSource
 
 FIRST_TASK_BYTES = 1 << 20
 """Tasks double from this size, so that the first element comes soon and a short `take` reads little."""
@@ -42,13 +42,22 @@ class _ReadTask(NamedTuple):
 
 class LocalSections:
     def __init__(
-        self, scope: Scope, options: ReadOptions, files: Sequence[FileSlice], state: RoundRobinState, origin: Any
+        self,
+        scope: Scope,
+        access: Access,
+        options: ReadOptions,
+        files: Sequence[FileSlice],
+        state: RoundRobinState,
+        origin: Any,
     ) -> None:
         self.rest: RoundRobinState | None = None
         """Where `chunks` stopped, unless it came to the end."""
         self._scope = scope
         self._options = options
         self._files = files
+        self._sources = SectionSources(scope, access, files)
+        self._check: asyncio.Task[None] | None = None
+        """What the next file waits for."""
         self._state = state
         self._origin = origin
         self._budget = scope.run.budget
@@ -69,10 +78,11 @@ class LocalSections:
         self._is_user = True
         self._budget.downloads.users += 1
         self._submit()
+        await self._wait_for_checks()
         if self.rest and not self._tasks:
             self.rest = self._state
         while self._tasks:
-            chunk, position, is_stuck, error, _ = await self._next_output()
+            chunk, position, is_stuck, error, _, _ = await self._next_output()
             if is_stuck:
                 assert position
                 self._stop_at(position)
@@ -84,7 +94,13 @@ class LocalSections:
             if error:
                 raise error
             del chunk
+            await self._wait_for_checks()
         self._close()
+
+    async def _wait_for_checks(self) -> None:
+        while self._check and not self._tasks:
+            await self._check
+            self._submit()
 
     async def _next_output(self) -> TaskOutput:
         ranges, future, charge = self._tasks[0]
@@ -102,6 +118,7 @@ class LocalSections:
         self._tasks.popleft()
         self._budget.charge(self._budget.downloads, -charge)
         file_bytes = sum(stop - start for _, start, stop, _ in ranges)
+        self._scope.run.metrics.cache_hit_bytes += output.cache_hit_bytes
         disk.elements += 1
         disk.nbytes += file_bytes
         if output.chunk:
@@ -142,13 +159,17 @@ class LocalSections:
                 file.source.close()
         return output._replace(read_share=read_seconds / max(seconds, 1e-9))
 
-    def _byte_ranges(self) -> Iterator[ByteRange]:
-        """Each takes the room that its task has left, or a little more where that ends its file."""
+    def _byte_ranges(self) -> Iterator[ByteRange | None]:
+        """Each takes the room that its task has left, or a little more where that ends its file. None means later."""
         position_of = self._state.positions()
         first = min([self._state.next_number, *(file.number for file in self._state.open_inputs)])
         for number in range(first, len(self._files)):
             if not (position := position_of(number)):
                 continue
+            self._check = self._sources.check(number)
+            while self._check and not self._check.done():
+                yield None
+            self._check = None
             if not (file := self._open(number, position)):
                 self._stop_at(OpenInput(number, *position))
                 return
@@ -161,9 +182,10 @@ class LocalSections:
 
     def _open(self, number: int, position: Position) -> LocalFile | None:
         file, form = self._files[number], self._options.format
-        info, version = file.info, version_digest(file.info)
-        if is_remote(info.url) or not info.size or info.is_dir or file.byte_range:
+        source = self._sources.open(number, self._pool)
+        if not source or not (info := source.info).size or info.is_dir or file.byte_range:
             return None
+        version = version_digest(info)
         if position.state is None:
             state = FileState(version, "none", file.start.number, file.start)
             if self._options.compression not in ("auto", "none"):
@@ -178,7 +200,7 @@ class LocalSections:
         if not reader:
             return None
         saved, opening = OpenInput(number, *position), OpenInput(number, state, position.skip)
-        return LocalFile(file, LocalSource(info, self._pool), reader, saved, opening, file.stop_offset or info.size)
+        return LocalFile(file, source, reader, saved, opening, file.stop_offset or info.size)
 
     def _stop_at(self, position: OpenInput) -> None:
         later = [file for file in self._state.open_inputs if file.number > position.number]
@@ -186,7 +208,7 @@ class LocalSections:
 
     def _close(self) -> None:
         self._budget.downloads.users -= self._is_user
-        self._is_user, self._last = False, None
+        self._is_user, self._last, self._check = False, None, None
         if self._open_file:
             self._open_file.source.close()
         while self._tasks:

@@ -88,7 +88,7 @@ class Reader(FileSource, Stateful, Migrating):
             FileReader(options, files[file.number], file.state)  # Validates it now, since it may open much later.
         width = max(1, min(len(files), max(self.cycle_length, 1 if self.ordered else MIN_UNORDERED_FILES)))
         if width == 1:
-            sections = LocalSections(scope, options, files, state, listing.fingerprint)
+            sections = LocalSections(scope, self.access, options, files, state, listing.fingerprint)
             async for chunk in sections.chunks():
                 yield chunk
             if sections.rest is None:

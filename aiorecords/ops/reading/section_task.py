@@ -11,17 +11,19 @@ from aiorecords.engine import Chunk
 from aiorecords.errors import Error
 from aiorecords.formats.protocols import Section, SectionReader
 from aiorecords.formats.records import NUMBER, Records
+from aiorecords.formats.section_file import SectionFile
 from aiorecords.ops.reading.file_reader import FileState
+from aiorecords.ops.reading.section_sources import SectionSource
 from aiorecords.ops.round_robin import OpenInput, RoundRobinState
 from aiorecords.ops.sharding.files import FileSlice
-from aiorecords.storage.stores.local import LocalSource
+from aiorecords.storage.cache.source import CachedSource
 from aiorecords.values.items import Chain, Items, concat, measured
 
 
 @dataclass(eq=False)
 class LocalFile:
     slice: FileSlice
-    source: LocalSource
+    source: SectionSource
     reader: SectionReader
     saved: OpenInput
     """Its position at the start."""
@@ -47,6 +49,7 @@ class TaskOutput(NamedTuple):
     error: Error | None = None
     read_share: float = 0.0
     """The share of its time that the task waited for the disk."""
+    cache_hit_bytes: int = 0
 
 
 def read_sections(ranges: Sequence[ByteRange]) -> list[Section | Error]:
@@ -62,7 +65,7 @@ def join_sections(
     ranges: Sequence[ByteRange], sections: list[Section | Error], before: TaskOutput, origin: Any
 ) -> TaskOutput:
     """The chunk of `sections`, which follow those of the task `before`."""
-    _, position, is_stuck, error, _ = before
+    position, is_stuck, error, hit_bytes = before.position, before.is_stuck, before.error, 0
     parts: list[Items] = []
     starts: list[OpenInput] = []
     for (file, _, stop, is_first), section in zip(ranges, sections, strict=True):
@@ -80,6 +83,8 @@ def join_sections(
             position = file.saved if is_first else position
             break
         own, after = _own_parts(file, position, section)
+        if section.parts and isinstance(file.source, CachedSource):
+            hit_bytes += file.source.hit_bytes(offset, section.end)
         if own:
             parts += own
             starts.append(position)
@@ -93,12 +98,17 @@ def join_sections(
         # Joining records touches only their table. Columns would be copied.
         items = concat(parts) if isinstance(parts[0], Records) else Chain(list(map(measured, parts)))
         chunk = Chunk(measured(items), RoundRobinState(origin, starts[0].number + 1, 0, 0, starts[:1], starts[1:]))
-    return TaskOutput(chunk, position, is_stuck, error)
+    return TaskOutput(chunk, position, is_stuck, error, cache_hit_bytes=hit_bytes)
 
 
 def _read(file: LocalFile, start: int, stop: int, *, is_aligned: bool) -> Section | Error:
+    def read(opened: SectionFile) -> Section:
+        return file.reader.read(opened, start, stop, is_aligned)
+
+    if isinstance(file.source, CachedSource):
+        return file.source.read_cached(start, stop, read) or Section([], start, start, is_intact=False)
     try:
-        return file.source.read_pinned(lambda descriptor: file.reader.read(descriptor, start, stop, is_aligned))
+        return file.source.read_pinned(read)
     except Error as error:
         return error
 

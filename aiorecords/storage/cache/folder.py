@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from aiorecords._native import core
 from aiorecords.storage.cache import spans
 from aiorecords.storage.cache.locks import DownloadClaim
 from aiorecords.storage.cache.space import CacheSpace, spare_bytes
@@ -21,6 +22,7 @@ from aiorecords.storage.source import FileInfo
 
 SUBFOLDER = f"shards-v{spans.VERSION}"
 CLAIMS = "claims"
+MAX_OPEN_SPANS = 7
 TOUCH_SECONDS = 10.0
 """A span's modification time says when it was last used, to within this."""
 
@@ -94,6 +96,21 @@ class ShardFolder:
                 pages.has_room = True
                 self.warn(path, f"The cached copy of {info.name} is corrupt, so that part is fetched again.")
         pages.is_complete = not pages.missing.any()
+
+    @contextlib.contextmanager
+    def open_pages(self, info: FileInfo, start: int, stop: int) -> Iterator["core._Pages"]:
+        """The cached pages of this version around a range, and at the file's start. Eviction does not affect them."""
+        size, runs = info.size or 0, []
+        # One span more, for a record that starts in the range and ends beyond it.
+        numbers = range(max(0, start - 1) // SPAN_BYTES, min(stop + SPAN_BYTES, size - 1) // SPAN_BYTES + 1)
+        with contextlib.ExitStack() as stack:
+            for number in {0, *numbers[:MAX_OPEN_SPANS]}:
+                with contextlib.suppress(OSError, CorruptCacheError):
+                    span = stack.enter_context(SpanFile(path := self._path_of(info, number)))
+                    if span.header.content == (info.name, info.size, info.version, number):
+                        self._touch(path)
+                        runs.append(span.page_run(number * SPAN_BYTES))
+            yield size, tuple(runs)
 
     def store(self, info: FileInfo, group: str, offset: int, data: memoryview) -> bool:
         """Write whole pages of a file that has a size and a version, and return whether all were stored."""

@@ -198,6 +198,33 @@ class CachedSource(Source):
     async def aclose(self) -> None:
         await self._remote.aclose()
 
+    @property
+    def awaits_version(self) -> bool:
+        """Whether some version is cached, and the store has yet to tell the present one."""
+        return self.info.size is None and self._digest in self._cache.warm
+
+    async def check(self) -> None:
+        """Find out whether sources of this file can be `is_local`. Another process may have cached it by now."""
+        cache = self._cache
+        if self._digest not in cache.warm and await cache.call(self._folder.find, self.info) is not None:
+            cache.warm.add(self._digest)
+        if self.awaits_version:
+            with contextlib.suppress(Error):  # It is raised when the file is read.
+                await cache.stat(self._storage, self.info)
+
+    def read_cached(self, start: int, stop: int, read: Callable[["core._Pages"], T]) -> T | None:
+        """`read` of the pages around a range, or None if it met one that `read_into` must fetch. It blocks."""
+        with contextlib.suppress(OSError), self._folder.open_pages(self.info, start, stop) as pages:
+            return read(pages)
+        return None
+
+    def close(self) -> None:
+        """Nothing stays open after `read_cached`."""
+
+    def hit_bytes(self, start: int, stop: int) -> int:
+        """What a range from `read_cached` counts for. A page that it ends in is left for the read that follows."""
+        return (stop if stop == self.info.size else stop - stop % PAGE_BYTES) - (start - start % PAGE_BYTES)
+
     async def _read_pages(self, offset: int, buffer: memoryview, claim: DownloadClaim) -> int:
         """Revalidate any cached version, load the cached pages, and download those that nobody else has claimed."""
         cache, deadline, pause = self._cache, time.monotonic() + CLAIM_TIMEOUT_SECONDS, 0.002

@@ -135,6 +135,10 @@ class SpanFile:
         count = os.preadv(self._descriptor, [buffer], self._data + offset)
         return self._checksums_of(offset, buffer[:count]).ljust(4 * page_count(len(buffer)), b"\0")
 
+    def page_run(self, start: int) -> "core._PageRun":
+        """For native code to read while this is open. The span begins at `start` in the remote file."""
+        return self._descriptor, start, self._data, self._seed, self.checksums(0, self.header.capacity).tobytes()
+
     def write(self, offset: int, data: memoryview) -> bool:
         """Write as much of `data` as there is room for, and return whether that was all."""
         kept = data[: max(0, self.header.capacity - offset)]
