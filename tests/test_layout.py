@@ -15,9 +15,9 @@ PACKAGE = Path(aiorecords.__file__).parent
 
 # A part may import itself and the lines above its own.
 LAYERS = [
-    ["calls", "errors", "versioning"],
+    ["calls", "errors", "versioning", "_native"],
     ["hashing", "runtime", "values"],
-    ["arguments", "_native"],
+    ["arguments"],
     ["formats", "storage", "workers"],
     ["engine"],
     ["ops"],

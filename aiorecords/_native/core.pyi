@@ -23,7 +23,15 @@ class Block:
         """Take the page faults now, without the GIL. It changes no byte, so another thread may be writing."""
 
 def release_idle_blocks() -> None:
-    """Give the pool's memory back to the system."""
+    """Give the pool's memory back to the system, and the unused pages between the parts of `split_array`."""
+
+# binding/split.c
+
+def load_numpy(functions: object, /) -> None:
+    """Let `split_array` make arrays through the capsule of numpy's C functions."""
+
+def split_array(array: NDArray[Any], bounds: list[int] | None, /) -> list[NDArray[Any]] | None:
+    """As `arrays.split`, or without `bounds` as `arrays.rows`. None if the array's type or strides are unusual."""
 
 # binding/receiver.c
 

@@ -48,6 +48,7 @@ class Driver:
     def close(self) -> None:
         if self._stop():
             self._thread.join()
+            _release_memory()  # Again, since the consumer has let go of the last chunks only now.
 
     async def aclose(self) -> None:
         if self._stop():
@@ -87,8 +88,12 @@ class Driver:
     def _finish(self) -> None:
         self.run.join_threads()
         _running.discard(self)
-        if not _running:
-            core.release_idle_blocks()
+        _release_memory()
+
+
+def _release_memory() -> None:
+    if not _running:
+        core.release_idle_blocks()
 
 
 def start_iteration(plan: Plan, run: Run, **settings: Any) -> Driver:

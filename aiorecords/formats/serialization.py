@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from aiorecords._native import arrays as pooled
 from aiorecords.errors import EncodeError
 from aiorecords.formats import records
 from aiorecords.formats.records import Records
@@ -248,8 +249,8 @@ class _ElementReader:
 
     def _column(self, descriptor: Descriptor, count: int) -> list[Any]:
         if count == 1 and descriptor[0] == "arrays" and len(descriptor[2]) == 1:  # Each field of a chunk of batches.
-            _, descr, (shape,), start = descriptor
-            return [self._array(descr, shape, start)]
+            _, descr, shapes, start = descriptor
+            return self._arrays(descr, shapes, start, 1)
         self._count(count)
         values = self._values(descriptor, count)
         _require(len(values) == count)
@@ -317,13 +318,10 @@ class _ElementReader:
     def _arrays(self, descr: Any, shapes: list[list[int]], start: int, count: int) -> list[Array]:
         if len(shapes) == 1:
             stack = self._array(descr, (count, *shapes[0]), start)
-            arrays = list(stack) if shapes[0] else [stack[index, ...] for index in range(count)]
-        else:
-            edges = list(accumulate(map(_size_of, shapes), initial=0))
-            flat = self._array(descr, edges[-1:], start)
-            arrays = [flat[low:high].reshape(shape) for shape, (low, high) in zip(shapes, pairwise(edges), strict=True)]
-        # One of many small elements, waiting in a shuffle, must not keep all their bytes alive.
-        return [array.copy() for array in arrays] if count > 32 else arrays
+            return pooled.rows(stack) if shapes[0] else [stack[index, ...].copy() for index in range(count)]
+        edges = list(accumulate(map(_size_of, shapes), initial=0))
+        parts = pooled.split(self._array(descr, edges[-1:], start), edges)
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def _check_acyclic(value: Any) -> None:

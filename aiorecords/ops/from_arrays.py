@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
+from aiorecords._native import arrays
 from aiorecords.engine import Call, Chunk, Length, Position, Scope, Stage, operator
 from aiorecords.engine.chunk import elements_per_chunk
 from aiorecords.engine.metrics import StageMetrics
@@ -39,7 +38,7 @@ class FromArrays(Eager):
     def _copy(self, start: int, stop: int) -> Columns:
         def rows(array: Any) -> Any:
             # In this machine's byte order, which joining chunks would otherwise give to only some batches.
-            return nested.copy_entries(np.array(array[start:stop], array.dtype.newbyteorder("="), order="C"))
+            return nested.copy_entries(arrays.copy(array[start:stop], array.dtype.newbyteorder("=")))
 
         nbytes = scaled(self.columns.nbytes, stop - start, len(self.columns))
         return Columns(nested.map_leaves(rows, self.columns.arrays), stop - start, nbytes=nbytes)

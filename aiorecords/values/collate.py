@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from aiorecords._native import arrays as pooled
 from aiorecords.errors import BatchError
 from aiorecords.values import nested
 from aiorecords.values.composite import Array, Ragged, Sparse, row_count, stack_ragged, stack_sparse, unstack_sparse
@@ -131,7 +132,14 @@ def describe_field(keys: tuple[Any, ...]) -> str:
 def _rows(leaf: Any) -> Sequence[Any]:
     if isinstance(leaf, Sparse):
         return unstack_sparse(leaf)
-    return leaf.rows() if isinstance(leaf, Ragged) else list(leaf)
+    if isinstance(leaf, Ragged):
+        return [_copied(row) for row in leaf.rows()]
+    return pooled.rows(leaf) if type(leaf) is np.ndarray else list(leaf)
+
+
+def _copied(row: Array | Ragged) -> Array | Ragged:
+    """A row that is kept must not keep its whole batch."""
+    return Ragged(_copied(row.values), row.row_splits) if isinstance(row, Ragged) else row.copy()
 
 
 def _exact_array(value: Any) -> Array:

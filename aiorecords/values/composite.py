@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from aiorecords._native import arrays
+
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
 
@@ -106,4 +108,5 @@ def unstack_sparse(value: Sparse) -> list[Sparse]:
     order = np.argsort(value.indices[:, 0], kind="stable")
     indices, values = value.indices[order], value.values[order]
     bounds = np.searchsorted(indices[:, 0], np.arange(row_count(value) + 1)).tolist()
-    return [Sparse(indices[a:b, 1:], values[a:b], value.dense_shape[1:].copy()) for a, b in pairwise(bounds)]
+    rows = zip(arrays.split(indices[:, 1:].copy(), bounds), arrays.split(values, bounds), strict=True)
+    return [Sparse(*row, value.dense_shape[1:].copy()) for row in rows]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from aiorecords._native import arrays as pooled
 from aiorecords.values import nested
 from aiorecords.values.collate import collate
 from aiorecords.values.composite import Array, Indices
@@ -145,19 +146,18 @@ class Columns(Items):
         return part
 
     def take(self, indices: Indices) -> "Columns":
-        arrays = nested.map_leaves(lambda array: array.take(indices, axis=0), self.arrays)
+        arrays = nested.map_leaves(lambda array: pooled.take(array, indices), self.arrays)
         return Columns(arrays, len(indices), plain=self.plain)
 
     def tolist(self) -> list[Any]:
         def rows(array: Any) -> list[Any]:
-            if array.ndim > 1:
-                return [row.copy() for row in array]  # A row that is kept must not pin its whole chunk.
-            return array.tolist() if self.plain else list(array)
+            values: list[Any] = array.tolist() if self.plain and array.ndim == 1 else pooled.rows(array)
+            return values
 
         return list(nested.transpose(self.arrays, rows, self._count))
 
     def stack(self) -> Any:
-        return self.arrays
+        return nested.map_leaves(lambda array: pooled.split(array, [0, self._count])[0], self.arrays)
 
     def layout(self) -> object:
         if self._layout is None:
@@ -280,10 +280,10 @@ class Batches(Items):
         return self._list
 
     def _stacked(self) -> Sequence[Any]:
-        spans, inner = [slice(*span) for span in pairwise(self.splits.tolist())], self.inner
+        splits, inner = self.splits.tolist(), self.inner
         if isinstance(inner, Columns):
-            return nested.transpose(inner.arrays, lambda array: [array[span] for span in spans], len(spans))
-        return [inner.slice(span.start, span.stop).stack() for span in spans]
+            return nested.transpose(inner.arrays, lambda array: pooled.split(array, splits), len(self))
+        return [inner.slice(*span).stack() for span in pairwise(splits)]
 
     def compact(self) -> "Batches":
         return Batches(self.inner.compact(), self.splits)

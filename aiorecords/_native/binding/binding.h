@@ -10,6 +10,10 @@
 
 /* A new core.Block of `size` bytes, whose address goes to `data`. */
 PyObject *ar_new_block(size_t size, void **data);
+/* Whether `owner` is a block or a lease. */
+bool ar_is_pooled(PyObject *owner);
+/* An object that keeps only these bytes of such an `owner`'s. */
+PyObject *ar_new_lease(PyObject *owner, void *data, size_t size);
 
 /* Opens a C-contiguous, aligned array with items of `item_size` bytes. Release it with PyBuffer_Release. */
 bool ar_open_array(PyObject *array, size_t item_size, bool writable, Py_buffer *view, size_t *count);
@@ -60,6 +64,7 @@ int ar_add_records(PyObject *module);
 int ar_add_resize(PyObject *module);
 int ar_add_schemaless(PyObject *module);
 int ar_add_section(PyObject *module);
+int ar_add_split(PyObject *module);
 int ar_add_stat(PyObject *module);
 int ar_add_state(PyObject *module);
 int ar_add_text(PyObject *module);

@@ -14,6 +14,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_resize,
     ar_add_schemaless,
     ar_add_section,
+    ar_add_split,
     ar_add_stat,
     ar_add_state,
     ar_add_text,

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #ifndef __has_feature
 #define __has_feature(name) 0
@@ -27,7 +30,7 @@ typedef struct {
 } idle_block;
 
 static idle_block idle[MAX_IDLE_COUNT]; /* oldest first */
-static size_t idle_count, idle_bytes, taken_bytes;
+static size_t idle_count, idle_bytes, taken_bytes, heap_bytes;
 
 /* Four sizes to each doubling, so that requests of about one size share their memory. */
 static size_t capacity_for(size_t size) {
@@ -95,8 +98,7 @@ void ar_pool_give(void *memory, size_t capacity) {
         return;
     }
     taken_bytes -= capacity;
-    /* The more there is in use, the more comes back at once, only to be asked for again. */
-    size_t limit = MIN_IDLE_BYTES + (taken_bytes < MAX_COUNTED_BYTES ? taken_bytes : MAX_COUNTED_BYTES) / 2;
+    size_t limit = ar_pool_spare_limit(0);
     if (capacity > limit) {
         munmap(memory, capacity);
         return;
@@ -108,4 +110,39 @@ void ar_pool_give(void *memory, size_t capacity) {
 
 void ar_pool_release_idle(void) {
     while (idle_count) release_oldest();
+    if (heap_bytes < MIN_IDLE_BYTES) return;
+    heap_bytes = 0;
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
+
+void ar_pool_count_heap(size_t size) { heap_bytes += size; }
+
+size_t ar_pool_spare_limit(size_t unused_bytes) {
+    /* The more there is in use, the more comes back at once, only to be asked for again. */
+    size_t used = taken_bytes > unused_bytes ? taken_bytes - unused_bytes : 0;
+    return MIN_IDLE_BYTES + (used < MAX_COUNTED_BYTES ? used : MAX_COUNTED_BYTES) / 2;
+}
+
+bool ar_pool_withdraw(void *memory, size_t capacity) {
+    if (capacity <= SMALL_BYTES) return false;
+    taken_bytes -= capacity;
+#ifdef MADV_NOHUGEPAGE
+    /* Or the kernel would fill the gaps again, to make huge pages. */
+    if (capacity >= HUGE_PAGE_BYTES) madvise(memory, capacity, MADV_NOHUGEPAGE);
+#else
+    (void)memory;
+#endif
+    return true;
+}
+
+void ar_pool_discard(void *pages, size_t size) {
+#ifdef __APPLE__
+    madvise(pages, size, MADV_FREE);
+#else
+    madvise(pages, size, MADV_DONTNEED);
+#endif
+}
+
+void ar_pool_unmap(void *memory, size_t capacity) { munmap(memory, capacity); }

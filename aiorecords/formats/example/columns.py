@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aiorecords._native import core
+from aiorecords._native import arrays, core
 from aiorecords.formats.example.features import NUMPY_TYPES
 from aiorecords.formats.example.row import ExampleRowParser
 from aiorecords.formats.protocols import DenseParser
@@ -83,14 +83,16 @@ class VariableColumn(NamedTuple):
     values: Array
     index_numbers: Array
     extents: list[list[int]]
-    """For each batch: where its values end, where its index ends, its longest row and its longest step."""
+    """Four lists with an entry for each batch: where its values and its index end, and its longest row and step."""
 
     def batches(self) -> Iterator[tuple[Array, Array, int, int]]:
         """The values, the index, the longest row and the longest step of each batch."""
-        values, index, values_start, index_start = self.values, self.index_numbers, 0, 0
-        for values_stop, index_stop, longest_row, longest_step in self.extents:
-            yield values[values_start:values_stop], index[index_start:index_stop], longest_row, longest_step
-            values_start, index_start = values_stop, index_stop
+        values_stops, index_stops, longest_rows, longest_steps = self.extents
+        values, index = (
+            arrays.split(self.values, [0, *values_stops]),
+            arrays.split(self.index_numbers, [0, *index_stops]),
+        )
+        return zip(values, index, longest_rows, longest_steps, strict=True)
 
 
 class ParsedColumns(NamedTuple):
@@ -107,7 +109,7 @@ class ParsedColumns(NamedTuple):
 
     def fixed(self, number: int) -> list[Any]:
         array = self.columns[number]
-        return list(array) if self.splits is None else [array[start:stop] for start, stop in pairwise(self.splits)]
+        return arrays.rows(array) if self.splits is None else arrays.split(array, self.splits)
 
     def padded(self, number: int, shape: Sequence[int]) -> list[Array]:
         batches = self.columns[number].batches()
@@ -168,8 +170,7 @@ class ExampleColumnParser:
 
         def columns(outputs: list[Any], rows: int) -> Columns:
             pairs = zip(fields, outputs, strict=True)
-            arrays = {column.key: _fixed(column, dtype, output, rows) for (column, dtype), output in pairs}
-            return Columns(arrays, rows)
+            return Columns({column.key: _fixed(column, dtype, output, rows) for (column, dtype), output in pairs}, rows)
 
         return DenseParser(self._native, columns, row_bytes)
 
@@ -220,7 +221,7 @@ def _fixed(column: ColumnRequest, dtype: np.dtype[Any], output: Any, rows: int) 
 
 def _variable(column: ColumnRequest, dtype: np.dtype[Any], values: Any, index: Any, extents: Any) -> VariableColumn:
     index = _flat(index, _INT32 if column.layout == ColumnLayout.RAGGED32 else _INT64)
-    return VariableColumn(_flat(values, dtype), index, _flat(extents, _INT64).reshape(-1, 4).tolist())
+    return VariableColumn(_flat(values, dtype), index, _flat(extents, _INT64).reshape(-1, 4).T.tolist())
 
 
 def _explain(column: ColumnRequest, problem: int, found: int) -> str:

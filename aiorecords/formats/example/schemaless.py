@@ -2,12 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from aiorecords._native import core
+from aiorecords._native import arrays, core
 from aiorecords.formats.example.columns import KINDS, MALFORMED, RecordFailure
 from aiorecords.formats.example.features import NUMPY_TYPES
 from aiorecords.formats.records import Records
@@ -42,8 +41,8 @@ def parse_singles(records: Records) -> tuple[list[dict[str, Any]], RecordFailure
     groups, failure = find_groups(records, with_lists=False)
     elements: list[dict[str, Any]] = [{} for _ in range(len(records) if failure is None else failure.row)]
     for name, _, _, rows, splits, values, _ in groups:
-        for row, (start, stop) in zip(rows.tolist(), pairwise(splits.tolist()), strict=True):
-            elements[row][name] = values[start:stop]
+        for row, value in zip(rows.tolist(), arrays.split(values, splits.tolist()), strict=True):
+            elements[row][name] = value
     return elements, failure
 
 
@@ -90,7 +89,7 @@ def _runs(rows: Indices, bounds: list[int]) -> Iterator[tuple[int, int, int]]:
 
 def _batch_value(group: FeatureGroup, first: int, stop: int, first_row: int, stop_row: int) -> Array | Ragged:
     splits, row_count = group.splits[first : stop + 1], stop_row - first_row
-    values, lengths = group.values[splits[0] : splits[-1]], splits[1:] - splits[:-1]
+    (values,), lengths = arrays.split(group.values, [int(splits[0]), int(splits[-1])]), splits[1:] - splits[:-1]
     longest = int(lengths.max())
     if longest * row_count == len(values):
         return values.reshape(row_count, longest)

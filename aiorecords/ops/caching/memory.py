@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from aiorecords._native import arrays
 from aiorecords.engine import Chunk
 from aiorecords.formats.records import Records
 from aiorecords.ops.caching.entry import Entry, EntryWriter
@@ -118,8 +119,13 @@ def _copied(items: Items, *, is_for_keeping: bool) -> Items:
     if isinstance(items, Batches):
         return Batches(_copied(items.inner, is_for_keeping=is_for_keeping), items.splits)
     if isinstance(items, Columns):
-        return Columns(nested.map_leaves(_copy, items.arrays), len(items), plain=items.plain)
+        copied = nested.map_leaves(_copy if is_for_keeping else _copy_column, items.arrays)
+        return Columns(copied, len(items), plain=items.plain)
     return Objects(_copy(items.tolist()), items.nbytes)
+
+
+def _copy_column(column: Any) -> Any:
+    return _copy(column) if column.dtype.hasobject else arrays.copy(column)
 
 
 def _copy(value: Any) -> Any:
