@@ -3,6 +3,7 @@
 The budget limits only prefetching. What the consumer needs next always goes on, so nothing can deadlock.
 """
 
+import threading
 from dataclasses import dataclass
 
 from aiorecords.runtime.cores import usable_cores, usable_memory
@@ -44,13 +45,38 @@ class Budget:
         self.downloads = Quota(total_bytes * 12 // 16)
         self.queues = Quota(total_bytes * 2 // 16)
         self.output_bytes = total_bytes // 16
+        self.loans = Quota(0)
+        """For tasks whose results are too large for `queues`. Its limit is taken from that of `downloads`."""
         self.peak_bytes = 0
+        self._held_bytes = 0
+        self._lock = threading.Lock()
 
     @property
     def used_bytes(self) -> int:
-        return self.downloads.used + self.queues.used
+        return self.downloads.used + self.queues.used + self.loans.used + self._held_bytes
 
     def charge(self, quota: Quota, nbytes: int) -> None:
         """Count `nbytes` more against `quota`, or fewer if it is negative."""
         quota.used += nbytes
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+
+    def hold(self, nbytes: int) -> None:
+        """As `charge`, from any thread, for what has a bound of its own, such as a channel."""
+        with self._lock:
+            self._held_bytes += nbytes
+            self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+
+    def borrow(self, nbytes: int) -> bool:
+        """Whether `nbytes` more may be charged to `loans` now. Up to half the budget, downloads make room for them."""
+        if self.loans.used + nbytes > self.total_bytes // 2:
+            return False
+        self._lend(max(self.loans.limit, self.loans.used + nbytes))
+        return self.used_bytes + nbytes <= self.total_bytes
+
+    def repay(self) -> None:
+        """Give the downloads back the room that `loans` does not use."""
+        self._lend(min(self.loans.limit, self.loans.used))
+
+    def _lend(self, limit: int) -> None:
+        self.downloads.limit += self.loans.limit - limit
+        self.loans.limit = limit
