@@ -85,6 +85,20 @@ def test_later_epochs_and_len_read_only_the_indexes_at_the_cuts(tmp_path, server
     assert len(ar.read_tfrecord(server.urls(paths))) == 121
 
 
+def test_a_global_shuffle_reads_the_indexes_again_only_after_a_change(tmp_path, server):
+    paths, _ = write_shards(tmp_path, [10] * 4, index=True)
+    dataset = ar.read_tfrecord(server.urls(paths), global_shuffle=True, seed=1).partition(1, 2, even=True)
+    assert [len(dataset), len(list(dataset)), len(list(dataset))] == [20] * 3
+    assert reads(server, ".tfindex").total() == 4
+    write_shards(tmp_path, [12], index=True)
+    index = paths[0].with_suffix(".tfindex")
+    index.write_text(f"0 {paths[0].stat().st_size}\n")
+    with pytest.raises(ar.IndexMismatchError):
+        list(dataset.repeat(30))
+    assert main(["index", str(paths[0])]) == 0
+    assert len(list(dataset)) == 21
+
+
 def test_an_index_that_comes_later_is_found(tmp_path, server):
     paths, _ = write_shards(tmp_path, [3, 4], index=True)
     index = paths[1].with_suffix(".tfindex").rename(tmp_path / "away")

@@ -8,9 +8,11 @@ from unittest import mock
 import pytest
 
 import aiorecords as ar
+from aiorecords._native import core
 from aiorecords.storage.cache import folder
 from aiorecords.storage.cache.source import CachedSource
 from aiorecords.storage.cache.spans import PAGE_BYTES
+from aiorecords.storage.source import FileInfo
 from tests.support.scripted_stores import ScriptedS3
 from tests.support.sections import small_tasks
 from tests.support.tfrecords import COMPRESSORS, framed
@@ -112,6 +114,26 @@ def test_a_changed_byte_of_a_cached_csv_file_is_repaired(store, tmp_path, at):
     (span,) = [span for span in tmp_path.rglob("*.span") if at in span.read_bytes()]
     span.write_bytes(span.read_bytes().replace(at, {b"n,other": b"other,n", b"7777,": b"7778,"}[at]))
     assert [row["n"] for row in rows] == list(range(9000))
+
+
+def test_native_reads_give_the_bytes_or_fail_just_where_a_page_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "SPAN_BYTES", 20 * PAGE_BYTES)
+    rng, shards = random.Random(2), folder.ShardFolder(str(tmp_path), None)
+    data = memoryview(rng.randbytes(50 * PAGE_BYTES + 77))
+    info, hole = FileInfo("s3://b/a", "s3://b/a", len(data), "v"), range(41 * PAGE_BYTES, 42 * PAGE_BYTES)
+    shards.store(info, "", 0, data[: hole.start])
+    shards.store(info, "", hole.stop, data[hole.stop :])
+    with shards.open_pages(info, 0, len(data)) as pages:
+        shutil.rmtree(tmp_path)  # As eviction would.
+        for _ in range(500):
+            start = max(0, rng.randrange(53) * PAGE_BYTES + rng.choice([-1, 0, 1, 77]))
+            buffer = memoryview(core.Block(rng.choice([0, 1, 17, 25]) * PAGE_BYTES + rng.choice([0, 1, 9000])))
+            if buffer and start < hole.stop and start + len(buffer) > hole.start:
+                with pytest.raises(OSError):
+                    core.read_pages(pages, buffer, start)
+            else:
+                count = core.read_pages(pages, buffer, start)
+                assert bytes(buffer[:count]) == bytes(data[start : start + len(buffer)])
 
 
 def test_files_that_sections_cannot_read_take_their_turn(store, tmp_path):

@@ -1,6 +1,7 @@
 """The offset of every record. The files are laid end to end, so one array of 8 bytes a record locates them all."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -41,8 +42,19 @@ class Catalog:
         return int(self.edges[-1])
 
 
-async def load_catalog(scope: Scope, access: Access, paths: tuple[str, ...], max_record_bytes: int) -> Catalog:
+kept_catalogs: WeakKeyDictionary[Access, Catalog] = WeakKeyDictionary()
+"""The last one of each dataset that is shuffled globally. It is no field of the plan, so that no pickle holds it."""
+
+
+async def load_catalog(
+    scope: Scope, access: Access, paths: tuple[str, ...], max_record_bytes: int, *, keep: bool = False
+) -> Catalog:
+    """With `keep`, the indexes are read again only once a file has changed."""
     files = await access.with_metadata(scope, (await access.listing(scope, paths)).files)
+    if (kept := kept_catalogs.get(access)) is not None and await scope.work(files.__eq__, kept.files):
+        return kept
+    del kept
+    kept_catalogs.pop(access, None)
     finder = IndexFinder(scope, access)
 
     async def boundaries(info: FileInfo) -> Indices:
@@ -56,7 +68,10 @@ async def load_catalog(scope: Scope, access: Access, paths: tuple[str, ...], max
     # The first alone, to learn how the indexes are named.
     indexes = [await boundaries(files[0]), *await map_ordered(boundaries, files[1:], limit=max_files())]
     is_local = all(isinstance(access.open(scope, info), LocalSource) for info in files)
-    return await scope.work(_joined, files, indexes, is_local, max_record_bytes)
+    catalog = await scope.work(_joined, files, indexes, is_local, max_record_bytes)
+    if keep and all(info.tells_changes for info in files):
+        kept_catalogs[access] = catalog
+    return catalog
 
 
 def _joined(files: list[FileInfo], indexes: list[Indices], is_local: bool, max_record_bytes: int) -> Catalog:

@@ -20,7 +20,7 @@ from aiorecords.formats.protocols import OnSkip
 from aiorecords.formats.records import LENGTH, Records
 from aiorecords.formats.tfrecord.index import verified
 from aiorecords.ops.reading.file_source import FileSource
-from aiorecords.ops.reading.random_access.catalog import Catalog, load_catalog
+from aiorecords.ops.reading.random_access.catalog import Catalog, kept_catalogs, load_catalog
 from aiorecords.ops.reading.random_access.fetching import Fetcher
 from aiorecords.ops.reading.random_access.read_windows import ReadWindows
 from aiorecords.ops.sharding.epoch_lengths import cannot_reshard
@@ -97,14 +97,15 @@ class GlobalShuffle(FileSource, Migrating):
                 if len(records):
                     yield Chunk(records, GlobalShuffleState(permutation, offset))
                 if error:
+                    kept_catalogs.pop(self.access, None)  # An index may be wrong, and be built again.
                     raise error
                 frames, offset = frames.slice(count, len(frames)), offset + count
             del frames
 
     async def _catalog(self, scope: Scope) -> Catalog:
-        """Loaded once in an iteration, however many epochs it has."""
+        """Checked against the files once in an iteration, however many epochs it has."""
         load = partial(load_catalog, access=self.access, paths=self.paths, max_record_bytes=self.max_record_bytes)
-        return await scope.once((self.access, Catalog), lambda owner: load(owner.child(scope.metrics)))
+        return await scope.once((self.access, Catalog), lambda owner: load(owner.child(scope.metrics), keep=True))
 
 
 def _first_chunk(frames: Records, chunk_bytes: int, on_skip: OnSkip | None) -> tuple[int, Outcome]:
