@@ -3,6 +3,7 @@
 The budget limits only prefetching. What the consumer needs next always goes on, so nothing can deadlock.
 """
 
+import math
 import threading
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ BYTES_PER_CORE = 64 << 20
 MAX_DEFAULT_BYTES = 1 << 30
 MEMORY_SHARERS = 32
 """A host may run eight ranks with several iterators each."""
+MIN_WEIGHT = 1e-6
 
 
 def default_bytes() -> int:
@@ -27,11 +29,50 @@ class Quota:
 
     limit: int
     used: int = 0
-    users: int = 0
+    consumed_bytes: int = 0
+    """By all its `Share`s. It is the clock by which their demand fades."""
+    weights: float = 0.0
+    recent_bytes: float = 0.0
+
+
+class Share:
+    """One reader's part of a quota, in proportion to what it has lately consumed.
+
+    `weight` is the fraction that it is expected to take, which decides while it has consumed little.
+    """
+
+    def __init__(self, quota: Quota, weight: float) -> None:
+        self.quota = quota
+        self.consumed_bytes = 0
+        self._weight = max(weight, MIN_WEIGHT)
+        self._recent_bytes, self._clock = 0.0, quota.consumed_bytes
+        quota.weights += self._weight
 
     @property
-    def fair_bytes(self) -> int:
-        return self.limit // max(1, self.users)
+    def fraction(self) -> float:
+        expected = self.quota.limit / 4
+        own = self._weight * expected + self._faded()
+        return own / max(own, self.quota.weights * expected + self.quota.recent_bytes) if own else MIN_WEIGHT
+
+    @property
+    def nbytes(self) -> int:
+        # What a seldom read source has fetched cannot be taken back, and the others may not have begun yet.
+        return int(min(self.quota.limit * self.fraction, self.quota.limit * self._weight + 8 * self.consumed_bytes))
+
+    def consume(self, nbytes: int) -> None:
+        quota = self.quota
+        quota.consumed_bytes += nbytes
+        quota.recent_bytes = quota.recent_bytes * math.exp(-nbytes / quota.limit) + nbytes
+        self._recent_bytes, self._clock = self._faded() + nbytes, quota.consumed_bytes
+        self.consumed_bytes += nbytes
+
+    def close(self) -> None:
+        self.quota.weights -= self._weight
+        self.quota.recent_bytes -= self._faded()
+        self._weight = self._recent_bytes = 0.0
+
+    def _faded(self) -> float:
+        return self._recent_bytes * math.exp((self._clock - self.quota.consumed_bytes) / self.quota.limit)
 
 
 class Budget:
@@ -54,6 +95,11 @@ class Budget:
     @property
     def used_bytes(self) -> int:
         return self.downloads.used + self.queues.used + self.loans.used + self._held_bytes
+
+    @property
+    def download_room(self) -> int:
+        """Queues pass their quota for what is needed next, and downloads make up for that."""
+        return self.downloads.limit - self.downloads.used - max(0, self.queues.used - self.queues.limit)
 
     def charge(self, quota: Quota, nbytes: int) -> None:
         """Count `nbytes` more against `quota`, or fewer if it is negative."""

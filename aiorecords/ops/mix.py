@@ -1,29 +1,97 @@
 """`mix`. Element `n` comes from the input that random number `n` picks, among those that have not ended."""
 
+import asyncio
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from aiorecords import hashing
-from aiorecords.engine import Call, Chunk, Length, Nary, Position, Scope, ShardSpec, Stage, Stateful, Traits, operator
+from aiorecords.engine import (
+    Call,
+    Chunk,
+    Length,
+    Nary,
+    Plan,
+    Position,
+    Scope,
+    ShardSpec,
+    Stage,
+    Stateful,
+    Traits,
+    operator,
+)
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import START, Count, require
-from aiorecords.engine.chunk import MAX_CHUNK_ELEMENTS
+from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
 from aiorecords.values.composite import Array, Indices
-from aiorecords.values.items import Objects, interleave_items
+from aiorecords.values.items import Items, interleave_items
 
 CHOICE_BYTES = 256
 """Choosing an element's input takes about as long as copying this much."""
 
-_NOTHING = Objects([], 0)
+BYTES_PER_INPUT = 64 << 10
+"""Each input costs a few microseconds a chunk, so many inputs make larger chunks."""
 
 
 class MixState(NamedTuple):
     ordinal: Count = 0
     inputs: list[tuple[Count, Position]] | None = None
     """The number and position of each input that has not ended. None stands for all that have a weight."""
+
+
+class _Pace:
+    """How many elements of the mix its inputs should have ready."""
+
+    def __init__(self, scope: Scope, inputs: int) -> None:
+        budget = scope.run.budget
+        self.chunk = self.horizon = 0
+        """For the next chunk, and for long enough to hide a download."""
+        self._chunk_bytes = min(max(CHUNK_BYTES, inputs * BYTES_PER_INPUT), budget.queues.limit // 2)
+        self._horizon_bytes = budget.downloads.limit // 2
+
+    def note_chunk(self, count: int, nbytes: int) -> None:
+        self.chunk = min(MAX_CHUNK_ELEMENTS, 2 * count, self._chunk_bytes * count // max(1, nbytes))
+        self.horizon = self._horizon_bytes * count // max(1, nbytes)
+
+
+class _MixInput:
+    """Fetches its next chunk shortly before it is needed, so that a seldom chosen input holds only one."""
+
+    def __init__(self, scope: Scope, plan: Plan, number: int, position: Position, fraction: float, pace: _Pace) -> None:
+        weight, wanted = scope.settings.weight * fraction, scope.settings.wanted * fraction
+        self.cursor = plan.open(scope, position, str(number), weight=weight, wanted=wanted)
+        self.position = position
+        self.fraction = fraction
+        self._pace = pace
+        self._fetching: asyncio.Task[None] | None = None
+        self._prefetch()
+
+    def take(self, count: int) -> list[Items]:
+        parts = self.cursor.take_parts(count)
+        self.position = self.cursor.position
+        self._prefetch()
+        return parts
+
+    async def more(self) -> bool:
+        if self._fetching and not self.cursor.available:
+            with self.cursor.scope.metrics.awaited:
+                await self._fetching
+        return await self.cursor.more()
+
+    def _prefetch(self) -> None:
+        cursor, pace = self.cursor, self._pace
+        if self._fetching or cursor.has_ended or cursor.scope.is_closing:
+            return
+        spare = cursor.available - self.fraction * pace.chunk
+        if not cursor.available or spare <= min(len(cursor.head), self.fraction * pace.horizon + 2):
+            self._fetching = cursor.scope.spawn(self._fetch())
+
+    async def _fetch(self) -> None:
+        await self.cursor.fetch()
+        self.position, self._fetching = self.cursor.position, None
+        self._prefetch()
 
 
 @operator
@@ -57,28 +125,34 @@ class Mix(Nary, Stateful):
             inputs = [(number, START) for number, weight in enumerate(self.weights) if weight]
         require(all(number < len(self.sources) for number, _ in inputs), self.name)
         key = random_key(scope, self, scope.settings.epoch)
-        live = {number: self.sources[number].open(scope, at, str(number)).prefetch() for number, at in inputs}
+        total = sum(self.weights[number] for number, _ in inputs)
+        pace = _Pace(scope, len(inputs))
+        live = {
+            number: _MixInput(scope, self.sources[number], number, at, self.weights[number] / total, pace)
+            for number, at in inputs
+        }
         count = 0
         while live:
-            cursors = list(live.values())
-            for cursor in cursors:
-                if not cursor.available and cursor.is_ready:
-                    await cursor.fill()
+            sources = list(live.values())
             wanted = min(MAX_CHUNK_ELEMENTS, 4 * count + 256)
-            available = {number: cursor.available for number, cursor in live.items()}
+            available = {number: source.cursor.available for number, source in live.items()}
             choices, count = await scope.work(
                 self._choose, key, ordinal, wanted, available, nbytes=wanted * CHOICE_BYTES
             )
             if count:
-                state = MixState(ordinal, [(number, cursor.position) for number, cursor in live.items()])
-                counts = np.bincount(choices[:count], minlength=len(cursors)).tolist()
-                parts = [cursor.take(n) if n else _NOTHING for cursor, n in zip(cursors, counts, strict=True)]
+                state = MixState(ordinal, [(number, source.position) for number, source in live.items()])
+                counts = np.bincount(choices[:count], minlength=len(sources)).tolist()
+                parts = [part for source, n in zip(sources, counts, strict=True) if n for part in source.take(n)]
                 ordinal, nbytes = ordinal + count, sum(part.nbytes for part in parts)
+                pace.note_chunk(count, nbytes)
                 yield Chunk(await scope.work(interleave_items, parts, choices[:count], nbytes=nbytes), state)
-            if count < len(choices) and not await cursors[choices[count]].more():
+            if count < len(choices) and not await sources[choices[count]].more():
                 if self.stops_on_empty:
                     return
-                await live.pop(list(live)[choices[count]]).aclose()
+                await live.pop(list(live)[choices[count]]).cursor.aclose()
+                total = sum(self.weights[number] for number in live)
+                for number, source in live.items():
+                    source.fraction = self.weights[number] / total
 
     def _choose(self, key: int, ordinal: int, count: int, available: dict[int, int]) -> tuple[Indices, int]:
         """The index in `available` of the input of each of `count` elements from `ordinal`, and how many are there."""

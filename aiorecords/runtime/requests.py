@@ -12,14 +12,14 @@ MAX_RECEIVERS = 8
 
 
 def max_requests() -> int:
-    """The most ranged reads that one reader may have in flight."""
+    """The most connections that this process may have open."""
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    by_descriptors = descriptors // 3 if descriptors > 0 else MAX_REQUESTS
+    by_descriptors = descriptors // 4 if descriptors > 0 else MAX_REQUESTS
     return min(REQUESTS_PER_CORE * usable_cores(), by_descriptors, MAX_REQUESTS)
 
 
 def max_files() -> int:
-    """The most files to stat or fetch whole at once. These requests may run alongside a reader's ranged reads."""
+    """The most files to stat or fetch whole at once. That leaves connections for the readers' blocks."""
     return max(2, max_requests() // 2)
 
 

@@ -1,4 +1,4 @@
-"""The entry point to every store. A `Storage` owns the connections and threads that its files use."""
+"""The entry point to every store."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -12,12 +12,11 @@ from aiorecords.errors import (
     SourceChangedError,
     StorageError,
 )
-from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.counters import StorageCounters
 from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.listing import Lister
 from aiorecords.storage.names.paths import PathLike, as_folder, check_path, family_of, key_of, redact
+from aiorecords.storage.network.context import IoContext
 from aiorecords.storage.network.retry import RetryPolicy
 from aiorecords.storage.network.transport import Transport
 from aiorecords.storage.options import check_options, options_for, token_families
@@ -44,15 +43,15 @@ _REMOTE_STORES: dict[str, Callable[[Transport, Mapping[str, Any]], Store]] = {
 class Storage:
     """Cheap to make. Use it on one event loop, and close it once its reads have ended or been cancelled."""
 
-    def __init__(self, options: Mapping[str, Any] | None = None, *, counters: StorageCounters | None = None) -> None:
-        self.counters = StorageCounters() if counters is None else counters
+    def __init__(self, options: Mapping[str, Any] | None = None, shared: IoContext | None = None) -> None:
+        """Whoever passes `shared` closes it, after this."""
         self._options = check_options(options)
-        self._disk_pool = ThreadPool(16, "disk")
-        # A separate pool, so that a stuck mount cannot block a DNS lookup or a token refresh.
-        self._network_pool = ThreadPool(16, "network")
-        self._transport = Transport(RetryPolicy.from_options(self._options), self.counters, self._network_pool)
-        self._stores: dict[str, Store] = {"local": LocalStore(self._disk_pool)}
-        self._lister = Lister(self._store, self._disk_pool)
+        context = shared or IoContext()
+        self.counters = context.counters
+        self._own_context = None if shared else context
+        self._transport = Transport(RetryPolicy.from_options(self._options), context)
+        self._stores: dict[str, Store] = {"local": LocalStore(context.disk_pool)}
+        self._lister = Lister(self._store, context.disk_pool)
         self._sources: weakref.WeakSet[Source] = weakref.WeakSet()
         self._uploads: set[Upload] = set()
 
@@ -241,11 +240,9 @@ class Storage:
             for source in list(self._sources):
                 await source.aclose()
         finally:
-            try:
-                await self._transport.aclose()
-            finally:
-                self._disk_pool.shutdown(cancel_futures=True)
-                self._network_pool.shutdown(cancel_futures=True)
+            self._transport.retrier.close()
+            if self._own_context:
+                await self._own_context.aclose()
 
 
 def _versions(contents: Mapping[str, FileInfo]) -> dict[str, str | None]:

@@ -53,16 +53,23 @@ class Decompressor:
     Of a truncated gzip or zlib member, ISA-L may hold back the last two bytes.
     """
 
-    def __init__(self, kind: str, name: str, *, careful: bool = False) -> None:
+    def __init__(
+        self, kind: str, name: str, *, careful: bool = False, replay_bytes: int = wrappers.REPLAY_BYTES
+    ) -> None:
         self.dropped_output = False
-        """Whether a corruption, megabytes into a gzip or zlib member, lost the valid output of one `read`. To recover
-        it, decompress the file again with `careful=True`, which is slower."""
+        """Whether a corruption, past `replay_bytes` of a gzip or zlib member, lost the valid output of one `read`.
+        To recover it, decompress the file again with `careful=True`, which is slower."""
         self._kind = kind
         self._name = name
-        self._input = wrappers.CompressedInput()
+        self._input = wrappers.CompressedInput(min(replay_bytes, wrappers.REPLAY_BYTES))
         self._steps = wrappers.decompress(self._input, kind, careful)
         self._output = _EMPTY
         self._problem: str | None = None
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that going on with the stream takes, apart from its input."""
+        return self._input.state_bytes + len(self._output)
 
     def feed(self, data: bytes | memoryview) -> None:
         """Add the file's next bytes. They are kept, not copied, so nobody may write to them again."""

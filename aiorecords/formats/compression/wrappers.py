@@ -25,6 +25,8 @@ _UNSUPPORTED_MAGIC = {rb"BZh[1-9]1AY": "bzip2", rb"\xfd7zXZ\0": "xz", rb"PK\x03\
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _ZSTD_RLE_BLOCK = 1
+_INFLATE_BYTES = 96 << 10
+_ZSTD_CONTEXT_BYTES = 224 << 10
 
 
 class DecompressionError(Exception):
@@ -36,7 +38,10 @@ class DecompressionError(Exception):
 class CompressedInput:
     """A queue of compressed bytes. Its generators yield b"" until the bytes that they need have been added."""
 
-    def __init__(self) -> None:
+    def __init__(self, replay_bytes: int) -> None:
+        self.replay_bytes = replay_bytes
+        self.state_bytes = 0
+        """About how much memory the generator holds."""
         self.offset = 0
         self.in_member = False
         self.max_output_bytes = 1
@@ -148,8 +153,9 @@ def _isal_member(source: CompressedInput, kind: str, step_bytes: int) -> Steps[N
         if is_drained:
             data = yield from source.read(min(STEP_BYTES, max(step_bytes, source.offset - start)))
             replay.append(data)
-            if source.offset - start > REPLAY_BYTES:
+            if source.offset - start > source.replay_bytes:
                 replay.clear()
+            source.state_bytes = _INFLATE_BYTES + (source.offset - start if replay else len(data))
         limit = source.max_output_bytes
         try:
             output = decompressor.decompress(data, limit)
@@ -219,13 +225,16 @@ def _zstd_frame(source: CompressedInput, context: Any, is_skippable: bool) -> St
         header = yield from source.read_exactly(5)
         header += yield from source.read_exactly(zstandard.frame_header_size(header) - len(header))
         decompressor.decompress(header)
-        is_last = False
+        is_last, produced = False, 0
         while not is_last:
             block = yield from source.read_exactly(3)
             fields = int.from_bytes(block, "little")
             is_last, block_type, size = bool(fields & 1), fields >> 1 & 3, fields >> 3
             block += yield from source.read_exactly(1 if block_type == _ZSTD_RLE_BLOCK else size)
             if output := decompressor.decompress(block):
+                # The window's pages are touched only as it fills.
+                produced += len(output)
+                source.state_bytes = min(context.memory_size(), _ZSTD_CONTEXT_BYTES + produced)
                 yield output
         if zstandard.get_frame_parameters(header).has_checksum:
             decompressor.decompress((yield from source.read_exactly(4)))

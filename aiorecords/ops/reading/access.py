@@ -11,6 +11,7 @@ from aiorecords.runtime.requests import max_files
 from aiorecords.storage.cache.source import ShardCache, group_of, is_remote
 from aiorecords.storage.client import Storage
 from aiorecords.storage.names.paths import split_url
+from aiorecords.storage.network.context import IoContext
 from aiorecords.storage.options import StorageOptions
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.tasks import map_ordered
@@ -26,12 +27,13 @@ class Access:
     offline: bool = False
 
     def storage(self, scope: Scope) -> Storage:
-        """The client for these options. All the readers of an iteration share it, and so their connections."""
+        """The client for these options. All the readers of an iteration share it, and so their credentials."""
+        context = io_context(scope)
         known: list[tuple[StorageOptions, Storage]] = scope.root.memoize(Storage, lambda _: [])
         for options, storage in known:
             if options == self.storage_options:
                 return storage
-        storage = Storage(self.storage_options, counters=scope.run.metrics.storage)
+        storage = Storage(self.storage_options, shared=context)
         scope.root.on_close(storage.aclose)
         known.append((self.storage_options, storage))
         return storage
@@ -100,6 +102,15 @@ class Access:
             return f"{info.name} {info.size} {info.version}"
 
         return await map_ordered(version, files, limit=max_files())
+
+
+def io_context(scope: Scope) -> IoContext:
+    def make(root: Scope) -> IoContext:
+        context = IoContext(root.run.metrics.storage)
+        root.on_close(context.aclose)
+        return context
+
+    return scope.root.memoize(IoContext, make)
 
 
 def unversioned(scope: Scope) -> set[str]:

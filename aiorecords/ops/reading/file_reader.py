@@ -12,8 +12,9 @@ from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import COMPRESSIONS, HEAD_BYTES, Decompressor, detect_compression
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import Records, record_error
-from aiorecords.ops.reading.block_prefetcher import BlockPrefetcher, Download, Extent
+from aiorecords.ops.reading.file_download import Download, Extent
 from aiorecords.ops.reading.listing import changed_since_checkpoint, version_digest
+from aiorecords.ops.reading.read_ahead import ReadAhead
 from aiorecords.ops.sharding.files import FileSlice
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.values.items import Objects, Outcome, concat, measured
@@ -81,16 +82,16 @@ class FileReader:
         return Extent(source, wanted, wanted if wanted + CHUNK_BYTES < jump else self._stop)
 
     async def chunks(
-        self, scope: Scope, blocks: BlockPrefetcher, download: Download, reopen: Callable[[FileInfo], Source]
+        self, scope: Scope, blocks: ReadAhead, download: Download, reopen: Callable[[FileInfo], Source]
     ) -> Stage:
         scope.on_close(download.aclose)
         await self._read_block(scope, download)
         version = self._check_version(scope, download.source)
-        self._detect_compression()
+        self._detect_compression(blocks.stream_bytes)
         while not self._is_done:
             state = FileState(version, self._compression, self._ordinal, self._splitter.state)
             try:
-                outcome = await self._step(scope)
+                outcome = await self._step(scope, min(self._options.chunk_bytes, blocks.stream_bytes))
             except CorruptRecordError as corruption:
                 if self._decompressor and self._decompressor.dropped_output:
                     await download.aclose()
@@ -105,6 +106,7 @@ class FileReader:
                 await self._read_block(scope, download)
                 continue
             if len(outcome.items):
+                download.note_working_memory(self._decompressor.held_bytes if self._decompressor else 0)
                 yield Chunk(outcome.items, state)
             if outcome.error and not self._is_past_own_records:
                 raise outcome.error
@@ -116,6 +118,10 @@ class FileReader:
 
     async def _read_block(self, scope: Scope, download: Download) -> None:
         self._data = _NO_DATA  # The last block must not be held during the wait.
+        unsplit_bytes = max(0, (self._splitter.wanted_offset or 0) - self._splitter.state.offset)
+        download.note_working_memory(unsplit_bytes + (self._decompressor.held_bytes if self._decompressor else 0))
+        if unsplit_bytes > CHUNK_BYTES:
+            await download.until_needed()  # A long record is not put together ahead of its turn.
         self._offset, self._data = await download.read(scope.metrics)
         if self._decompressor:
             self._decompressor.feed(self._data)
@@ -126,16 +132,17 @@ class FileReader:
             download.seek(wanted, self._stop)
         await self._read_block(scope, download)
 
-    def _detect_compression(self) -> None:
+    def _detect_compression(self, replay_bytes: int) -> None:
         if self._compression == "auto":
             self._compression = detect_compression(bytes(self._data[:HEAD_BYTES]), self._options.format.is_uncompressed)
         if self._compression != "none":
-            self._decompressor = Decompressor(self._compression, self._name)
+            self._decompressor = Decompressor(self._compression, self._name, replay_bytes=replay_bytes)
             self._decompressor.feed(self._data)
 
     async def _decompress_again(self, scope: Scope, download: Download) -> Download:
         """The fast decompressor lost some good output with the bad, so a careful one reads the file again."""
         scope.on_close(download.aclose)
+        download.is_needed = True  # The file's cursor knows only the first download.
         self._decompressor, self._output_bytes = Decompressor(self._compression, self._name, careful=True), 0
         self._is_starved = False
         await self._read_block(scope, download)
@@ -168,32 +175,31 @@ class FileReader:
             raise changed_since_checkpoint(self._name)
         return version
 
-    async def _step(self, scope: Scope) -> Outcome | None:
+    async def _step(self, scope: Scope, chunk_bytes: int) -> Outcome | None:
         """The next elements. None if the decompressor needs another block."""
         if self._decompressor:
             if self._is_starved and not self._data:
-                return self._decompress_piece(self._decompressor, is_last=True)
+                return self._decompress_piece(self._decompressor, chunk_bytes, is_last=True)
             if self._is_starved:
                 return None
-            nbytes = min(self._options.chunk_bytes, max(PIECE_BYTES, scope.run.budget.downloads.fair_bytes // 8))
-            return await scope.work(self._decompress, self._decompressor, nbytes, not self._data)
+            return await scope.work(self._decompress, self._decompressor, chunk_bytes, not self._data)
         nbytes = int(len(self._data) * self._options.format.split_cost)
         return await scope.work(self._split, self._offset, self._data, nbytes=nbytes)
 
     def _decompress(self, decompressor: Decompressor, nbytes: int, is_last: bool) -> Outcome | None:
         """Pieces are split while they are in the cache. Those that are ready make one chunk, if joining is cheap."""
         stop = self._output_bytes + nbytes
-        outcome, parts = self._decompress_piece(decompressor, is_last), []
+        outcome, parts = self._decompress_piece(decompressor, nbytes, is_last), []
         with contextlib.suppress(CorruptRecordError):  # The decompressor raises it again.
             while outcome and isinstance(outcome.items, Records) and not (is_last or outcome.error or self._is_done):
-                if self._output_bytes >= stop or not (later := self._decompress_piece(decompressor, is_last)):
+                if self._output_bytes >= stop or not (later := self._decompress_piece(decompressor, nbytes, is_last)):
                     break
                 parts.append(outcome.items)
                 outcome = later
         return outcome and Outcome(measured(concat([*parts, outcome.items])), outcome.error)
 
-    def _decompress_piece(self, decompressor: Decompressor, is_last: bool) -> Outcome | None:
-        data = decompressor.read(min(PIECE_BYTES, self._options.chunk_bytes))
+    def _decompress_piece(self, decompressor: Decompressor, nbytes: int, is_last: bool) -> Outcome | None:
+        data = decompressor.read(min(PIECE_BYTES, nbytes))
         if not data:
             self._is_starved = True
             if not is_last:

@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from aiorecords.engine import Position, Scope, Stage
+from aiorecords.engine.budget import Share
 from aiorecords.engine.chunk import LARGE_CHUNK_BYTES
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.formats.protocols import Section
@@ -71,12 +72,10 @@ class LocalSections:
         self._ranges = self._byte_ranges()
         self._open_file: LocalFile | None = None
         self._room = 0
-        self._is_user = False
+        self._share = Share(self._budget.downloads, scope.settings.weight)
 
     async def chunks(self) -> Stage:
         self._scope.on_close(self._close)
-        self._is_user = True
-        self._budget.downloads.users += 1
         self._submit()
         await self._wait_for_checks()
         if self.rest and not self._tasks:
@@ -117,6 +116,7 @@ class LocalSections:
         output = future.result()
         self._tasks.popleft()
         self._budget.charge(self._budget.downloads, -charge)
+        self._share.consume(charge)
         file_bytes = sum(stop - start for _, start, stop, _ in ranges)
         self._scope.run.metrics.cache_hit_bytes += output.cache_hit_bytes
         disk.elements += 1
@@ -130,8 +130,8 @@ class LocalSections:
     def _submit(self) -> None:
         quota, held = self._budget.downloads, HELD_PARSED if self._scope.settings.parser else HELD_UNPARSED
         while len(self._tasks) < self._depth:
-            nbytes = max(MIN_TASK_BYTES, min(self._task_bytes, quota.fair_bytes // (MIN_DEPTH + held)))
-            is_full = (len(self._tasks) + 1 + held) * nbytes > quota.fair_bytes
+            nbytes = max(MIN_TASK_BYTES, min(self._task_bytes, self._share.nbytes // (MIN_DEPTH + held)))
+            is_full = (len(self._tasks) + 1 + held) * nbytes > self._share.nbytes
             if self._tasks and (is_full or quota.used + nbytes > quota.limit):
                 return
             self._room = max(MIN_TASK_BYTES, int(nbytes / self._growth))
@@ -207,8 +207,8 @@ class LocalSections:
         self.rest = RoundRobinState(self._origin, position.number + 1, 0, 0, [position], later)
 
     def _close(self) -> None:
-        self._budget.downloads.users -= self._is_user
-        self._is_user, self._last, self._check = False, None, None
+        self._share.close()
+        self._last = self._check = None
         if self._open_file:
             self._open_file.source.close()
         while self._tasks:

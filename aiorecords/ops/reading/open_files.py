@@ -1,18 +1,20 @@
 """Reading a list of files: their blocks are prefetched together, and each is decompressed and split on its own."""
 
+import math
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from aiorecords.engine import Chunk, Position, Scope
+from aiorecords.engine import Chunk, Position, Scope, Stage
 from aiorecords.engine.chunk import CHUNK_BYTES, LARGE_CHUNK_BYTES
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.ops.reading.access import Access
-from aiorecords.ops.reading.block_prefetcher import MIN_BLOCK_BYTES, BlockPrefetcher
+from aiorecords.ops.reading.file_download import MIN_BLOCK_BYTES, Download
 from aiorecords.ops.reading.file_reader import FileReader, FileState, ReadOptions
+from aiorecords.ops.reading.read_ahead import ReadAhead
 from aiorecords.ops.reading.stages import unpack_metrics
 from aiorecords.ops.round_robin import Input
 from aiorecords.ops.sharding.files import FileSlice
@@ -20,6 +22,20 @@ from aiorecords.storage.cache.source import is_remote
 
 MAX_PREFETCHED_FILES = 16
 MIN_CHUNKS_AHEAD = 2
+
+
+class _FileCursor(Cursor):
+    """Tells the file's download when it is waited for, which prefetching alone does not show."""
+
+    def __init__(self, scope: Scope, stage: Stage, position: Position, download: Download) -> None:
+        super().__init__(scope, drop_first(scope, stage, position.skip), position)
+        self._download = download
+
+    async def fetch(self) -> None:
+        if self.is_ready:
+            return await super().fetch()
+        with self._download.needed():
+            await super().fetch()
 
 
 def open_files(
@@ -46,10 +62,12 @@ def open_files(
     def count(chunk: Chunk) -> int:
         """A chunk's count in its file's buffer. Uncompressed ones are cheap to make, so one fills it."""
         state: FileState = chunk.state
+        blocks.elements += len(chunk.items)
         if state.compression == "none":
             return chunks_ahead
         opened.deepen(files_ahead)
-        return max(1, quota.users)
+        blocks.serves_later_files = True
+        return math.ceil(0.5 / blocks.share.fraction)
 
     def readers() -> Iterator[tuple[int, Position, FileReader]]:
         for number in range(len(files)):
@@ -58,14 +76,14 @@ def open_files(
 
     # Prefetching gets readers of its own. It may be thousands of files ahead, in a callback that could report no error.
     extents = (reader.extent(access.open(scope, files[number].info)) for number, _, reader in readers())
-    blocks = BlockPrefetcher(scope, extents, streams)
+    blocks = ReadAhead(scope, extents, streams)
     metrics = unpack_metrics(scope.metrics)
 
     async def inputs() -> AsyncGenerator[Input, None]:
         for number, position, reader in readers():
             own, download = scope.child(metrics), blocks.claim()
             stage = reader.chunks(own, blocks, download, partial(access.open, scope))
-            cursor = Cursor(own, drop_first(own, stage, position.skip), position)
+            cursor = _FileCursor(own, stage, position, download)
             yield Input(number, cursor.prefetch(chunks_ahead, count, quota), origin)
 
     block_bytes = min(CHUNK_BYTES, chunk_bytes)

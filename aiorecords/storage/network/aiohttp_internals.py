@@ -11,6 +11,7 @@ from typing import Any
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 
+from aiorecords.storage.network.connection_cap import ConnectionShare
 from aiorecords.storage.network.request import RequestBody
 from aiorecords.storage.network.retry import Watchdog
 
@@ -157,6 +158,27 @@ def _short_reads(transport: Any) -> Iterator[None]:
             setattr(reader, name, value)
 
 
+class CappedConnector(aiohttp.TCPConnector):
+    """Keeps its connections, idle ones included, within `share`."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(limit=0, **options)
+        self.share = ConnectionShare(self._trim)
+
+    async def _create_connection(self, *args: Any, **kwargs: Any) -> Any:
+        self.share.make_room()
+        return await super()._create_connection(*args, **kwargs)
+
+    def _trim(self, most: int) -> int:
+        count = len(self._acquired) + sum(map(len, self._conns.values()))
+        for idle in self._conns.values():
+            while idle and count > most:
+                if transport := idle.pop()[0].transport:
+                    transport.abort()  # Closing TLS in good order would keep the descriptor for a round trip.
+                count -= 1
+        return count
+
+
 class UploadPayload(aiohttp.Payload):
     """Reports progress, and starts again from the first byte when aiohttp resends a PUT on its own."""
 
@@ -170,7 +192,7 @@ class UploadPayload(aiohttp.Payload):
     async def write(self, writer: AbstractStreamWriter) -> None:
         async for chunk in self._value.chunks():
             await writer.write(chunk)
-            self._watchdog.activity += 1
+            self._watchdog.moved_bytes += len(chunk)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         raise TypeError("an upload is not text")

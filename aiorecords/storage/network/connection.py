@@ -17,9 +17,11 @@ from aiorecords.errors import AccessError, Error, StorageError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.network import aiohttp_internals as internals
+from aiorecords.storage.network.connection_cap import ConnectionShare
+from aiorecords.storage.network.link import Link
 from aiorecords.storage.network.receivers import BodyTransfer, ReceiverPool
 from aiorecords.storage.network.request import HttpRequest
-from aiorecords.storage.network.retry import TransientError, Watchdog
+from aiorecords.storage.network.retry import DRIP_BYTES, TransientError, Watchdog
 from aiorecords.storage.tasks import SharedCall
 
 UNKNOWN_HOST_SECONDS = 2.0
@@ -38,16 +40,28 @@ _responsive_services: set[str] = set()
 class HttpResponse:
     """A response whose headers have arrived."""
 
-    __slots__ = ("_consumed", "_paused", "_raw", "_receivers", "_watchdog", "headers", "status")
+    __slots__ = ("_consumed", "_is_paused", "_paused", "_raw", "_receivers", "_share", "_watchdog", "headers", "status")
 
-    def __init__(self, raw: aiohttp.ClientResponse, watchdog: Watchdog, receivers: ReceiverPool) -> None:
+    def __init__(
+        self, raw: aiohttp.ClientResponse, watchdog: Watchdog, receivers: ReceiverPool, share: ConnectionShare
+    ) -> None:
         self._raw = raw
+        self._share = share
         self._receivers = receivers
         self._watchdog = watchdog
         self._consumed = 0
+        self._is_paused = False
         self._paused: asyncio.Transport | None = None
         self.status = raw.status
         self.headers: Mapping[str, str] = raw.headers
+        if raw.connection is None:
+            share.leave()
+        else:
+            raw.connection.add_callback(self._on_release)
+
+    def _on_release(self) -> None:
+        self._unpause()
+        self._share.leave()
 
     @property
     def length(self) -> int | None:
@@ -63,16 +77,25 @@ class HttpResponse:
 
     def pause(self) -> None:
         """Receive nothing until the next read. aiohttp would buffer megabytes that no memory budget counts."""
+        if self._is_paused or self._raw.connection is None:
+            return
+        self._is_paused = True
+        self._share.paused += 1
+        self._share.review_soon()
         transport = internals.open_transport(self._raw)
         if transport is not None and transport.is_reading():
             transport.pause_reading()
             self._paused = transport
 
-    async def read_chunk(self) -> bytes:
-        """Return the next bytes of the body, or b"" at its end."""
-        paused, self._paused = self._paused, None
+    def _unpause(self) -> None:
+        self._share.paused -= self._is_paused
+        paused, self._paused, self._is_paused = self._paused, None, False
         if paused is not None and not paused.is_closing():
             paused.resume_reading()
+
+    async def read_chunk(self) -> bytes:
+        """Return the next bytes of the body, or b"" at its end."""
+        self._unpause()
         try:
             while True:
                 # Not read() or readany(): they join what is buffered, which is one more copy.
@@ -117,7 +140,8 @@ class HttpResponse:
         chunks, size = [], 0
         try:
             while size < limit_bytes and (chunk := await self.read_chunk()):
-                self._watchdog.activity += 1
+                # A store that is copying or joining an object sends a space now and then until it is done.
+                self._watchdog.moved_bytes += len(chunk) if self._raw.method == "GET" else DRIP_BYTES
                 chunks.append(chunk)
                 size += len(chunk)
         finally:
@@ -126,6 +150,8 @@ class HttpResponse:
 
     def close(self) -> None:
         """Keep the connection for another request if the body has all arrived, and drop it if not."""
+        if transport := internals.open_transport(self._raw):
+            transport.abort()  # Closing TLS in good order would keep the descriptor until a stalled server answers.
         self._raw.close()
 
 
@@ -150,12 +176,14 @@ class _Resolver(AbstractResolver):
 
 
 class ConnectionPool:
-    def __init__(self, pool: ThreadPool) -> None:
+    def __init__(self, pool: ThreadPool, link: Link) -> None:
         self._pool = pool
+        self._link = link
         self._receivers = ReceiverPool()
+        connector = internals.CappedConnector(resolver=_Resolver(pool))
+        self._share = connector.share
         self._session = aiohttp.ClientSession(
-            # No limit: a paused stream keeps its slot, so any limit could hang. Callers bound what they ask for.
-            connector=aiohttp.TCPConnector(limit=0, resolver=_Resolver(pool)),
+            connector=connector,
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             auto_decompress=False,
             response_class=internals.HeadersFirst,
@@ -170,6 +198,19 @@ class ConnectionPool:
         self._context_loaders: dict[str, SharedCall[ssl.SSLContext]] = {}
 
     async def send(self, request: HttpRequest, watchdog: Watchdog) -> HttpResponse:
+        watchdog.queued += 1
+        try:
+            await self._link.queue_at(self._share, watchdog.ticket)
+        finally:
+            watchdog.queued -= 1
+        try:
+            raw = await self._request(request, watchdog)
+        except BaseException:
+            self._share.leave()
+            raise
+        return HttpResponse(raw, watchdog, self._receivers, self._share)
+
+    async def _request(self, request: HttpRequest, watchdog: Watchdog) -> aiohttp.ClientResponse:
         service = request.service or ""
         try:
             url = URL(request.url, encoded=True)
@@ -189,7 +230,7 @@ class ConnectionPool:
             failure = _classify(error, request.name, is_known=service in _responsive_services)
         else:
             _responsive_services.add(service)
-            return HttpResponse(raw, watchdog, self._receivers)
+            return raw
         raise failure
 
     def _proxy(self, url: URL) -> str | None:
@@ -208,8 +249,11 @@ class ConnectionPool:
 
     async def aclose(self) -> None:
         self._receivers.close()  # First, since they may be reading from the session's sockets.
-        await self._session.close()
-        await asyncio.sleep(0)  # A transport closes its socket in the next turn of the loop.
+        try:
+            await self._session.close()
+            await asyncio.sleep(0)  # A transport closes its socket in the next turn of the loop.
+        finally:
+            self._share.close()
 
 
 def _load_certificates(path: str) -> ssl.SSLContext:

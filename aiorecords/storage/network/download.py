@@ -5,6 +5,7 @@ so two requests may fill one buffer at once: both write the same bytes to the sa
 """
 
 import asyncio
+import contextlib
 import re
 import time
 import zlib
@@ -85,6 +86,7 @@ class RemoteSource(Source):
         self.info = info
         self._store = store
         self._counters = store.transport.counters
+        self._link = store.transport.link
         self._retrier = store.transport.retrier
         # For a server that ignores Range:
         self._lock = asyncio.Lock()
@@ -98,7 +100,7 @@ class RemoteSource(Source):
             while self.is_ranged and self._is_incomplete(read):
                 try:
                     await self._retrier.run(
-                        self.info.name, lambda watchdog: self._read_range(read, watchdog), hedge_bytes=len(buffer)
+                        self.info.name, lambda watchdog: self._read_range(read, watchdog), range_bytes=len(buffer)
                     )
                 except PastEndOfFile:
                     await self._confirm_end(read.offset)
@@ -125,8 +127,7 @@ class RemoteSource(Source):
     async def _get(self, start: int, stop: int | None, watchdog: Watchdog) -> FileBody:
         started = time.monotonic()
         body = await self._store.get(self.info, start, stop, watchdog)
-        self._counters.first_byte_seconds += time.monotonic() - started
-        self._counters.first_byte_count += 1
+        self._link.note_first_byte(time.monotonic() - started)
         try:
             if body.is_transcoded and self.is_ranged:
                 self.info = replace(self.info, size=None)
@@ -165,33 +166,33 @@ class RemoteSource(Source):
             self.is_ranged = False
             self._stream = body
             return
+        with contextlib.closing(body.response), self._link.receiving():
+            await self._receive_range(body, read, watchdog)
 
+    async def _receive_range(self, body: FileBody, read: _PendingRead, watchdog: Watchdog) -> None:
         def received(count: int) -> None:
             self._counters.bytes_downloaded += count
-            watchdog.activity += 1
+            watchdog.moved_bytes += count
             body.offset += count
             if body.offset > read.offset:
                 read.offset, watchdog.progressed = body.offset, True
 
-        try:
-            while self.is_ranged and self._is_incomplete(read) and body.offset != body.stop:
-                start, rest = body.offset - read.start, body.response.direct_bytes()
-                if rest and start >= 0 and body.offset + rest <= self._stop(read):
-                    await body.response.read_rest_into(read.buffer[start : start + rest], received)
-                    return
-                chunk = await body.response.read_chunk()
-                if not chunk:
-                    raise TransientError("the response was truncated")
-                self._counters.bytes_downloaded += len(chunk)
-                self._deliver(body, memoryview(chunk), read, watchdog)
-        finally:
-            body.response.close()
+        while self.is_ranged and self._is_incomplete(read) and body.offset != body.stop:
+            start, rest = body.offset - read.start, body.response.direct_bytes()
+            if rest and start >= 0 and body.offset + rest <= self._stop(read):
+                await body.response.read_rest_into(read.buffer[start : start + rest], received)
+                return
+            chunk = await body.response.read_chunk()
+            if not chunk:
+                raise TransientError("the response was truncated")
+            self._counters.bytes_downloaded += len(chunk)
+            self._deliver(body, memoryview(chunk), read, watchdog)
 
     def _deliver(self, body: FileBody, chunk: memoryview, read: _PendingRead, watchdog: Watchdog) -> int:
         """Consume `chunk` up to the end of `read`, copying the bytes that it lacks. Return the count consumed."""
-        watchdog.activity += 1
         start = body.offset
         body.offset = stop = min(start + len(chunk), self._stop(read))
+        watchdog.moved_bytes += stop - start
         if stop > read.offset:
             read.buffer[read.offset - read.start : stop - read.start] = chunk[read.offset - start : stop - start]
             read.offset = stop
@@ -208,8 +209,9 @@ class RemoteSource(Source):
             while self._is_incomplete(read):
                 chunk = stream.pending
                 if not chunk:
-                    chunk = memoryview(await stream.response.read_chunk())
-                    self._counters.bytes_downloaded += len(chunk)
+                    with self._link.receiving():
+                        chunk = memoryview(await stream.response.read_chunk())
+                        self._counters.bytes_downloaded += len(chunk)
                 if not chunk:
                     self._end_stream(stream.offset)
                     break

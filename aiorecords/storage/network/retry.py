@@ -1,10 +1,11 @@
-"""The retry policy for transient errors: backoff, stall detection and hedged requests.
+"""The retry policy for transient errors: backoff, throttling, stall detection and hedged requests.
 
 One timer watches all requests, so a chunk of data costs an addition and no timer of its own. A watchdog counts
 ticks of that timer instead of reading the clock: time in which the loop could not run is not held against a server.
 """
 
 import asyncio
+import itertools
 import random
 import time
 from collections import deque
@@ -14,10 +15,13 @@ from logging import getLogger
 from typing import Any, TypeVar
 
 from aiorecords.errors import StorageError
-from aiorecords.storage.counters import StorageCounters
+from aiorecords.storage.network.link import Link
 from aiorecords.storage.tasks import cancel_all
 
 T = TypeVar("T")
+
+DRIP_BYTES = 1024
+"""A response that brings less than this in `stall_seconds` has stalled."""
 
 _SLOW_FACTOR = 4
 _MIN_SAMPLES = 4
@@ -25,6 +29,7 @@ _MAX_HEDGES = 8
 _WARN_AFTER_SECONDS = 10.0
 
 log = getLogger("aiorecords.storage")
+_tickets = itertools.count()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +37,7 @@ class RetryPolicy:
     retry_seconds: float = 300.0
     """How long a request may keep failing without progress."""
     stall_seconds: float = 20.0
-    """How long a connection may stay silent."""
+    """How long a connection may stay silent, or only drip."""
     backoff_seconds: float = 0.1
     """The first wait. It doubles up to a hundred times this."""
     hedge_seconds: float = 1.0
@@ -46,8 +51,12 @@ class RetryPolicy:
 class TransientError(Exception):
     """An attempt failed in a way that a retry may fix. The message holds no secret."""
 
-    def __init__(self, cause: str, *, wait_seconds: float = 0.0, budget_seconds: float | None = None) -> None:
+    def __init__(
+        self, cause: str, *, wait_seconds: float = 0.0, budget_seconds: float | None = None, is_refusal: bool = False
+    ) -> None:
         super().__init__(cause)
+        self.is_refusal = is_refusal
+        """The store asks for fewer requests."""
         self.wait_seconds = wait_seconds
         """The delay from the server's Retry-After header."""
         self.budget_seconds = budget_seconds
@@ -57,28 +66,52 @@ class TransientError(Exception):
 class Watchdog:
     """Tracks the progress of one attempt, so that the `Retrier` can detect a stall or hedge it."""
 
-    def __init__(self, size: int, stall_seconds: float) -> None:
-        self.activity = 0
-        """The attempt increments this whenever bytes move."""
+    def __init__(self, size: int, stall_seconds: float, ticket: int = 0) -> None:
+        self.ticket = ticket
+        self.moved_bytes = 0
+        """The attempt adds to this."""
+        self.queued = 0
+        """How many of its requests are waiting for a connection, which is not held against the server."""
         self.probes: list[Callable[[], None]] = []
-        """Called at each tick, to bring `activity` up to date for bytes that move on other threads."""
+        """Called at each tick, to bring `moved_bytes` up to date for bytes that move on other threads."""
         self.progressed = False
         """The attempt sets this once it has bytes that a retry need not transfer again."""
         self.size = size
         """The length of the range if the request may be hedged, or 0."""
         self.stall_seconds = stall_seconds
-        self.last_activity = 0
-        """`activity` at the last tick."""
-        self.idle_seconds = self.age_seconds = 0.0
+        self.idle_seconds = self.age_seconds = self.hedged_at = 0.0
+        self._bytes_at_last_life = 0
         self.scope: asyncio.Timeout
         self.hedge_with: Callable[[Watchdog], Awaitable[Any]] | None = None
-        self.hedge: asyncio.Task[Any] | None = None
+        self.hedges: list[asyncio.Task[Any]] = []
+        """Only the last may be running."""
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.idle_seconds > self.stall_seconds
+
+    @property
+    def dripped_bytes(self) -> int:
+        return self.moved_bytes - self._bytes_at_last_life
+
+    def note_life(self) -> None:
+        self.idle_seconds, self._bytes_at_last_life = 0.0, self.moved_bytes
+
+    def advance(self, seconds: float) -> None:
+        for probe in self.probes:
+            probe()
+        if not self.queued or self.hedges:
+            self.age_seconds += seconds
+            self.idle_seconds += seconds
+        if self.dripped_bytes >= DRIP_BYTES:
+            self.note_life()
 
 
 class Retrier:
-    def __init__(self, policy: RetryPolicy, counters: StorageCounters) -> None:
+    def __init__(self, policy: RetryPolicy, link: Link) -> None:
         self.policy = policy
-        self._counters = counters
+        self._counters = link.counters
+        self._link = link
         self._tick_seconds = min(0.25, policy.stall_seconds / 4, policy.hedge_seconds / 4)
         self._watchdogs: set[Watchdog] = set()
         self._timer: asyncio.TimerHandle | None = None
@@ -86,19 +119,20 @@ class Retrier:
         self._random = random.Random()  # Not the global one, whose sequence the user may have seeded.
         self._quiet_until = 0.0
 
-    async def run(self, name: str, attempt: Callable[[Watchdog], Awaitable[T]], *, hedge_bytes: int = 0) -> T:
-        """Call `attempt` until it raises no `TransientError`. With `hedge_bytes`, two calls may run at once."""
-        failures, stalls, first_failure = 0, 0, 0.0
+    async def run(self, name: str, attempt: Callable[[Watchdog], Awaitable[T]], *, range_bytes: int = 0) -> T:
+        """Call `attempt` until it raises no `TransientError`. With `range_bytes`, two calls may run at once."""
+        failures, silences, first_failure, ticket = 0, 0, 0.0, next(_tickets)
         while True:
-            # Silence may be real work, such as a large copy, so each stall in a row is given longer.
-            watchdog = Watchdog(hedge_bytes, self.policy.stall_seconds * 2 ** min(stalls, 3))
+            # Silence may be real work, such as a large copy, so each one in a row is given longer.
+            watchdog = Watchdog(range_bytes, self.policy.stall_seconds * 2 ** min(silences, 3), ticket)
             try:
-                return await self._run_attempt(attempt, watchdog)
+                return await self._run_in_turn(name, attempt, watchdog)
             except TransientError as error:
                 cause, retry_after, budget_seconds = str(error), error.wait_seconds, error.budget_seconds
             now = time.monotonic()
-            stalls = 0 if watchdog.progressed else stalls + (watchdog.idle_seconds > watchdog.stall_seconds)
-            if watchdog.progressed or not failures:
+            progressed = watchdog.progressed and not (watchdog.is_stalled and 0 < watchdog.moved_bytes < DRIP_BYTES)
+            silences = 0 if watchdog.progressed else silences + watchdog.is_stalled
+            if progressed or not failures:
                 failures, first_failure = 0, now
             failures += 1
             limit_seconds = self.policy.retry_seconds
@@ -113,7 +147,9 @@ class Retrier:
                 )
             self._log_retry(name, cause, spent_seconds)
             ceiling = self.policy.backoff_seconds * min(2 ** min(failures - 1, 7), 100)
-            wait_seconds = retry_after + self._random.uniform(ceiling / 2, ceiling)
+            wait_seconds = (
+                retry_after + self._random.uniform(ceiling / 2, ceiling) - watchdog.idle_seconds * watchdog.is_stalled
+            )
             await asyncio.sleep(min(wait_seconds, limit_seconds - spent_seconds))
             self._counters.retries += 1
 
@@ -125,9 +161,33 @@ class Retrier:
         else:
             log.debug("%s: trying again: %s", name, cause)
 
+    async def _run_in_turn(self, name: str, attempt: Callable[[Watchdog], Awaitable[T]], watchdog: Watchdog) -> T:
+        """Make one attempt, once the store and the link have room for it."""
+        link, store = self._link, name.partition("//")[2].partition("/")[0]
+        throttle = link.throttles[store]
+        await link.queue_at(throttle, watchdog.ticket)
+        try:
+            if watchdog.size:
+                await link.queue_at(link, watchdog.ticket, watchdog.size)
+                watchdog.hedge_with = None if throttle.is_full else attempt
+            try:
+                result = await self._run_attempt(attempt, watchdog)
+            finally:
+                if watchdog.size:
+                    link.leave(watchdog.size)
+            throttle.note_success()
+            return result
+        except TransientError as error:
+            if error.is_refusal:
+                throttle.note_refusal()
+            raise
+        finally:
+            throttle.leave()
+            if not throttle.active and not throttle.is_narrowed:
+                link.throttles.pop(store, None)
+
     async def _run_attempt(self, attempt: Callable[[Watchdog], Awaitable[T]], watchdog: Watchdog) -> T:
         started = time.monotonic()
-        watchdog.hedge_with = attempt if watchdog.size else None
         try:
             async with asyncio.timeout(None) as watchdog.scope:
                 self._watchdogs.add(watchdog)
@@ -138,38 +198,38 @@ class Retrier:
                 self._recent.append((time.monotonic() - started, watchdog.size))
             return result
         except TimeoutError:
-            hedge = watchdog.hedge
+            hedge = watchdog.hedges[-1] if watchdog.hedges else None
             if hedge is not None and hedge.done() and hedge.exception() is None:
                 result = hedge.result()
                 return result
-            raise TransientError(f"the server was silent for {watchdog.stall_seconds:g} s") from None
+            what = f"sent only {watchdog.dripped_bytes} bytes in" if watchdog.dripped_bytes else "was silent for"
+            raise TransientError(f"the server {what} {watchdog.stall_seconds:g} s") from None
         finally:
             self._watchdogs.discard(watchdog)
-            if watchdog.hedge is not None:
-                await cancel_all([watchdog.hedge])
+            if watchdog.hedges:
+                await cancel_all(watchdog.hedges)
 
     def _tick(self) -> None:
         self._timer = None
-        hedges = sum(watchdog.hedge is not None and not watchdog.hedge.done() for watchdog in self._watchdogs)
+        hedged = {watchdog for watchdog in self._watchdogs if watchdog.hedges and not watchdog.hedges[-1].done()}
         for watchdog in self._watchdogs:
-            for probe in watchdog.probes:
-                probe()
-            watchdog.age_seconds += self._tick_seconds
-            is_idle = watchdog.activity == watchdog.last_activity
-            watchdog.idle_seconds = watchdog.idle_seconds + self._tick_seconds if is_idle else 0.0
-            watchdog.last_activity = watchdog.activity
-            if watchdog.idle_seconds > watchdog.stall_seconds:
+            watchdog.advance(self._tick_seconds)
+            if watchdog.is_stalled:
                 self._interrupt(watchdog)
-            elif watchdog.hedge_with is not None and hedges < _MAX_HEDGES and self._is_slow(watchdog):
-                hedges += 1
+            elif watchdog.hedge_with and len(hedged - {watchdog}) < _MAX_HEDGES and self._is_slow(watchdog):
+                if watchdog in hedged:
+                    watchdog.hedges[-1].cancel()
+                hedged.add(watchdog)
                 self._counters.hedges += 1
-                watchdog.hedge = asyncio.create_task(self._hedge(watchdog, watchdog.hedge_with))
-                watchdog.hedge_with = None
+                watchdog.hedged_at = watchdog.age_seconds
+                watchdog.hedges.append(asyncio.create_task(self._hedge(watchdog, watchdog.hedge_with)))
+        self._link.tick()
         if self._watchdogs:
             self._timer = asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)
 
     def _is_slow(self, watchdog: Watchdog) -> bool:
-        if watchdog.age_seconds <= self.policy.hedge_seconds:
+        # A hedge can be as unlucky as the first request, and is then replaced.
+        if watchdog.age_seconds <= max(self.policy.hedge_seconds, _SLOW_FACTOR * watchdog.hedged_at):
             return False
         if len(self._recent) < _MIN_SAMPLES:
             return watchdog.idle_seconds > _SLOW_FACTOR * self.policy.hedge_seconds

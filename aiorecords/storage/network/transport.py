@@ -1,21 +1,15 @@
-"""HTTP for every remote store: requests, and their failures, classified as transient or permanent.
+"""HTTP for every remote store: requests, and their failures, classified as transient or permanent."""
 
-This module does not import aiohttp. `connection` does, and is loaded on a thread by the first request.
-"""
-
-import importlib
 import json
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from aiorecords.errors import AccessError, NotFoundError, StorageError
-from aiorecords.runtime.threads import ThreadPool
-from aiorecords.storage.counters import StorageCounters
 from aiorecords.storage.names.paths import printable
+from aiorecords.storage.network.context import IoContext
 from aiorecords.storage.network.request import HttpRequest
 from aiorecords.storage.network.retry import Retrier, RetryPolicy, TransientError, Watchdog
-from aiorecords.storage.tasks import SharedCall
 
 if TYPE_CHECKING:
     from aiorecords.storage.network import connection
@@ -26,24 +20,19 @@ REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class Transport:
-    def __init__(self, policy: RetryPolicy, counters: StorageCounters, pool: ThreadPool) -> None:
-        self.counters = counters
-        self.pool = pool
-        self.retrier = Retrier(policy, counters)
-        self._import = SharedCall(pool, lambda: importlib.import_module("aiorecords.storage.network.connection"))
-        self._connections: connection.ConnectionPool | None = None
-        self._is_closed = False
+    def __init__(self, policy: RetryPolicy, context: IoContext) -> None:
+        self.counters = context.counters
+        self.link = context.link
+        self.pool = context.network_pool
+        self.retrier = Retrier(policy, context.link)
+        self._context = context
 
     async def send(self, request: HttpRequest, watchdog: Watchdog) -> HttpResponse:
         """Send once and wait for the headers, whatever the status. The caller closes the response."""
-        module: Any = await self._import() if self._connections is None else None
-        if self._is_closed:
-            raise StorageError(f"{request.name} was used after its storage was closed.")
-        if self._connections is None:
-            self._connections = module.ConnectionPool(self.pool)
+        connections = await self._context.connections(request.name)
         self.counters.requests += 1
-        response = await self._connections.send(request, watchdog)
-        watchdog.activity += 1
+        response = await connections.send(request, watchdog)
+        watchdog.note_life()
         return response
 
     async def call(self, name: str, send: Callable[[Watchdog], Awaitable[HttpResponse]]) -> HttpResponse:
@@ -55,12 +44,6 @@ class Transport:
             return response
 
         return await self.retrier.run(name, attempt)
-
-    async def aclose(self) -> None:
-        self._is_closed = True
-        self.retrier.close()
-        if self._connections is not None:
-            await self._connections.aclose()
 
 
 def parse_json(body: bytes) -> dict[str, Any] | None:
@@ -94,7 +77,7 @@ def failure(name: str, response: HttpResponse, detail: str = "", *, access_advic
     status = response.status
     cause = f"HTTP {status}" + (f" ({printable(detail[:400]).rstrip('.')})" if detail else "")
     if status in (408, 429) or (status >= 500 and status not in (501, 505)):
-        return TransientError(cause, wait_seconds=retry_after_seconds(response))
+        return TransientError(cause, wait_seconds=retry_after_seconds(response), is_refusal=status in (429, 503))
     if status in (404, 410):
         return NotFoundError(f"{name} was not found: {cause}.")
     if status in (401, 403, 407):

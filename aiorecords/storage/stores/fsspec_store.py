@@ -149,16 +149,17 @@ class FsspecSource(Source):
         if stop <= offset:
             return 0
         try:
-            data = await self._store.query(
-                self.info.url, lambda system, path: system.cat_file(path, start=offset, end=stop)
-            )
+            with self._store.transport.link.receiving():
+                data = await self._store.query(
+                    self.info.url, lambda system, path: system.cat_file(path, start=offset, end=stop)
+                )
+                self._store.transport.counters.bytes_downloaded += len(data)
         except NotFoundError:
             raise changed_error(self.info, "it was removed") from None
         await self._check_version()
         if len(data) > stop - offset or (len(data) < stop - offset and self.info.size is not None):
             raise StorageError(f"{self.info.name}: asked for {stop - offset} bytes, its store gave {len(data)}.")
         buffer[: len(data)] = data
-        self._store.transport.counters.bytes_downloaded += len(data)
         return len(data)
 
     async def _check_version(self) -> None:

@@ -133,6 +133,7 @@ class HdfsApi:
             f"{cause}. {PORTS_ADVICE}" if is_unknown and "DataNode" not in cause else cause,
             wait_seconds=max(error.wait_seconds for error in errors),
             budget_seconds=max(limits) if is_unknown else None,
+            is_refusal=any(error.is_refusal for error in errors),
         )
 
     async def _follow(self, request: HttpRequest, body: RequestBody | None, watchdog: Watchdog) -> HttpResponse:

@@ -101,7 +101,7 @@ class S3Api:
             detail = ": ".join(filter(None, (code, text_of(document, "Message"))))
             detail = scrub(detail, (access.keys.secret, access.keys.token) if access.keys else ())
             if code in _TRANSIENT + _CORRUPT_IN_TRANSIT and status < 500 and status != 429:
-                raise TransientError(f"HTTP {status} ({code})")
+                raise TransientError(f"HTTP {status} ({code})", is_refusal=code == "SlowDown")
             if is_refused and status == 400:
                 raise AccessError(f"{request.name}: access was refused: {printable(detail) or 'HTTP 400'}. {_ADVICE}")
             raise failure(request.name, response, detail, access_advice=_ADVICE)

@@ -67,4 +67,4 @@ def test_a_payload_has_a_length_and_starts_again_each_time_it_is_sent(server):
     server.rule, watchdog = ScriptedResponse(), Watchdog(0, 60)
     with_session(work)
     assert [(request.headers["Content-Length"], request.body) for request in server.requests] == [("3000000", DATA)] * 2
-    assert watchdog.activity > 2
+    assert watchdog.moved_bytes == 2 * len(DATA)

@@ -11,6 +11,7 @@ import trustme
 from aiorecords.errors import AccessError, NotFoundError, SourceChangedError, StorageError
 from aiorecords.storage.counters import StorageCounters
 from aiorecords.storage.network import connection, retry
+from aiorecords.storage.network.link import Link
 from aiorecords.storage.network.receivers import BodyTransfer
 from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, ranged, tls_context
 from tests.support.scripted_stores import ScriptedGcs, ScriptedHdfs, ScriptedS3
@@ -147,7 +148,7 @@ def test_the_default_budget_outlasts_two_minutes_with_growing_jittered_waits_and
 
     monkeypatch.setattr(retry.asyncio, "sleep", sleep)
     monkeypatch.setattr(retry, "time", type("Clock", (), {"monotonic": lambda: sum(waits)}))
-    assert asyncio.run(retry.Retrier(retry.RetryPolicy(), StorageCounters()).run("f", attempt)) == "up"
+    assert asyncio.run(retry.Retrier(retry.RetryPolicy(), Link(StorageCounters())).run("f", attempt)) == "up"
     assert waits[0] >= 7 and waits[1] < waits[4] < waits[8] <= 10 and len(set(waits)) == len(waits)
     assert 1 <= len([record for record in caplog.records if record.levelno == logging.WARNING]) <= 4
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords.engine import Scope
+from aiorecords.engine.budget import Share
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.formats.records import Records
 from aiorecords.ops.reading.random_access.catalog import Catalog
@@ -49,8 +50,7 @@ class ReadWindows:
         self._windows: deque[_PendingWindow] = deque()
         self._held_bytes = self._given_bytes = 0
         self._is_ramping = is_cached and not catalog.is_local and catalog.nbytes > SMALL_WINDOW_BYTES
-        self._quota = scope.run.budget.downloads
-        self._quota.users += 1
+        self._share = Share(scope.run.budget.downloads, scope.settings.weight)
         scope.on_close(self._release)
 
     async def next(self) -> Records | None:
@@ -64,6 +64,7 @@ class ReadWindows:
             return None
         task, self._given_bytes = self._windows.popleft()
         frames = await task
+        self._share.consume(self._given_bytes)
         if self._is_ramping:
             self._is_ramping = (
                 self._next - self._first > FIRST_WINDOW_RECORDS or metrics.cache_miss_bytes > missed_bytes
@@ -74,7 +75,7 @@ class ReadWindows:
     async def _start_windows(self) -> None:
         while self._next < self._records.length and len(self._windows) < (1 if self._is_ramping else MAX_WINDOWS):
             count, nbytes = self._size()
-            if self._held_bytes and self._held_bytes + nbytes > self._quota.fair_bytes * 3 // 4:
+            if self._held_bytes and self._held_bytes + nbytes > self._share.nbytes * 3 // 4:
                 break
             numbers, nbytes = await self._scope.work(self._choose, count, nbytes, nbytes=count * 16)
             self._next += len(numbers)
@@ -85,7 +86,7 @@ class ReadWindows:
         """The most records, and the most bytes, for the next window."""
         catalog, policy = self._catalog, merge_policy(self._catalog)
         record_bytes = catalog.nbytes // len(catalog) + BOOKKEEPING_BYTES
-        nbytes = self._quota.fair_bytes * 3 // 8
+        nbytes = self._share.nbytes * 3 // 8
         count = max(1, min(nbytes // record_bytes, self._records.length - self._next))
         mean_gap_bytes = catalog.nbytes // count - catalog.nbytes // len(catalog)
         if mean_gap_bytes > 2 * policy.max_gap_bytes or len(catalog) > 16 * policy.max_waste * count:
@@ -106,9 +107,9 @@ class ReadWindows:
 
     def _charge(self, nbytes: int) -> None:
         self._held_bytes += nbytes
-        self._scope.run.budget.charge(self._quota, nbytes)
+        self._scope.run.budget.charge(self._share.quota, nbytes)
 
     def _release(self) -> None:
         self._windows.clear()
         self._charge(-self._held_bytes)
-        self._quota.users -= 1
+        self._share.close()
