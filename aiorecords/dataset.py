@@ -393,7 +393,7 @@ class Dataset(Generic[T]):
 
         Bucket `i` has the lengths below `bucket_boundaries[i]`, and the last bucket has the rest. It gives batches of
         `bucket_batch_sizes[i]`. Padding is as in `padded_batch`. `pad_to_bucket_boundary` pads to one less than the
-        bucket's boundary instead, and `no_padding` only stacks. Resuming reads again from the oldest waiting element.
+        bucket's boundary instead, and `no_padding` only stacks. Resuming makes the waiting elements again.
 
         >>> sequences = ar.from_items([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
         >>> [batch.tolist() for batch in sequences.bucket_by_sequence_length(len, [3], [2, 2])]
@@ -458,7 +458,7 @@ class Dataset(Generic[T]):
         """Give elements at random from a buffer of `buffer_size`.
 
         The order depends only on the input, the seed and the epoch. Checkpoints hold no elements, so resuming reads
-        about `buffer_size * ln(buffer_size)` of them again: shuffle before costly maps. With
+        about `buffer_size * ln(buffer_size)` of them again, and maps those that were in the buffer. With
         `reshuffle_each_iteration=False` every epoch has one order, and a missing seed is 0, so that all processes agree
         on a train/test split.
 

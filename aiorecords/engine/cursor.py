@@ -152,7 +152,10 @@ def _unchained(chunk: Chunk) -> list[Chunk]:
 def drop_first(scope: Scope, stage: Stage, count: int) -> Stage:
     """`stage` without its first `count` elements. It closes with `scope`."""
     scope.on_close(stage.aclose)
-    return _dropping(stage, count) if count else stage
+    if not count:
+        return stage
+    scope.count_rereads(count)
+    return _dropping(stage, count)
 
 
 async def _dropping(stage: Stage, count: int) -> Stage:

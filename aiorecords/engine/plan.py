@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from aiorecords.calls import Call
+from aiorecords.engine.checkpoint.needed import ALL
 from aiorecords.engine.checkpoint.state import Position, require, restore
 from aiorecords.engine.chunk import Stage
 from aiorecords.engine.cursor import Cursor, drop_first
@@ -83,10 +84,11 @@ class Plan(Versioned, ABC):
         """Start this plan as an input of the stage that `parent` belongs to. `settings` are fields of `Settings`.
 
         A stage that opens several inputs, or one several times, gives each a `label`, which checkpoints may store.
-        Labels with the same text before a dot share their metrics.
+        Labels with the same text before a dot share their metrics. `needed=` sets the input's `Scope.needed`, and
+        the stage that passes it must expect holes.
         """
         require(position.skip >= 0, self.name)
-        traits = self.traits
+        traits, needed = self.traits, settings.pop("needed", ALL)
         metrics = parent.metrics.input(label.partition(".")[0], traits.stage_name or self.name, traits.advice)
         if settings.get("leaves_gaps", parent.settings.leaves_gaps) and not traits.forwards_gaps:
             # It cannot mark a dropped element, so errors upstream must raise, or zip would misalign.
@@ -96,6 +98,8 @@ class Plan(Versioned, ABC):
         if traits.batching and traits.batching.size:
             settings["wanted"] = settings.get("wanted", parent.settings.wanted) * traits.batching.size
         scope = parent.child(metrics, label, **settings)
+        if not scope.settings.on_skip:  # Where failures are dropped, only making an element tells whether it counts.
+            scope.needed = needed
         return Cursor(scope, self.stage(scope, position), position)
 
     def walk(self) -> Iterator["Plan"]:
@@ -129,6 +133,9 @@ class Stateful(Plan):
         """Yield the chunks from `state` on. Each carries the state from which it can be made again."""
 
     def stage(self, scope: Scope, position: Position) -> Stage:
+        # Without a state, the skip may be the user's, over elements that no run has shown to be good.
+        if position.skip and (scope.needed.stop or position.state is not None) and not scope.settings.on_skip:
+            scope.needed = scope.needed.behind(position.skip)
         return drop_first(scope, self.chunks(scope, restore(self.state_type, position.state, self.name)), position.skip)
 
 

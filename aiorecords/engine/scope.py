@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, TypeVar
 
+from aiorecords.engine.checkpoint.needed import ALL
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.engine.run import Run
@@ -42,6 +43,8 @@ class Settings:
     """Set by `cache(path)`, whose key is of the functions as they are now, and not as persistent workers hold them."""
     parser: DenseParser | None = None
     """Set by `parse_example`: a reader may give records as `Columns`, parsed while they were in the CPU's cache."""
+    may_flush: bool = True
+    """False while a resume fetches earlier elements. An error beyond them is dropped, so it must leave no trace."""
     weight: float = 1.0
     """Set by `mix` and `interleave`: the expected fraction of the elements. Only prefetching depends on it."""
     wanted: float = math.inf
@@ -62,6 +65,10 @@ class Scope:
         self.root: Scope = parent.root if parent else self
         self.owner: Scope = parent.owner if parent else self
         """The scope for resources that outlast an epoch: the root, or the top of an inner dataset of `interleave`."""
+        self.needed = ALL
+        """The elements that the stage must make. Unlike a setting, it reaches an input only if the stage passes it."""
+        self.rereads = 0
+        """About how many elements this stage and its inputs read again, just to reach the position they opened at."""
         self._parent = parent
         self._children: dict[Scope, None] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -79,6 +86,12 @@ class Scope:
     @property
     def is_closing(self) -> bool:
         return self._closing is not None
+
+    def count_rereads(self, count: int) -> None:
+        scope: Scope | None = self
+        while scope:
+            scope.rereads += count
+            scope = scope._parent
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(coroutine)

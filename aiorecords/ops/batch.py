@@ -14,6 +14,7 @@ from aiorecords.engine.checkpoint.state import InputState, restore
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.engine.traits import Batching
 from aiorecords.errors import BatchError
+from aiorecords.ops.batch_replay import needed_rows, replayed_batches
 from aiorecords.ops.eager import Eager, evaluated
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
@@ -62,7 +63,9 @@ class Batch(Countable, Stateful, Eager):
         return Objects([self.stack(elements[start : start + size]) for start in starts])
 
     async def chunks(self, scope: Scope, state: InputState) -> Stage:
-        source = BufferedInput(scope, self.source, "batch", *state)
+        source = BufferedInput(scope, self.source, "batch", *state, needed_rows(scope, state, self.size))
+        async for chunk in replayed_batches(scope, source, self._batching, self.stack):
+            yield chunk
         # With drop_remainder there is no partial batch to flush.
         fill = source.cursor.fill if self.drop_remainder else source.fill
         while True:

@@ -30,8 +30,11 @@ class Concatenate(Nary, Stateful):
 
     async def chunks(self, scope: Scope, state: ConcatenateState) -> Stage:
         require(state.number < len(self.sources), self.name)
+        needed = scope.needed
         for number in range(state.number, len(self.sources)):
-            cursor = self.sources[number].open(scope, state.input if number == state.number else START, str(number))
+            position = state.input if number == state.number else START
+            cursor = self.sources[number].open(scope, position, str(number), needed=needed)
             while chunk := await cursor.pull():
+                needed = needed.after(len(chunk.items))
                 yield Chunk(chunk.items, ConcatenateState(number, chunk.position))
             await cursor.aclose()

@@ -2,7 +2,7 @@
 
 from aiorecords.engine import Call, Position, Scope, Stage, Unary, operator
 from aiorecords.engine.checkpoint.numbered_input import NumberedInput
-from aiorecords.values.items import Objects
+from aiorecords.values.sparse import numbered
 
 
 @operator
@@ -18,4 +18,4 @@ class Enumerate(Unary):
         source = NumberedInput(self.source, scope, position)
         while chunk := await source.pull():
             first = self.start + source.ordinal - len(chunk.items)
-            yield chunk._replace(items=Objects(list(enumerate(chunk.items.tolist(), first))))
+            yield chunk._replace(items=numbered(chunk.items, first, list))

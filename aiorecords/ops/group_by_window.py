@@ -1,14 +1,15 @@
 """`group_by_window`: elements collected by key, and reduced as each key's group fills."""
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aiorecords.arguments import check_int
 from aiorecords.engine import Call, Chunk, Plan, Position, Scope, ShardSpec, Stage, Stateful, Traits, Unary, operator
-from aiorecords.engine.checkpoint.buffered_input import BufferedInput, PositionLog
-from aiorecords.engine.checkpoint.state import START, Count
+from aiorecords.engine.checkpoint.held_input import HeldInput, HeldState
+from aiorecords.engine.checkpoint.state import START, Count, InputState, restore
 from aiorecords.engine.traits import Batching
 from aiorecords.ops.execution.elementwise import function_call
 from aiorecords.ops.from_items import FromItems
@@ -17,6 +18,11 @@ from aiorecords.values.items import Objects
 from aiorecords.versioning import known_as
 
 Function = Callable[..., Any]
+
+STATES_PER_REFILL = 4
+"""A state lists every held element, so only this many are made while as many new elements come."""
+
+MAX_NEEDLESS_ELEMENTS = 64
 
 
 def groups(source: Plan, key_func: Function, size: int | None, size_func: Function | None) -> Plan:
@@ -42,7 +48,7 @@ def with_keys(source: Plan, operator_name: str, key_func: Function, size_func: F
 
 
 class GroupState(NamedTuple):
-    """Holds no keys or elements: replaying the input from the oldest open group rebuilds them."""
+    """The state of version 1. It does not say which elements are held, so a resume finds the key of every one."""
 
     input: Position = START
     ordinal: Count = 0
@@ -54,7 +60,7 @@ class GroupState(NamedTuple):
 
 
 class _OpenGroup(NamedTuple):
-    first_ordinal: int
+    ordinals: list[int]
     elements: list[Any]
 
 
@@ -63,7 +69,7 @@ class Group(Unary, Stateful):
     """Turns `(key, size, element)` into `(key, elements)` as each key's group fills."""
 
     name = "group_by_window"
-    state_type = GroupState
+    state_type = list[Any]  # A `HeldState` or a `GroupState`.
     traits = Traits(stage_name="group", batching=Batching())
     call: Call
 
@@ -73,36 +79,56 @@ class Group(Unary, Stateful):
     def commutes_with(self, shard: ShardSpec) -> bool:
         return shard.rebatches and not shard.even
 
-    async def chunks(self, scope: Scope, state: GroupState) -> Stage:
-        source, positions = BufferedInput(scope, self.source, "group", state.input, state.ordinal), PositionLog()
-        groups: dict[Hashable, _OpenGroup] = {}
-        began = set(state.firsts)
-        while count := await source.replay(state.resume_at):
-            positions.add(source.cursor.position, source.ordinal)
-            for ordinal, (key, _, element) in enumerate(source.take(count).tolist(), source.ordinal - count):
-                if key not in groups and ordinal in began:
-                    groups[key] = _OpenGroup(ordinal, [])
-                if key in groups:
-                    groups[key].elements.append(element)
+    async def chunks(self, scope: Scope, state: list[Any]) -> Stage:
+        held = HeldInput(scope, self.source, "group")
+        groups = await self._replayed(held, state)
+        source, next_state_at = held.input, 0
         while True:
             count = await source.fill()
-            positions.add(source.cursor.position, source.ordinal)
-            firsts = [group.first_ordinal for group in groups.values()]
-            state = GroupState(*positions.back_to(min(firsts, default=source.ordinal)), source.ordinal, firsts)
+            held.note_position()
+            if source.ordinal >= next_state_at:
+                ordinals = np.sort(np.fromiter(chain(*(group.ordinals for group in groups.values())), np.int64))
+                position = Position(_shortest(held.state(ordinals), len(ordinals), groups))
+                next_state_at = source.ordinal + len(ordinals) // STATES_PER_REFILL
             full = _add(groups, source.take(count).tolist(), source.ordinal - count) if count else _flush(groups)
             if full:
-                yield Chunk(Objects(full), state)
+                yield (chunk := Chunk(Objects(full), *position))
+                position = chunk.end
             if not count and not source.continue_after_flush():
                 return
+
+    async def _replayed(self, held: HeldInput, saved: list[Any]) -> dict[Hashable, _OpenGroup]:
+        if len(saved) == len(HeldState._fields):
+            began, replay = None, held.replay(restore(HeldState, saved, self.name))
+        else:
+            state = restore(GroupState, saved or None, self.name)
+            began, replay = set(state.firsts), held.replay_all(InputState(state.input, state.ordinal), state.resume_at)
+        groups: dict[Hashable, _OpenGroup] = {}
+        async for ordinals, entries in replay:
+            for ordinal, (key, _, element) in zip(ordinals.tolist(), entries.tolist(), strict=True):
+                if key in groups or began is None or ordinal in began:
+                    group = groups.get(key) or groups.setdefault(key, _OpenGroup([], []))
+                    group.ordinals.append(ordinal)
+                    group.elements.append(element)
+        return groups
+
+
+def _shortest(state: HeldState, held_count: int, groups: dict[Hashable, _OpenGroup]) -> HeldState | GroupState:
+    """The state of version 1 where that costs a resume next to nothing more, since earlier releases read it."""
+    start = state.starts[0]
+    if state.resume_at - start.ordinal - held_count > MAX_NEEDLESS_ELEMENTS:
+        return state
+    return GroupState(*start, state.resume_at, [group.ordinals[0] for group in groups.values()])
 
 
 def _add(groups: dict[Hashable, _OpenGroup], entries: list[Any], first_ordinal: int) -> list[Any]:
     """Add each entry to its group, and return the groups that filled."""
     full = []
     for ordinal, (key, size, element) in enumerate(entries, first_ordinal):
-        group = groups.get(key) or groups.setdefault(key, _OpenGroup(ordinal, []))
-        group.elements.append(element)
-        if len(group.elements) >= size:
+        ordinals, elements = groups.get(key) or groups.setdefault(key, _OpenGroup([], []))
+        ordinals.append(ordinal)
+        elements.append(element)
+        if len(elements) >= size:
             full.append((key, groups.pop(key).elements))
     return full
 

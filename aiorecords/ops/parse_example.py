@@ -5,7 +5,8 @@ from bisect import bisect_right
 from aiorecords.engine import Call, Plan, Position, Scope, Stage, Traits, operator
 from aiorecords.formats.protocols import Decoder
 from aiorecords.formats.records import Records
-from aiorecords.ops.execution.tasks import Runner, TaskResult, run_in_tasks
+from aiorecords.ops.execution.sparse_tasks import run_on_needed
+from aiorecords.ops.execution.tasks import Runner, TaskResult
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.values.items import Batches, Chain, Items, Outcome, measured
 
@@ -34,7 +35,7 @@ class Parse(Countable):
     def stage(self, scope: Scope, position: Position) -> Stage:
         parser = self.decoder.dense_parser() if _is_batched_reader(self.source) else None
         runner = _DecoderRunner(self.decoder, scope.run.cpu.size, parses_early=parser is not None)
-        return run_in_tasks(scope, self.source, position, runner, parser=parser)
+        return run_on_needed(scope, self.source, position, runner, parser=parser)
 
 
 def _is_batched_reader(plan: Plan) -> bool:

@@ -20,7 +20,7 @@ class Prefetch(Countable):
         return Call.of(self.name, self.count)
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
-        chunks = self.source.open(scope, position).rest()
+        chunks = self.source.open(scope, position, needed=scope.needed).rest()
         if self.count is None:
             ready = Prefetcher(scope, chunks, lambda chunk: chunk.items.nbytes, depth=AUTOMATIC_CHUNKS)
         else:

@@ -31,7 +31,7 @@ class Progress(Countable):
             self._draw, lambda: totals.consumed if is_last else metrics.elements - before, stop
         )
         scope.on_close(stop.set)
-        async for chunk in self.source.open(scope, position).rest():
+        async for chunk in self.source.open(scope, position, needed=scope.needed).rest():
             yield chunk
         if is_last:
             # The iteration is closed when its last stage ends, but the bar must go on until the loop has caught up.

@@ -16,7 +16,8 @@ from aiorecords.ops.execution.runners import is_tiny
 from aiorecords.ops.map import Map
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths
-from aiorecords.values.items import Items, Objects
+from aiorecords.values.items import Items
+from aiorecords.values.sparse import numbered
 from aiorecords.versioning import known_as
 
 
@@ -29,8 +30,8 @@ def random_map(source: Plan, fn: Callable[..., Any], seed: int | None, execution
     return Map(seeded, known_as("random_map", with_generator, fn), function_call("random_map", fn), execution)
 
 
-def _entries(items: Items, key: int, first: int) -> Objects:
-    return Objects([(key, ordinal, element) for ordinal, element in enumerate(items.tolist(), first)])
+def _entries(items: Items, key: int, first: int) -> Items:
+    return numbered(items, first, lambda pairs: [(key, ordinal, element) for ordinal, element in pairs])
 
 
 @operator

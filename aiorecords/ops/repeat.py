@@ -43,14 +43,14 @@ class Repeat(Countable, Stateful):
         return not shard.even or self.count is None
 
     async def chunks(self, scope: Scope, state: RepeatState) -> Stage:
-        first, position = state
+        (first, position), needed = state, scope.needed
         for repetition in itertools.count(first) if self.count is None else range(first, self.count):
             epoch = input_epoch(scope.settings.epoch, self._repeats, repetition)
-            cursor = self.source.open(scope, position, f"epoch.{repetition}", epoch=epoch)
+            cursor = self.source.open(scope, position, f"epoch.{repetition}", needed=needed, epoch=epoch)
             # An epoch that other ranks began may have nothing left for this one, though later epochs do.
             is_empty = position is START and scope.run.start.consumed_in(epoch) is None
             while chunk := await cursor.pull():
-                is_empty = False
+                is_empty, needed = False, needed.after(len(chunk.items))
                 yield Chunk(chunk.items, RepeatState(repetition, chunk.position))
             await cursor.aclose()
             if is_empty and self.count is None:

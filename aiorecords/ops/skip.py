@@ -34,7 +34,7 @@ class Skip(Unary, Eager):
     async def stage(self, scope: Scope, position: Position) -> Stage:
         state = restore(SkipState, position.state, self.name)
         skip = position.skip + (self.count if position.state is None else 0)
-        cursor = self.source.open(scope, Position(state.input, skip))
+        cursor = self.source.open(scope, Position(state.input, skip), needed=scope.needed)
         while chunk := await cursor.pull():
             yield Chunk(chunk.items, SkipState(chunk.state), chunk.skip)
 

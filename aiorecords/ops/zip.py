@@ -1,6 +1,7 @@
 """`zip`: several inputs side by side."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from aiorecords.engine.metrics import StageMetrics
 from aiorecords.ops.eager import Eager, evaluated
 from aiorecords.values import nested
 from aiorecords.values.items import Chain, Columns, Items, Objects, concat
+from aiorecords.values.sparse import SparseItems, alike, as_sparse, pick, spread
 
 
 @operator
@@ -40,7 +42,8 @@ class Zip(Nary, Stateful, Eager):
         inputs = enumerate(zip(self.sources, state or [START] * len(self.sources), strict=True))
         has_gaps = scope.settings.on_skip is not None
         cursors = [
-            source.open(scope, at, str(index), leaves_gaps=has_gaps).prefetch() for index, (source, at) in inputs
+            source.open(scope, at, str(index), needed=scope.needed, leaves_gaps=has_gaps).prefetch()
+            for index, (source, at) in inputs
         ]
         while True:
             for cursor in cursors:
@@ -54,7 +57,10 @@ class Zip(Nary, Stateful, Eager):
                 yield Chunk(items, state)
 
     def _zipped(self, runs: Sequence[Chain], has_gaps: bool) -> Items:
-        parts = [concat(run.parts()) for run in runs]
+        parts = [concat(alike(run.parts())) for run in runs]
+        if any(isinstance(part, SparseItems) for part in parts):
+            rows = reduce(np.intersect1d, [as_sparse(part).rows for part in parts])
+            return spread(self._zipped([Chain([pick(part, rows)]) for part in parts], has_gaps), rows, len(parts[0]))
         parts = _without_gaps(parts) if has_gaps else parts
         if not (count := len(parts[0])):
             return Objects([])

@@ -7,8 +7,10 @@ failure is still there. Nothing is then lost or repeated.
 A transient error causes no flush. Resuming after one gives exactly the elements of an uninterrupted run.
 """
 
+import math
 from collections import deque
 
+from aiorecords.engine.checkpoint.needed import ALL, Needed
 from aiorecords.engine.checkpoint.state import Position, input_ended, require
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.scope import Scope
@@ -22,11 +24,15 @@ class BufferedInput:
     Checkpoints store the flushes under `label`, so it never changes.
     """
 
-    def __init__(self, scope: Scope, source: Plan, label: str, position: Position, ordinal: int) -> None:
-        self.cursor = source.open(scope, position, label)
+    def __init__(
+        self, scope: Scope, source: Plan, label: str, position: Position, ordinal: int, needed: Needed = ALL
+    ) -> None:
+        settings = {"wanted": needed.span, "may_flush": False} if needed.stop == math.inf else {}
+        self.cursor = source.open(scope, position, label, needed=needed, **settings)
         self.ordinal = ordinal
+        self.needed = needed
         self._scope = self.cursor.scope
-        self._flushes = [at for at in scope.run.flushes.get(self._scope.path, ()) if at > ordinal]
+        self._flushes = flushes_after(scope, label, ordinal)
 
     async def fill(self, count: int = 1) -> int:
         """As `Cursor.fill`. After fewer than `count`, the caller must flush and call `continue_after_flush`."""
@@ -38,7 +44,7 @@ class BufferedInput:
                 return available
         available = await self.cursor.fill(count)
         if available < count and self.cursor.error is not None:
-            if isinstance(self.cursor.error, TRANSIENT_ERRORS):
+            if isinstance(self.cursor.error, TRANSIENT_ERRORS) or not self._scope.settings.may_flush:
                 raise self.cursor.error
             run, path = self._scope.run, self._scope.path
             # Replaced, not changed: the consumer's thread may be reading it.
@@ -67,6 +73,16 @@ class BufferedInput:
             return True
         self.cursor.raise_error()
         return False
+
+
+def flushes_after(scope: Scope, label: str, ordinal: int) -> list[int]:
+    """The recorded flushes of the input `label` that come after its element `ordinal`."""
+    return [at for at in scope.run.flushes.get(f"{scope.path}/{label}", ()) if at > ordinal]
+
+
+def can_reopen(source: Plan) -> bool:
+    """Whether one iteration may open `source` several times. A user's generator may be good for only one."""
+    return not source.find(lambda traits: not traits.rereadable)
 
 
 class PositionLog:

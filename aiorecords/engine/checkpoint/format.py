@@ -1,4 +1,4 @@
-"""The JSON of a checkpoint, version 1. docs/resuming.md describes its keys."""
+"""The JSON of a checkpoint, versions 1 and 2. docs/resuming.md describes its keys."""
 
 import json
 import zlib
@@ -13,11 +13,16 @@ from aiorecords.engine.checkpoint.state import State
 from aiorecords.engine.plan import Plan
 from aiorecords.errors import CheckpointError
 
-VERSION = 1
+VERSIONS = (1, 2)
+VERSION_2_TAG = "held"
+"""Begins a string in each `HeldState`. A checkpoint with none is written as version 1, which earlier releases read."""
+
 MAX_IDENTITY_CHARACTERS = 160
 
 _CRC_STEP_BYTES = 5 << 10
 """zlib releases the GIL for more, and taking it back from a busy thread costs milliseconds."""
+
+_TAG_IN_JSON = f'"{VERSION_2_TAG}'.encode()
 
 _to_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 _from_json = json.JSONDecoder().raw_decode
@@ -35,15 +40,17 @@ class CheckpointWriter:
         self._resharded = start.resharded and _to_json(start.resharded)
         self._state: State = self  # No state is this, so the first write finds the checksum.
         self._flushes: object = None
-        self._checksum = 0
+        self._version, self._checksum = 1, 0
 
     def write(self, state: State, skip: int, flushes: Flushes, is_finished: bool) -> dict[str, Any]:
         is_new = state is not self._state or flushes is not self._flushes
         (mark, breaks), text = core.copy_as_json((state, flushes), _through_json, is_new)
         if is_new:
-            self._state, self._flushes, self._checksum = state, flushes, _crc32(text, self._header)
+            self._state, self._flushes = state, flushes
+            self._version = 2 if _TAG_IN_JSON in text else 1
+            self._checksum = _with_version(_crc32(text, self._header), self._version)
         checkpoint = {
-            "aiorecords_state": VERSION,
+            "aiorecords_state": self._version,
             "pipeline": self._pipeline.copy(),
             "epoch": self._epoch,
             "seeds": self._seeds.copy(),
@@ -64,6 +71,10 @@ def _crc32(text: bytes, checksum: int) -> int:
     return checksum
 
 
+def _with_version(checksum: int, version: int) -> int:
+    return checksum if version == 1 else zlib.crc32(str(version).encode(), checksum)
+
+
 def _through_json(value: object) -> tuple[Any, str]:
     text = _to_json(value)
     return _from_json(text)[0], text
@@ -73,10 +84,10 @@ def verified_copy(checkpoint: object) -> dict[str, Any]:
     """A copy of `checkpoint`, whose version, checksum and fields are valid. Operators validate their own states."""
     if not isinstance(checkpoint, Mapping) or "aiorecords_state" not in checkpoint:
         raise CheckpointError(f"This {type(checkpoint).__name__} is not a state. Pass what state_dict() returned.")
-    if checkpoint["aiorecords_state"] != VERSION:
+    if checkpoint["aiorecords_state"] not in VERSIONS:
         raise CheckpointError(
             f"The state has format version {checkpoint['aiorecords_state']!r}, and this release reads up to version "
-            f"{VERSION}. Upgrade aiorecords."
+            f"{VERSIONS[-1]}. Upgrade aiorecords."
         )
     try:
         if checkpoint["checksum"] == checksum_of(checkpoint) and _is_well_formed(checkpoint):
@@ -90,7 +101,8 @@ def verified_copy(checkpoint: object) -> dict[str, Any]:
 
 def checksum_of(checkpoint: Mapping[str, Any]) -> int:
     header = _header_checksum(*(checkpoint[key] for key in ("pipeline", "epoch", "seeds")), checkpoint.get("resized"))
-    return zlib.crc32(_to_json([checkpoint["mark"], checkpoint["breaks"]]).encode(), header)
+    checksum = zlib.crc32(_to_json([checkpoint["mark"], checkpoint["breaks"]]).encode(), header)
+    return _with_version(checksum, int(checkpoint["aiorecords_state"]))
 
 
 def stored_identity(operator: Plan) -> str:

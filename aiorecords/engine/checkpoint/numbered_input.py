@@ -15,13 +15,16 @@ class NumberedState(NamedTuple):
 
 
 class NumberedInput:
-    """Reads `source` and adds the count to its states. A position's skip goes upstream, so nothing is made in vain."""
+    """Reads `source` and adds the count to its states.
+
+    A position's skip and `scope.needed` go upstream, so nothing is made in vain, and the chunks may have holes.
+    """
 
     def __init__(self, source: Plan, scope: Scope, position: Position, **settings: Any) -> None:
         state = restore(NumberedState, position.state, scope.metrics.name)
         self.ordinal = state.ordinal + position.skip
         require(self.ordinal >= 0, scope.metrics.name)
-        self.cursor = source.open(scope, Position(state.input, position.skip), **settings)
+        self.cursor = source.open(scope, Position(state.input, position.skip), needed=scope.needed, **settings)
 
     async def pull(self, limit: int | None = None) -> Chunk | None:
         chunk = await self.cursor.pull(limit)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, ClassVar
 
 from aiorecords.arguments import function_name
 from aiorecords.engine import Call, Position, Scope, Stage, Traits, Unary, operator
 from aiorecords.ops.execution.options import Execution
 from aiorecords.ops.execution.runners import make_runner
-from aiorecords.ops.execution.tasks import run_in_tasks
+from aiorecords.ops.execution.sparse_tasks import run_on_needed
 from aiorecords.workers.steps import Step
 
 
@@ -42,13 +43,16 @@ class Elementwise(Unary):
 
     async def stage(self, scope: Scope, position: Position) -> Stage:
         plans = [self] if scope.settings.on_skip else self._fused()
+        if len(scope.needed.indices) and not self.is_filter and not self.execution.workers:
+            # A filter must see every element, but the maps after it need not. Workers stay fused, or they would double.
+            plans = list(takewhile(lambda plan: not plan.is_filter, reversed(plans)))[::-1]
         steps = [Step(plan.fn, plan.is_filter, str(plan.call)) for plan in plans]
         execution = replace(self.execution, pools=None) if scope.settings.is_stored else self.execution
         # On the owner, so that threads and workers stay from one epoch to the next.
         key = self, len(steps), execution.pools
         runner = scope.owner.memoize(key, lambda owner: make_runner(owner, steps, execution))
         drops = any(step.is_filter for step in steps)
-        stage = run_in_tasks(scope, plans[0].source, position, runner, drops=drops, ordered=self.execution.ordered)
+        stage = run_on_needed(scope, plans[0].source, position, runner, drops=drops, ordered=self.execution.ordered)
         async for chunk in stage:
             yield chunk
 

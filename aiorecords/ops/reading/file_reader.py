@@ -85,6 +85,8 @@ class FileReader:
         self, scope: Scope, blocks: ReadAhead, download: Download, reopen: Callable[[FileInfo], Source]
     ) -> Stage:
         scope.on_close(download.aclose)
+        if self._saved and self._compression != "none":
+            scope.count_rereads(self._ordinal)
         await self._read_block(scope, download)
         version = self._check_version(scope, download.source)
         self._detect_compression(blocks.stream_bytes)

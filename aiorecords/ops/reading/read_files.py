@@ -11,7 +11,8 @@ from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import HEAD_BYTES
 from aiorecords.formats.compression.wrappers import compression_by_magic
 from aiorecords.ops.caching.data_version import DataProbe, FindsData
-from aiorecords.ops.execution.tasks import Runner, TaskResult, run_in_tasks
+from aiorecords.ops.execution.sparse_tasks import run_on_needed
+from aiorecords.ops.execution.tasks import Runner, TaskResult
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.file_head import decompress_head
 from aiorecords.runtime.requests import max_files
@@ -48,7 +49,7 @@ class ReadFiles(Unary, FindsData):
 
     def stage(self, scope: Scope, position: Position) -> Stage:
         on_skip = SkipCounter(scope, self.max_skips) if self.skips_corrupt else None
-        return run_in_tasks(scope, self.source, position, _FileRunner(self), ordered=self.ordered, on_skip=on_skip)
+        return run_on_needed(scope, self.source, position, _FileRunner(self), ordered=self.ordered, on_skip=on_skip)
 
     async def found_data(self, probe: DataProbe) -> Sequence[object]:
         paths = [] if self.source.traits.lists_files else await probe.first_elements(self.source)

@@ -47,7 +47,7 @@ class Partition(Countable):
         return self.shard.call()
 
     def stage(self, scope: Scope, position: Position) -> Stage:
-        return self.source.open(scope, position).rest()
+        return self.source.open(scope, position, needed=scope.needed).rest()
 
 
 def sharded_by_rank(plan: Plan, world_size: int) -> set[bool | None]:

@@ -101,7 +101,8 @@ def test_state_of_another_pipeline_says_what_differs(other, words):
 def test_corrupt_or_newer_state_is_refused():
     dataset = ar.range(9).batch(2)
     state = state_after(dataset, 1)
-    corrupt = [{}, "text", state | {"aiorecords_state": 2}, state | {"epoch": 1}, state | {"skip": -1}]
+    corrupt = [{}, "text", state | {"epoch": 1}, state | {"skip": -1}]
+    corrupt += [state | {"aiorecords_state": version} for version in (2, 3)]
     for key in state:
         corrupt += [state | {key: [[]]}, {name: value for name, value in state.items() if name != key}]
     for bad in corrupt:

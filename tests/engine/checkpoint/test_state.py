@@ -12,6 +12,7 @@ from tests.support.shards import write_shards
 
 START = [None, 0]
 NUMBERS = ar.range(9)
+GROUPS = NUMBERS.bucket_by_sequence_length(lambda x: x % 2, [1], [2, 2])
 
 
 def made_up(dataset, **changes):
@@ -48,6 +49,17 @@ def test_a_field_of_the_wrong_form_is_refused_at_once(changes):
         (NUMBERS.shuffle(3, seed=1), [START, 2**40, 0, 0]),
         (NUMBERS.window(2), [START, 5, 2]),
         (NUMBERS.shuffle(3, seed=1), [[None, 4], 4, 5, 0]),
+        (NUMBERS.shuffle(10**12, seed=1), [[None, 0], 2**61, 2**61 + 1, 0]),
+        (GROUPS, [[], "held", 0]),
+        (GROUPS, [[[START, 0]], "1 2", 5]),
+        (GROUPS, [[[START, 0]], "held -1", 5]),
+        (GROUPS, [[[START, 0]], "held 1 0", 5]),
+        (GROUPS, [[[START, 0]], "held 1+4", 5]),
+        (GROUPS, [[[START, 0]], "held 0+100", 500]),
+        (GROUPS, [[[START, 0]], "held " + "9" * 19, 5]),
+        (GROUPS, [[[START, 6]], "held", 5]),
+        (GROUPS, [[[START, 2], [START, 1]], "held 1", 5]),
+        (GROUPS, [[[START, 0], [START, 1]], "held 2", 5]),
         (NUMBERS.repeat(2), [-(2**40), START]),
         (NUMBERS.scan(0, lambda state, x: (state, x)), [START, []]),
         (NUMBERS.interleave(ar.range, 2), [[START, 0], 0, 2, 0, [], []]),
@@ -94,6 +106,7 @@ def replaced(value, path, new):
         lambda _: ar.mix([NUMBERS.enumerate(), ar.zip(NUMBERS, NUMBERS.shuffle(2, seed=1))], seed=1),
         lambda _: NUMBERS.random_map(lambda x, _: x, seed=1).shard(2, 1).concatenate(NUMBERS).repeat(2),
         lambda _: NUMBERS.group_by_window(lambda x: x % 2, lambda _, window: window, 2).window(2),
+        lambda _: ar.range(130).map(abs).shuffle(3, seed=1).bucket_by_sequence_length(bool, [1], [9, 40]),
         lambda _: NUMBERS.scan(np.ones(2), lambda state, x: (state + x, x)).cache(),
         lambda paths: ar.read_tfrecord(paths, cycle_length=2).batch(2),
         lambda paths: ar.read_tfrecord(paths, global_shuffle=True, seed=1).batch(2),
