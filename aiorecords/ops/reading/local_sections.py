@@ -28,6 +28,8 @@ from aiorecords.ops.sharding.files import FileSlice
 
 FIRST_TASK_BYTES = 1 << 20
 """Tasks double from this size, so that the first element comes soon and a short `take` reads little."""
+FEW_ELEMENTS = 1024
+"""If no more are wanted, the first task may well have them all."""
 MIN_TASK_BYTES = 64 << 10
 HELD_PARSED, HELD_UNPARSED = 3, 5
 """About how many chunks the later stages hold."""
@@ -66,7 +68,7 @@ class LocalSections:
         self._pool = scope.root.memoize(LocalSections, lambda root: root.thread_pool(root.run.cpu.size + 1, "read"))
         self._tasks: deque[_ReadTask] = deque()
         self._last: Future[TaskOutput] | None = None
-        self._depth = 2
+        self._depth = 1 if scope.settings.wanted <= FEW_ELEMENTS else 2
         self._task_bytes = FIRST_TASK_BYTES
         self._growth = 1.0
         self._ranges = self._byte_ranges()
@@ -80,19 +82,24 @@ class LocalSections:
         await self._wait_for_checks()
         if self.rest and not self._tasks:
             self.rest = self._state
+        wanted = self._scope.settings.wanted
         while self._tasks:
             chunk, position, is_stuck, error, _, _ = await self._next_output()
+            count = len(chunk.items) if chunk else 0
+            may_be_last, wanted = 0 < wanted <= count and not is_stuck, wanted - count
             if is_stuck:
                 assert position
                 self._stop_at(position)
                 self._close()
-            else:
+            elif not may_be_last:
                 self._submit()
             if chunk:
                 yield chunk
             if error:
                 raise error
             del chunk
+            if may_be_last:
+                self._submit()
             await self._wait_for_checks()
         self._close()
 

@@ -3,6 +3,7 @@
 import csv
 import random
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ import pytest
 import aiorecords as ar
 from aiorecords.formats.csv.section import CsvSectionReader
 from aiorecords.formats.tfrecord.section import TFRecordSectionReader
+from aiorecords.ops.reading import local_sections
 from tests.support.leaks import open_descriptors
 from tests.support.pipelines import check_pipeline, plain, run_with_states, until_error
 from tests.support.sections import outcome, small_tasks, without_sections
+from tests.support.shards import write_shards
 from tests.support.tfrecords import COMPRESSORS, flipped, framed
 
 SPEC = {"id": ar.FixedLenFeature((), "int64"), "pair": ar.FixedLenFeature((2,), "float32", [0.5, 1])}
@@ -167,3 +170,11 @@ def test_a_rank_gets_its_count_of_records_where_a_stale_index_ends_its_bytes_ear
         file.write(framed(long + short))
     with small_tasks(nbytes):
         assert list(ar.read_tfrecord(path).partition(0, 2, even=True)) == long
+
+
+def test_a_short_take_reads_one_task_and_a_filter_still_gets_more(tmp_path):
+    (path,), (records,) = write_shards(tmp_path, [4000], padding=1000)
+    with mock.patch.object(local_sections, "read_sections", wraps=local_sections.read_sections) as tasks:
+        assert list(ar.read_tfrecord(path).take(5)) == records[:5]
+    assert tasks.call_count == 1
+    assert list(ar.read_tfrecord(path).filter(records[-1].__eq__).take(1)) == records[-1:]
