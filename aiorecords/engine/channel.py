@@ -10,15 +10,22 @@ from aiorecords.runtime.threads import post
 
 T = TypeVar("T")
 
+HOLD_STEP_BYTES = 64 << 10
+"""Small entries are reported together, since a generator may put a million in a second."""
+
 
 class Channel(Generic[T]):
-    """Full at `max_count` entries or `max_bytes`. Waiting takes nothing out, so a cancelled wait loses nothing."""
+    """Full at `max_count` entries or `max_bytes`. Waiting takes nothing out, so a cancelled wait loses nothing.
 
-    def __init__(self, max_count: int, max_bytes: int) -> None:
+    `hold` is told how the bytes inside change.
+    """
+
+    def __init__(self, max_count: int, max_bytes: int, hold: Callable[[int], None]) -> None:
+        self._hold = hold
         self._max_count = max_count
         self._max_bytes = max_bytes
         self._entries: deque[tuple[T, int]] = deque()
-        self._nbytes = 0
+        self._nbytes = self._held_bytes = 0
         self._lock = threading.Lock()
         self._wakers: list[Callable[[], object]] = []
         self.is_closed = False
@@ -39,7 +46,7 @@ class Channel(Generic[T]):
         with self._lock:
             if not self.is_closed:
                 self._entries.append((entry, nbytes))
-                self._nbytes += nbytes
+                self._count(nbytes)
                 self._wake()
 
     def take(self) -> T | None:
@@ -48,17 +55,21 @@ class Channel(Generic[T]):
             if not self._entries:
                 return None
             entry, nbytes = self._entries.popleft()
-            self._nbytes -= nbytes
+            self._count(-nbytes)
             self._wake()
             return entry
 
     def take_all(self) -> list[T]:
+        return self.take_sized()[0]
+
+    def take_sized(self) -> tuple[list[T], int]:
+        """All the entries, and their size."""
         with self._lock:
-            entries = [entry for entry, _ in self._entries]
+            entries, nbytes = [entry for entry, _ in self._entries], self._nbytes
             self._entries.clear()
-            self._nbytes = 0
+            self._count(-nbytes)
             self._wake()
-            return entries
+            return entries, nbytes
 
     def close(self, error: BaseException | None = None) -> None:
         """Accept no more. What is inside can still be taken, and `error` comes after it."""
@@ -67,6 +78,11 @@ class Channel(Generic[T]):
                 self.error = error
                 self.is_closed = True
                 self._wake()
+
+    def discard(self) -> None:
+        """Close, and drop what is inside."""
+        self.close()
+        self.take_all()
 
     def block_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -80,6 +96,12 @@ class Channel(Generic[T]):
             signal = asyncio.get_running_loop().create_future()
             if self._add_waker(condition, waker_of(signal)):
                 await signal
+
+    def _count(self, nbytes: int) -> None:
+        self._nbytes += nbytes
+        if (change := self._nbytes - self._held_bytes) < 0 or change >= HOLD_STEP_BYTES:
+            self._held_bytes = self._nbytes
+            self._hold(change)
 
     def _add_waker(self, condition: Callable[[], bool], waker: Callable[[], object]) -> bool:
         with self._lock:

@@ -40,7 +40,7 @@ class Driver:
 
     def __init__(self, run: Run, job: Callable[[Scope, Channel[Any]], Awaitable[None]]) -> None:
         self.run = run
-        self.channel: Channel[Any] = Channel(OUTPUT_CHUNKS, run.budget.output_bytes)
+        self.channel: Channel[Any] = Channel(OUTPUT_CHUNKS, run.budget.output_bytes, run.budget.hold)
         self.pid = os.getpid()
         _running.add(self)
         self._thread = LoopThread("engine", lambda stop: self._supervise(stop, job), self._finish)

@@ -120,11 +120,13 @@ class DatasetIterator(Generic[T]):
         """Stop, and wait until the threads, processes and connections are gone. `state_dict` still works."""
         if driver := self._detach():
             driver.close()
+            driver.channel.discard()
 
     async def aclose(self) -> None:
         """As `close`, without blocking the event loop."""
         if driver := self._detach():
             await driver.aclose()
+            driver.channel.discard()
 
     def state_dict(self) -> dict[str, Any]:
         """A checkpoint of this iteration, just after the last element that it gave.

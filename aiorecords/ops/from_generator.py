@@ -43,16 +43,16 @@ class FromGenerator(Plan, FindsData):
     async def stage(self, scope: Scope, position: Position) -> Stage:
         count = position.skip
         # Each element is passed on at once, since the generator may take any time to make the next.
-        channel: Channel[Any] = Channel(MAX_PREFETCHED_ELEMENTS, CHUNK_BYTES)
-        scope.on_close(channel.close)
+        channel: Channel[Any] = Channel(MAX_PREFETCHED_ELEMENTS, CHUNK_BYTES, scope.run.budget.hold)
+        scope.on_close(channel.discard)
         scope.spawn(self._produce(scope, channel, count))
         while True:
             await channel.wait_until(channel.is_ready)
-            if not (values := channel.take_all()):
+            if not (items := Objects(*channel.take_sized())):
                 break
-            chunk = Chunk(Objects(values), None, count)
-            count += len(values)
-            yield chunk
+            count += len(items)
+            yield Chunk(items, None, count - len(items))
+            del items
         if channel.error is not None:
             add_note(channel.error, "Raised in from_generator.")
             raise wrap_for_loop(channel.error)

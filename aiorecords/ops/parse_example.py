@@ -5,8 +5,8 @@ from bisect import bisect_right
 from aiorecords.engine import Call, Plan, Position, Scope, Stage, Traits, operator
 from aiorecords.formats.protocols import Decoder
 from aiorecords.formats.records import Records
+from aiorecords.ops.execution.sizing import Runner, Task, TaskResult
 from aiorecords.ops.execution.sparse_tasks import run_on_needed
-from aiorecords.ops.execution.tasks import Runner, TaskResult
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.values.items import Batches, Chain, Items, Outcome, measured
 
@@ -46,14 +46,13 @@ def _is_batched_reader(plan: Plan) -> bool:
 
 class _DecoderRunner(Runner):
     is_adaptive = False
-    is_sized_by_user = False
 
     def __init__(self, decoder: Decoder, width: int, *, parses_early: bool) -> None:
         self.width = width
         self._decoder = decoder
         self._parses_early = parses_early
 
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
+    async def run(self, scope: Scope, items: Items, task: Task) -> TaskResult:
         decoded, error = await scope.work(self._decode, items, nbytes=items.nbytes)
         return TaskResult(decoded, len(decoded), error)
 

@@ -16,16 +16,19 @@ import numpy as np
 
 from aiorecords.engine import Chunk, Position, Scope, Stage, Stateful, Traits, Unary, operator
 from aiorecords.engine.checkpoint.state import START, invalid_state, require
+from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.exception_wrapping import wrap_for_loop
 from aiorecords.engine.skipping import can_skip
 from aiorecords.errors import ArgumentTypeError
-from aiorecords.ops.execution.tasks import MAX_GROWTH, TASK_SECONDS
+from aiorecords.ops.execution.sizing import MAX_GROWTH, TASK_SECONDS, TIME_MARGIN
 from aiorecords.values import nested
 from aiorecords.values.items import Objects
 from aiorecords.versioning import known_as
+from aiorecords.workers.limits import Limiter, TaskLimits, TaskMeter
 from aiorecords.workers.steps import Step, apply_steps
 
 MAX_CARRY_CHARACTERS = 2048
+LIMITS = TaskLimits(TIME_MARGIN * TASK_SECONDS, CHUNK_BYTES)
 
 
 class ScanState(NamedTuple):
@@ -68,15 +71,16 @@ class Scan(Unary, Stateful):
                 state, skip = ScanState(chunk.position, encoded), 0
             elements, started = chunk.items.tolist(), perf_counter()
             while elements:
-                results, consumed, error, _ = await scope.work(apply_steps, steps, elements, stop, pool=thread)
+                meter = TaskMeter(Limiter(nested.estimate_bytes), LIMITS, stop)
+                results, consumed, error, _, nbytes = await scope.work(apply_steps, steps, elements, meter, pool=thread)
                 if results:
-                    yield Chunk(Objects(results), None if state.carry is None else state, skip)
+                    yield Chunk(Objects(results, nbytes), None if state.carry is None else state, skip)
                     skip += consumed
                 if error is not None:
                     if not scope.settings.on_skip or not can_skip(error):
                         raise wrap_for_loop(error)
                     scope.settings.on_skip(error)
-                elements = elements[consumed + 1 :]
+                elements = elements[consumed + (error is not None) :]
             size = max(1, min(MAX_GROWTH * size, int(TASK_SECONDS * len(chunk.items) / (perf_counter() - started))))
 
 

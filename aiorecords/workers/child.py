@@ -12,11 +12,13 @@ import os
 import signal
 import sys
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from .imports import restore_imports
 from .ipc import NO_SLOT, IpcChannel, IpcMessage
-from .steps import Step, StopFlag, add_note, apply_steps
+from .limits import Limiter, TaskLimits, TaskMeter, rough_bytes
+from .steps import Step, add_note, apply_steps
 
 if TYPE_CHECKING:
     from .pickling import Codec, Pickled
@@ -46,21 +48,18 @@ class AbandonedFlag:
 
 
 class ElementTracker:
-    """Records which element is running, in a file that the parent can read even if this process is stuck or dead.
+    """Records which element is running, in a file that the parent can read even if this process is stuck or dead."""
 
-    It wraps a `StopFlag`, since `apply_steps` polls one before each element.
-    """
-
-    def __init__(self, fd: int, stop: StopFlag) -> None:
+    def __init__(self, fd: int) -> None:
         self._fd = fd
-        self._stop = stop
         self._chunks = 0
         self._started = 0
 
-    def is_set(self) -> bool:
-        self._started += 1
-        self._write()
-        return self._stop.is_set()
+    def track(self, elements: list[Any]) -> Iterator[Any]:
+        for element in elements:
+            self._started += 1
+            self._write()
+            yield element
 
     def end_chunk(self) -> None:
         self._chunks += 1
@@ -107,7 +106,8 @@ def _exit_status(error: BaseException) -> int:
 
 def _serve(channel: IpcChannel, progress_fd: int) -> None:
     abandoned = AbandonedFlag(progress_fd)
-    tracker = ElementTracker(progress_fd, abandoned) if progress_fd >= 0 else None
+    tracker = ElementTracker(progress_fd) if progress_fd >= 0 else None
+    limiter = Limiter(rough_bytes)
     restore_imports(channel.receive().stream)
     # Only now, since cloudpickle itself may be on the parent's path alone.
     from .failures import pack
@@ -126,7 +126,7 @@ def _serve(channel: IpcChannel, progress_fd: int) -> None:
     channel.send(NO_SLOT, *codec.dump((READY,)))
     while True:
         request = channel.receive()
-        response = _process_chunk(request, steps, codec, abandoned, tracker)
+        response = _process_chunk(request, steps, codec, abandoned, tracker, limiter)
         _flush_output()
         channel.send(request.slot, *response)
         del request, response
@@ -152,23 +152,28 @@ def _set_up(codec: "Codec", setup: memoryview) -> list[Step]:
 
 
 def _process_chunk(
-    request: IpcMessage, steps: list[Step], codec: "Codec", abandoned: AbandonedFlag, tracker: ElementTracker | None
+    request: IpcMessage,
+    steps: list[Step],
+    codec: "Codec",
+    abandoned: AbandonedFlag,
+    tracker: ElementTracker | None,
+    limiter: Limiter,
 ) -> "Pickled":
     from .failures import pack, summary
 
     try:
-        elements, abandoned.chunk, tracked = codec.load(request.stream, request.buffers)
+        elements, abandoned.chunk, tracked, limits = codec.load(request.stream, request.buffers)
     except Exception as error:
         return codec.dump((BAD_ELEMENT, summary(error)))
-    tracker = tracker if tracked else None
-    applied = apply_steps(steps, elements, tracker or abandoned)
+    tracker, meter = tracker if tracked else None, TaskMeter(limiter, TaskLimits(*limits), abandoned)
+    applied = apply_steps(steps, tracker.track(elements) if tracker else elements, meter)
     if isinstance(applied.error, SystemExit):
         raise applied.error
     if tracker:
         tracker.end_chunk()
     failure = None if applied.error is None else pack(applied.error, codec)
     try:
-        return codec.dump((APPLIED, applied.results, applied.consumed, failure, applied.seconds))
+        return codec.dump((APPLIED, applied.results, applied.consumed, failure, applied.seconds, applied.nbytes))
     except Exception as error:
         return codec.dump((BAD_RESULT, summary(error)))
 

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from aiorecords.errors import ArgumentTypeError, WorkerError
 from aiorecords.runtime.threads import STUCK_SECONDS, post
 from aiorecords.values.items import Items, Objects
+from aiorecords.workers.limits import TaskLimits
 from aiorecords.workers.pickling import Codec
 from aiorecords.workers.steps import Step, StepResults
 from aiorecords.workers.worker import SLOTS, ChunkDone, Exited, PickleFailure, Worker, WorkerSetup
@@ -30,6 +31,7 @@ _log = logging.getLogger("aiorecords.workers")
 
 _MAX_CRASHES = 3
 _EXIT_SECONDS = 1.0
+_NO_LIMITS = TaskLimits()
 
 _Outcome = StepResults | PickleFailure | Exited | Exception
 
@@ -37,6 +39,7 @@ _Outcome = StepResults | PickleFailure | Exited | Exception
 class _Submission(NamedTuple):
     items: Items
     tracked: bool
+    limits: TaskLimits
     outcome: asyncio.Future[_Outcome]
 
 
@@ -87,35 +90,36 @@ class ProcessPool:
         self._failure: BaseException | None = None
         self._all_exited = asyncio.Event()
 
-    async def apply(self, items: Items, first_ordinal: int = 0) -> StepResults:
-        """Apply the steps in a worker. Messages count positions from `first_ordinal`.
+    async def apply(self, items: Items, first_ordinal: int = 0, limits: TaskLimits = _NO_LIMITS) -> StepResults:
+        """Apply the steps in a worker, until it passes `limits`. Messages count positions from `first_ordinal`.
 
         An error caused by one element is returned, and the pool stays usable. Any other error, such as a failing
         initializer, is raised, by this call and by all later ones.
         """
         results: list[Any] = []
-        seconds = 0.0
+        seconds, nbytes = 0.0, 0
         pending = [_Subrange(0, len(items))]  # a stack
         tracked = self._timeout_seconds is not None
         while pending:
             subrange = pending.pop()
             if subrange.error is not None:
-                return StepResults(results, subrange.start, subrange.error, seconds)
+                return StepResults(results, subrange.start, subrange.error, seconds, nbytes)
             if subrange.start == subrange.stop:
                 continue
             is_whole = subrange.stop - subrange.start == len(items)
-            outcome = await self._attempt(items if is_whole else items.slice(subrange.start, subrange.stop), tracked)
+            part = items if is_whole else items.slice(subrange.start, subrange.stop)
+            outcome = await self._attempt(part, tracked, limits)
             if isinstance(outcome, StepResults):
                 if is_whole:
                     return outcome
                 results += outcome.results
-                seconds += outcome.seconds
-                if outcome.error is not None:
-                    return StepResults(results, subrange.start + outcome.consumed, outcome.error, seconds)
+                seconds, nbytes = seconds + outcome.seconds, nbytes + outcome.nbytes
+                if outcome.consumed < len(part):
+                    return StepResults(results, subrange.start + outcome.consumed, outcome.error, seconds, nbytes)
             else:
                 tracked |= isinstance(outcome, Exited)
                 pending += reversed(self._bisect(subrange, outcome, first_ordinal))
-        return StepResults(results, len(items), None, seconds)
+        return StepResults(results, len(items), None, seconds, nbytes)
 
     def _bisect(self, failed: _Subrange, outcome: PickleFailure | Exited, first_ordinal: int) -> list[_Subrange]:
         """Split a subrange that failed as a whole into those to try next, around the failing element if known."""
@@ -195,13 +199,13 @@ class ProcessPool:
                 async with asyncio.timeout(seconds):
                     await self._all_exited.wait()
 
-    async def _attempt(self, items: Items, tracked: bool) -> StepResults | PickleFailure | Exited:
+    async def _attempt(self, items: Items, tracked: bool, limits: TaskLimits) -> StepResults | PickleFailure | Exited:
         if os.getpid() != self._owner_pid:
             raise WorkerError("These workers belong to the parent of this forked process. Make a new iterator here.")
         if self._failure is not None:
             raise self._failure
         self._loop = asyncio.get_running_loop()
-        job = _Submission(items, tracked, self._loop.create_future())
+        job = _Submission(items, tracked, limits, self._loop.create_future())
         self._backlog.append(job)
         self._dispatch()
         outcome = await job.outcome
@@ -227,7 +231,7 @@ class ProcessPool:
                 return
             slot = next(slot for slot in range(SLOTS) if slot not in jobs)
             job = jobs[slot] = self._backlog.popleft()
-            worker.submit(slot, job.items, job.tracked)
+            worker.submit(slot, job.items, job.tracked, job.limits)
 
     def _report(self, worker: Worker, event: ChunkDone | Exited) -> None:
         """Called on a worker's threads."""

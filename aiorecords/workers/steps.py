@@ -3,9 +3,10 @@
 The same loop runs inline, on threads and in worker processes, so a function behaves alike in all three.
 """
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .limits import TaskMeter
 
 
 class Step(NamedTuple):
@@ -26,22 +27,15 @@ class StepResults(NamedTuple):
     consumed: int
     error: BaseException | None
     seconds: float
+    nbytes: int
 
 
-class StopFlag(Protocol):
-    """Polled once before each element. A `threading.Event` is one."""
-
-    def is_set(self) -> bool: ...
-
-
-def apply_steps(steps: Sequence[Step], elements: list[Any], stop: StopFlag | None = None) -> StepResults:
-    """Take each element through all the steps, until one raises or `stop` is set."""
-    started = time.perf_counter()
-    results: list[Any] = []
+def apply_steps(steps: Sequence[Step], elements: Iterable[Any], meter: TaskMeter) -> StepResults:
+    """Take each element through all the steps, until one raises or `meter` ends the task."""
+    results, source = meter.results, meter.admit(elements)
     dropped = 0
     error = None
     label = ""
-    source = elements if stop is None else _until(stop, elements)
     try:
         if len(steps) == 1 and not steps[0].is_filter:
             fn, label = steps[0].fn, steps[0].label
@@ -61,15 +55,7 @@ def apply_steps(steps: Sequence[Step], elements: list[Any], stop: StopFlag | Non
                     results.append(element)
     except BaseException as raised:
         error = _annotate(raised, label)
-    return StepResults(results, len(results) + dropped, error, time.perf_counter() - started)
-
-
-def _until(stop: StopFlag, elements: list[Any]) -> Iterator[Any]:
-    is_set = stop.is_set
-    for element in elements:
-        if is_set():
-            return
-        yield element
+    return StepResults(results, len(results) + dropped, error, meter.seconds, meter.measure())
 
 
 def _annotate(error: BaseException, label: str) -> BaseException:

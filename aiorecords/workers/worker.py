@@ -23,6 +23,7 @@ from aiorecords.workers.failures import summary, unpack
 from aiorecords.workers.imports import describe_imports, unfinished_imports
 from aiorecords.workers.ipc import NO_SLOT, IpcChannel, IpcMessage
 from aiorecords.workers.launch import ChildProcess, launch
+from aiorecords.workers.limits import TaskLimits
 from aiorecords.workers.pickling import Codec
 from aiorecords.workers.result_buffers import ResultBufferPool
 from aiorecords.workers.steps import Step, StepResults
@@ -87,7 +88,7 @@ class Worker:
         self._setup = setup
         self._timeout_seconds = timeout_seconds
         self._report = report
-        self._outbox: queue.SimpleQueue[tuple[int, Items, int, bool] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[int, Items, int, bool, TaskLimits] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()  # no signal is sent to a process id that has been reaped
         self._child: ChildProcess | None = None
         self._killed = False
@@ -103,14 +104,14 @@ class Worker:
         self._thread = threading.Thread(target=self._supervise, name="aiorecords-worker", daemon=True)
         self._thread.start()
 
-    def submit(self, slot: int, items: Items, tracked: bool) -> None:
+    def submit(self, slot: int, items: Items, tracked: bool, limits: TaskLimits) -> None:
         """Queue a chunk in a free slot. If it is `tracked`, the worker records each element before it starts on it."""
         self._submitted += 1
         self._busy_slots.add(slot)
-        self._outbox.put((slot, items, self._submitted - 1, tracked))
+        self._outbox.put((slot, items, self._submitted - 1, tracked, limits))
 
     def abandon_chunks(self) -> None:
-        """End the chunks in flight after the running element. If that takes `STUCK_SECONDS`, the worker is killed.
+        """End the chunks in flight at their next check. If that takes `STUCK_SECONDS`, the worker is killed.
 
         They are still reported, with only some of their results. Submit no more until then.
         """
@@ -200,9 +201,9 @@ class Worker:
             self._fatal = unpack(fields[0], codec, WorkerError)
             self.kill()
         elif kind == child.APPLIED:
-            results, consumed, failure, seconds = fields
+            results, consumed, failure, seconds, nbytes = fields
             raised = None if failure is None else unpack(failure, codec, WorkerError)
-            self._finish(message.slot, StepResults(results, consumed, raised, seconds))
+            self._finish(message.slot, StepResults(results, consumed, raised, seconds, nbytes))
         else:
             self._finish(message.slot, PickleFailure(kind == child.BAD_RESULT, fields[0]))
 
@@ -245,14 +246,16 @@ class Worker:
                 self._fail("A worker process could not be sent its work", error)
                 self.kill()
 
-    def _send_chunk(self, channel: IpcChannel, slot: int, items: Items, number: int, tracked: bool) -> None:
+    def _send_chunk(
+        self, channel: IpcChannel, slot: int, items: Items, number: int, tracked: bool, limits: TaskLimits
+    ) -> None:
         try:
             elements = items.tolist()
         except Exception as error:
             self._finish(slot, error)
             return
         try:
-            pickled = self._setup.codec.dump((elements, number, tracked))
+            pickled = self._setup.codec.dump((elements, number, tracked, tuple(limits)))
         except Exception as error:
             self._finish(slot, PickleFailure(False, summary(error)))
         else:

@@ -1,10 +1,17 @@
 import threading
+import time
 
 import pytest
 
-from aiorecords.workers.steps import Step, apply_steps
+from aiorecords.workers import steps
+from aiorecords.workers.limits import MAX_CHECK_SECONDS, Limiter, TaskLimits, TaskMeter, rough_bytes
+from aiorecords.workers.steps import Step
 
 ODD = Step(lambda x: x % 2, is_filter=True, label="filter(odd)")
+
+
+def apply_steps(fused, elements, stop=None):
+    return steps.apply_steps(fused, elements, TaskMeter(Limiter(rough_bytes), TaskLimits(), stop))
 
 
 def test_fused_steps_equal_the_builtins():
@@ -31,12 +38,13 @@ def test_a_function_cannot_end_the_data_by_accident(kind):
 
 
 @pytest.mark.parametrize("after", [[], [Step(abs)]])
-def test_stop_ends_a_chunk_after_the_current_element(after):
+def test_stop_ends_a_chunk_after_the_current_slow_element(after):
     stop = threading.Event()
 
     def fn(x):
         if x == 2:
             stop.set()
+            time.sleep(2 * MAX_CHECK_SECONDS)
         return x
 
     assert apply_steps([Step(fn), *after], list(range(9)), stop)[:3] == ([0, 1, 2], 3, None)

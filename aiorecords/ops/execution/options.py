@@ -24,6 +24,8 @@ class Execution:
     initializer: Callable[[], object] | None = None
     timeout_seconds: float | None = None
     is_persistent: bool = False
+    is_auto: bool = field(default=False, compare=False)
+    """Whether the width is the number of cores, and not one that the user chose."""
     pools: "PersistentPools | None" = field(default=None, compare=False)
     """Set if `is_persistent`. Copies of the operator share it, and so do the datasets that are built on it."""
 
@@ -41,6 +43,7 @@ def check_execution(
 ) -> Execution:
     check_function(operator_name, fn, may_be_async=True)
     widths = {"workers": workers, "threads": threads, "concurrency": concurrency or 0}
+    is_auto = any(isinstance(value, str) for value in widths.values())
     workers, threads, concurrency = (check_parallelism(name, value) for name, value in widths.items())
     if bool(workers) + bool(threads) + bool(concurrency) > 1:
         raise ArgumentError("Pass only one of workers=, threads= and concurrency=.")
@@ -65,4 +68,6 @@ def check_execution(
         pools = PersistentPools() if is_persistent else None
     threads, concurrency = (0, concurrency or 1) if is_async(fn) else (threads or concurrency, 0)
     ordered = check_flag("ordered", ordered)
-    return Execution(workers, threads, concurrency, ordered, initializer, timeout_seconds, is_persistent, pools)
+    return Execution(
+        workers, threads, concurrency, ordered, initializer, timeout_seconds, is_persistent, is_auto, pools
+    )

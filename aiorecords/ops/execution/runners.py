@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from aiorecords.engine import Scope
 from aiorecords.errors import ArgumentTypeError
 from aiorecords.ops.execution.options import Execution
-from aiorecords.ops.execution.tasks import Runner, TaskResult
+from aiorecords.ops.execution.sizing import Runner, Task, TaskResult
+from aiorecords.values import nested
 from aiorecords.values.items import Items, Objects
+from aiorecords.workers.limits import Limiter, TaskLimits, TaskMeter
 from aiorecords.workers.steps import Step, StepResults, add_note, apply_steps
 
 if TYPE_CHECKING:
@@ -21,15 +23,21 @@ if TYPE_CHECKING:
 MAX_INLINE_ELEMENTS = 16
 MAX_INLINE_BYTES = 64 << 10
 """Within both limits, making the elements costs the loop less than handing them to a thread."""
+FIRST_AUTO_TASKS = 4
 
 
 def make_runner(owner: Scope, steps: Sequence[Step], execution: Execution) -> Runner:
     """A runner whose threads or processes end with `owner`, unless they are persistent."""
+    runner: Runner
     if execution.workers:
-        return _ProcessRunner(owner, steps, execution)
-    if execution.concurrency:
-        return _AsyncRunner(steps, execution.concurrency)
-    return _ThreadRunner(owner, steps, max(1, execution.threads))
+        runner = _ProcessRunner(owner, steps, execution)
+    elif execution.concurrency:
+        runner = _AsyncRunner(steps, execution.concurrency)
+    else:
+        runner = _ThreadRunner(owner, steps, max(1, execution.threads))
+    if execution.is_auto:
+        runner.first_tasks = FIRST_AUTO_TASKS
+    return runner
 
 
 def is_tiny(items: Items) -> bool:
@@ -37,7 +45,7 @@ def is_tiny(items: Items) -> bool:
 
 
 def _as_result(applied: StepResults) -> TaskResult:
-    return TaskResult(Objects(applied.results), applied.consumed, applied.error, applied.seconds)
+    return TaskResult(Objects(applied.results, applied.nbytes), applied.consumed, applied.error, applied.seconds)
 
 
 def _recorded(scope: Scope, applied: StepResults, where: str) -> TaskResult:
@@ -52,16 +60,17 @@ class _ThreadRunner(Runner):
         self.width = width
         self._steps = steps
         self._pool = owner.thread_pool(width, "map")
+        self._limiter = Limiter(nested.estimate_bytes)
 
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
+    async def run(self, scope: Scope, items: Items, task: Task) -> TaskResult:
         stop = threading.Event()
         try:
-            return await scope.work(self._apply, items, stop, pool=self._pool)
+            return await scope.work(self._apply, items, task.limits, stop, pool=self._pool)
         finally:
             stop.set()
 
-    def _apply(self, items: Items, stop: threading.Event) -> TaskResult:
-        applied = apply_steps(self._steps, items.tolist(), stop)
+    def _apply(self, items: Items, limits: TaskLimits, stop: threading.Event) -> TaskResult:
+        applied = apply_steps(self._steps, items.tolist(), TaskMeter(self._limiter, limits, stop))
         if applied.results and inspect.iscoroutine(applied.results[0]):
             for result in filter(inspect.iscoroutine, applied.results):
                 result.close()
@@ -82,10 +91,10 @@ class _ProcessRunner(Runner):
         self._pool: ProcessPool | None = None
         self._acquiring = asyncio.Lock()
 
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
+    async def run(self, scope: Scope, items: Items, task: Task) -> TaskResult:
         async with self._acquiring:
             pool = self._pool = self._pool or await self._acquire()
-        return _recorded(scope, await pool.apply(items, ordinal), "workers")
+        return _recorded(scope, await pool.apply(items, task.ordinal + task.done, task.limits), "workers")
 
     async def _acquire(self) -> "ProcessPool":
         from aiorecords.workers.pool import ProcessPool
@@ -107,18 +116,19 @@ class _AsyncRunner(Runner):
         self.width = width
         (self._step,) = steps
         self._slots = asyncio.Semaphore(width)
+        self._limiter = Limiter(nested.estimate_bytes)
 
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
+    async def run(self, scope: Scope, items: Items, task: Task) -> TaskResult:
         async with self._slots:
             is_ready = isinstance(items, Objects) or is_tiny(items)
             elements = items.tolist() if is_ready else await scope.work(items.tolist)
-            applied = await scope.run.user_loop.call(self._apply, elements)
+            applied = await scope.run.user_loop.call(self._apply, elements, task.limits)
         return _recorded(scope, applied, "async")
 
-    async def _apply(self, elements: list[Any]) -> StepResults:
-        started, step = perf_counter(), self._step
-        results: list[Any] = []
-        for index, element in enumerate(elements):
+    async def _apply(self, elements: list[Any], limits: TaskLimits) -> StepResults:
+        meter, step = TaskMeter(self._limiter, limits), self._step
+        results, consumed = meter.results, 0
+        for element in meter.admit(elements):
             try:
                 result = await step.fn(element)
                 if not step.is_filter:
@@ -131,5 +141,6 @@ class _AsyncRunner(Runner):
                 add_note(error, f"Raised in {step.label}.")
                 if isinstance(error, StopAsyncIteration):
                     raise RuntimeError("the function raised StopAsyncIteration") from error
-                return StepResults(results, index, error, perf_counter() - started)
-        return StepResults(results, len(elements), None, perf_counter() - started)
+                return StepResults(results, consumed, error, meter.seconds, meter.measure())
+            consumed += 1
+        return StepResults(results, consumed, None, meter.seconds, meter.measure())

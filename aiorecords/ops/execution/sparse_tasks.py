@@ -10,7 +10,8 @@ from aiorecords.engine.checkpoint.state import START
 from aiorecords.engine.cursor import Cursor
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.engine.scope import SkipHandler
-from aiorecords.ops.execution.tasks import Runner, run_in_tasks
+from aiorecords.ops.execution.sizing import Runner
+from aiorecords.ops.execution.tasks import run_in_tasks
 from aiorecords.values.composite import Indices
 from aiorecords.values.sparse import holes, spread
 

@@ -1,54 +1,26 @@
-"""Adaptive batching: a stream is split into tasks that are sized to what the work costs, and several run at once."""
+"""Adaptive batching: a stream is split into tasks that are sized to what the work costs, and several run at once.
+
+A task that turns out too long or too large ends early. The rest of its elements are then split again.
+"""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator
+import contextlib
+from bisect import bisect_left, insort
+from collections import deque
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from aiorecords.engine import Chunk, Plan, Position, Scope, Stage
+from aiorecords.engine.budget import Quota
 from aiorecords.engine.checkpoint.state import restore
-from aiorecords.engine.chunk import CHUNK_BYTES, GAP, LARGE_CHUNK_BYTES, MAX_CHUNK_ELEMENTS
+from aiorecords.engine.chunk import GAP
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.exception_wrapping import wrap_for_loop
-from aiorecords.engine.prefetcher import Prefetcher
 from aiorecords.engine.scope import SkipHandler
 from aiorecords.engine.skipping import can_skip
+from aiorecords.ops.execution.sizing import Runner, Task, TaskResult, TaskSizer
 from aiorecords.values.items import Items, Objects, Outcome, concat
-
-TASK_SECONDS = 0.015
-"""Long enough to hide the cost of a round trip, and short enough to keep workers evenly busy."""
-
-MAX_GROWTH = 8
-
-MAX_UNMEASURED_ELEMENTS = 64
-"""The most elements in a task until the size of a result is known."""
-
-
-class TaskResult(NamedTuple):
-    """The results of a task's first `consumed` elements. If there is an `error`, the next element caused it."""
-
-    items: Items
-    consumed: int
-    error: BaseException | None = None
-    seconds: float = 0.0
-
-
-class Runner(ABC):
-    """One way of doing a stage's work."""
-
-    width = 1
-    """How many tasks it works on at once."""
-    is_sized_by_user = True
-    """Whether the user set `width`. If so, that many tasks run even over the budget."""
-    is_adaptive = True
-    """If false, the work is known to be quick, and a task is a whole chunk unless its results are very large."""
-    task_seconds = TASK_SECONDS
-    guessed_bytes = 0
-    """The assumed size of an element's result, until one has been seen."""
-
-    @abstractmethod
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
-        """`ordinal` is the first element's number, for messages."""
 
 
 def run_in_tasks(
@@ -70,120 +42,262 @@ def run_in_tasks(
     on_skip = on_skip or scope.settings.on_skip
     drops |= bool(on_skip) and not scope.settings.leaves_gaps
     at, skip = (restore(Position, position.state, scope.metrics.name), position.skip) if drops else (position, 0)
-    scheduler = _Scheduler(scope, source.open(scope, at, **settings), runner, on_skip)
-    return drop_first(scope, scheduler.chunks(drops=drops, ordered=ordered), skip)
+    scheduler = _Scheduler(scope, source.open(scope, at, **settings), runner, on_skip, ordered)
+    return drop_first(scope, scheduler.chunks(drops=drops), skip)
 
 
-class _Task(NamedTuple):
-    position: Position
-    outcome: asyncio.Task[Outcome]
+@dataclass(slots=True)
+class _Unstarted:
+    """The elements of `chunk` from `start` on. The first of them is number `ordinal` of the input."""
+
+    ordinal: int
+    chunk: Chunk
+    start: int = 0
+
+    def nbytes(self, count: int) -> int:
+        return self.chunk.items.nbytes * count // len(self.chunk.items)
+
+
+class _Reservation(NamedTuple):
+    ordinal: int
     nbytes: int
+    granted: asyncio.Event
+
+
+_ORDINAL = attrgetter("ordinal")
 
 
 class _Scheduler:
-    def __init__(self, scope: Scope, cursor: Cursor, runner: Runner, on_skip: SkipHandler | None) -> None:
+    """Starts the earliest elements first, as far as the budget allows. Only the task that is awaited may pass it."""
+
+    def __init__(
+        self, scope: Scope, cursor: Cursor, runner: Runner, on_skip: SkipHandler | None, ordered: bool
+    ) -> None:
         self._on_skip = on_skip
         self._scope = scope
         self._cursor = cursor
         self._runner = runner
-        self._depth = 2 * runner.width if runner.is_adaptive else runner.width
-        # Many cores leave quick tasks as large as they are. The budget then limits how many run at once.
-        max_bytes, sharers = (CHUNK_BYTES, self._depth) if runner.is_adaptive else (LARGE_CHUNK_BYTES, 1)
-        self._task_bytes = min(max_bytes, scope.run.budget.queues.limit // sharers)
-        self._size = 1 if runner.is_adaptive else MAX_CHUNK_ELEMENTS
-        self._result_bytes = runner.guessed_bytes
-        self._slots = asyncio.Semaphore(1 if runner.width == 1 else self._depth + 1)
+        self._ordered = ordered
+        self._budget = scope.run.budget
+        self._sizer = TaskSizer(runner, self._budget.queues.limit)
+        self._tasks: list[Task] = []
+        """Those that have started and are not passed on yet. All three lists are in the input's order."""
+        self._unstarted: list[_Unstarted] = []
+        self._blocked: list[_Reservation] = []
+        self._finished: deque[Task] = deque()
+        self._unstarted_bytes = 0
+        self._is_awaited = self._has_borrowed = False
+        self._has_output = asyncio.Event()
+        self._needs_input = asyncio.Event()
+        # With one thread, this keeps elements in order when a task continues after a skipped error.
+        self._turn = asyncio.Lock() if runner.width == 1 else contextlib.nullcontext()
 
-    async def chunks(self, *, drops: bool, ordered: bool) -> Stage:
-        least = self._runner.width if self._runner.is_sized_by_user else 1
-        tasks: AsyncIterator[_Task]
-        if ordered:
-            tasks = Prefetcher(self._scope, self._tasks(), lambda task: task.nbytes, depth=self._depth, min_depth=least)
-        else:
-            tasks = self._as_completed()
-            self._scope.on_close(tasks.aclose)
-        async for position, outcome, _ in tasks:
-            items, error = await outcome
+    async def chunks(self, *, drops: bool) -> Stage:
+        self._scope.on_close(self._release)
+        feeder = self._scope.spawn(self._feed())
+        feeder.add_done_callback(lambda _: self._has_output.set())
+        while True:
+            self._is_awaited = True
+            while not (task := self._take_finished()):
+                if feeder.done() and not self._tasks and not self._unstarted:
+                    await feeder
+                    return
+                if self._unstarted or self._blocked or not self._tasks:
+                    self._dispatch()
+                self._has_output.clear()
+                await self._has_output.wait()
+            self._is_awaited = False
+            assert task.outcome
+            (items, error), task.outcome = task.outcome, None
+            is_large = task.charged > self._budget.queues.limit
+            self._charge(task, 0)
+            if is_large:  # Only once the next stage has counted them, or other tasks would take their room.
+                asyncio.get_running_loop().call_soon(self._dispatch)
+            else:
+                self._dispatch()
             if len(items):
-                yield Chunk(items, position) if drops else Chunk(items, *position)
+                yield Chunk(items, task.position) if drops else Chunk(items, *task.position)
             if error is not None:
                 raise wrap_for_loop(error)
+            del items
 
-    async def _tasks(self) -> AsyncGenerator[_Task, None]:
+    def _take_finished(self) -> Task | None:
+        if not self._ordered:
+            task = self._finished.popleft() if self._finished else None
+        elif self._tasks and not (self._unstarted and self._unstarted[0].ordinal < self._tasks[0].ordinal):
+            task = self._tasks[0] if self._tasks[0].outcome else None
+        else:
+            task = None
+        if task:
+            del self._tasks[self._count_before(task.ordinal)]
+        return task
+
+    async def _feed(self) -> None:
         ordinal = 0
-        while await self._cursor.more() and (chunk := await self._cursor.pull(self._next_size())):
-            count = len(chunk.items)
-            nbytes = max(chunk.items.nbytes, count * self._result_bytes)
-            yield _Task(chunk.position, self._scope.spawn(self._work(chunk.items, ordinal)), nbytes)
-            ordinal += count
+        while True:
+            while not self._has_room_for_input():
+                self._needs_input.clear()
+                await self._needs_input.wait()
+            if not (chunk := await self._cursor.pull()):
+                return
+            self._add_unstarted(_Unstarted(ordinal, chunk))
+            ordinal += len(chunk.items)
+            del chunk
+            self._dispatch()
 
-    def _next_size(self) -> int:
-        """Quick work divides a chunk evenly, since a small remainder would not be worth a task."""
-        available = self._cursor.available
-        return self._size if self._runner.is_adaptive else -(-available // max(1, round(available / self._size)))
+    def _has_room_for_input(self) -> bool:
+        ahead = len(self._tasks)
+        return not self._unstarted and not self._blocked and ahead < self._sizer.depth and bool(self._room(ahead, 0))
 
-    async def _as_completed(self) -> AsyncGenerator[_Task, None]:
-        finished: asyncio.Queue[_Task | None] = asyncio.Queue()
-        room = asyncio.Semaphore(self._depth)
+    def _add_unstarted(self, unstarted: _Unstarted) -> None:
+        insort(self._unstarted, unstarted, key=_ORDINAL)
+        self._hold(unstarted.nbytes(len(unstarted.chunk.items)) - unstarted.nbytes(unstarted.start))
 
-        async def feed() -> None:
-            try:
-                async for task in self._tasks():
-                    task.outcome.add_done_callback(lambda _, task=task: finished.put_nowait(task))  # type: ignore[misc]
-                    await room.acquire()
-            except Exception:
-                await drain()
+    def _dispatch(self) -> None:
+        if self._scope.is_closing:
+            return
+        while self._blocked or self._unstarted:
+            first = min(self._blocked[:1] + self._unstarted[:1], key=_ORDINAL)
+            if not (self._start(first) if isinstance(first, _Unstarted) else self._grant(first)):
+                return
+        if self._has_room_for_input():
+            self._needs_input.set()
+
+    def _start(self, first: _Unstarted) -> bool:
+        ahead, chunk, start = self._count_before(first.ordinal), first.chunk, first.start
+        count = self._sizer.next_size(len(chunk.items) - start)
+        input_bytes = first.nbytes(start + count) - first.nbytes(start)
+        nbytes = max(input_bytes, count * self._sizer.result_bytes)
+        if ahead >= self._sizer.depth or not (quota := self._room(ahead, nbytes)):
+            return False
+        part = chunk if count == len(chunk.items) else chunk.slice(start, start + count)
+        task = Task(first.ordinal, part.position, self._sizer.limits(count), self._reserve, quota)
+        first.ordinal, first.start = first.ordinal + count, start + count
+        if first.start == len(chunk.items):
+            del self._unstarted[0]
+        self._hold(-input_bytes)
+        self._charge(task, nbytes)
+        self._tasks.insert(ahead, task)
+        self._scope.spawn(self._work(task, part))
+        return True
+
+    def _room(self, ahead: int, nbytes: int) -> Quota | None:
+        """The quota to charge for a task that has `ahead` others before it, if it may go on."""
+        budget, queues = self._budget, self._budget.queues
+        least = self._runner.width if self._runner.is_adaptive else 1
+        # One task may pass the quota, or the largest chunks could not overlap.
+        if queues.used < queues.limit and queues.used + nbytes <= 2 * queues.limit:
+            if self._has_borrowed and nbytes and ahead >= least:
+                self._has_borrowed = False
+                budget.repay()
+            return queues
+        if ahead < least:
+            self._has_borrowed = True
+            if budget.borrow(nbytes):
+                return budget.loans
+        return queues if self._is_awaited and not ahead else None
+
+    async def _reserve(self, task: Task, nbytes: int) -> None:
+        if nbytes > task.charged:
+            reservation = _Reservation(task.ordinal, nbytes, asyncio.Event())
+            insort(self._blocked, reservation, key=_ORDINAL)
+            self._dispatch()
+            await reservation.granted.wait()
+
+    def _grant(self, first: _Reservation) -> bool:
+        task = self._tasks[ahead := self._count_before(first.ordinal)]
+        charged = task.charged
+        self._charge(task, 0)
+        quota = self._room(ahead, first.nbytes)
+        task.quota = quota or task.quota
+        self._charge(task, first.nbytes if quota else charged)
+        if quota:
+            self._blocked.pop(0).granted.set()
+        return bool(quota)
+
+    async def _work(self, task: Task, chunk: Chunk) -> None:
+        try:
+            result = await (self._run_skipping if self._on_skip else self._run)(chunk.items, task)
+        except BaseException as error:
+            self._finish(task, chunk, TaskResult(Objects([]), 0, error))
+            if not isinstance(error, Exception):
                 raise
-            await drain()
+        else:
+            self._finish(task, chunk, result)
 
-        async def drain() -> None:
-            for _ in range(self._depth):
-                await room.acquire()
-            finished.put_nowait(None)
+    def _finish(self, task: Task, chunk: Chunk, result: TaskResult) -> None:
+        has_rest = result.error is None and result.consumed < len(chunk.items)
+        if has_rest:
+            self._sizer.recall(task.limits, result.items)
+            self._add_unstarted(_Unstarted(task.ordinal + result.consumed, chunk, result.consumed))
+        if has_rest and not result.consumed:
+            del self._tasks[self._count_before(task.ordinal)]
+            self._charge(task, 0)
+        else:
+            task.outcome = Outcome(result.items, result.error)
+            self._charge(task, result.items.nbytes)
+            if not self._ordered:
+                self._finished.append(task)
+        self._has_output.set()
+        if not self._is_awaited or not task.outcome or task is not self._tasks[0]:  # Or `chunks` is about to.
+            self._dispatch()
 
-        feeder = self._scope.spawn(feed())
-        while task := await finished.get():
-            room.release()
-            yield task
-        await feeder
+    async def _run(self, items: Items, task: Task) -> TaskResult:
+        result = await self._runner.run(self._scope, items, task)
+        self._sizer.learn(task.limits, result)
+        return result
 
-    async def _work(self, items: Items, ordinal: int) -> Outcome:
-        on_skip = self._on_skip
-        if not on_skip:
-            result = await self._run(items, ordinal)
-            return Outcome(result.items, result.error)
+    async def _run_skipping(self, items: Items, task: Task) -> TaskResult:
+        assert self._on_skip
         parts: list[Items] = []
-        leaves_gaps = self._scope.settings.leaves_gaps
-        # With one thread, this keeps elements in order when a task continues after a skipped error.
-        async with self._slots:
-            while len(items):
-                count = _before_gap(items) if leaves_gaps else len(items)
-                result = await self._run(items.slice(0, count), ordinal) if count else TaskResult(Objects([]), 0)
+        leaves_gaps, limits = self._scope.settings.leaves_gaps, task.limits
+        done, seconds, nbytes = 0, 0.0, 0
+        async with self._turn:
+            while (
+                done < len(items)
+                and self._sizer.is_current(limits)
+                and seconds <= limits.seconds
+                and nbytes <= limits.nbytes
+            ):
+                rest = items.slice(done, len(items)) if done else items
+                count = _before_gap(rest) if leaves_gaps else len(rest)
+                task.done = done
+                result = await self._run(rest.slice(0, count), task) if count else TaskResult(Objects([]), 0)
                 parts.append(result.items)
+                done, seconds, nbytes = done + result.consumed, seconds + result.seconds, nbytes + result.items.nbytes
                 if result.error is not None:
                     try:
                         if not can_skip(result.error):
-                            return Outcome(concat(parts), result.error)
-                        on_skip(result.error)
+                            return TaskResult(concat(parts), done, result.error)
+                        self._on_skip(result.error)
                     except Exception as error:
-                        return Outcome(concat(parts), error)
-                elif count == len(items):
+                        return TaskResult(concat(parts), done, error)
+                elif result.consumed < count or count == len(rest):
                     break
                 if leaves_gaps:
                     parts.append(Objects([GAP]))
-                items, ordinal = items.slice(result.consumed + 1, len(items)), ordinal + result.consumed + 1
-        return Outcome(concat(parts))
+                done += 1
+        return TaskResult(concat(parts), done)
 
-    async def _run(self, items: Items, ordinal: int) -> TaskResult:
-        result = await self._runner.run(self._scope, items, ordinal)
-        if result.consumed:
-            by_time = int(self._runner.task_seconds * result.consumed / max(result.seconds, 1e-6))
-            # By the size of a result, not of an input: a filter that drops all of one task may keep all of the next.
-            if len(result.items):
-                self._result_bytes = result.items.nbytes // len(result.items)
-            by_bytes = self._task_bytes // self._result_bytes if self._result_bytes else MAX_UNMEASURED_ELEMENTS
-            self._size = max(1, min(by_time, by_bytes, MAX_GROWTH * self._size, MAX_CHUNK_ELEMENTS))
-        return result
+    def _count_before(self, ordinal: int) -> int:
+        return bisect_left(self._tasks, ordinal, key=_ORDINAL)
+
+    def _charge(self, task: Task, nbytes: int) -> None:
+        self._budget.charge(task.quota, nbytes - task.charged)
+        task.charged = nbytes
+
+    def _hold(self, nbytes: int) -> None:
+        self._unstarted_bytes += nbytes
+        self._budget.hold(nbytes)
+
+    def _release(self) -> None:
+        self._hold(-self._unstarted_bytes)
+        for task in self._tasks:
+            self._charge(task, 0)
+        for held in (self._tasks, self._unstarted, self._finished):
+            held.clear()
+        if self._has_borrowed:
+            self._budget.repay()
 
 
 def _before_gap(items: Items) -> int:

@@ -13,7 +13,7 @@ from aiorecords.storage.source import FileInfo
 
 
 def decompress_head(
-    data: bytes, name: str, compression: str, form: Format | None, limit: int, is_whole: bool = False
+    data: bytes, name: str, compression: str, form: Format | None, limit: int
 ) -> tuple[bytes, bool]:
     """Up to `limit` bytes of a file's content, out of its first stored bytes, and whether any was left over."""
     if compression == "auto":
@@ -26,12 +26,8 @@ def decompress_head(
         while size <= limit and (part := decompressor.read(min(CHUNK_BYTES, limit + 1 - size))):
             parts.append(part)
             size += len(part)
-        if is_whole and size <= limit:
-            decompressor.finish()
     except CorruptRecordError:
         # A sample is good as far as it goes. The corruption is reported when the file's turn comes.
-        if is_whole:
-            raise
         return b"".join(parts), True
     return b"".join(parts)[:limit], size > limit
 

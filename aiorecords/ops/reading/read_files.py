@@ -1,25 +1,30 @@
 """`read_files`: each whole file as one element."""
 
+import io
 import os
-from collections.abc import Sequence
-from time import perf_counter
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from aiorecords.engine import Call, Length, Position, Scope, ShardSpec, Stage, Traits, Unary, operator
+from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.engine.skipping import SkipCounter
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.compression.streams import HEAD_BYTES
-from aiorecords.formats.compression.wrappers import compression_by_magic
+from aiorecords.formats.compression.streams import HEAD_BYTES, Decompressor, detect_compression
 from aiorecords.ops.caching.data_version import DataProbe, FindsData
+from aiorecords.ops.execution.sizing import Runner, Task, TaskResult
 from aiorecords.ops.execution.sparse_tasks import run_on_needed
-from aiorecords.ops.execution.tasks import Runner, TaskResult
 from aiorecords.ops.reading.access import Access
-from aiorecords.ops.reading.file_head import decompress_head
 from aiorecords.runtime.requests import max_files
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.paths import check_path, redact
 from aiorecords.storage.source import FileInfo
+from aiorecords.values import nested
 from aiorecords.values.items import Items, Objects
+from aiorecords.workers.limits import Limiter, TaskMeter
+
+FIRST_STEP_BYTES = 64 << 10
+
+_Reserve = Callable[[int], Awaitable[None]]
 
 
 @operator
@@ -63,37 +68,57 @@ def _file_at(path: Any) -> FileInfo:
 
 
 class _FileRunner(Runner):
-    is_sized_by_user = False
-    guessed_bytes = 1 << 20
+    first_tasks = 32
 
     def __init__(self, plan: ReadFiles) -> None:
         self.width = max_files() // 2  # Twice the width is in flight.
         self._plan = plan
 
-    async def run(self, scope: Scope, items: Items, ordinal: int) -> TaskResult:
-        started, files = perf_counter(), []
+    async def run(self, scope: Scope, items: Items, task: Task) -> TaskResult:
+        meter, error = TaskMeter(Limiter(nested.estimate_bytes), task.limits), None
+        files = meter.results
         try:
-            for path in items.tolist():
-                files.append(await self._read(scope, path))
-        except Exception as error:
-            return TaskResult(Objects(files), len(files), error, perf_counter() - started)
-        return TaskResult(Objects(files), len(files), None, perf_counter() - started)
+            for path in meter.admit(items.tolist()):
+                files.append(await self._read(scope, path, lambda nbytes: task.reserve(meter.measure() + nbytes)))
+        except Exception as raised:
+            error = raised
+        return TaskResult(Objects(files, meter.measure()), len(files), error, meter.seconds)
 
-    async def _read(self, scope: Scope, path: Any) -> dict[str, Any]:
+    async def _read(self, scope: Scope, path: Any, reserve: _Reserve) -> dict[str, Any]:
         plan = self._plan
         path = path if isinstance(path, FileInfo) else _file_at(path)
-        is_too_long = (path.size or 0) > plan.max_file_bytes
-        data = b"" if is_too_long else await read_whole(plan.access.open(scope, path), plan.max_file_bytes + 1)
+        is_too_long, data = (path.size or 0) > plan.max_file_bytes, b""
+        if not is_too_long:
+            data = await read_whole(plan.access.open(scope, path), plan.max_file_bytes + 1, reserve=reserve)
         is_too_long |= len(data) > plan.max_file_bytes
-        is_compressed = (
-            compression_by_magic(data[:HEAD_BYTES]) if plan.compression == "auto" else plan.compression != "none"
-        )
-        if is_compressed and not is_too_long:
-            data, has_more = await scope.work(
-                decompress_head, data, path.name, plan.compression, None, plan.max_file_bytes, True
+        compression = plan.compression
+        if compression == "auto":
+            compression = detect_compression(data[:HEAD_BYTES], lambda _: False)
+        if compression != "none" and not is_too_long:
+            data = await _decompress(
+                scope, Decompressor(compression, path.name), data, plan.max_file_bytes + 1, reserve
             )
-            is_too_long |= has_more
+            is_too_long = len(data) > plan.max_file_bytes
         if is_too_long:
             message = f"{path.name} holds more than max_file_bytes={plan.max_file_bytes}. Raise that limit to read it."
             raise CorruptRecordError(message, url=path.name)
         return {"path": path.name, "data": data}
+
+
+async def _decompress(scope: Scope, decompressor: Decompressor, stored: bytes, limit: int, reserve: _Reserve) -> bytes:
+    """Up to `limit` bytes of the content. Its size is not known, so room is reserved for a step at a time."""
+    content, step = io.BytesIO(), min(8 * len(stored) + FIRST_STEP_BYTES, CHUNK_BYTES)
+
+    def fill(stop: int) -> bool:
+        while content.tell() < stop:
+            if not content.write(decompressor.read(stop - content.tell())):
+                decompressor.finish()
+                return False
+        return stop < limit
+
+    decompressor.feed(stored)
+    while True:
+        stop, step = min(content.tell() + step, limit), min(2 * step, CHUNK_BYTES)
+        await reserve(len(stored) + stop)
+        if not await scope.work(fill, stop):
+            return content.getvalue()
