@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from aiorecords.engine.budget import Budget
 from aiorecords.engine.checkpoint.start import Flushes, Start
-from aiorecords.engine.driver import Driver, start_iteration
+from aiorecords.engine.driver import Driver, iteration_driver
 from aiorecords.engine.run import Run
 from aiorecords.ops.sharding.ranks_and_workers import worker_shard
 from aiorecords.workers import failures
@@ -57,7 +57,8 @@ class ShardActor:
         on_skip = self._ignored.append if request.ignores_errors else None
         start = replace(request.start, seeds=seeds)
         run = Run(Budget(request.memory_bytes), start, request.check_files)
-        self._driver = start_iteration(plan, run, fixed_seed=request.fixed_seed, on_skip=on_skip)
+        self._driver = iteration_driver(plan, run, fixed_seed=request.fixed_seed, on_skip=on_skip)
+        self._driver.start()
 
     async def pull(self) -> ActorResponse:
         """All the chunks that are ready, once there is one. The end, or an error, comes in a response of its own."""

@@ -28,6 +28,7 @@ class Channel(Generic[T]):
         self._nbytes = self._held_bytes = 0
         self._lock = threading.Lock()
         self._wakers: list[Callable[[], object]] = []
+        self._is_asked = False
         self.is_closed = False
         self.error: BaseException | None = None
 
@@ -42,12 +43,26 @@ class Channel(Generic[T]):
         """Whether there is an entry to take, or never will be."""
         return self.is_closed or bool(self._entries)
 
+    def is_wanted(self) -> bool:
+        """Whether the consumer has asked for an entry that is not there yet."""
+        return self.is_closed or self._is_asked
+
+    def ask(self) -> None:
+        with self._lock:
+            self._is_asked = not self._entries
+            self._wake()
+
     def put(self, entry: T, nbytes: int) -> None:
         with self._lock:
             if not self.is_closed:
                 self._entries.append((entry, nbytes))
+                self._is_asked = False
                 self._count(nbytes)
                 self._wake()
+
+    def peek(self) -> T | None:
+        with self._lock:
+            return self._entries[0][0] if self._entries else None
 
     def take(self) -> T | None:
         """The oldest entry, if there is one."""

@@ -5,6 +5,7 @@ import atexit
 import os
 import threading
 from collections.abc import Awaitable, Callable
+from operator import length_hint
 from typing import Any, NamedTuple, TypeVar
 
 from aiorecords._native import core
@@ -33,6 +34,8 @@ class ReadyChunk(NamedTuple):
     skip: int
     flushes: Flushes
     """The flushes so far. A later one cannot have changed these elements, so their checkpoints leave it out."""
+    number: int
+    """From 1."""
 
 
 class Driver:
@@ -42,8 +45,15 @@ class Driver:
         self.run = run
         self.channel: Channel[Any] = Channel(OUTPUT_CHUNKS, run.budget.output_bytes, run.budget.hold)
         self.pid = os.getpid()
-        _running.add(self)
         self._thread = LoopThread("engine", lambda stop: self._supervise(stop, job), self._finish)
+
+    def start(self) -> None:
+        """Call it once closing is arranged. A second call does nothing."""
+        self._thread.start()
+
+    def has_output(self) -> bool:
+        """Whether a consumer need not wait. Another may have taken a chunk, and left some of its elements."""
+        return self.channel.is_ready() or length_hint(self.run.metrics.delivered[1]) > 0
 
     def close(self) -> None:
         if self._stop():
@@ -71,6 +81,7 @@ class Driver:
         return True
 
     async def _supervise(self, stop: asyncio.Event, job: Callable[[Scope, Channel[Any]], Awaitable[None]]) -> None:
+        _running.add(self)
         root = Scope(self.run, Settings(self.run.start.epoch), self.run.metrics.consumer)
 
         async def attempt() -> None:
@@ -96,15 +107,16 @@ def _release_memory() -> None:
         core.release_idle_blocks()
 
 
-def start_iteration(plan: Plan, run: Run, **settings: Any) -> Driver:
+def iteration_driver(plan: Plan, run: Run, **settings: Any) -> Driver:
     """A driver whose channel fills with the `ReadyChunk`s of one iteration. `settings` are for `Plan.open`."""
 
     async def deliver(root: Scope, channel: Channel[ReadyChunk]) -> None:
         cursor = plan.open(root, run.start.position, **settings)
+        number = 0
         while chunk := await cursor.pull():
-            items, flushes = chunk.items, run.flushes
+            items, flushes, number = chunk.items, run.flushes, number + 1
             elements = items.tolist() if items.is_listed else await cursor.scope.work(items.tolist, nbytes=items.nbytes)
-            channel.put(ReadyChunk(elements, chunk.state, chunk.skip, flushes), items.nbytes)
+            channel.put(ReadyChunk(elements, chunk.state, chunk.skip, flushes, number), items.nbytes)
             del chunk, items, elements
             await channel.wait_until(channel.has_room)
 
@@ -119,9 +131,12 @@ def run_blocking(job: Callable[[Scope], Awaitable[T]]) -> T:
 
     driver = Driver(Run(), deliver)
     try:
+        driver.start()
         driver.channel.block_until(lambda: driver.channel.is_closed)
-    finally:
+        driver.close()  # Not in a `finally`, which Ctrl-C could cut short.
+    except BaseException:
         driver.close()
+        raise
     if driver.channel.error is not None:
         raise driver.channel.error
     result: T = driver.channel.take_all()[0][0]

@@ -1,7 +1,10 @@
 """The iterator. `__next__` and `__anext__` take from one chunk, and wait only for the next."""
 
 import asyncio
+import contextlib
 import os
+import threading
+import traceback
 import weakref
 from collections.abc import Iterator, Mapping
 from operator import length_hint
@@ -12,7 +15,7 @@ from aiorecords.engine.budget import Budget
 from aiorecords.engine.checkpoint.format import CheckpointWriter
 from aiorecords.engine.checkpoint.resume import resume
 from aiorecords.engine.checkpoint.start import Start
-from aiorecords.engine.driver import Driver, ReadyChunk, start_iteration
+from aiorecords.engine.driver import Driver, ReadyChunk, iteration_driver
 from aiorecords.engine.plan import Plan
 from aiorecords.engine.run import Run
 from aiorecords.engine.stats import Stats, snapshot
@@ -30,8 +33,8 @@ class DatasetIterator(Generic[T]):
     """One iteration over a dataset, for `for` and `async for` alike. `Dataset.iterator` makes it.
 
     It starts reading when the first element is asked for. Everything that it started ends at the end of the data, at
-    an error, on `close`, on leaving a `with` block, or when nothing refers to it any more. Use it from one thread or
-    task at a time.
+    an error, on `close`, on leaving a `with` block, or when nothing refers to it any more. Threads or tasks may share
+    it: each element, and an error, goes to exactly one of them.
 
     >>> import asyncio
     >>> async def first(dataset):
@@ -45,6 +48,8 @@ class DatasetIterator(Generic[T]):
         self._plan = plan
         self._memory_bytes = memory_bytes
         self._check_files = check_files
+        self._lock = threading.RLock()
+        """For moving to the next chunk. Nothing waits while holding it, and taking an element needs no lock."""
         self._rewind(start)
 
     def _rewind(self, start: Start) -> None:
@@ -55,6 +60,7 @@ class DatasetIterator(Generic[T]):
         self._state, self._end_skip = start.position
         self._flushes = start.flushes
         self._is_finished = self._is_closed = start.is_finished
+        self._accepted = 0
         self._pause_at = 0.0
 
     @property
@@ -69,18 +75,20 @@ class DatasetIterator(Generic[T]):
         for element in self._elements:
             return element
         try:
-            if (driver := self._ensure_started(None)) is None:
-                raise StopIteration
-            if not driver.channel.is_ready():
-                _block_until_ready(driver)
-            if not self._accept(driver):
-                driver.close()
-                self._end(driver)
-                raise StopIteration
-        except BaseException:
-            del self  # A traceback that is kept, as after Ctrl-C in a notebook, must not keep the stages running.
+            while True:
+                if (driver := self._ensure_started(None)) is None:
+                    raise StopIteration
+                if not driver.has_output():
+                    _block_until_ready(driver)
+                if not self._accept(driver):
+                    driver.close()
+                    self._end(driver)
+                for element in self._elements:  # Not next(), after which Python may raise KeyboardInterrupt.
+                    return element
+        except BaseException as error:
+            del self
+            _forget_iterator(error)
             raise
-        return next(self._elements)
 
     def __aiter__(self) -> Self:
         return self
@@ -93,14 +101,15 @@ class DatasetIterator(Generic[T]):
             while (element := next(self._elements, _NONE)) is _NONE:
                 if (driver := self._ensure_started(asyncio.get_running_loop())) is None:
                     raise StopAsyncIteration
-                if not driver.channel.is_ready():
+                if not driver.has_output():
                     with self._run.metrics.consumer_wait:
-                        await driver.channel.wait_until(driver.channel.is_ready)
-                if not length_hint(self._elements) and not self._accept(driver):
+                        await driver.channel.wait_until(driver.has_output)
+                if not self._accept(driver):
                     await driver.aclose()
                     self._end(driver)
-        except BaseException:
-            del self  # As in __next__, for a cancelled task.
+        except BaseException as error:
+            del self
+            _forget_iterator(error)
             raise
         return element
 
@@ -134,8 +143,9 @@ class DatasetIterator(Generic[T]):
         The state is small, plain JSON with no data and no secrets in it, and cheap enough to take at every step.
         """
         self._writer = self._writer or CheckpointWriter(self._plan, self._run.start)
-        skip = self._end_skip - length_hint(self._elements)
-        return self._writer.write(self._state, skip, self._flushes, self._is_finished)
+        with self._lock:
+            position = self._state, self._end_skip - length_hint(self._elements), self._flushes, self._is_finished
+        return self._writer.write(*position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state` instead. A state of another pipeline raises `CheckpointError` and changes nothing."""
@@ -149,58 +159,87 @@ class DatasetIterator(Generic[T]):
         return snapshot(self._run.metrics, self._run.budget)
 
     def _ensure_started(self, loop: asyncio.AbstractEventLoop | None) -> Driver | None:
-        if self._is_closed:
-            return None
-        user_loop = self._run.user_loop
-        if not loop and user_loop.is_on_callers:
-            raise WorkerError(
-                "This iterator runs its async functions on the loop that began it, and a blocking next() would wait "
-                "for them for ever. Go on with async for."
-            )
-        user_loop.move_to(loop)
-        if self._driver is None:
-            self._run.metrics.started = perf_counter()
-            self._driver = start_iteration(self._plan, self._run)
-            self._finalizer = weakref.finalize(self, self._driver.abandon)
-        elif self._driver.pid != os.getpid():
+        if self._driver and self._driver.pid != os.getpid():
             raise WorkerError("This iterator was started before a fork. Make a new one in the child process.")
-        return self._driver
+        with self._lock:
+            if self._is_closed:
+                return None
+            user_loop = self._run.user_loop
+            if not loop and user_loop.is_on_callers:
+                raise WorkerError(
+                    "This iterator runs its async functions on the loop that began it, and a blocking next() would "
+                    "wait for them for ever. Go on with async for."
+                )
+            user_loop.move_to(loop)
+            if self._driver is None:
+                self._run.metrics.started = perf_counter()
+                driver = iteration_driver(self._plan, self._run)
+                self._finalizer = weakref.finalize(self, driver.abandon)
+                self._driver = driver
+            self._driver.start()
+            return self._driver
 
     def _accept(self, driver: Driver) -> bool:
-        chunk: ReadyChunk | None = None if self._is_closed else driver.channel.take()
-        if chunk is None:
-            return False
-        metrics = self._run.metrics
-        metrics.first_wait_seconds = metrics.first_wait_seconds or metrics.consumer_wait.seconds
-        elements, state, skip, self._flushes = chunk
-        self._elements, self._state, self._end_skip = iter(elements), state, skip + len(elements)
-        metrics.delivered = metrics.delivered[0] + len(elements), self._elements
-        return True
+        """Move to the next chunk, unless another thread or task has. False if the driver has no more to give."""
+        with self._lock:
+            if driver is not self._driver:
+                return False
+            if length_hint(self._elements):
+                return True
+            has_ended = driver.channel.is_closed
+            chunk: ReadyChunk | None = driver.channel.peek()
+            if chunk is None:
+                return not has_ended
+            # It leaves the channel last, so that a loop that goes on after Ctrl-C neither loses nor repeats it.
+            if chunk.number > self._accepted:
+                metrics, elements, count = self._run.metrics, iter(chunk.elements), len(chunk.elements)
+                metrics.first_wait_seconds = metrics.first_wait_seconds or metrics.consumer_wait.seconds
+                position = chunk.state, chunk.skip + count, chunk.flushes
+                self._elements, (self._state, self._end_skip, self._flushes), self._accepted = (
+                    elements,
+                    position,
+                    chunk.number,
+                )
+                metrics.delivered = metrics.delivered[0] + count, elements
+            driver.channel.take()
+            return True
 
     def _end(self, driver: Driver) -> None:
         """Note that the driver has no more to give, and raise its error unless the user closed it."""
-        if self._detach():
-            error, driver.channel.error = driver.channel.error, None
-            self._is_finished = error is None
-            if error is not None:
-                raise error
+        with self._lock:
+            if driver is self._driver:
+                self._detach()
+                error, driver.channel.error = driver.channel.error, None
+                self._is_finished = error is None
+                if error is not None:
+                    raise error
 
     def _detach(self) -> Driver | None:
-        self._is_closed = True
-        self._end_skip -= length_hint(self._elements)
-        self._elements = iter(())
-        driver, self._driver = self._driver, None
-        if driver:
-            self._finalizer.detach()
-            self._run.metrics.stopped = perf_counter()
-            self._run.metrics.delivered = self._run.metrics.consumed, self._elements
-        return driver
+        with self._lock:
+            self._is_closed = True
+            untaken, self._elements = self._elements, iter(())
+            self._end_skip -= length_hint(untaken)
+            driver, self._driver = self._driver, None
+            if driver:
+                self._finalizer.detach()
+                self._run.metrics.stopped = perf_counter()
+                self._run.metrics.delivered = self._run.metrics.consumed, self._elements
+            return driver
+
+
+def _forget_iterator(error: BaseException) -> None:
+    """A traceback that is kept, as after Ctrl-C in a notebook, must not keep the stages running."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals is globals():
+            with contextlib.suppress(RuntimeError):  # The caller's own frame is still running.
+                frame.clear()
+            _ = frame.f_locals  # Refreshes the copy that a debugger has made.
 
 
 def _block_until_ready(driver: Driver) -> None:
     driver.run.blocked_loop = asyncio._get_running_loop()
     try:
         with driver.run.metrics.consumer_wait:
-            driver.channel.block_until(driver.channel.is_ready)
+            driver.channel.block_until(driver.has_output)
     finally:
         driver.run.blocked_loop = None

@@ -71,7 +71,7 @@ class Stats:
     cache_miss_bytes: int
     """Made or downloaded because those caches lacked them."""
     memory_bytes: int
-    """What prefetching holds now."""
+    """What prefetching holds now: downloads, running tasks, queues, and the elements that wait for the loop."""
     peak_memory_bytes: int
     """The most that prefetching has held."""
     memory_budget_bytes: int

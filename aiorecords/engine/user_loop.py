@@ -89,6 +89,7 @@ class UserLoop:
             self.is_on_callers = True
             return self.callers
         self._own = self._own or LoopThread("async", lambda stop: stop.wait())
+        self._own.start()
         return self._own.loop
 
 

@@ -47,6 +47,7 @@ class FromGenerator(Plan, FindsData):
         scope.on_close(channel.discard)
         scope.spawn(self._produce(scope, channel, count))
         while True:
+            channel.ask()
             await channel.wait_until(channel.is_ready)
             if not (items := Objects(*channel.take_sized())):
                 break
@@ -63,7 +64,7 @@ class FromGenerator(Plan, FindsData):
             source = await thread.call(_drain, scope, self.make, channel, skip)
             if source is not None:
                 thread.shutdown(wait=False)
-                await scope.run.user_loop.call(_drain_async, source, channel, skip)
+                await scope.run.user_loop.call(_drain_async, scope, source, channel, skip)
         except Exception as error:
             channel.close(unwrap_from_loop(error))
 
@@ -85,8 +86,7 @@ def _drain(scope: Scope, make: Callable[[], Any], channel: Channel[Any], skip: i
         for number, value in enumerate(source):
             scope.metrics.busy_seconds += perf_counter() - started
             if number >= skip:
-                _put(channel, value)
-                channel.block_until(channel.has_room)
+                channel.block_until(_put(scope, channel, value))
             if channel.is_closed:
                 break
             started = perf_counter()
@@ -98,13 +98,12 @@ def _drain(scope: Scope, make: Callable[[], Any], channel: Channel[Any], skip: i
     return None
 
 
-async def _drain_async(source: AsyncIterable[Any], channel: Channel[Any], skip: int) -> None:
+async def _drain_async(scope: Scope, source: AsyncIterable[Any], channel: Channel[Any], skip: int) -> None:
     try:
         number = 0
         async for value in source:
             if number >= skip:
-                _put(channel, value)
-                await channel.wait_until(channel.has_room)
+                await channel.wait_until(_put(scope, channel, value))
             number += 1
             if number % 256 == 0:
                 await asyncio.sleep(0)  # This may be the caller's loop, and the generator may never wait.
@@ -116,6 +115,9 @@ async def _drain_async(source: AsyncIterable[Any], channel: Channel[Any], skip: 
     channel.close()
 
 
-def _put(channel: Channel[Any], value: Any) -> None:
+def _put(scope: Scope, channel: Channel[Any], value: Any) -> Callable[[], bool]:
+    """Returns the condition for making the next value, which is taken to be as large."""
+    nbytes = nested.estimate_bytes(value)
     # A copy, because generators often fill the same array again.
-    channel.put(nested.deep_copy(value), nested.estimate_bytes(value))
+    channel.put(nested.deep_copy(value), nbytes)
+    return channel.has_room if nbytes <= scope.run.budget.total_bytes // 4 else channel.is_wanted

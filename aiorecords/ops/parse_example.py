@@ -8,7 +8,7 @@ from aiorecords.formats.records import Records
 from aiorecords.ops.execution.sizing import Runner, Task, TaskResult
 from aiorecords.ops.execution.sparse_tasks import run_on_needed
 from aiorecords.ops.sharding.countable import Countable
-from aiorecords.values.items import Batches, Chain, Items, Outcome, measured
+from aiorecords.values.items import Batches, Chain, Columns, Items, Outcome, measured
 
 MAX_LISTED_BATCHES = 256
 """Slicing out this many batches in advance costs less than another thread hop when they are delivered."""
@@ -51,6 +51,9 @@ class _DecoderRunner(Runner):
         self.width = width
         self._decoder = decoder
         self._parses_early = parses_early
+
+    def is_done(self, items: Items) -> bool:
+        return self._parses_early and isinstance(items, Batches) and Chain([items.rows]).holds_only(Columns)
 
     async def run(self, scope: Scope, items: Items, task: Task) -> TaskResult:
         decoded, error = await scope.work(self._decode, items, nbytes=items.nbytes)

@@ -4,39 +4,71 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent import futures
 
 from aiorecords.runtime.threads import post
 
+_Main = Callable[[asyncio.Event], Awaitable[object]]
+
 
 class LoopThread:
-    """Runs `main(stop)` on a new loop, cancels the tasks that it left, closes the loop and calls `after`."""
+    """Runs `main(stop)` on a new loop, cancels the tasks that it left, closes the loop and calls `after`.
 
-    def __init__(
-        self, name: str, main: Callable[[asyncio.Event], Awaitable[object]], after: Callable[[], object] | None = None
-    ) -> None:
+    Making one starts nothing, so that its owner can arrange to stop it first: Ctrl-C may come between any two lines.
+    """
+
+    def __init__(self, name: str, main: _Main, after: Callable[[], object] | None = None) -> None:
         self.loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()
-        self._finished: Future[None] = Future()
+        self._finished: futures.Future[None] = futures.Future()
         self._finished.set_running_or_notify_cancel()
-        self._thread = threading.Thread(target=self._run, args=(main, after), name=f"aiorecords-{name}", daemon=True)
-        self._thread.start()
+        self._name, self._after = f"aiorecords-{name}", after
+        self._main: _Main | None = main
+        self._is_started = False
+        self._claims: list[threading.Thread | None] = []
+        """The first entry is the thread that runs the loop, or None if it was stopped before that began."""
+
+    def start(self) -> None:
+        """Safe to call again, also after an interrupted call, which may or may not have started a thread."""
+        if not self._is_started and not self._claims:
+            threading.Thread(target=self._run, name=self._name, daemon=True).start()
+        self._is_started = True
 
     def stop(self) -> None:
-        post(self.loop, self._stop.set)
+        if not self._is_started and not self._claims:
+            self._claims.append(None)
+        if not self._claims or self._claims[0]:
+            post(self.loop, self._stop.set)
+        elif not self._finished.done():
+            self.loop.close()
+            self._finish()
 
     def join(self, timeout_seconds: float | None = None) -> None:
-        if self._thread is not threading.current_thread():  # A finalizer may run on any thread.
-            self._thread.join(timeout_seconds)
+        if self._is_started and not self._claims:
+            futures.wait([self._finished], timeout_seconds)
+        thread = self._claims[0] if self._claims else None
+        if thread and thread is not threading.current_thread():  # A finalizer may run on any thread.
+            thread.join(timeout_seconds)
 
     async def ajoin(self) -> None:
         await asyncio.wrap_future(self._finished)
-        self._thread.join()
+        self.join()
 
-    def _run(self, main: Callable[[asyncio.Event], Awaitable[object]], after: Callable[[], object] | None) -> None:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._finished.set_result, None)
+    def _run(self) -> None:
+        self._claims.append(threading.current_thread())
+        if self._claims[0] is threading.current_thread():
+            main, self._main = self._main, None
+            assert main
+            with contextlib.ExitStack() as stack:
+                stack.callback(self._finish)
+                stack.enter_context(asyncio.Runner(loop_factory=lambda: self.loop))
+                self.loop.run_until_complete(main(self._stop))
+
+    def _finish(self) -> None:
+        after, self._after, self._main = self._after, None, None
+        try:
             if after:
-                stack.callback(after)
-            stack.enter_context(asyncio.Runner(loop_factory=lambda: self.loop))
-            self.loop.run_until_complete(main(self._stop))
+                after()
+        finally:
+            with contextlib.suppress(futures.InvalidStateError):  # Two threads may stop it before its start.
+                self._finished.set_result(None)

@@ -53,8 +53,7 @@ class ThreadPool(Executor):
         with self._lock:
             self._closed = True
             self._cancelling |= cancel_futures
-            for _ in self._threads:
-                self._jobs.put(None)
+            self._jobs.put(None)
         if wait:
             deadline = time.monotonic() + STUCK_SECONDS
             for thread in self._threads:
@@ -79,6 +78,7 @@ class ThreadPool(Executor):
             del job  # An idle thread must not pin its last buffers.
             with self._lock:
                 self._unfinished -= 1
+        self._jobs.put(None)  # For the next thread, even one whose start was interrupted before it was listed.
 
     def _run(self, future: Future[Any], fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._cancelling:

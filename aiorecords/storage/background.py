@@ -51,6 +51,7 @@ class BackgroundStorage:
         with self._lock:
             if self._is_stopping:
                 raise StorageError("The file is closed.")
+            self._thread.start()  # Only now, when the caller has arranged to close it.
             self._thread.loop.call_soon_threadsafe(self._start, work, future)
         return future
 
@@ -89,8 +90,14 @@ class BackgroundStorage:
 
 
 def run(options: Mapping[str, Any] | None, work: Callable[[Storage], Awaitable[T]]) -> T:
-    with contextlib.closing(BackgroundStorage(options)) as background:
-        return background.call(work)
+    background = BackgroundStorage(options)
+    try:
+        result = background.call(work)
+        background.close()  # Not in a `finally`, which Ctrl-C could cut short.
+    except BaseException:
+        background.close()
+        raise
+    return result
 
 
 async def arun(options: Mapping[str, Any] | None, work: Callable[[Storage], Awaitable[T]]) -> T:

@@ -202,6 +202,9 @@ class Chain(Items):
         """Where each run ends."""
         return accumulate(stop - start for _, start, stop in self._runs)
 
+    def holds_only(self, kind: type[Items]) -> bool:
+        return all(isinstance(items, kind) for items, _, _ in self._runs)
+
     def parts(self) -> list[Items]:
         return [items if stop - start == len(items) else items.slice(start, stop) for items, start, stop in self._runs]
 

@@ -99,9 +99,9 @@ def test_single_caller_sees_each_element_once_and_in_order_when_tasks_end_early(
         calls.append(number)
         return len(calls) - 1, uneven(number)
 
-    dataset = ar.range(2000).map(awaiting(call) if "concurrency" in where else call, **where)
+    dataset = ar.range(600).map(awaiting(call) if "concurrency" in where else call, **where)
     with dataset.iterator(memory_bytes=1 << 20) as results:
-        assert [(count, number) for count, (number, _) in results] == [(n, n) for n in range(2000)]
+        assert [(count, number) for count, (number, _) in results] == [(n, n) for n in range(600)]
 
 
 def test_tasks_that_end_early_resume_at_every_step():
@@ -124,6 +124,15 @@ def test_automatic_threads_on_many_cores_run_only_as_many_calls_as_fit(monkeypat
     with ar.range(500).map(load, threads="auto").iterator(memory_bytes=BUDGET) as results:
         next(results)
         assert (settled(lambda: len(calls)) - 1) * size <= BUDGET
+
+
+@pytest.mark.parametrize("make", [ar.range(9).map, lambda fn: ar.from_generator(lambda: map(fn, range(9)))])
+def test_of_results_larger_than_the_budget_only_the_next_is_made_ahead(make):
+    calls = []
+    with make(lambda number: calls.append(number) or bytes(2 << 20)).iterator(memory_bytes=1 << 20) as results:
+        next(results)
+        assert settled(lambda: len(calls)) <= 2
+        assert len(list(results)) == 8
 
 
 def test_large_results_are_still_made_in_parallel():

@@ -67,6 +67,10 @@ class Runner(ABC):
     """If false, the work is known to be quick, and a task is a whole chunk unless its results are very large."""
     task_seconds = TASK_SECONDS
 
+    def is_done(self, items: Items) -> bool:
+        """Whether the input has done the work on `items` already. Such chunks at the start take no task."""
+        return False
+
     @abstractmethod
     async def run(self, scope: Scope, items: Items, task: Task) -> TaskResult:
         """Work on `items`, or only on the first of them if that passes the task's limits."""

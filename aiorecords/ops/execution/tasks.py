@@ -93,6 +93,11 @@ class _Scheduler:
         self._turn = asyncio.Lock() if runner.width == 1 else contextlib.nullcontext()
 
     async def chunks(self, *, drops: bool) -> Stage:
+        while await self._cursor.more() and self._runner.is_done(self._cursor.head):
+            chunk = await self._cursor.pull()
+            assert chunk
+            yield Chunk(chunk.items, chunk.position) if drops else chunk
+            del chunk
         self._scope.on_close(self._release)
         feeder = self._scope.spawn(self._feed())
         feeder.add_done_callback(lambda _: self._has_output.set())

@@ -39,8 +39,12 @@ class QueueRunner:
         self._make_request = make_request
         self._loop = loop
         self._producers = [_Producer(self, number, source) for number, source in enumerate(producers)]
-        for producer in self._producers:
-            producer.thread.start()
+        try:
+            for producer in self._producers:
+                producer.thread.start()
+        except BaseException:
+            buffer.close()  # Nobody else could stop those that have started.
+            raise
 
     def close(self) -> None:
         """Stop the producers. One that is stuck in a blocking call is abandoned after five seconds."""

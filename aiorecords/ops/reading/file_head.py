@@ -12,9 +12,7 @@ from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.source import FileInfo
 
 
-def decompress_head(
-    data: bytes, name: str, compression: str, form: Format | None, limit: int
-) -> tuple[bytes, bool]:
+def decompress_head(data: bytes, name: str, compression: str, form: Format | None, limit: int) -> tuple[bytes, bool]:
     """Up to `limit` bytes of a file's content, out of its first stored bytes, and whether any was left over."""
     if compression == "auto":
         compression = detect_compression(data[:HEAD_BYTES], form.is_uncompressed if form else lambda _: False)

@@ -31,7 +31,7 @@ T = TypeVar("T")
 FEW_RECORDS = 16
 """Below this many local records, reading them one by one is faster than planning the reads."""
 
-_inherited: list[Scope] = []
+_inherited: list[object] = []
 """Scopes that came through a fork. Collecting them would close what the parent is using."""
 
 
@@ -50,9 +50,14 @@ class _JobRunner:
             await asyncio.Event().wait()
 
         self.driver = Driver(Run(), serve)
-        self._loop, self._root = started.result()
-        # A fork drops the engine's thread, and with it the only other reference.
-        weakref.finalize(self, _abandon, self.driver, self._root).atexit = False
+        # A fork drops the engine's thread, and with it the only other reference to the root.
+        weakref.finalize(self, _abandon, self.driver, started).atexit = False
+        try:
+            self.driver.start()
+            self._loop, self._root = started.result()
+        except BaseException:
+            self.driver.close()
+            raise
 
     def submit(self, job: Callable[[Scope], Awaitable[T]]) -> Future[T]:
         """Cancelling the future cancels the job."""
@@ -72,7 +77,7 @@ class _JobRunner:
         return future
 
 
-def _abandon(driver: Driver, root: Scope) -> None:
+def _abandon(driver: Driver, root: object) -> None:
     if driver.pid != os.getpid():
         _inherited.append(root)
     driver.abandon()
