@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 import threading
 import traceback
 import weakref
@@ -85,9 +86,9 @@ class DatasetIterator(Generic[T]):
                     self._end(driver)
                 for element in self._elements:  # Not next(), after which Python may raise KeyboardInterrupt.
                     return element
-        except BaseException as error:
+        except BaseException:
             del self
-            _forget_iterator(error)
+            _forget_iterator()
             raise
 
     def __aiter__(self) -> Self:
@@ -107,9 +108,9 @@ class DatasetIterator(Generic[T]):
                 if not self._accept(driver):
                     await driver.aclose()
                     self._end(driver)
-        except BaseException as error:
+        except BaseException:
             del self
-            _forget_iterator(error)
+            _forget_iterator()
             raise
         return element
 
@@ -227,9 +228,9 @@ class DatasetIterator(Generic[T]):
             return driver
 
 
-def _forget_iterator(error: BaseException) -> None:
+def _forget_iterator() -> None:
     """A traceback that is kept, as after Ctrl-C in a notebook, must not keep the stages running."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
+    for frame, _ in traceback.walk_tb(sys.exc_info()[2]):
         if frame.f_globals is globals():
             with contextlib.suppress(RuntimeError):  # The caller's own frame is still running.
                 frame.clear()

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 MAX_INLINE_ELEMENTS = 16
 MAX_INLINE_BYTES = 64 << 10
 """Within both limits, making the elements costs the loop less than handing them to a thread."""
-FIRST_AUTO_TASKS = 4
+MIN_FIRST_TASKS = 4
+GUESSED_RESULT_BYTES = 40 << 20
+"""A batch of images. With "auto", no more calls run than would fit at this size, until one has returned."""
 
 
 def make_runner(owner: Scope, steps: Sequence[Step], execution: Execution) -> Runner:
@@ -36,7 +38,7 @@ def make_runner(owner: Scope, steps: Sequence[Step], execution: Execution) -> Ru
     else:
         runner = _ThreadRunner(owner, steps, max(1, execution.threads))
     if execution.is_auto:
-        runner.first_tasks = FIRST_AUTO_TASKS
+        runner.first_tasks = max(MIN_FIRST_TASKS, owner.run.budget.total_bytes // GUESSED_RESULT_BYTES)
     return runner
 
 
