@@ -163,7 +163,7 @@ class _ActorInput(Plan):
                     self._merge_counters(scope, response)
                     if response.has_ended:
                         break
-                    for elements, state, skip, _, _ in await scope.work(self._load, response):
+                    for elements, state, skip, *_ in await scope.work(self._load, response):
                         position, restarts = Position(state, skip + len(elements)), 0
                         yield Chunk(Objects(elements), state, skip)
                     del response

@@ -36,6 +36,7 @@ class ReadyChunk(NamedTuple):
     """The flushes so far. A later one cannot have changed these elements, so their checkpoints leave it out."""
     number: int
     """From 1."""
+    nbytes: int
 
 
 class Driver:
@@ -116,7 +117,7 @@ def iteration_driver(plan: Plan, run: Run, **settings: Any) -> Driver:
         while chunk := await cursor.pull():
             items, flushes, number = chunk.items, run.flushes, number + 1
             elements = items.tolist() if items.is_listed else await cursor.scope.work(items.tolist, nbytes=items.nbytes)
-            channel.put(ReadyChunk(elements, chunk.state, chunk.skip, flushes, number), items.nbytes)
+            channel.put(ReadyChunk(elements, chunk.state, chunk.skip, flushes, number, items.nbytes), items.nbytes)
             del chunk, items, elements
             await channel.wait_until(channel.has_room)
 

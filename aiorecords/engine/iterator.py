@@ -202,6 +202,7 @@ class DatasetIterator(Generic[T]):
                     chunk.number,
                 )
                 metrics.delivered = metrics.delivered[0] + count, elements
+                metrics.element_bytes = chunk.nbytes // count
             driver.channel.take()
             return True
 

@@ -85,6 +85,8 @@ class Metrics:
         self.first_wait_seconds = 0.0
         self.delivered: tuple[int, Iterator[object]] = 0, iter(())
         """How many elements the consumer has been given, and an iterator of those that it has yet to take."""
+        self.element_bytes = 0
+        """The mean size of those."""
         self.lock = threading.Lock()
         """For counters that worker threads add to."""
 
@@ -92,6 +94,10 @@ class Metrics:
     def consumed(self) -> int:
         count, untaken = self.delivered
         return count - length_hint(untaken)
+
+    @property
+    def untaken_bytes(self) -> int:
+        return length_hint(self.delivered[1]) * self.element_bytes
 
     def add_skips(self, count: int) -> None:
         with self.lock:

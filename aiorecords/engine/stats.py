@@ -126,7 +126,8 @@ def snapshot(metrics: Metrics, budget: Budget) -> Stats:
     seconds = 0.0 if metrics.started is None else (metrics.stopped or perf_counter()) - metrics.started
     waited = metrics.consumer_wait.seconds
     bottleneck, advice = _bottleneck(metrics, seconds, waited)
-    storage = metrics.storage
+    storage, held_bytes = metrics.storage, budget.used_bytes + metrics.untaken_bytes
+    budget.peak_bytes = max(budget.peak_bytes, held_bytes)
     return Stats(
         stages=tuple(stage for last in _inputs(metrics.consumer) for stage in _stages(last)),
         bottleneck=bottleneck,
@@ -141,7 +142,7 @@ def snapshot(metrics: Metrics, budget: Budget) -> Stats:
         skips=metrics.skips,
         cache_hit_bytes=metrics.cache_hit_bytes,
         cache_miss_bytes=metrics.cache_miss_bytes,
-        memory_bytes=budget.used_bytes,
+        memory_bytes=held_bytes,
         peak_memory_bytes=budget.peak_bytes,
         memory_budget_bytes=budget.total_bytes,
         _timeline=tuple(metrics.timeline.copy()),

@@ -37,8 +37,13 @@ def test_tasks_get_each_element_once():
     async def drain(iterator):
         return [element async for element in iterator]
 
+    async def one_by_one():
+        for number in range(40):
+            await asyncio.sleep(0.002)
+            yield number
+
     async def main():
-        iterator = small_chunks(20).iterator()
+        iterator = ar.from_generator(one_by_one).iterator()
         return await asyncio.gather(*(drain(iterator) for _ in range(4)))
 
     assert sorted(element for part in asyncio.run(main()) for element in part) == list(range(40))

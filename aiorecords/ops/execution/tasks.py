@@ -193,8 +193,8 @@ class _Scheduler:
         # One task may pass the quota, or the largest chunks could not overlap.
         if queues.used < queues.limit and queues.used + nbytes <= 2 * queues.limit:
             if self._has_borrowed and nbytes and ahead >= least:
-                self._has_borrowed = False
                 budget.repay()
+                self._has_borrowed = bool(budget.loans.limit)
             return queues
         if ahead < least:
             self._has_borrowed = True
