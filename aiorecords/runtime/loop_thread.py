@@ -6,7 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 
-from aiorecords.runtime.threads import post
+from aiorecords.runtime.threads import post, start_thread
 
 _Main = Callable[[asyncio.Event], Awaitable[object]]
 
@@ -24,18 +24,18 @@ class LoopThread:
         self._finished.set_running_or_notify_cancel()
         self._name, self._after = f"aiorecords-{name}", after
         self._main: _Main | None = main
-        self._is_started = False
+        self._thread: threading.Thread | None = None
         self._claims: list[threading.Thread | None] = []
         """The first entry is the thread that runs the loop, or None if it was stopped before that began."""
 
     def start(self) -> None:
         """Safe to call again, also after an interrupted call, which may or may not have started a thread."""
-        if not self._is_started and not self._claims:
-            threading.Thread(target=self._run, name=self._name, daemon=True).start()
-        self._is_started = True
+        if not self._thread and not self._claims:
+            start_thread(thread := threading.Thread(target=self._run, name=self._name, daemon=True))
+            self._thread = thread
 
     def stop(self) -> None:
-        if not self._is_started and not self._claims:
+        if not self._thread and not self._claims:
             self._claims.append(None)
         if not self._claims or self._claims[0]:
             post(self.loop, self._stop.set)
@@ -44,9 +44,7 @@ class LoopThread:
             self._finish()
 
     def join(self, timeout_seconds: float | None = None) -> None:
-        if self._is_started and not self._claims:
-            futures.wait([self._finished], timeout_seconds)
-        thread = self._claims[0] if self._claims else None
+        thread = self._claims[0] if self._claims else self._thread
         if thread and thread is not threading.current_thread():  # A finalizer may run on any thread.
             thread.join(timeout_seconds)
 

@@ -3,6 +3,7 @@
 The standard executor is joined at interpreter exit, so one call that never returns would hang the process.
 """
 
+import _thread
 import asyncio
 import queue
 import threading
@@ -18,6 +19,40 @@ T = TypeVar("T")
 STUCK_SECONDS = 5.0
 
 _WorkItem = Callable[[], None]
+
+
+class InterruptibleFuture(Future[T]):
+    """Waits on a plain lock. Ctrl-C can leave a `Condition` locked, and whoever sets the result would wait for ever."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pending = pending = threading.Lock()
+        pending.acquire()
+        self.add_done_callback(lambda _: pending.release())
+
+    def result(self, timeout: float | None = None) -> T:
+        if timeout is None:
+            with self._pending:
+                pass
+        return super().result(timeout)
+
+
+def start_thread(thread: threading.Thread) -> None:
+    """`thread.start()`, out of reach of Ctrl-C, which could leave the thread stuck on its own `Condition`."""
+    if threading.get_ident() != threading.main_thread().ident:
+        return thread.start()
+    started: Future[None] = InterruptibleFuture()
+
+    def start() -> None:
+        try:
+            thread.start()
+        except BaseException as error:
+            started.set_exception(error)
+        else:
+            started.set_result(None)
+
+    _thread.start_new_thread(start, ())
+    return started.result()
 
 
 class ThreadPool(Executor):
@@ -38,7 +73,7 @@ class ThreadPool(Executor):
         return self._closed and not any(thread.is_alive() for thread in self._threads)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        future: Future[T] = Future()
+        future: Future[T] = InterruptibleFuture()
         self._add(partial(self._run, future, fn, args, kwargs))
         return future
 
@@ -69,7 +104,7 @@ class ThreadPool(Executor):
             if len(self._threads) < min(self.size, self._unfinished):
                 name = f"aiorecords-{self._name}-{len(self._threads)}"
                 thread = threading.Thread(target=self._serve, name=name, daemon=True)
-                thread.start()
+                start_thread(thread)
                 self._threads.append(thread)
 
     def _serve(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from aiorecords.errors import StorageError
 from aiorecords.runtime.loop_thread import LoopThread
-from aiorecords.runtime.threads import relay
+from aiorecords.runtime.threads import InterruptibleFuture, relay
 from aiorecords.storage.client import Storage
 from aiorecords.storage.tasks import cancel_all
 
@@ -47,7 +47,7 @@ class BackgroundStorage:
     def submit(self, work: Callable[[Storage], Awaitable[T]]) -> Future[T]:
         if self.is_inherited:
             raise StorageError("A file cannot be used in a forked child. Open it again there.")
-        future: Future[T] = Future()
+        future: Future[T] = InterruptibleFuture()
         with self._lock:
             if self._is_stopping:
                 raise StorageError("The file is closed.")

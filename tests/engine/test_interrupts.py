@@ -4,7 +4,6 @@ import itertools
 import linecache
 import os
 import sys
-import threading
 import traceback
 
 import psutil
@@ -19,8 +18,6 @@ THREADED = ("/engine/", "/runtime/", "/storage/background", "/storage/files/bloc
 
 def is_point(frame):
     code = frame.f_code
-    if code is threading.Thread.start.__code__:
-        return "_started.wait" in linecache.getline(code.co_filename, frame.f_lineno)
     is_ours = code.co_filename.startswith(PACKAGE) and any(part in code.co_filename for part in THREADED)
     # Python raises no signal's exception just before an `__exit__` or a plain return, where a trace function could.
     line = linecache.getline(code.co_filename, frame.f_lineno).lstrip()

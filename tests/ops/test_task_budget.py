@@ -67,7 +67,8 @@ def test_results_that_grow_stay_within_the_budget_and_are_counted(tmp_path, make
         made = settled(lambda: log.stat().st_size) * LARGE
         stats = results.stats()
     assert made <= BUDGET
-    assert made - 2 * LARGE <= stats.memory_bytes <= stats.peak_memory_bytes <= BUDGET
+    # The chunk in which they grow is counted by the mean size of its elements.
+    assert made - (8 << 20) <= stats.memory_bytes <= stats.peak_memory_bytes <= BUDGET
     assert stats.memory_bytes >= LARGE
     assert results.stats().memory_bytes == 0
 

@@ -23,7 +23,7 @@ from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.random_access.catalog import Catalog
 from aiorecords.ops.reading.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
 from aiorecords.ops.reading.random_access.ranges import ReadPlan
-from aiorecords.runtime.threads import post, relay
+from aiorecords.runtime.threads import InterruptibleFuture, post, relay
 from aiorecords.values.composite import Indices
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class _JobRunner:
     """An engine that stays up to run the jobs that are submitted to it."""
 
     def __init__(self) -> None:
-        started: Future[tuple[asyncio.AbstractEventLoop, Scope]] = Future()
+        started: Future[tuple[asyncio.AbstractEventLoop, Scope]] = InterruptibleFuture()
 
         async def serve(root: Scope, channel: Channel[Any]) -> None:
             started.set_result((asyncio.get_running_loop(), root))
@@ -61,7 +61,7 @@ class _JobRunner:
 
     def submit(self, job: Callable[[Scope], Awaitable[T]]) -> Future[T]:
         """Cancelling the future cancels the job."""
-        future: Future[T] = Future()
+        future: Future[T] = InterruptibleFuture()
         loop, root = self._loop, self._root  # The engine must not keep this object, whose end is what stops it.
 
         async def run() -> T:
