@@ -78,7 +78,7 @@ def test_ctrl_c_at_any_line_of_a_start_leaves_nothing_though_its_traceback_is_ke
     threads, children, tried = our_threads(), set(psutil.Process().children()), set()
     while error := interrupted(lambda: STARTS[name](tmp_path / "file"), tried):
         assert_nothing_is_left(threads, children, error)
-        if name == "workers" and any(code.co_name == "peek" for code, _ in tried):
+        if name == "workers" and any(code.co_name == "__exit__" for code, _ in tried):
             break  # The worker has answered. Later lines are as without it, and each would cost its start.
     assert len(tried) > 30
 

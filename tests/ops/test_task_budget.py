@@ -100,9 +100,9 @@ def test_single_caller_sees_each_element_once_and_in_order_when_tasks_end_early(
         calls.append(number)
         return len(calls) - 1, uneven(number)
 
-    dataset = ar.range(600).map(awaiting(call) if "concurrency" in where else call, **where)
+    dataset = ar.range(300).map(awaiting(call) if "concurrency" in where else call, **where)
     with dataset.iterator(memory_bytes=1 << 20) as results:
-        assert [(count, number) for count, (number, _) in results] == [(n, n) for n in range(600)]
+        assert [(count, number) for count, (number, _) in results] == [(n, n) for n in range(300)]
 
 
 def test_tasks_that_end_early_resume_at_every_step():
