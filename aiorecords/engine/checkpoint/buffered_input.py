@@ -66,6 +66,10 @@ class BufferedInput:
             raise input_ended()
         return min(self.cursor.available, stop - self.ordinal)
 
+    def keep_present_flush(self) -> None:
+        """Count a flush at the present element as still to come, for a caller that holds earlier ones."""
+        self._flushes = [at for at in self._scope.run.flushes.get(self._scope.path, ()) if at >= self.ordinal]
+
     def continue_after_flush(self) -> bool:
         """Go on after a recorded flush. False at the end of the data; raises the error that caused a new flush."""
         if self._flushes and self._flushes[0] == self.ordinal:

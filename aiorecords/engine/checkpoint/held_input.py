@@ -86,6 +86,8 @@ class HeldInput:
             first, seek_cost = following, self.input.cursor.scope.rereads
         async for found in self._read(starts[first], held[counts[first] :], state.resume_at, is_last=True):
             yield found
+        if len(held):
+            self.input.keep_present_flush()  # The last seek may have gone straight to one.
 
     async def replay_all(self, start: InputState, stop: int) -> AsyncIterator[tuple[Indices, Items]]:
         """As `replay`, for a state that does not say which of the elements before `stop` are held."""

@@ -41,7 +41,7 @@ class Counted:
 
 
 def state_and_next(dataset, steps, state=None):
-    with dataset.iterator(state) as elements:
+    with dataset.iterator(state, memory_bytes=1 << 20) as elements:
         for _ in islice(elements, steps):
             pass
         return through_json(elements.state_dict()), plain(list(islice(elements, 3)))
@@ -147,14 +147,18 @@ def test_only_the_held_files_are_read_again(tmp_path):
 
 @pytest.mark.parametrize("size", [None, 3])
 def test_held_records_are_parsed_as_before(tmp_path, size):
-    ar.write_tfrecords([{"n": number} for number in range(12)], tmp_path / "examples")
+    # The reader parses the first file itself, and not the second.
+    for name, numbers, compression in [("a", range(4), None), ("b", range(4, 16), "gzip")]:
+        ar.write_tfrecords(
+            [{"n": number} for number in numbers], tmp_path / f"examples-{name}", compression=compression
+        )
 
     def build():
-        records = ar.read_tfrecord(tmp_path / "examples*").repeat(2)
+        records = ar.read_tfrecord(tmp_path / "examples*")
         parsed = (records.batch(size) if size else records).parse_example({"n": ar.FixedLenFeature([], np.int64)})
-        return parsed.shuffle(4, seed=1)
+        return parsed.shuffle(3, seed=1)
 
-    check_pipeline(build, sizes=(2,))
+    check_pipeline(build, sizes=(9,))
 
 
 @pytest.mark.parametrize("hops", [(), (1, 0, 2)], ids=["first checkpoint", "soon after a resume"])
@@ -190,7 +194,7 @@ def test_the_records_between_held_ones_are_not_read(tmp_path):
 def test_a_compressed_file_is_not_decompressed_anew_for_each_held_record(tmp_path, short_gaps):
     (path,), _ = write_shards(tmp_path, [11_000], padding=500, compression="gzip")
     with chunks_of(100), mock.patch("aiorecords.ops.reading.file_reader.PIECE_BYTES", 1 << 14):
-        assert 0 < bytes_read_again(ar.read_tfrecord(path), 500, 20) <= 10 * path.stat().st_size
+        assert 0 < bytes_read_again(ar.read_tfrecord(path), 500, 20) <= 8 * path.stat().st_size
 
 
 def test_a_generator_is_started_once(short_gaps):
@@ -222,13 +226,14 @@ NESTED = {
 
 @pytest.mark.parametrize("name", NESTED)
 def test_nested_holders_resume_at_every_step(name, short_gaps):
-    check_pipeline(lambda: NESTED[name](ar.range(16).map(abs)))
+    check_pipeline(lambda: NESTED[name](ar.range(11).map(abs)), sizes=(2,))
 
 
-@pytest.mark.parametrize("hold", [lambda ds: ds.shuffle(6, seed=1), lambda ds: ds.batch(3).unbatch().map(int)])
+@pytest.mark.parametrize("hold", [lambda ds: ds.shuffle(6, seed=1).map(np.atleast_1d), lambda ds: ds.batch(3)])
 def test_a_flush_under_another_holder_loses_and_repeats_nothing(hold, short_gaps):
     def build(bad):
-        return rare_groups(hold(ar.range(40).map(lambda x: x + 0 // (x - bad))))
+        rows = hold(ar.range(40).map(lambda x: x + 0 // (x - bad)))
+        return rows.group_by_window(lambda row: row[0] % 5 == 3, lambda _, window: window, 3).unbatch()
 
     seen, states = [], []
     with chunks_of(2), build(22).iterator() as numbers, pytest.raises(ZeroDivisionError):
@@ -254,11 +259,11 @@ def test_an_error_that_only_the_replay_read_ahead_to_causes_no_flush(short_gaps)
     failures = []
 
     def is_kept(number):
-        if number == 60 and failures:
+        if number == 8 and failures:
             raise failures.pop()
         return True
 
-    dataset = with_rare_bucket(ar.range(900).filter(is_kept).batch(7).prefetch(99).unbatch(), 200)
+    dataset = with_rare_bucket(ar.range(900).filter(is_kept).batch(8).prefetch(99).unbatch(), 200)
     with chunks_of(4):
         state, expected = state_and_next(dataset, 70)
     failures.append(KeyError())
