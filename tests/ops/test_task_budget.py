@@ -127,6 +127,20 @@ def test_automatic_threads_on_many_cores_run_only_as_many_calls_as_fit(monkeypat
         assert (settled(lambda: len(calls)) - 1) * size <= BUDGET
 
 
+def test_later_epoch_knows_the_size_of_results_from_its_start():
+    running, counts = set(), []
+
+    def load(number):
+        running.add(number)
+        counts.append(len(running))
+        time.sleep(0.01)
+        running.remove(number)
+        return np.zeros(BUDGET // 8, np.uint8)
+
+    assert sum(1 for _ in ar.range(16).map(load, threads=16).repeat(2).iterator(memory_bytes=BUDGET)) == 32
+    assert max(counts[16:]) <= 8
+
+
 @pytest.mark.parametrize("make", [ar.range(9).map, lambda fn: ar.from_generator(lambda: map(fn, range(9)))])
 def test_of_results_larger_than_the_budget_only_the_next_is_made_ahead(make):
     calls = []

@@ -66,6 +66,8 @@ class Runner(ABC):
     is_adaptive = True
     """If false, the work is known to be quick, and a task is a whole chunk unless its results are very large."""
     task_seconds = TASK_SECONDS
+    result_bytes = 0
+    """The size of a recent result. It is kept here so that the next epoch knows it from its first task."""
 
     def is_done(self, items: Items) -> bool:
         """Whether the input has done the work on `items` already. Such chunks at the start take no task."""
@@ -84,7 +86,6 @@ class TaskSizer:
         self._full_depth = 2 * runner.width if runner.is_adaptive else runner.width + 1
         self.depth = min(self._full_depth, runner.first_tasks)
         """How many tasks may be started and not passed on."""
-        self.result_bytes = 0
         # Many cores leave quick tasks as large as they are. The budget then limits how many run at once.
         max_bytes, sharers = (CHUNK_BYTES, self._full_depth) if runner.is_adaptive else (LARGE_CHUNK_BYTES, 1)
         self._task_bytes = min(max_bytes, quota_bytes // sharers)
@@ -98,7 +99,7 @@ class TaskSizer:
         return -(-available // max(1, round(available / self._size)))
 
     def limits(self, count: int) -> TaskLimits:
-        nbytes = max(self._task_bytes, SIZE_MARGIN * count * self.result_bytes)
+        nbytes = max(self._task_bytes, SIZE_MARGIN * count * self._runner.result_bytes)
         return TaskLimits(TIME_MARGIN * self._runner.task_seconds, nbytes, self._generation)
 
     def is_current(self, limits: TaskLimits) -> bool:
@@ -109,11 +110,11 @@ class TaskSizer:
             return
         self.depth = self._full_depth
         # By the size of a result, not of an input: a filter that drops all of one task may keep all of the next.
-        result_bytes = result.items.nbytes // len(result.items) if len(result.items) else self.result_bytes
+        result_bytes = result.items.nbytes // len(result.items) if len(result.items) else self._runner.result_bytes
         if not self.is_current(limits):
-            self.result_bytes = max(self.result_bytes, result_bytes)
+            self._runner.result_bytes = max(self._runner.result_bytes, result_bytes)
             return
-        self.result_bytes = result_bytes
+        self._runner.result_bytes = result_bytes
         by_time = int(self._runner.task_seconds * result.consumed / max(result.seconds, 1e-6))
         by_bytes = self._task_bytes // result_bytes if result_bytes else MAX_UNMEASURED_ELEMENTS
         self._size = max(1, min(by_time, by_bytes, MAX_GROWTH * self._size, MAX_CHUNK_ELEMENTS))
@@ -123,4 +124,4 @@ class TaskSizer:
         if self.is_current(limits):
             self._generation, self._size = next(_generations), 1 if self._runner.is_adaptive else self._size
         if isinstance(results, Objects) and len(results):
-            self.result_bytes = max(self.result_bytes, nested.estimate_bytes(results.values[-1]))
+            self._runner.result_bytes = max(self._runner.result_bytes, nested.estimate_bytes(results.values[-1]))

@@ -172,7 +172,7 @@ class _Scheduler:
         ahead, chunk, start = self._count_before(first.ordinal), first.chunk, first.start
         count = self._sizer.next_size(len(chunk.items) - start)
         input_bytes = first.nbytes(start + count) - first.nbytes(start)
-        nbytes = max(input_bytes, count * self._sizer.result_bytes)
+        nbytes = max(input_bytes, count * self._runner.result_bytes)
         if ahead >= self._sizer.depth or not (quota := self._room(ahead, nbytes)):
             return False
         part = chunk if count == len(chunk.items) else chunk.slice(start, start + count)
