@@ -60,10 +60,13 @@ class Prefetcher(Generic[T]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> T:
+    async def until_ready(self) -> None:
         while not self.is_ready:
             self._added.clear()
             await self._added.wait()
+
+    async def __anext__(self) -> T:
+        await self.until_ready()
         if not self._entries:
             raise StopAsyncIteration if self._error is None else self._error
         self._taken.set()

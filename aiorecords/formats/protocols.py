@@ -11,6 +11,9 @@ from aiorecords.formats.section_file import SectionFile
 from aiorecords.values.items import Columns, Items, Objects, Outcome
 from aiorecords.versioning import Versioned
 
+LONG_RECORD_BYTES = 4 << 20
+"""A splitter that holds more than this of a record is fed the rest, and reserves room for it, only in its turn."""
+
 OnSkip = Callable[[DataError], None]
 """Called with each corruption that is skipped. If it raises, that error ends the file instead."""
 

@@ -6,7 +6,8 @@ its slot and passes the turn on, and the next input takes the slot when the turn
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ BYTES_PER_SLOT = 64 << 10
 
 COPY_SPEEDUP = 8
 """How much faster bytes are copied than parsed."""
+
+LONG_CYCLE = 64
+PATIENCE_SECONDS = 100e-6
+"""For each slot of a long cycle."""
 
 MAX_JOINING = 16
 """How many inputs may join within one chunk, if the cycle is shorter. Each adds to its state."""
@@ -94,6 +99,7 @@ class RoundRobin:
         self._indices: dict[Cursor, int] = {}
         self._order: list[_Rounds] = []
         self._room = 0
+        self._patience = 0.0
         self._joining: list[Input] = []
         self._ended: list[Cursor] = []
 
@@ -132,29 +138,66 @@ class RoundRobin:
 
     async def _plan(self) -> None:
         """Plan the next chunk, until it is full or would have to wait. Only an empty chunk waits, or raises."""
-        steps = 0
+        steps, width = 0, len(self._slots)
+        self._patience = width * PATIENCE_SECONDS if width >= LONG_CYCLE else 0
         while not self._indices or self._room > 0:
             source = self._slots[self._turn]
             if source is None:
                 if not await self._fill_slot():
                     return
             elif source.cursor.available > self._counts[source.cursor]:
-                if steps % len(self._slots) or not self._plan_rounds():
+                if width >= LONG_CYCLE and not steps % width:
+                    await self._top_up(source.cursor)
+                if steps % width or not self._plan_rounds():
                     self._plan_block(source.cursor)
                 steps += 1
-            elif self._indices and (source.cursor.error is not None or not source.cursor.is_ready):
-                return
             elif not source.cursor.has_ended:
-                await source.cursor.fill(source.cursor.available + 1)
+                if not self._indices:
+                    await source.cursor.fill()
+                elif not await self._fill_soon(source.cursor):
+                    return
+            elif self._indices and source.cursor.error is not None:
+                return
             else:
                 source.cursor.raise_error()
                 self._end_input(source.cursor)
+
+    async def _top_up(self, first: Cursor) -> None:
+        """Give another chunk to the inputs that are nearly used up, so that whole rounds can be planned."""
+        room = self._room if self._indices else elements_per_chunk(first.head, self._chunk_bytes)
+        least = max(self._block_length, room // len(self._slots) + 1)
+        for source in filter(None, self._slots):
+            if (cursor := source.cursor).available - self._counts[cursor] < least:
+                await self._fill_soon(cursor)
+
+    async def _fill_soon(self, cursor: Cursor) -> bool:
+        """Whether `cursor` gave another chunk or ended, with no wait or a short one."""
+        if not cursor.is_ready:
+            return await self._wait_briefly(lambda: cursor.fill(cursor.available + 1))
+        await cursor.fill(cursor.available + 1)
+        return True
+
+    async def _wait_briefly(self, wait: Callable[[], Awaitable[object]]) -> bool:
+        """A chunk costs something for each slot, so in a long cycle a short wait is cheaper than ending it early."""
+        if self._patience <= 0:
+            return False
+        started = perf_counter()
+        try:
+            async with asyncio.timeout(self._patience):
+                await wait()
+        except TimeoutError:
+            self._patience = 0
+            return False
+        self._patience -= perf_counter() - started
+        return True
 
     async def _fill_slot(self) -> bool:
         """Give the empty slot an input, or pass the turn on. False if planning must stop here."""
         if not self._has_more_inputs:
             self._next_turn()
             return any(self._slots)
+        if self._indices and not self._inputs.is_ready:
+            await self._wait_briefly(self._inputs.until_ready)
         if self._indices and (not self._inputs.has_entry or len(self._joining) >= max(MAX_JOINING, len(self._slots))):
             return False
         if source := await anext(self._inputs, None):
@@ -184,7 +227,9 @@ class RoundRobin:
 
     def _plan_block(self, cursor: Cursor) -> None:
         count = min(cursor.available - self._counts[cursor], self._block_length - self._taken)
-        self._order.append(_Rounds([self._allot(cursor, count)], count, 1))
+        if not self._order or self._order[-1][1:] != (count, 1):
+            self._order.append(_Rounds([], count, 1))
+        self._order[-1].indices.append(self._allot(cursor, count))
         self._taken += count
         if self._taken == self._block_length:
             self._next_turn()

@@ -71,6 +71,10 @@ class Decompressor:
         """The memory that going on with the stream takes, apart from its input."""
         return self._input.state_bytes + len(self._output)
 
+    @property
+    def consumed_bytes(self) -> int:
+        return self._input.offset
+
     def feed(self, data: bytes | memoryview) -> None:
         """Add the file's next bytes. They are kept, not copied, so nobody may write to them again."""
         self._input.add(data)

@@ -231,11 +231,12 @@ def _zstd_frame(source: CompressedInput, context: Any, is_skippable: bool) -> St
             fields = int.from_bytes(block, "little")
             is_last, block_type, size = bool(fields & 1), fields >> 1 & 3, fields >> 3
             block += yield from source.read_exactly(1 if block_type == _ZSTD_RLE_BLOCK else size)
-            if output := decompressor.decompress(block):
+            outputs, block = [decompressor.decompress(block)], b""  # A waiting stream holds neither.
+            if outputs[0]:
                 # The window's pages are touched only as it fills.
-                produced += len(output)
+                produced += len(outputs[0])
                 source.state_bytes = min(context.memory_size(), _ZSTD_CONTEXT_BYTES + produced)
-                yield output
+                yield outputs.pop()
         if zstandard.get_frame_parameters(header).has_checksum:
             decompressor.decompress((yield from source.read_exactly(4)))
     except zstandard.ZstdError as error:

@@ -19,6 +19,7 @@ from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
 from aiorecords.formats.protocols import (
+    LONG_RECORD_BYTES,
     DenseParser,
     Format,
     OnSkip,
@@ -119,6 +120,8 @@ class _PendingBytes:
         return self._memory[self._start : self._stop]
 
     def append(self, data: memoryview, needed: int, slack: int) -> None:
+        if not slack and len(self) <= LONG_RECORD_BYTES:
+            needed = min(needed, max(len(self) + len(data), 2 * LONG_RECORD_BYTES))
         if self._start + needed > len(self._memory):
             pending = self.view()
             self._memory = memoryview(core.Block(needed + slack))

@@ -15,6 +15,8 @@ REUSED_BYTES = 512 << 10
 PIECE_ROWS = 1024
 MAX_OUTPUT_BYTES = 64 << 20
 """Bounds what a wrong guess of the records' size can reserve."""
+LONGEST_RECORD_BYTES, LONGEST_MEAN_BYTES = 16 << 20, 1 << 20
+"""Longer records are read in order, since finding the first one means trying every byte before it."""
 
 
 def _guess_record_bytes(file: SectionFile, offset: int) -> int:
@@ -27,7 +29,7 @@ class TFRecordSectionReader(SectionReader):
     def __init__(self, name: str, size: int, max_record_bytes: int, parser: DenseParser | None) -> None:
         self._name = name
         self._size = size
-        self._max_record_bytes = min(max_record_bytes, size)
+        self._max_record_bytes = min(max_record_bytes, size, LONGEST_RECORD_BYTES)
         self._parser = parser
         self._record_bytes = 0
 
@@ -51,6 +53,7 @@ class TFRecordSectionReader(SectionReader):
                 )
             first, start, read_seconds = found if first < 0 else first, end, read_seconds + seconds
             is_intact &= end >= stop or end + needed <= self._size
+        is_intact &= start - first <= LONGEST_MEAN_BYTES * max(8, sum(map(len, parts))) or not parts
         return Section(parts, first, start, is_intact, read_seconds)
 
     def state_after(self, state: SplitterState, section: Section) -> SplitterState:

@@ -76,7 +76,8 @@ class Download:
         self.is_needed = False
         self._group = group
         self._blocks: deque[_BlockRequest] = deque()
-        self._requests = self._read_bytes = self._working_bytes = 0
+        self._requests = self._working_bytes = 0
+        self._read_sizes = 0, 0
         self._is_over = False
         """The end was seen, a request failed, or it was closed."""
         self._progress = asyncio.Event()
@@ -120,11 +121,11 @@ class Download:
             self._progress.clear()
             await self._progress.wait()
 
-    async def read(self, metrics: StageMetrics) -> tuple[int, memoryview]:
-        """The next block and its offset. The block is empty at the end."""
+    async def read(self, metrics: StageMetrics, *, at_once: bool, is_kept: bool) -> tuple[int, memoryview]:
+        """The next block and its offset. The block is empty at the end. `is_kept` if elements will be views of it."""
         group = self._group
         while not self._blocks and self.has_more:
-            if self.is_needed:
+            if self.is_needed or at_once:
                 group.request_now(self)
             else:
                 group.waiting[self] = None
@@ -140,9 +141,10 @@ class Download:
         waiting.elements += 1
         waiting.nbytes += len(data)
         self._recharge(self._blocks.popleft(), 0)
-        # Later stages hold about one block, and the one before is counted by their queue.
-        self._charge(len(data) - self._read_bytes)
-        self._read_bytes = len(data)
+        # Later stages hold about two blocks, beside the one that their queue counts.
+        kept = (self._read_sizes[1], len(data)) if is_kept else (0, 0)
+        self._charge(sum(kept) - sum(self._read_sizes))
+        self._read_sizes = kept
         group.share.consume(len(data))
         group.changed()
         return block.offset, data
@@ -178,8 +180,8 @@ class Download:
         await cancel_all(block.task for block in self._blocks)
         while self._blocks:
             self._recharge(self._blocks.pop(), 0)
-        self._charge(-self._read_bytes - self._working_bytes)
-        self._read_bytes = self._working_bytes = 0
+        self._charge(-sum(self._read_sizes) - self._working_bytes)
+        self._read_sizes, self._working_bytes = (0, 0), 0
         await self.source.aclose()
         if self in group.open:
             group.open.remove(self)

@@ -10,7 +10,7 @@ from aiorecords.engine.checkpoint.state import Count, State, require, restore
 from aiorecords.engine.chunk import CHUNK_BYTES
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import COMPRESSIONS, HEAD_BYTES, Decompressor, detect_compression
-from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState
+from aiorecords.formats.protocols import LONG_RECORD_BYTES, Format, OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import Records, record_error
 from aiorecords.ops.reading.file_download import Download, Extent
 from aiorecords.ops.reading.listing import changed_since_checkpoint, version_digest
@@ -67,10 +67,16 @@ class FileReader:
         self._stop = file.byte_range[1] if file.byte_range else file.stop_offset
         self._decompressor: Decompressor | None = None
         self._output_bytes = 0
+        self._finish_by = 0
         self._is_starved = False
         """Whether the decompressor has nothing more to give. That spares asking it on a thread."""
         self._offset, self._data = 0, _NO_DATA
         """The latest block of the stored file, which is empty at its end."""
+
+    @property
+    def is_finishing(self) -> bool:
+        """Whether to decompress the rest now, since it will take less memory than the decompressor does."""
+        return self._output_bytes < self._finish_by
 
     def extent(self, source: Source) -> Extent:
         """The bytes to prefetch. A compressed file can only be decompressed from its start."""
@@ -108,23 +114,35 @@ class FileReader:
                 await self._read_block(scope, download)
                 continue
             if len(outcome.items):
-                download.note_working_memory(self._decompressor.held_bytes if self._decompressor else 0)
+                self._weigh(download)
                 yield Chunk(outcome.items, state)
             if outcome.error and not self._is_past_own_records:
                 raise outcome.error
             if not self._data:
-                return
+                break
             del outcome
             if not self._decompressor and not self._is_done:
                 await self._read_wanted_block(scope, download)
+        self._decompressor, self._data = None, _NO_DATA
+        self._weigh(download)
+
+    def _weigh(self, download: Download) -> None:
+        held_bytes = self._decompressor.held_bytes + len(self._data) if self._decompressor else 0
+        download.note_working_memory(held_bytes)
+        if self._decompressor and not self._finish_by and (size := download.source.info.size):
+            expected_bytes = self._output_bytes * size // max(1, self._decompressor.consumed_bytes)
+            if expected_bytes - self._output_bytes <= held_bytes:
+                self._finish_by = expected_bytes + held_bytes
 
     async def _read_block(self, scope: Scope, download: Download) -> None:
         self._data = _NO_DATA  # The last block must not be held during the wait.
         unsplit_bytes = max(0, (self._splitter.wanted_offset or 0) - self._splitter.state.offset)
         download.note_working_memory(unsplit_bytes + (self._decompressor.held_bytes if self._decompressor else 0))
-        if unsplit_bytes > CHUNK_BYTES:
-            await download.until_needed()  # A long record is not put together ahead of its turn.
-        self._offset, self._data = await download.read(scope.metrics)
+        if unsplit_bytes > LONG_RECORD_BYTES:
+            await download.until_needed()
+        self._offset, self._data = await download.read(
+            scope.metrics, at_once=self.is_finishing, is_kept=not self._decompressor
+        )
         if self._decompressor:
             self._decompressor.feed(self._data)
             self._is_starved &= not self._data

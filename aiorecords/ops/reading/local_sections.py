@@ -18,6 +18,7 @@ from aiorecords.engine.chunk import LARGE_CHUNK_BYTES
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.formats.protocols import Section
 from aiorecords.ops.reading.access import Access
+from aiorecords.ops.reading.file_download import MAX_OPEN_FILES
 from aiorecords.ops.reading.file_reader import FileState, ReadOptions, restore_file_state
 from aiorecords.ops.reading.listing import version_digest
 from aiorecords.ops.reading.section_sources import SectionSources
@@ -150,11 +151,14 @@ class LocalSections:
                 return
             charge = int(sum(stop - start for _, start, stop, _ in ranges) * self._growth)
             self._budget.charge(quota, charge)
-            self._last = self._pool.submit(self._work, unpack_metrics(self._scope.metrics), ranges, self._last)
+            unpack, is_one_of_many = unpack_metrics(self._scope.metrics), self._share.fraction < 1 / MAX_OPEN_FILES
+            self._last = self._pool.submit(self._work, unpack, ranges, self._last, is_one_of_many)
             self._tasks.append(_ReadTask(ranges, self._last, charge))
             self._task_bytes = min(LARGE_CHUNK_BYTES, 2 * self._task_bytes)
 
-    def _work(self, unpack: StageMetrics, ranges: list[ByteRange], before: Future[TaskOutput] | None) -> TaskOutput:
+    def _work(
+        self, unpack: StageMetrics, ranges: list[ByteRange], before: Future[TaskOutput] | None, is_one_of_many: bool
+    ) -> TaskOutput:
         started = perf_counter()
         sections = read_sections(ranges)
         seconds = perf_counter() - started
@@ -164,6 +168,8 @@ class LocalSections:
         for file, _, stop, _ in ranges:
             if stop == file.stop or file.is_done:
                 file.source.close()
+            elif is_one_of_many:
+                file.source.rest()
         return output._replace(read_share=read_seconds / max(seconds, 1e-9))
 
     def _byte_ranges(self) -> Iterator[ByteRange | None]:

@@ -59,7 +59,7 @@ def open_files(
     files_ahead = max(1, min(scope.run.cpu.size - streams, room // MIN_CHUNKS_AHEAD - streams))
     chunks_ahead = max(1, room // (streams + files_ahead)) if streams < scope.run.cpu.size else 1
 
-    def count(chunk: Chunk) -> int:
+    def count(reader: FileReader, chunk: Chunk) -> int:
         """A chunk's count in its file's buffer. Uncompressed ones are cheap to make, so one fills it."""
         state: FileState = chunk.state
         blocks.elements += len(chunk.items)
@@ -67,7 +67,7 @@ def open_files(
             return chunks_ahead
         opened.deepen(files_ahead)
         blocks.serves_later_files = True
-        return math.ceil(0.5 / blocks.share.fraction)
+        return 0 if reader.is_finishing else math.ceil(0.5 / blocks.share.fraction)
 
     def readers() -> Iterator[tuple[int, Position, FileReader]]:
         for number in range(len(files)):
@@ -84,11 +84,11 @@ def open_files(
             own, download = scope.child(metrics), blocks.claim()
             stage = reader.chunks(own, blocks, download, partial(access.open, scope))
             cursor = _FileCursor(own, stage, position, download)
-            yield Input(number, cursor.prefetch(chunks_ahead, count, quota), origin)
+            yield Input(number, cursor.prefetch(chunks_ahead, partial(count, reader), quota), origin)
 
     block_bytes = min(CHUNK_BYTES, chunk_bytes)
     sizes = (access.known_size(scope, file.info) for file in islice(files, MAX_PREFETCHED_FILES))
     typical_bytes = max((size or block_bytes // 8 for size in sizes), default=1)
-    depth = min(MAX_PREFETCHED_FILES, max(1, block_bytes // typical_bytes))
+    depth = min(MAX_PREFETCHED_FILES, max(1, streams // 16, block_bytes // typical_bytes))
     opened = Prefetcher(scope, inputs(), lambda _: 0, depth=depth, min_depth=depth)
     return opened
