@@ -37,6 +37,7 @@ class ScriptedResponse:
     truncate_at: int | None = None
     stall_at: int | None = None
     silent: bool = False  # Close the connection without responding.
+    pace: tuple | None = None  # The size of the pieces that the body goes in, and a function that waits before each.
 
     def replace(self, **changes):
         return ScriptedResponse(**{**vars(self), **changes})
@@ -93,6 +94,10 @@ class ScriptedServer:
     @property
     def connection_count(self):
         return len(self._sockets)
+
+    @property
+    def open_connection_count(self):
+        return sum(connection.fileno() >= 0 for connection in self._sockets)
 
     def url(self, name):
         return f"{self.endpoint}/{name}"
@@ -157,7 +162,13 @@ class ScriptedServer:
             body = b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""])
         head = f"HTTP/1.1 {response.status} X\r\n" + "".join(f"{key}: {value}\r\n" for key, value in headers.items())
         stop = response.stall_at if response.truncate_at is None else response.truncate_at
-        connection.sendall(head.encode() + b"\r\n" + (b"" if request.method == "HEAD" else body[:stop]))
+        body = b"" if request.method == "HEAD" else body[:stop]
+        connection.sendall(head.encode() + b"\r\n" + (b"" if response.pace else body))
+        if response.pace:
+            size, wait = response.pace
+            for start in range(0, len(body), size):
+                wait()
+                connection.sendall(body[start : start + size])
         if response.stall_at is not None:
             connection.recv(1)
         return stop is None and response.framing != "close"

@@ -64,6 +64,7 @@ class Decompressor:
         self._input = wrappers.CompressedInput(min(replay_bytes, wrappers.REPLAY_BYTES))
         self._steps = wrappers.decompress(self._input, kind, careful)
         self._output = _EMPTY
+        self._produced_bytes = 0
         self._problem: str | None = None
 
     @property
@@ -72,8 +73,9 @@ class Decompressor:
         return self._input.state_bytes + len(self._output)
 
     @property
-    def consumed_bytes(self) -> int:
-        return self._input.offset
+    def ratio(self) -> float:
+        """Bytes of output for each of input, so far."""
+        return self._produced_bytes / max(1, self._input.offset)
 
     def feed(self, data: bytes | memoryview) -> None:
         """Add the file's next bytes. They are kept, not copied, so nobody may write to them again."""
@@ -83,6 +85,7 @@ class Decompressor:
         """Up to `max_bytes` of output. Empty when more input is needed."""
         if not self._output and self._problem is None:
             self._output = memoryview(b"".join(self._decompress(max_bytes)))
+            self._produced_bytes += len(self._output)
         if not self._output:
             self._raise_problem()
         output = self._output[:max_bytes]

@@ -53,6 +53,8 @@ class DownloadGroup(ABC):
         self.waiting: dict[Download, None] = {}
         """Those whose file could use a block that has not been requested."""
         self.needed = self.held_bytes = self.local_bytes = 0
+        self.elements = self.element_bytes = 0
+        """How many elements the blocks have given so far, and from how many bytes."""
 
     def begin(self, extent: Extent) -> "Download":
         return Download(self, extent)
@@ -60,6 +62,10 @@ class DownloadGroup(ABC):
     @abstractmethod
     def changed(self) -> None:
         """Called when there may be more to request."""
+
+    @abstractmethod
+    def note_read(self, nbytes: int) -> None:
+        """Called when a file's reader has taken a block."""
 
     @abstractmethod
     def request_now(self, download: "Download") -> None:
@@ -76,7 +82,7 @@ class Download:
         self.is_needed = False
         self._group = group
         self._blocks: deque[_BlockRequest] = deque()
-        self._requests = self._working_bytes = 0
+        self._requests = self._working_bytes = self._uncounted_bytes = 0
         self._read_sizes = 0, 0
         self._is_over = False
         """The end was seen, a request failed, or it was closed."""
@@ -145,9 +151,16 @@ class Download:
         kept = (self._read_sizes[1], len(data)) if is_kept else (0, 0)
         self._charge(sum(kept) - sum(self._read_sizes))
         self._read_sizes = kept
-        group.share.consume(len(data))
-        group.changed()
+        self._uncounted_bytes += len(data)
+        group.note_read(len(data))
         return block.offset, data
+
+    def note_elements(self, count: int) -> None:
+        """What the blocks that were read since the last call have given."""
+        self._group.elements += count
+        self._group.element_bytes += self._uncounted_bytes
+        self._uncounted_bytes = 0
+        self._group.changed()
 
     def note_working_memory(self, nbytes: int) -> None:
         """What the file's reader holds between blocks."""

@@ -75,7 +75,7 @@ class FileReader:
 
     @property
     def is_finishing(self) -> bool:
-        """Whether to decompress the rest now, since it will take less memory than the decompressor does."""
+        """Whether to decompress the rest now, since it will take less memory than zstd's window does."""
         return self._output_bytes < self._finish_by
 
     def extent(self, source: Source) -> Extent:
@@ -115,6 +115,7 @@ class FileReader:
                 continue
             if len(outcome.items):
                 self._weigh(download)
+                download.note_elements(len(outcome.items))
                 yield Chunk(outcome.items, state)
             if outcome.error and not self._is_past_own_records:
                 raise outcome.error
@@ -129,8 +130,9 @@ class FileReader:
     def _weigh(self, download: Download) -> None:
         held_bytes = self._decompressor.held_bytes + len(self._data) if self._decompressor else 0
         download.note_working_memory(held_bytes)
-        if self._decompressor and not self._finish_by and (size := download.source.info.size):
-            expected_bytes = self._output_bytes * size // max(1, self._decompressor.consumed_bytes)
+        size = download.source.info.size
+        if self._decompressor and self._compression == "zstd" and size and not self._finish_by:
+            expected_bytes = int(size * self._decompressor.ratio)
             if expected_bytes - self._output_bytes <= held_bytes:
                 self._finish_by = expected_bytes + held_bytes
 

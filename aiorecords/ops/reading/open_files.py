@@ -62,7 +62,6 @@ def open_files(
     def count(reader: FileReader, chunk: Chunk) -> int:
         """A chunk's count in its file's buffer. Uncompressed ones are cheap to make, so one fills it."""
         state: FileState = chunk.state
-        blocks.elements += len(chunk.items)
         if state.compression == "none":
             return chunks_ahead
         opened.deepen(files_ahead)

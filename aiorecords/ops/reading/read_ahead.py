@@ -31,8 +31,6 @@ class ReadAhead(DownloadGroup, BlockClient):
     def __init__(self, scope: Scope, extents: Iterator[Extent], streams: int) -> None:
         scheduler = scope.root.memoize(DownloadScheduler, DownloadScheduler)
         super().__init__(scope, scheduler, Share(scope.run.budget.downloads, scope.settings.weight))
-        self.elements = 0
-        """How many the blocks have given so far."""
         self.serves_later_files = False
         """Whether a file gets its blocks before its turn, because it takes a thread long to use them."""
         self._extents = extents
@@ -41,6 +39,8 @@ class ReadAhead(DownloadGroup, BlockClient):
         self._turns: deque[Download] = deque()
         self._chosen: Download
         self._first_blocks = streams
+        self._read_bytes = 0
+        self._last_reads: deque[int] = deque()
         scheduler.streams += streams
         scope.on_close(self._close)
 
@@ -65,10 +65,18 @@ class ReadAhead(DownloadGroup, BlockClient):
             self._update_cover()
             self.scheduler.wake(self)
 
+    def note_read(self, nbytes: int) -> None:
+        self._read_bytes += nbytes
+        # Later stages take a stream's first two blocks whether or not anything wants them, so those show no demand.
+        self._last_reads.append(nbytes)
+        if len(self._last_reads) > 2 * self._streams:
+            self.share.consume(self._last_reads.popleft())
+        self.changed()
+
     def next_need(self) -> Need | None:
-        if self.scope.is_closing or self.held_bytes >= self._bytes_to_wanted():
+        if self.scope.is_closing or self.held_bytes >= (to_wanted := self._bytes_to_wanted()):
             return None
-        waiting = next(iter(self.waiting), None) if self.serves_later_files else None
+        waiting = next(iter(self.waiting), None) if self.serves_later_files and to_wanted > self.share.nbytes else None
         if not (download := waiting or self._next_in_turn()):
             return None
         size, is_local = self._size_for(download), download.source.is_local
@@ -100,12 +108,12 @@ class ReadAhead(DownloadGroup, BlockClient):
 
     def _bytes_to_wanted(self) -> float:
         """How far `take` lets blocks be requested. Once its count proves too low, that doubles with each round."""
-        wanted, used = self.scope.settings.wanted, self.share.consumed_bytes
+        wanted, used = self.scope.settings.wanted, self._read_bytes
         if wanted == math.inf:
             return wanted
         if not self.elements:
             return max(used, min(wanted, self._streams) * FIRST_BLOCK_BYTES)
-        missing = used * (wanted / self.elements - 1)
+        missing = wanted * self.element_bytes / self.elements - used
         return missing + MIN_BLOCK_BYTES if missing > 0 else -missing - 2 * FIRST_BLOCK_BYTES * self._streams
 
     def _begin_next(self) -> Download | None:
