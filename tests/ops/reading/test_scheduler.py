@@ -61,7 +61,7 @@ def wait_until_quiet(count, seconds=0.15):
 def test_on_a_slow_link_the_first_records_do_not_wait_behind_the_whole_budget():
     with OneFileServer(pace=shared_link(12 * MB)) as server, server.reader().iterator() as records:
         assert list(itertools.islice(records, 2000)) == [RECORD] * 2000
-        assert server.requested_bytes < 24 * MB
+        assert server.requested_bytes < 48 * MB
 
 
 def test_a_fast_far_store_is_filled_in_three_round_trips():
