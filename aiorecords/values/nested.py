@@ -15,7 +15,7 @@ from aiorecords.values.composite import Ragged, Sparse
 _IMMUTABLE = frozenset({int, float, bool, bytes, str, type(None)})
 _SCALARS = _IMMUTABLE | {np.dtype(code).type for code in "?bBhHiIlLefd"}
 _COMMON_LEAVES = _SCALARS | {np.ndarray, list, Sparse, Ragged}
-_CYCLE_BYTES = 64 << 10
+_UNKNOWN_BYTES = 64 << 10
 """The size assumed for a value with a reference cycle."""
 
 
@@ -140,8 +140,8 @@ def estimate_bytes(value: Any) -> int:
     """About how many bytes `value` keeps alive. Long lists and object arrays are sampled."""
     try:
         return _estimate(value)
-    except RecursionError:
-        return _CYCLE_BYTES
+    except Exception:  # It has a cycle, or refuses to tell its size, as a sparse tensor does.
+        return _UNKNOWN_BYTES
 
 
 def estimate_total_bytes(values: Any, estimate_one: Callable[[Any], int] = estimate_bytes) -> int:

@@ -38,3 +38,21 @@ def test_an_element_with_a_cycle_is_not_cached_on_disk(tmp_path):
     assert next(elements) == 1
     with pytest.raises(ar.EncodeError, match="cannot store a value"):
         next(elements)
+
+
+class Sizeless:
+    @property
+    def nbytes(self):
+        raise RuntimeError("nbytes is not defined for sparse tensors")
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        ar.range(50).map(lambda _: Sizeless()).ignore_errors(),
+        ar.range(50).scan(0, lambda carry, _: (carry, {"x": Sizeless()})),
+        ar.from_generator(lambda: (Sizeless() for _ in range(50))),
+    ],
+)
+def test_an_element_may_refuse_to_tell_its_size(dataset):
+    assert len(list(dataset)) == 50
