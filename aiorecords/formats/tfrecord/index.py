@@ -5,6 +5,9 @@ against the file's size when it is parsed, and against each record that is read 
 """
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +22,7 @@ from aiorecords.values.items import Outcome
 
 SUFFIXES = (".tfindex", ".idx", ".index")
 MARK_BYTES = 128 << 10
+MAX_PART_BYTES = 64 << 20
 
 _LINE_START = re.compile(rb"\n[ \t\r]*(\d+)")
 _REBUILD = "Build the index again with `aiorecords index`."
@@ -100,6 +104,16 @@ class IndexMarker:
                 row = int(np.searchsorted(boundaries, offset))
                 self._marks.append(IndexMark(number + row, offset, position + line.start() + 1))
         self.end = IndexMark(number + len(boundaries) - 1, int(boundaries[-1]), position + len(lines))
+
+
+def are_marks_of(marks: Sequence[IndexMark], count: int) -> bool:
+    """Whether an `IndexMarker` could have made `marks` for `count` records."""
+    for before, after in pairwise([INDEX_START, *marks]):
+        records, nbytes, index_bytes = map(sub, after, before)
+        fits = nbytes >= FRAME_BYTES * records > 0 or nbytes == records == 0
+        if not fits or not 0 <= index_bytes <= MAX_PART_BYTES:
+            return False
+    return not marks or marks[-1].number == count
 
 
 def parse_index_part(data: bytes, first: IndexMark, last: IndexMark) -> Indices | None:

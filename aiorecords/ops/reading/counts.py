@@ -11,11 +11,12 @@ import json
 import os
 import zlib
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from aiorecords.formats.protocols import Format
-from aiorecords.formats.tfrecord.index import IndexMark
+from aiorecords.formats.tfrecord.index import IndexMark, are_marks_of
 from aiorecords.storage.cache.locks import try_lock
 from aiorecords.storage.cache.spans import write_all
 from aiorecords.storage.source import FileInfo
@@ -23,6 +24,8 @@ from aiorecords.versioning import bumped_versions
 
 VERSIONS = (1, 2)
 """The first holds only plain numbers, and is still written where that is all there is."""
+MAX_NUMBER = 1 << 44
+"""Of records or bytes in one file. It leaves room to add up the files in 64 bits."""
 SUBFOLDER = "counts"
 MALFORMED = (ValueError, TypeError, LookupError, RecursionError)
 
@@ -37,8 +40,13 @@ class RecordCount(NamedTuple):
 
     @classmethod
     def from_json(cls, row: Any) -> "RecordCount":
+        """Anything that no file could have raises one of `MALFORMED`."""
         records, marks = row if isinstance(row, list) else (row, ())
-        return cls(int(records), tuple(IndexMark(*map(int, mark)) for mark in marks))
+        count = cls(records, tuple(IndexMark(*mark) for mark in marks))
+        are_numbers = all(type(number) is int and 0 <= number < MAX_NUMBER for number in chain([records], *marks))
+        if not are_numbers or not are_marks_of(count.marks, records):
+            raise ValueError
+        return count
 
 
 Counts = list[RecordCount | None]

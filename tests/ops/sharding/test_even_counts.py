@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -286,3 +288,19 @@ def test_a_state_is_the_same_wherever_the_counts_came_from(tmp_path, server, new
     from_indexes = state()
     assert main(["count", "--save", *map(str, paths)]) == 0
     assert state() == from_indexes
+
+
+BAD_MARKS = [[[5, -7, 20]], [[5, 19, 20]], [[0, 19, 20]], [[6, 120, 10**12]], [[6, 120, 99]], [[6, 120]]]
+
+
+@pytest.mark.parametrize(
+    "row", [math.inf, -5, 10**30, 2**62, True, 7.5, *([10, [*marks, [10, 200, 70]]] for marks in BAD_MARKS)], ids=str
+)
+def test_a_saved_count_that_no_file_could_have_is_ignored(tmp_path, new_node, row):
+    paths, (records,) = write_shards(tmp_path, [10], index=True)
+    assert main(["count", "--save", str(paths[0])]) == 0
+    entry = json.loads((tmp_path / SAVED).read_text())
+    entry["counts"]["files"][paths[0].name][2] = row
+    entry["checksum"] = zlib.crc32(json.dumps(entry["counts"]).encode())
+    (tmp_path / SAVED).write_text(json.dumps(entry))
+    assert [share(paths, rank, 2) for rank in range(2)] == [records[:5], records[5:]]
