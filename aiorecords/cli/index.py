@@ -8,6 +8,7 @@ still indexed, and the exit status is 1. If all are indexed, their counts are sa
 
 import argparse
 import contextlib
+import logging
 from collections.abc import Iterator
 from itertools import chain
 
@@ -18,12 +19,14 @@ from aiorecords.cli.count import ready_to_save, save_counts
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.outputs import check_not_inputs
 from aiorecords.cli.scanning import ScanBlock, by_file
-from aiorecords.errors import DataError
+from aiorecords.errors import DataError, StorageError
 from aiorecords.formats.tfrecord.index import IndexMarker, format_index, index_names
 from aiorecords.ops.reading.counts import RecordCount
 from aiorecords.storage.background import BackgroundStorage
 from aiorecords.storage.names.paths import family_of
 from aiorecords.storage.source import FileInfo
+
+log = logging.getLogger("aiorecords")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +48,10 @@ def run(arguments: argparse.Namespace) -> int:
             except DataError as error:
                 console.show_error(error)
     if is_complete := len(counts) == len(indexes):
-        save_counts(inputs, counts)
+        try:
+            save_counts(inputs, counts)
+        except StorageError as error:
+            log.warning("The indexes are written, but not the counts: %s", error)
     records = sum(count.records for count in counts)
     console.show(f"Indexed {console.plural(records, 'record')} in {console.plural(len(counts), 'file')}")
     return 0 if is_complete else 1

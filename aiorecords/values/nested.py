@@ -16,7 +16,7 @@ _IMMUTABLE = frozenset({int, float, bool, bytes, str, type(None)})
 _SCALARS = _IMMUTABLE | {np.dtype(code).type for code in "?bBhHiIlLefd"}
 _COMMON_LEAVES = _SCALARS | {np.ndarray, list, Sparse, Ragged}
 _UNKNOWN_BYTES = 64 << 10
-"""The size assumed for a value with a reference cycle."""
+"""The size assumed for a value that cannot be measured."""
 
 
 def children(value: Any) -> Mapping[Any, Any] | None:

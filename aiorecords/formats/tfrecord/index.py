@@ -40,13 +40,21 @@ _MISMATCH_PROBLEMS = {
 }
 
 
+def split_query(url: str) -> tuple[str, str]:
+    """A web URL before its `?` and from there on. It gets a path, so that no name made from it is another host's."""
+    if not re.match(r"(?i)https?://", url):
+        return url, ""
+    path, separator, query = url.partition("?")
+    return path + "/" * (path.count("/") == 2), separator + query
+
+
 def index_names(url: str) -> list[str]:
     """Where the index of `url` may be, likeliest first. The first is where the writers put it."""
-    path, separator, query = url.partition("?") if re.match(r"(?i)https?://", url) else (url, "", "")
+    path, query = split_query(url)
     # No extension is removed from `train.tfrecord-00001-of-00008` or `part.7`: all the shards would share one stem.
     stem = re.sub(r"(?<=[^/])\.[A-Za-z]+\Z", "", path)
     names = dict.fromkeys(base + suffix for suffix in SUFFIXES for base in (path, stem))
-    return [name + separator + query for name in names if name != path]
+    return [name + query for name in names if name != path]
 
 
 def parse_index(data: bytes, name: str, file_size: int) -> Indices:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -105,9 +104,8 @@ class FileSizer:
         """Each file's count from beside the data, or else from its index. With neither, no file is looked up."""
         scope, form = self._scope, self._options.format
         counts: Counts = [None] * len(self._files)
-        open_file = partial(self._access.open, scope)
         # Before what is remembered, so that building a wrong index again puts it right on every node.
-        if form.has_indexes and (saved := await load_saved(scope, open_file, reading_of(form), self._files)):
+        if form.has_indexes and (saved := await load_saved(scope, self._access, reading_of(form), self._files)):
             await self._look_up_sizes()
             counts = await scope.work(matching_counts, saved, self._files)
         if None in counts and await self._has_indexes():

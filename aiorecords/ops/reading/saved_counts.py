@@ -5,22 +5,28 @@ Readers never write it.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from aiorecords.engine import Scope
 from aiorecords.errors import SourceChangedError, StorageError
+from aiorecords.formats.tfrecord.index import split_query
+from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.counts import MALFORMED, Counts, RecordCount, pack_entry, unpack_entry
 from aiorecords.runtime.requests import max_files
 from aiorecords.storage.client import Storage
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.paths import family_of, redact
+from aiorecords.storage.options import StorageOptions
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.tasks import map_ordered
 
 NAME = ".aiorecords-counts.json"
 """Hidden, so that no pattern takes it for data."""
 VERSION = 1
+HTTP_RETRY_SECONDS = 1.0
+"""Some web servers answer every request for a hidden file by hanging up, or with a status that is retried."""
 
 _Rows = dict[str, Any]
 """By a file's name in the folder: its size, its version and its count."""
@@ -28,18 +34,19 @@ _Rows = dict[str, Any]
 
 def locate(url: str) -> tuple[str, str]:
     """The URL of the counts file for `url`, and the name that `url` has in it."""
-    path, separator, query = url.partition("?") if family_of(url) == "http" else (url, "", "")
+    path, query = split_query(url)
     folder, _, name = path.rpartition("/")
-    return f"{folder}/{NAME}{separator}{query}", name
+    return f"{folder}/{NAME}{query}", name
 
 
-async def load_saved(
-    scope: Scope, open_file: Callable[[FileInfo], Source], reading: str, files: Sequence[FileInfo]
-) -> dict[str, _Rows]:
+async def load_saved(scope: Scope, access: Access, reading: str, files: Sequence[FileInfo]) -> dict[str, _Rows]:
     """The rows of each counts file. If the first file's folder has none, the others are not tried."""
+    options = StorageOptions(access.storage_options)
+    options["retry_seconds"] = min(options.get("retry_seconds", HTTP_RETRY_SECONDS), HTTP_RETRY_SECONDS)
+    over_http = replace(access, storage_options=options)
 
     async def load(url: str) -> _Rows:
-        data = await _read(open_file(FileInfo(url, redact(url))))
+        data = await _read((over_http if family_of(url) == "http" else access).open(scope, FileInfo(url, redact(url))))
         return await scope.work(_rows_in, data, reading, nbytes=len(data))
 
     first = locate(files[0].url)[0]

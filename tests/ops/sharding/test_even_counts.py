@@ -14,11 +14,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 import aiorecords as ar
 from aiorecords.cli.main import main
+from aiorecords.formats.tfrecord.index import index_names
+from aiorecords.ops.reading.saved_counts import locate
 from tests.support.scripted_stores import ScriptedS3
 from tests.support.shards import serve_folder, write_shards
 from tests.support.tfrecords import framed
@@ -304,3 +307,32 @@ def test_a_saved_count_that_no_file_could_have_is_ignored(tmp_path, new_node, ro
     entry["checksum"] = zlib.crc32(json.dumps(entry["counts"]).encode())
     (tmp_path / SAVED).write_text(json.dumps(entry))
     assert [share(paths, rank, 2) for rank in range(2)] == [records[:5], records[5:]]
+
+
+def test_a_web_server_that_fails_on_hidden_files_is_not_retried_for_long(tmp_path, server, monkeypatch):
+    monkeypatch.setattr("aiorecords.ops.reading.saved_counts.HTTP_RETRY_SECONDS", 0, raising=False)
+    paths, (records,) = write_shards(tmp_path, [4], index=True)
+    asked = Counter()
+
+    def before_reply(name, start):
+        asked[name] += 1
+        return 500 if asked[name] <= (3 if name == SAVED else 1) else None
+
+    server.before_reply = before_reply
+    dataset = ar.read_tfrecord(server.urls(paths), storage_options={"backoff_seconds": 0.001})
+    assert list(iter(dataset.partition(0, 2, even=True))) == records[:2]
+    assert asked[SAVED] == 1
+
+
+def test_the_query_of_a_url_without_a_path_goes_to_no_other_host():
+    url = "https://data.example.com?token=secret"
+    assert {urlsplit(beside).netloc for beside in [locate(url)[0], *index_names(url)]} == {"data.example.com"}
+
+
+def test_indexing_succeeds_where_the_counts_cannot_be_saved(tmp_path, capsys):
+    paths, _ = write_shards(tmp_path, [4])
+    (tmp_path / SAVED).mkdir()
+    assert main(["index", str(paths[0])]) == 0
+    assert "not the counts" in capsys.readouterr().err
+    assert len(ar.TFRecordSource(paths)) == 4
+    assert main(["count", "--save", str(paths[0])]) == 1
