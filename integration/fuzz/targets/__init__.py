@@ -22,6 +22,7 @@ GUIDES = {
     "csv": ("formats.csv", "formats.text"),
     "index": ("formats.tfrecord.index",),
     "segment": ("formats.serialization", "ops.caching.segments", "storage.cache.spans"),
+    "pages": ("storage.cache.folder", "storage.cache.spans"),
     "section": (
         "formats.tfrecord.section",
         "formats.csv.section",
