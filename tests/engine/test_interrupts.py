@@ -1,5 +1,6 @@
 """Ctrl-C may come at any line of a start-up, and leaves no thread or worker behind."""
 
+import functools
 import itertools
 import linecache
 import os
@@ -16,12 +17,15 @@ PACKAGE = os.path.dirname(ar.__file__)
 THREADED = ("/engine/", "/runtime/", "/storage/background", "/storage/files/blocking", "/fs.py")
 
 
+@functools.cache
+def is_ours(filename):
+    return filename.startswith(PACKAGE) and any(part in filename for part in THREADED)
+
+
 def is_point(frame):
-    code = frame.f_code
-    is_ours = code.co_filename.startswith(PACKAGE) and any(part in code.co_filename for part in THREADED)
     # Python raises no signal's exception just before an `__exit__` or a plain return, where a trace function could.
-    line = linecache.getline(code.co_filename, frame.f_lineno).lstrip()
-    return is_ours and not line.startswith(("with ", "return element", "for element in self._elements"))
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip()
+    return not line.startswith(("with ", "return element", "for element in self._elements"))
 
 
 def interrupted(call, tried):
@@ -31,7 +35,7 @@ def interrupted(call, tried):
         if event == "line" and (point := (frame.f_code, frame.f_lineno)) not in tried and is_point(frame):
             tried.add(point)
             raise KeyboardInterrupt
-        return trace
+        return trace if is_ours(frame.f_code.co_filename) else None
 
     sys.settrace(trace)
     try:

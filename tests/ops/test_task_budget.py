@@ -88,21 +88,17 @@ def test_function_that_turns_slow_gives_results_soon_and_uses_every_thread():
     assert len({thread for number, thread in calls if number < TURN + 200}) > 1
 
 
-def uneven(number):
-    return number, bytes(300_000 if number % 97 > 92 else 1)
-
-
 @pytest.mark.parametrize("where", [{}, {"workers": 1}, {"concurrency": 1}])
 def test_single_caller_sees_each_element_once_and_in_order_when_tasks_end_early(where):
     calls = []
 
     def call(number):
         calls.append(number)
-        return len(calls) - 1, uneven(number)
+        return len(calls) - 1, number, bytes(300_000 if number % 97 > 92 else 1)
 
     dataset = ar.range(300).map(awaiting(call) if "concurrency" in where else call, **where)
     with dataset.iterator(memory_bytes=1 << 20) as results:
-        assert [(count, number) for count, (number, _) in results] == [(n, n) for n in range(300)]
+        assert [(count, number) for count, number, _ in results] == [(n, n) for n in range(300)]
 
 
 def test_tasks_that_end_early_resume_at_every_step():

@@ -170,35 +170,40 @@ def test_ranks_that_share_a_cache_folder_divide_the_counting(tmp_path, new_node,
     assert [requests[path.name + suffix] for path in paths] == ([4] + [1] * 11 if index else [2] * 12)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_rank_that_dies_or_stops_while_counting_holds_nobody_up(tmp_path, server, small_parts, monkeypatch, how):
-    monkeypatch.setattr("aiorecords.ops.reading.shared_counting.STALL_SECONDS", 0.05 if how == signal.SIGSTOP else 600)
+def test_a_rank_that_dies_or_stops_while_counting_holds_nobody_up(tmp_path, server, small_parts, monkeypatch):
     paths, _ = write_shards(tmp_path, [5] * 8, index=True)
     # With its first task held in the first part, the second has saved two parts by the time it starts the last.
-    is_in_last, has_ended = threading.Event(), threading.Event()
+    is_in_last, has_ended = threading.Semaphore(0), threading.Event()
 
     def before_reply(name, start):
         if name in ("shard-00001.tfindex", "shard-00007.tfindex") and not has_ended.is_set():
             if "7" in name:
-                is_in_last.set()
+                is_in_last.release()
             has_ended.wait(60)
 
     server.before_reply = before_reply
-    script = (
-        "import sys, aiorecords as ar, aiorecords.ops.reading.shared_counting as counting;"
-        "counting.PART_FILES = 2; len(ar.read_tfrecord(sys.argv[1:]))"
-    )
+    # Starting a process is slow, so one serves for both endings, with a dataset for each.
+    script = """if True:
+        import sys, threading, aiorecords as ar, aiorecords.ops.reading.shared_counting as counting
+        counting.PART_FILES = 2
+        for query in ("?set=stops", "?set=dies"):
+            threading.Thread(target=len, args=[ar.read_tfrecord([url + query for url in sys.argv[1:]])]).start()
+        threading.Event().wait()
+    """
+    endings = [(signal.SIGSTOP, "?set=stops", 0.05), (signal.SIGKILL, "?set=dies", 600)]
     with subprocess.Popen([sys.executable, "-c", script, *server.urls(paths)]) as other:
         try:
-            assert is_in_last.wait(60)
-            other.send_signal(how)
-            has_ended.set()
-            server.ranges.clear()
-            assert len(ar.read_tfrecord(server.urls(paths))) == 40
+            assert all(is_in_last.acquire(timeout=60) for _ in endings)
+            for how, query, seconds in endings:
+                monkeypatch.setattr("aiorecords.ops.reading.shared_counting.STALL_SECONDS", seconds)
+                other.send_signal(how)
+                has_ended.set()
+                server.ranges.clear()
+                assert len(ar.read_tfrecord([url + query for url in server.urls(paths)])) == 40
+                assert sorted(reads(server, ".tfindex")) == [f"shard-{number:05}.tfindex" for number in (0, 1, 6, 7)]
         finally:
             has_ended.set()
             other.kill()
-    assert sorted(reads(server, ".tfindex")) == [f"shard-{number:05}.tfindex" for number in (0, 1, 6, 7)]
 
 
 def test_counts_that_cannot_be_stored_last_as_long_as_the_process(tmp_path, server, monkeypatch):
