@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +22,16 @@ from aiorecords.engine import (
     Traits,
     operator,
 )
+from aiorecords.engine.checkpoint.buffered_input import can_reopen
+from aiorecords.engine.checkpoint.needed import ALL, MAX_SPAN, Needed
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import START, Count, require
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
+from aiorecords.ops.mix_replay import needed_of_inputs
 from aiorecords.values.composite import Array, Indices
 from aiorecords.values.items import Items, interleave_items
+from aiorecords.values.sparse import alike
 
 CHOICE_BYTES = 256
 """Choosing an element's input takes about as long as copying this much."""
@@ -59,9 +64,11 @@ class _Pace:
 class _MixInput:
     """Fetches its next chunk shortly before it is needed, so that a seldom chosen input holds only one."""
 
-    def __init__(self, scope: Scope, plan: Plan, number: int, position: Position, fraction: float, pace: _Pace) -> None:
+    def __init__(
+        self, scope: Scope, plan: Plan, number: int, position: Position, fraction: float, pace: _Pace, needed: Needed
+    ) -> None:
         weight, wanted = scope.settings.weight * fraction, scope.settings.wanted * fraction
-        self.cursor = plan.open(scope, position, str(number), weight=weight, wanted=wanted)
+        self.cursor = plan.open(scope, position, str(number), weight=weight, wanted=wanted, needed=needed)
         self.position = position
         self.fraction = fraction
         self._pace = pace
@@ -127,9 +134,12 @@ class Mix(Nary, Stateful):
         key = random_key(scope, self, scope.settings.epoch)
         total = sum(self.weights[number] for number, _ in inputs)
         pace = _Pace(scope, len(inputs))
+        needed = scope.needed if scope.needed.stop and scope.needed.span <= MAX_SPAN and can_reopen(self) else ALL
+        choose = partial(self._choices, key, [number for number, _ in inputs])
+        hints = await needed_of_inputs(scope, needed, len(inputs), lambda start, size: choose(ordinal + start, size))
         live = {
-            number: _MixInput(scope, self.sources[number], number, at, self.weights[number] / total, pace)
-            for number, at in inputs
+            number: _MixInput(scope, self.sources[number], number, at, self.weights[number] / total, pace, hint)
+            for (number, at), hint in zip(inputs, hints, strict=True)
         }
         count = 0
         while live:
@@ -145,21 +155,33 @@ class Mix(Nary, Stateful):
                 parts = [part for source, n in zip(sources, counts, strict=True) if n for part in source.take(n)]
                 ordinal, nbytes = ordinal + count, sum(part.nbytes for part in parts)
                 pace.note_chunk(count, nbytes)
-                yield Chunk(await scope.work(interleave_items, parts, choices[:count], nbytes=nbytes), state)
+                needed = needed.after(count)
+                yield Chunk(await scope.work(interleave_items, alike(parts), choices[:count], nbytes=nbytes), state)
             if count < len(choices) and not await sources[choices[count]].more():
                 if self.stops_on_empty:
                     return
                 await live.pop(list(live)[choices[count]]).cursor.aclose()
                 total = sum(self.weights[number] for number in live)
+                if needed.stop:
+                    # The choices change from here, so the other inputs have their holes in the wrong places.
+                    needed = ALL
+                    for number, source in live.items():
+                        await source.cursor.aclose()
+                        live[number] = _MixInput(
+                            scope, self.sources[number], number, source.position, source.fraction, pace, ALL
+                        )
                 for number, source in live.items():
                     source.fraction = self.weights[number] / total
 
     def _choose(self, key: int, ordinal: int, count: int, available: dict[int, int]) -> tuple[Indices, int]:
         """The index in `available` of the input of each of `count` elements from `ordinal`, and how many are there."""
-        bounds = np.cumsum([self.weights[number] for number in available])
-        points: Array = hashing.fractions(key, ordinal, count) * bounds[-1]
-        choices = np.searchsorted(bounds[:-1], points, side="right")
+        choices = self._choices(key, list(available), ordinal, count)
         return choices, _first_shortfall(choices, np.array(list(available.values())))
+
+    def _choices(self, key: int, numbers: list[int], ordinal: int, count: int) -> Indices:
+        bounds = np.cumsum([self.weights[number] for number in numbers])
+        points: Array = hashing.fractions(key, ordinal, count) * bounds[-1]
+        return np.searchsorted(bounds[:-1], points, side="right")
 
 
 def _first_shortfall(choices: Indices, available: Indices) -> int:

@@ -82,6 +82,7 @@ INPUTS = {
     "enumerate": lambda f: ENDLESS.map(f).enumerate(5),
     "concatenate": lambda f: ar.range(2300).map(f).concatenate(ar.range(2300, 10**9).map(f)),
     "repeat": lambda f: ar.range(10**9).map(f).repeat(),
+    "mix": lambda f: ar.mix([ar.range(0, 10**9, 2).map(f), ar.range(1, 10**9, 2).map(f)], seed=1),
     "zip": lambda f: ar.zip(ENDLESS.map(f), ENDLESS, ENDLESS.map(abs, threads=2)),
 }
 
@@ -220,6 +221,7 @@ NESTED = {
     "everything shuffled": lambda ds: ds.shuffle(99, seed=1).repeat(2).shuffle(6, seed=2),
     "short batches": lambda ds: ds.batch(3).repeat(3).shuffle(4, seed=1),
     "groups of groups": lambda ds: rare_groups(rare_groups(ds).random_map(lambda x, rng: x + rng.integers(9), seed=1)),
+    "mixed until each ends": lambda ds: rare_groups(ar.mix([ds, ds.take(4), ar.range(9)], seed=1).shuffle(4, seed=1)),
     "zipped": lambda ds: rare_groups(ar.zip(ds, ds.shuffle(3, seed=1), ar.range(99)).map(sum)),
 }
 
