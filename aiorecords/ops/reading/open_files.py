@@ -75,7 +75,7 @@ def open_files(
 
     # Prefetching gets readers of its own. It may be thousands of files ahead, in a callback that could report no error.
     extents = (reader.extent(access.open(scope, files[number].info)) for number, _, reader in readers())
-    blocks = ReadAhead(scope, extents, streams)
+    blocks = ReadAhead(scope, extents, len(files), streams)
     metrics = unpack_metrics(scope.metrics)
 
     async def inputs() -> AsyncGenerator[Input, None]:

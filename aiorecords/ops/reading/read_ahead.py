@@ -28,7 +28,7 @@ MAX_UNCLAIMED = 4096
 
 
 class ReadAhead(DownloadGroup, BlockClient):
-    def __init__(self, scope: Scope, extents: Iterator[Extent], streams: int) -> None:
+    def __init__(self, scope: Scope, extents: Iterator[Extent], files: int, streams: int) -> None:
         scheduler = scope.root.memoize(DownloadScheduler, DownloadScheduler)
         super().__init__(scope, scheduler, Share(scope.run.budget.downloads, scope.settings.weight))
         self.serves_later_files = False
@@ -39,6 +39,7 @@ class ReadAhead(DownloadGroup, BlockClient):
         self._turns: deque[Download] = deque()
         self._chosen: Download
         self._first_blocks = streams
+        self._min_probes = min(MIN_PROBES, files)
         self._read_bytes = 0
         self._last_reads: deque[int] = deque()
         scheduler.streams += streams
@@ -176,7 +177,7 @@ class ReadAhead(DownloadGroup, BlockClient):
             size = max(source.block_bytes, min(MAX_BLOCK_BYTES, self.share.nbytes // 48))
             size = min(size, self.share.quota.limit // 32, link.window_bytes // max(link.width, self._streams))
             if source.info.size is None and source.is_ranged:
-                size = min(size, PROBE_BYTES, link.window_bytes // MIN_PROBES)
+                size = min(size, PROBE_BYTES, link.window_bytes // self._min_probes)
             elif self._first_blocks > 0 or not download.wants_more:
                 size = min(size, FIRST_BLOCK_BYTES)
         for_take = max(FIRST_BLOCK_BYTES, (self._bytes_to_wanted() - self.held_bytes) / self._streams)

@@ -25,7 +25,7 @@ ROUND_TRIPS = 3
 """The window also covers this many waits for a first byte."""
 MEMORY_SECONDS = 1.0
 """How fast the measured rate forgets."""
-BURST_SECONDS = 0.01
+BURST_SECONDS = 0.005
 """Added to the first measurements, since a slow link may let a short burst through."""
 MIN_RISE = 1.3
 ROUNDS_BETWEEN_TRIALS = 8
