@@ -1,6 +1,6 @@
 """Records arrive byte for byte while a fifth of all requests fail, and while a server crashes and comes back.
 
-`make soak` sets AIORECORDS_SOAK=long, which injects at least 2,000 faults over the four stores.
+`make soak` sets AIORECORDS_SOAK=long, which injects at least 20,000 faults over the four stores.
 """
 
 import concurrent.futures
@@ -13,14 +13,16 @@ import pytest
 
 import aiorecords as ar
 from integration.servers.proxy import FAULTS
+from tests.support.shards import interleaved
 
-FAULTS_PER_STORE = 500 if os.environ.get("AIORECORDS_SOAK") == "long" else 40
-MAX_EPOCHS = 200
+FAULTS_PER_STORE = 5000 if os.environ.get("AIORECORDS_SOAK") == "long" else 40
+MAX_EPOCHS = 5 * FAULTS_PER_STORE
 # Waits are shortened so that hundreds of stalls fit in a test. The policy is otherwise the default one.
 SHORT_TIMEOUTS = {"stall_seconds": 0.5, "backoff_seconds": 0.02}
+CYCLE_LENGTHS = (1, 1, 4, 40)
 OUTAGE_SECONDS = 3
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(600 + FAULTS_PER_STORE)
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +57,21 @@ def test_reading_is_exact_while_a_fifth_of_requests_fail(store, fault_proxy, sha
     proxy = fault_proxy(store, seed=store.kind, fault_rate=0.2)
     flaky = store.through(proxy)
     paths = [flaky.url(name) for name in shards] if store.kind == "http" else flaky.url("part-*")
-    for _ in range(MAX_EPOCHS):
-        # Built anew each time, so that listing meets faults too.
-        dataset = ar.read_tfrecord(paths, storage_options=flaky.storage_options | SHORT_TIMEOUTS)
-        assert_same(dataset, (record for _, records in shards.values() for record in records))
-        if proxy.counts.total() >= FAULTS_PER_STORE and proxy.counts.keys() == set(FAULTS):
-            break
-    else:
+    streams = [records for _, records in shards.values()]
+
+    def read_epochs(cycle_length):
+        expected = interleaved(streams, cycle_length, 1)
+        for _ in range(MAX_EPOCHS):
+            # Built anew each time, so that listing meets faults too.
+            options = flaky.storage_options | SHORT_TIMEOUTS
+            assert_same(ar.read_tfrecord(paths, cycle_length=cycle_length, storage_options=options), expected)
+            if proxy.counts.total() >= FAULTS_PER_STORE and proxy.counts.keys() == set(FAULTS):
+                return
         pytest.fail(f"Only {proxy.counts} in {proxy.requests} requests: reads are not going through the proxy.")
+
+    # At once, so that the iterators also share the process's connections.
+    with concurrent.futures.ThreadPoolExecutor(len(CYCLE_LENGTHS)) as threads:
+        list(threads.map(read_epochs, CYCLE_LENGTHS))
     print(f"\n{store.kind}: {proxy.counts.total()} faults in {proxy.requests} requests: {dict(proxy.counts)}")
 
 

@@ -17,7 +17,7 @@ SMALL_SHARDS_AT_ONCE = 128
 RANGES_AT_ONCE = 32
 
 
-def download(*, source):
+def download(*, source, at_once=None):
     """Fetch the bytes on aiohttp and drop them. It is told every URL and size, so it neither lists nor signs."""
     import aiohttp
 
@@ -31,7 +31,7 @@ def download(*, source):
 
         connector = aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(connector=connector, raise_for_status=True, read_bufsize=1 << 20) as session:
-            await _drain_all(source["plain_urls"], source["sizes"], drain)
+            await _drain_all(source["plain_urls"], source["sizes"], drain, at_once)
 
     return _downloading(source, fetch)
 
@@ -77,7 +77,7 @@ def write(*, source):
     return Trial(run, None)
 
 
-async def _drain_all(names, sizes, drain):
+async def _drain_all(names, sizes, drain, at_once=None):
     ranges = (
         (name, start, min(start + RANGE_BYTES, size))
         for name, size in zip(names, sizes, strict=True)
@@ -87,7 +87,7 @@ async def _drain_all(names, sizes, drain):
     async def take_turns():
         return sum([await drain(*span) for span in ranges])
 
-    at_once = SMALL_SHARDS_AT_ONCE if max(sizes) <= RANGE_BYTES else RANGES_AT_ONCE
+    at_once = at_once or (SMALL_SHARDS_AT_ONCE if max(sizes) <= RANGE_BYTES else RANGES_AT_ONCE)
     if (received := sum(await asyncio.gather(*(take_turns() for _ in range(at_once))))) != sum(sizes):
         raise RuntimeError(f"Downloaded {received} bytes of {sum(sizes)}.")
 

@@ -9,6 +9,11 @@ from integration.servers.minio import Minio
 from integration.servers.proxy import DelayProxy
 
 CLOUD = {"delay_seconds": 0.1, "bytes_per_second": 80e6}
+FILE_SERVERS = {
+    "http": CLOUD,
+    "http-slow": {"delay_seconds": 0.03, "link_bytes_per_second": 12e6},
+    "http-throttling": CLOUD | {"capacity": 8},
+}
 
 
 class Stores(contextlib.ExitStack):
@@ -41,7 +46,7 @@ class Stores(contextlib.ExitStack):
             "plain_urls": server.plain_urls(keys, port),
             "storage_options": server.storage_options(port),
         }
-        if store == "http":
+        if store in FILE_SERVERS:
             return source | {"paths": source["plain_urls"]}
         for key, file in zip(keys, files, strict=True):
             if (store, key) not in self._uploaded:
@@ -53,8 +58,8 @@ class Stores(contextlib.ExitStack):
         """The server, and the port on which it is as slow as a cloud. `s3-direct` and `s3-tls` are not slowed."""
         if store not in self._servers:
             folder = self._folder / store
-            if store == "http":
-                server = slow = self.enter_context(FileServer(folder, root=scratch(), **CLOUD))
+            if store in FILE_SERVERS:
+                server = slow = self.enter_context(FileServer(folder, root=scratch(), **FILE_SERVERS[store]))
             elif store in ("s3-direct", "s3-tls"):
                 server = slow = self.enter_context(Minio(folder, tls=store == "s3-tls"))
             else:

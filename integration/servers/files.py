@@ -1,4 +1,4 @@
-"""A plain HTTP file server with ranges, ETags and If-Match, and optionally the latency and rate of a cloud store."""
+"""A plain HTTP file server with ranges, ETags and If-Match, and optionally the latency and limits of a cloud store."""
 
 import argparse
 import asyncio
@@ -11,16 +11,17 @@ from urllib.parse import quote, unquote, urlsplit
 
 from .process import HOST, Process, Server, free_port
 from .store import Disk
-from .wire import Head, listen, send_throttled, serve
+from .wire import Head, SharedLink, listen, send_throttled, serve
 
 
 class FileServer(Server, Disk):
     """Serves the folder `root` from another process. It cannot list."""
 
-    def __init__(self, folder, *, root=None, delay_seconds=0, bytes_per_second=0):
+    def __init__(self, folder, *, root=None, **limits):
+        """`limits` are the options at the end of this file."""
         self.port = free_port()
         Disk.__init__(self, root or folder / "files")
-        options = [self.root, f"--delay-seconds={delay_seconds}", f"--bytes-per-second={bytes_per_second}"]
+        options = [self.root, *(f"--{name.replace('_', '-')}={value}" for name, value in limits.items())]
         Server.__init__(self, Process.of_module("files", *options, port=self.port, log=folder / "files.log"))
 
     def url(self, key, port=None):
@@ -43,25 +44,33 @@ def _select(headers, size, etag):
     return ("206 Partial Content", start, end) if start < end else ("416 Range Not Satisfiable", 0, 0)
 
 
-async def _handle(options, client):
+async def _handle(options, slots, link, client):
     while True:
         request = await client.read_head()
         await client.read_body(request)
-        await asyncio.sleep(options.delay_seconds)
-        method, target, _ = request.line.split()
-        path = options.root / unquote(urlsplit(target).path).lstrip("/")
-        if method not in ("GET", "HEAD"):
-            await client.send(Head("HTTP/1.1 405 Method Not Allowed", {"content-length": 0}).encode())
-        elif ".." in path.parts or not path.is_file():
-            await client.send(Head("HTTP/1.1 404 Not Found", {"content-length": 0}).encode())
+        if slots.locked():
+            await client.send(Head("HTTP/1.1 503 Slow Down", {"content-length": 0}).encode())
         else:
-            with path.open("rb", buffering=0) as file:
-                await _respond(client, request, file, options.bytes_per_second)
+            async with slots:
+                await _answer(options, link, client, request)
         if request.headers.get("connection", "").lower() == "close":
             return
 
 
-async def _respond(client, request, file, bytes_per_second):
+async def _answer(options, link, client, request):
+    await asyncio.sleep(options.delay_seconds)
+    method, target, _ = request.line.split()
+    path = options.root / unquote(urlsplit(target).path).lstrip("/")
+    if method not in ("GET", "HEAD"):
+        await client.send(Head("HTTP/1.1 405 Method Not Allowed", {"content-length": 0}).encode())
+    elif ".." in path.parts or not path.is_file():
+        await client.send(Head("HTTP/1.1 404 Not Found", {"content-length": 0}).encode())
+    else:
+        with path.open("rb", buffering=0) as file:
+            await _respond(client, request, file, link, options.bytes_per_second)
+
+
+async def _respond(client, request, file, link, bytes_per_second):
     stat = os.fstat(file.fileno())
     etag = f'"{stat.st_ino:x}-{stat.st_mtime_ns:x}-{stat.st_size:x}"'
     status, start, end = _select(request.headers, stat.st_size, etag)
@@ -78,7 +87,9 @@ async def _respond(client, request, file, bytes_per_second):
     await client.send(Head(f"HTTP/1.1 {status}", headers).encode())
     if request.line.startswith("GET"):
         file.seek(start)
-        await send_throttled(functools.partial(client.send_file, file), end - start, bytes_per_second)
+        await send_throttled(
+            functools.partial(link.send, functools.partial(client.send_file, file)), end - start, bytes_per_second
+        )
 
 
 if __name__ == "__main__":
@@ -87,5 +98,8 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--delay-seconds", type=float, default=0)
     parser.add_argument("--bytes-per-second", type=float, default=0)
+    parser.add_argument("--link-bytes-per-second", type=float, default=0, help="shared by all connections")
+    parser.add_argument("--capacity", type=int, default=1 << 30, help="requests at once; the rest are refused")
     options = parser.parse_args()
-    asyncio.run(serve(listen(options.port), functools.partial(_handle, options)))
+    limits = asyncio.Semaphore(options.capacity), SharedLink(options.link_bytes_per_second)
+    asyncio.run(serve(listen(options.port), functools.partial(_handle, options, *limits)))

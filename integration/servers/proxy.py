@@ -19,11 +19,13 @@ from .process import HOST, Process, Server, free_port
 from .wire import Connection, Head, listen, send_throttled, serve
 
 REFUSALS = {"429": "429 Too Many Requests", "503": "503 Service Unavailable"}
-# "reset" drops the request unanswered. "cut" closes, and "stall" goes silent, at a random byte of the response.
-FAULTS = ("reset", "cut", "stall", *REFUSALS)
+# "reset" drops the request unanswered. "cut" closes, "stall" goes silent and "drip" slows to single bytes, at a random
+# byte of the response.
+FAULTS = ("reset", "cut", "stall", "drip", *REFUSALS)
 
 LOOPBACK_ORIGIN = re.compile(r"http://(?:127\.0\.0\.1|localhost):(\d+)")
 SMALL_RESPONSE_BYTES = 1 << 16
+DRIP_SECONDS = 0.02
 
 
 class FaultProxy:
@@ -131,6 +133,10 @@ class FaultProxy:
         if fault == "stall":
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(client.read_to_end(), self.stall_seconds)
+        elif fault == "drip":
+            for _ in range(min(size - int(size * fraction) - 1, int(self.stall_seconds / DRIP_SECONDS))):
+                await asyncio.sleep(DRIP_SECONDS)
+                await send(1)
         return False
 
     async def _receive(self, request, upstream, client):

@@ -156,6 +156,26 @@ async def send_throttled(send, count, bytes_per_second):
         count -= size
 
 
+class SharedLink:
+    """Connections take turns on it, a small piece each."""
+
+    PIECE_BYTES = 32 << 10
+
+    def __init__(self, bytes_per_second):
+        self._bytes_per_second = bytes_per_second
+        self._booked_until = 0.0
+
+    async def send(self, send, count):
+        while count:
+            size = min(count, self.PIECE_BYTES) if self._bytes_per_second else count
+            if self._bytes_per_second:
+                # Timers fire late, and that must not slow the link.
+                self._booked_until = max(self._booked_until, time.monotonic() - 0.005) + size / self._bytes_per_second
+                await asyncio.sleep(self._booked_until - time.monotonic())
+            await send(size)
+            count -= size
+
+
 def listen(port=0):
     listener = socket.create_server((HOST, port), backlog=1024)
     listener.setblocking(False)

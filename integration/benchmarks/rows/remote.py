@@ -1,7 +1,7 @@
 """Reading remote files."""
 
 from .. import data
-from .row import Files, Measure, Row, Side, our_side
+from .row import Files, FirstRecords, Measure, Row, Side, our_side, speed
 
 
 def _remote_rows():
@@ -28,6 +28,25 @@ def _remote_rows():
             ours = our_side("parse", Files(data.PHOTOS, store=store), step=step)
             measures = [Measure("waiting_percent", "% waiting", at_most=limit)]
             yield Row(f"remote-{step}-{store}", f"8 shards of 90 MB, a 20 ms step that {step}s", ours, [], measures)
+
+
+def _scheduler_rows():
+    work = FirstRecords(Files(data.TABULAR_LONG, 8, "http-slow"), 7168)
+    bare = Side("bare download of those bytes", "scheduling.download_first", work)
+    for name, how, limit in (("slow-link", "take", 3), ("slow-link-loop", "a loop that stops", None)):
+        ours = Side("aiorecords", "scheduling.first_batches", work, {"takes": how == "take"})
+        title = f"the first 5 MB over a link of 12 MB/s, with {how}"
+        yield Row(name, title, ours, [bare], [Measure("seconds", "s", at_most=limit)], summary=None)
+    work = FirstRecords(Files(data.TABULAR_LONG, 16, "http"), 2_048_000)
+    ours, alone = (
+        Side(label, "scheduling.weighted_mix", work, {"sources": sources})
+        for label, sources in (("aiorecords", 100), ("the heavy source alone", 1))
+    )
+    yield Row("weighted-mix", "a mix of 100 sources, one with 90% of the weight", ours, [alone], speed(0.5), None)
+    work = Files(data.SMALL_SHARDS, 2, "http-throttling")
+    bare = Side("bare download, 8 at a time", "peers.download", work, {"at_once": 8})
+    title = "512 shards of 260 KB from a store that refuses more than 8 requests at once"
+    yield Row("throttling", title, our_side("parse", work), [bare], [Measure("seconds", "s", at_most=1.4)])
 
 
 def _https_rows():
@@ -68,4 +87,4 @@ def _cost_rows():
             yield Row(f"cost-{name}-{store}", f"CPU time for {name} records from S3, {title}", ours, [], measures)
 
 
-GROUPS = [_remote_rows, _https_rows, _tls_client_rows, _cost_rows]
+GROUPS = [_remote_rows, _scheduler_rows, _https_rows, _tls_client_rows, _cost_rows]

@@ -33,6 +33,16 @@ class Files(NamedTuple):
         return self.data.summary(kind)
 
 
+class FirstRecords(NamedTuple):
+    """Work that is the first `records` of some files, or of a mix of them."""
+
+    files: Files
+    records: int
+
+    def arguments(self, stores):
+        return self.files.arguments(stores) | {"count": self.records}
+
+
 class Elements(NamedTuple):
     """Work on generated elements. `expected(n)` gives the columns of the first n, computed plainly."""
 
@@ -56,7 +66,7 @@ class Elements(NamedTuple):
 class Side:
     label: str
     function: str
-    work: Files | Elements
+    work: Files | FirstRecords | Elements
     options: dict = dataclasses.field(default_factory=dict)
     cores: int | None = None  # What the process is told that it has.
 
@@ -78,7 +88,7 @@ class Row:
     ours: Side
     peers: list  # Alternatives: all run once, and the fastest is the peer from then on.
     measures: list
-    summary: str = "checksum"
+    summary: str | None = "checksum"
     repeats: int = 1  # Times the usual number of runs, where the cost in question is smaller than the noise.
 
 
