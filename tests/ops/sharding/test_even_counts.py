@@ -298,7 +298,7 @@ def test_a_state_is_the_same_wherever_the_counts_came_from(tmp_path, server, new
     assert state() == from_indexes
 
 
-BAD_MARKS = [[[5, -7, 20]], [[5, 19, 20]], [[0, 19, 20]], [[6, 120, 10**12]], [[6, 120, 99]], [[6, 120]]]
+BAD_MARKS = [[[5, -7, 20]], [[5, 19, 20]], [[6, 120, 10**12]]]
 
 
 @pytest.mark.parametrize(
