@@ -68,3 +68,17 @@ def test_a_payload_has_a_length_and_starts_again_each_time_it_is_sent(server):
     with_session(work)
     assert [(request.headers["Content-Length"], request.body) for request in server.requests] == [("3000000", DATA)] * 2
     assert watchdog.moved_bytes == 2 * len(DATA)
+
+
+def test_the_connector_counts_and_closes_its_idle_connections(server):
+    async def main():
+        connector = internals.CappedConnector()
+        async with aiohttp.ClientSession(connector=connector) as session:
+            responses = [await session.get(server.url("f")) for _ in range(3)]
+            for response in responses[:2]:
+                await response.read()
+            assert [connector._trim(most) for most in (9, 2, 0)] == [3, 2, 1]
+            assert await responses[2].read() == DATA
+        connector.share.close()
+
+    asyncio.run(main())
