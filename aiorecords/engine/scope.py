@@ -128,10 +128,14 @@ class Scope:
             return self._timed(fn, args)
         return await (pool or self.run.cpu).call(self._timed, fn, args)
 
-    async def aclose(self) -> None:
+    def close_soon(self) -> asyncio.Task[None]:
+        """Begin to close. The parent waits for that when it closes."""
         # A task of its own, so that cancelling one closer cannot leave the job half done.
         self._closing = self._closing or asyncio.create_task(self._close())
-        await asyncio.shield(self._closing)
+        return self._closing
+
+    async def aclose(self) -> None:
+        await asyncio.shield(self.close_soon())
 
     async def _close(self) -> None:
         while self._tasks:

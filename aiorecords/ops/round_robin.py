@@ -115,7 +115,7 @@ class RoundRobin:
             order, nbytes = self._order, sum(part.reorder_bytes for part in parts) // COPY_SPEEDUP
             self._counts, self._indices, self._order, self._joining = Counter(), {}, [], []
             while self._ended:
-                self._scope.spawn(self._ended.pop().aclose())
+                self._ended.pop().scope.close_soon()
             if len(parts) > 1:
                 parts = [await self._scope.work(_merged, parts, order, nbytes=nbytes)]
             yield Chunk(parts.pop(), state)
@@ -211,7 +211,7 @@ class RoundRobin:
         if cursor in self._indices:
             self._ended.append(cursor)
         else:
-            self._scope.spawn(cursor.aclose())
+            cursor.scope.close_soon()
         self._slots[self._turn] = None
         self._next_turn()
 

@@ -1,6 +1,7 @@
 """One file's stage: its blocks are decompressed and split on a thread, one after another."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -67,15 +68,24 @@ class FileReader:
         self._stop = file.byte_range[1] if file.byte_range else file.stop_offset
         self._decompressor: Decompressor | None = None
         self._output_bytes = 0
-        self._finish_by = 0
+        self._finish_by = 0.0
+        """The output up to which `is_finishing` holds, in case the rest is far larger than expected."""
         self._is_starved = False
         """Whether the decompressor has nothing more to give. That spares asking it on a thread."""
         self._offset, self._data = 0, _NO_DATA
         """The latest block of the stored file, which is empty at its end."""
 
     @property
+    def info(self) -> FileInfo:
+        return self._file.info
+
+    @property
     def is_finishing(self) -> bool:
-        """Whether to decompress the rest now, since it will take less memory than zstd's window does."""
+        """Whether to go on to the end now.
+
+        That is so if nothing is left, since a file that is known to have ended shares a chunk with the next, and if the
+        rest will take less memory than zstd's window does.
+        """
         return self._output_bytes < self._finish_by
 
     def extent(self, source: Source) -> Extent:
@@ -131,7 +141,9 @@ class FileReader:
         held_bytes = self._decompressor.held_bytes + len(self._data) if self._decompressor else 0
         download.note_working_memory(held_bytes)
         size = download.source.info.size
-        if self._decompressor and self._compression == "zstd" and size and not self._finish_by:
+        if not self._decompressor and self._offset + len(self._data) == size:
+            self._finish_by = math.inf
+        elif self._decompressor and self._compression == "zstd" and size and not self._finish_by:
             expected_bytes = int(size * self._decompressor.ratio)
             if expected_bytes - self._output_bytes <= held_bytes:
                 self._finish_by = expected_bytes + held_bytes

@@ -62,11 +62,13 @@ def open_files(
     def count(reader: FileReader, chunk: Chunk) -> int:
         """A chunk's count in its file's buffer. Uncompressed ones are cheap to make, so one fills it."""
         state: FileState = chunk.state
+        if reader.is_finishing:
+            return 0
         if state.compression == "none":
             return chunks_ahead
         opened.deepen(files_ahead)
         blocks.serves_later_files = True
-        return 0 if reader.is_finishing else math.ceil(0.5 / blocks.share.fraction)
+        return math.ceil(0.5 / blocks.share.fraction)
 
     def readers() -> Iterator[tuple[int, Position, FileReader]]:
         for number in range(len(files)):
@@ -74,7 +76,7 @@ def open_files(
                 yield number, position, FileReader(options, files[number], position.state)
 
     # Prefetching gets readers of its own. It may be thousands of files ahead, in a callback that could report no error.
-    extents = (reader.extent(access.open(scope, files[number].info)) for number, _, reader in readers())
+    extents = (reader.extent(access.open(scope, reader.info)) for _, _, reader in readers())
     blocks = ReadAhead(scope, extents, len(files), streams)
     metrics = unpack_metrics(scope.metrics)
 
