@@ -127,7 +127,9 @@ class RemoteSource(Source):
     async def _get(self, start: int, stop: int | None, watchdog: Watchdog) -> FileBody:
         started = time.monotonic()
         body = await self._store.get(self.info, start, stop, watchdog)
-        self._link.note_first_byte(time.monotonic() - started)
+        self._counters.first_byte_seconds += (seconds := time.monotonic() - started)
+        self._counters.first_byte_count += 1
+        self._link.note_latency(seconds)
         try:
             if body.is_transcoded and self.is_ranged:
                 self.info = replace(self.info, size=None)
@@ -165,6 +167,7 @@ class RemoteSource(Source):
         if not body.is_range and self.is_ranged:
             self.is_ranged = False
             self._stream = body
+            body.response.pause()  # The read queues again, perhaps behind requests that wait for a connection.
             return
         with contextlib.closing(body.response), self._link.receiving():
             await self._receive_range(body, read, watchdog)

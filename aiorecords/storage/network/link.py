@@ -43,7 +43,7 @@ class Link(Gate):
         self.counters = counters
         self.throttles: dict[str, Throttle] = defaultdict(Throttle)
         """By bucket or host."""
-        self._active_bytes = self._bodies = 0
+        self._active_bytes = self._bodies = self._latencies = 0
         self._latency = 0.0
         self._updated, self._counted_bytes = 0.0, counters.bytes_downloaded
         self._recent_seconds, self._recent_bytes = BURST_SECONDS, FIRST_WINDOW_BYTES * BURST_SECONDS / QUEUE_SECONDS
@@ -58,6 +58,11 @@ class Link(Gate):
         finally:
             self.queued -= 1
 
+    @property
+    def is_overfull(self) -> bool:
+        """Whether it has become far slower since the requests in flight were made."""
+        return self._active_bytes > 4 * self.window_bytes + 2 * FIRST_WINDOW_BYTES
+
     def has_room(self, requests: int, nbytes: int) -> bool:
         """Whether this many requests, for this many bytes in all, may be in flight."""
         if requests <= self.width:
@@ -70,10 +75,9 @@ class Link(Gate):
         self._active_bytes -= nbytes
         super().leave()
 
-    def note_first_byte(self, seconds: float) -> None:
-        self.counters.first_byte_seconds += seconds
-        self.counters.first_byte_count += 1
-        self._latency += (seconds - self._latency) / min(16, self.counters.first_byte_count)
+    def note_latency(self, seconds: float) -> None:
+        self._latencies = min(16, self._latencies + 1)
+        self._latency += (seconds - self._latency) / self._latencies
 
     @contextlib.contextmanager
     def receiving(self) -> Iterator[None]:
@@ -102,7 +106,9 @@ class Link(Gate):
 
     def _measure(self) -> None:
         now, total = time.monotonic(), self.counters.bytes_downloaded
-        seconds, nbytes = now - self._updated if self._bodies else 0.0, total - self._counted_bytes
+        # Ticks come more often than this, so a longer gap means that the process could not run.
+        seconds = min(QUEUE_SECONDS, now - self._updated) if self._bodies else 0.0
+        nbytes = total - self._counted_bytes
         self._updated, self._counted_bytes = now, total
         self._round_seconds += seconds
         self._round_bytes += nbytes

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, fields
 from logging import getLogger
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from aiorecords.errors import StorageError
@@ -76,6 +77,8 @@ class Watchdog:
         """Called at each tick, to bring `moved_bytes` up to date for bytes that move on other threads."""
         self.progressed = False
         """The attempt sets this once it has bytes that a retry need not transfer again."""
+        self.gives_way = False
+        """It was interrupted to queue again behind earlier requests, which is no failure."""
         self.size = size
         """The length of the range if the request may be hedged, or 0."""
         self.stall_seconds = stall_seconds
@@ -129,6 +132,8 @@ class Retrier:
                 return await self._run_in_turn(name, attempt, watchdog)
             except TransientError as error:
                 cause, retry_after, budget_seconds = str(error), error.wait_seconds, error.budget_seconds
+            if watchdog.gives_way:
+                continue
             now = time.monotonic()
             progressed = watchdog.progressed and not (watchdog.is_stalled and 0 < watchdog.moved_bytes < DRIP_BYTES)
             silences = 0 if watchdog.progressed else silences + watchdog.is_stalled
@@ -183,7 +188,7 @@ class Retrier:
             raise
         finally:
             throttle.leave()
-            if not throttle.active and not throttle.is_narrowed:
+            if throttle.is_unused:
                 link.throttles.pop(store, None)
 
     async def _run_attempt(self, attempt: Callable[[Watchdog], Awaitable[T]], watchdog: Watchdog) -> T:
@@ -224,6 +229,11 @@ class Retrier:
                 watchdog.hedged_at = watchdog.age_seconds
                 watchdog.hedges.append(asyncio.create_task(self._hedge(watchdog, watchdog.hedge_with)))
         self._link.tick()
+        if self._link.is_overfull:
+            ranges = sorted((watchdog for watchdog in self._watchdogs if watchdog.size), key=attrgetter("ticket"))
+            for watchdog in ranges[self._link.width :]:
+                watchdog.gives_way = True
+                self._interrupt(watchdog)
         if self._watchdogs:
             self._timer = asyncio.get_running_loop().call_later(self._tick_seconds, self._tick)
 

@@ -6,8 +6,10 @@ It calls `_strip_protocol` and `_parent`, which fsspec has its implementations o
 
 import asyncio
 import contextlib
+import math
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
@@ -47,6 +49,7 @@ class FsspecStore(Store):
         self._systems: dict[str, Any] = {}
         self._responsive_hosts: set[str] = set()
         self._lock = threading.Lock()
+        self.shortest_read = math.inf
         # Few blocking implementations are thread-safe, so calls are serialized unless the file system is async.
         self._gate: contextlib.AbstractAsyncContextManager[Any] = asyncio.Lock()
         self._concurrent_gate = asyncio.Semaphore(8)
@@ -148,14 +151,18 @@ class FsspecSource(Source):
         stop = offset + len(buffer) if self.info.size is None else min(offset + len(buffer), self.info.size)
         if stop <= offset:
             return 0
+        link, started = self._store.transport.link, time.monotonic()
         try:
-            with self._store.transport.link.receiving():
+            with link.receiving():
                 data = await self._store.query(
                     self.info.url, lambda system, path: system.cat_file(path, start=offset, end=stop)
                 )
                 self._store.transport.counters.bytes_downloaded += len(data)
         except NotFoundError:
             raise changed_error(self.info, "it was removed") from None
+        # The first byte cannot be seen, and any but the shortest read would take a slow link for a far one.
+        self._store.shortest_read = min(self._store.shortest_read, time.monotonic() - started)
+        link.note_latency(self._store.shortest_read)
         await self._check_version()
         if len(data) > stop - offset or (len(data) < stop - offset and self.info.size is not None):
             raise StorageError(f"{self.info.name}: asked for {stop - offset} bytes, its store gave {len(data)}.")

@@ -82,3 +82,12 @@ def test_a_cycle_of_more_unranged_files_than_the_cap_is_read(cap_of_12):
         with ar.read_text(server.url("{1..20}.txt"), cycle_length=20).iterator(memory_bytes=1 << 20) as found:
             assert list(found) == [line for line in lines for _ in range(20)]
         assert len(server.requests) == 20
+
+
+def test_unranged_files_beyond_the_cap_are_read_from_a_store_that_throttles(cap_of_12):
+    lines, numbers = [f"{number:01000}" for number in range(300)], itertools.count()
+    whole = ScriptedResponse(200, "\n".join(lines).encode())
+    with ScriptedServer() as server:
+        server.rule = lambda request, default: ScriptedResponse(503) if next(numbers) % 16 > 9 else whole
+        text = ar.read_text(server.url("{1..40}.txt"), cycle_length=40, storage_options={"backoff_seconds": 0.001})
+        assert list(text.iterator(memory_bytes=1 << 20)) == [line for line in lines for _ in range(40)]

@@ -18,7 +18,7 @@ class Capacity:
     """A rule that refuses requests beyond `limit` at once."""
 
     def __init__(self, limit, status=503):
-        self.limit, self.status = limit, status
+        self.limit, self.status, self.seconds = limit, status, 0.02
         self.active = self.most = self.refusals = 0
         self.lock = threading.Lock()
 
@@ -29,7 +29,7 @@ class Capacity:
                 return ScriptedResponse(self.status)
             self.active += 1
             self.most = max(self.most, self.active)
-        time.sleep(0.02)
+        time.sleep(self.seconds)
         with self.lock:
             self.active -= 1
 
@@ -52,10 +52,25 @@ def test_requests_widen_again_once_the_store_recovers():
     assert rule.refusals and rule.most > 8
 
 
+def test_stray_refusals_do_not_narrow_a_healthy_store():
+    numbers, capacity = itertools.count(), Capacity(1000)
+
+    def rule(request, default):
+        if (number := next(numbers)) == 250:
+            capacity.most = 0
+        return ScriptedResponse(503) if number % 10 == 9 or 1 <= number <= 3 else capacity(request, default)
+
+    capacity.seconds = 0.1
+    with ScriptedS3({f"{number:03}": b"line" for number in range(400)}) as server:
+        server.rule = rule
+        assert len(list(ar.read_text(server.url("*"), storage_options=server.options))) == 400
+    assert capacity.most > 16
+
+
 def test_one_host_that_throttles_does_not_narrow_another():
     with ScriptedServer({"f": b"line"}) as narrow, ScriptedServer({"f": b"line"}) as wide:
         barrier = threading.Barrier(8, timeout=30)
-        narrow.script, wide.rule = [ScriptedResponse(503)] * 2, lambda request, default: barrier.wait() and None
+        narrow.script, wide.rule = [ScriptedResponse(503)] * 3, lambda request, default: barrier.wait() and None
         lines = ar.read_text(narrow.url("f")).concatenate(ar.read_text([wide.url("f")] * 8))
         assert list(lines) == ["line"] * 9
 

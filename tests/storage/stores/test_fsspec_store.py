@@ -1,3 +1,4 @@
+import time
 import uuid
 import zipfile
 
@@ -7,6 +8,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from aiorecords import fs, read_text
 from aiorecords.errors import NotFoundError, SourceChangedError, StorageError
+from aiorecords.storage.network import link
 from tests.support.storage import chained_messages, expand, open_url, read, with_storage
 
 
@@ -82,3 +84,20 @@ def test_a_protocol_that_gives_no_tag_and_no_time_is_never_cached(base, tmp_path
         fs.write_bytes(f"{base}/f.txt", text.encode())
         assert list(read_text(f"{base}/f.txt", cache_dir=tmp_path)) == [text]
     assert "does not tell when it changes" in caplog.text
+
+
+def test_a_far_store_is_not_mistaken_for_a_slow_link(base, monkeypatch):
+    sizes, cat_file = [], MemoryFileSystem.cat_file
+
+    def far(self, path, start, end):
+        sizes.append(end - start)
+        time.sleep(0.03)
+        return cat_file(self, path, start, end)
+
+    fsspec.filesystem("memory").pipe(f"{base}/f", (b"x" * 1023 + b"\n") * 16_384)
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", far)
+    monkeypatch.setattr(link, "QUEUE_SECONDS", 0.01)
+    monkeypatch.setattr(link, "MEMORY_SECONDS", 0.02)
+    monkeypatch.setattr(link, "BURST_SECONDS", 0.0001)
+    assert len(list(read_text(f"{base}/f"))) == 16_384
+    assert len(sizes) < 60
