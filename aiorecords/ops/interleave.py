@@ -78,7 +78,8 @@ class Interleave(Unary, Stateful, FindsData):
     async def _opened(
         self, scope: Scope, unfinished: list[tuple[Plan, InnerOrigin]], plans: InnerPlans, state: RoundRobinState
     ) -> AsyncGenerator[Input, None]:
-        position_of, weight = state.positions(), scope.settings.weight / self.cycle_length
+        position_of = state.positions()
+        weight, wanted = scope.settings.weight / self.cycle_length, scope.settings.wanted / self.cycle_length
         while unfinished or await plans.more():
             origin = unfinished[0][1] if unfinished else plans.origin
             plan, number = unfinished.pop(0)[0] if unfinished else plans.pop(), origin.number
@@ -86,7 +87,7 @@ class Interleave(Unary, Stateful, FindsData):
                 if self.ordered and plan.find(lambda traits: not traits.ordered):
                     raise ArgumentError("An inner dataset has ordered=False. Pass that to interleave as well.")
                 seed = hashing.digest(effective_seed(scope, self.random), number)
-                cursor = plan.open(scope, at, f"inner.{number}", fixed_seed=seed, weight=weight)
+                cursor = plan.open(scope, at, f"inner.{number}", fixed_seed=seed, weight=weight, wanted=wanted)
                 cursor.scope.owner = cursor.scope
                 yield Input(number, cursor.prefetch(), origin)
         if plans.number < state.next_number:

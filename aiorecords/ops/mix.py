@@ -28,6 +28,7 @@ from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.seeds import random_key
 from aiorecords.engine.checkpoint.state import START, Count, require
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
+from aiorecords.formats.protocols import LONG_RECORD_BYTES
 from aiorecords.ops.mix_replay import needed_of_inputs
 from aiorecords.values.composite import Array, Indices
 from aiorecords.values.items import Items, interleave_items
@@ -73,6 +74,8 @@ class _MixInput:
         self.fraction = fraction
         self._pace = pace
         self._fetching: asyncio.Task[None] | None = None
+        self._held_bytes = 0
+        self.cursor.scope.on_close(lambda: self._count_as_held(0))
         self._prefetch()
 
     def take(self, count: int) -> list[Items]:
@@ -89,11 +92,19 @@ class _MixInput:
 
     def _prefetch(self) -> None:
         cursor, pace = self.cursor, self._pace
-        if self._fetching or cursor.has_ended or cursor.scope.is_closing:
+        # Readers count the blocks that most chunks are views of, but not a long record. Nothing is fetched beyond one.
+        head = cursor.head if cursor.available else None
+        self._count_as_held(head.nbytes if head and head.nbytes > LONG_RECORD_BYTES * len(head) else 0)
+        if self._held_bytes or self._fetching or cursor.has_ended or cursor.scope.is_closing:
             return
         spare = cursor.available - self.fraction * pace.chunk
-        if not cursor.available or spare <= min(len(cursor.head), self.fraction * pace.horizon + 2):
+        if not head or spare <= min(len(head), self.fraction * pace.horizon + 2):
             self._fetching = cursor.scope.spawn(self._fetch())
+
+    def _count_as_held(self, nbytes: int) -> None:
+        if nbytes != self._held_bytes:
+            self.cursor.scope.run.budget.hold(nbytes - self._held_bytes)
+            self._held_bytes = nbytes
 
     async def _fetch(self) -> None:
         await self.cursor.fetch()
@@ -144,11 +155,9 @@ class Mix(Nary, Stateful):
         count = 0
         while live:
             sources = list(live.values())
-            wanted = min(MAX_CHUNK_ELEMENTS, 4 * count + 256)
+            size = min(MAX_CHUNK_ELEMENTS, 4 * count + 256)
             available = {number: source.cursor.available for number, source in live.items()}
-            choices, count = await scope.work(
-                self._choose, key, ordinal, wanted, available, nbytes=wanted * CHOICE_BYTES
-            )
+            choices, count = await scope.work(self._choose, key, ordinal, size, available, nbytes=size * CHOICE_BYTES)
             if count:
                 state = MixState(ordinal, [(number, source.position) for number, source in live.items()])
                 counts = np.bincount(choices[:count], minlength=len(sources)).tolist()

@@ -65,6 +65,8 @@ class Runner(ABC):
     """The most tasks until one has shown what the work takes."""
     is_adaptive = True
     """If false, the work is known to be quick, and a task is a whole chunk unless its results are very large."""
+    downloads = False
+    """If true, it works little beyond the elements that a `take` wants."""
     task_seconds = TASK_SECONDS
     result_bytes = 0
     """The size of a recent result. It is kept here so that the next epoch knows it from its first task."""

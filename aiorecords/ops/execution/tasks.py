@@ -171,6 +171,11 @@ class _Scheduler:
     def _start(self, first: _Unstarted) -> bool:
         ahead, chunk, start = self._count_before(first.ordinal), first.chunk, first.start
         count = self._sizer.next_size(len(chunk.items) - start)
+        if ahead and self._runner.downloads and self._ordered:
+            # Once the count proves too low, the excess doubles with each round.
+            wanted = self._scope.settings.wanted
+            if first.ordinal >= wanted + 2 * max(0, self._tasks[0].ordinal + 1 - wanted):
+                return False
         input_bytes = first.nbytes(start + count) - first.nbytes(start)
         nbytes = max(input_bytes, count * self._runner.result_bytes)
         if ahead >= self._sizer.depth or not (quota := self._room(ahead, nbytes)):

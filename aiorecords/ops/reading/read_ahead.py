@@ -7,6 +7,7 @@ the next file, and those with the fewest bytes buffered go first. That is about 
 import math
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from operator import attrgetter
 
 from aiorecords.engine import Scope
@@ -37,9 +38,10 @@ class ReadAhead(DownloadGroup, BlockClient):
         self._streams = streams
         self._unclaimed: deque[Download] = deque()
         self._turns: deque[Download] = deque()
-        self._chosen: Download
         self._first_blocks = streams
         self._min_probes = min(MIN_PROBES, files)
+        self._probe_bytes = PROBE_BYTES
+        """Less while the files are small, so that more of them fit the link's window."""
         self._read_bytes = 0
         self._last_reads: deque[int] = deque()
         scheduler.streams += streams
@@ -68,6 +70,7 @@ class ReadAhead(DownloadGroup, BlockClient):
 
     def note_read(self, nbytes: int) -> None:
         self._read_bytes += nbytes
+        self._probe_bytes = min(PROBE_BYTES, max(MIN_BLOCK_BYTES, 2 * nbytes, self._probe_bytes * 3 // 4))
         # Later stages take a stream's first two blocks whether or not anything wants them, so those show no demand.
         self._last_reads.append(nbytes)
         if len(self._last_reads) > 2 * self._streams:
@@ -88,18 +91,14 @@ class ReadAhead(DownloadGroup, BlockClient):
         is_urgent = is_urgent and self.held_bytes < max(self.share.nbytes // 4, self._streams * size)
         if not is_urgent and self.held_bytes + size > self.share.nbytes:
             return None
-        self._chosen = download
-        return Need(size, is_local, is_urgent)
-
-    def start(self, need: Need) -> None:
-        if self._turns and self._turns[0] is self._chosen:
-            self._turns.popleft()
-        self._request(self._chosen, need.nbytes)
+        return Need(size, is_local, is_urgent, partial(self._request, download, size))
 
     def request_now(self, download: Download) -> None:
         self._request(download, self._size_for(download))
 
     def _request(self, download: Download, size: int) -> None:
+        if self._turns and self._turns[0] is download:
+            self._turns.popleft()
         self._first_blocks -= 1
         download.request(size)
         self._update_cover()
@@ -144,7 +143,7 @@ class ReadAhead(DownloadGroup, BlockClient):
 
     def _may_probe(self, probes: int) -> bool:
         # Probes that turn out to be large files stay held until their turn, so they may take only part of the share.
-        return probes < self._streams or probes * PROBE_BYTES < self.share.nbytes // 3
+        return probes < self._streams or probes * self._probe_bytes < self.share.nbytes // 3
 
     def _active_downloads(self) -> tuple[list[Download], int, bool]:
         """The downloads that have a stream, how many more are probing, and whether later files must wait."""
@@ -177,7 +176,7 @@ class ReadAhead(DownloadGroup, BlockClient):
             size = max(source.block_bytes, min(MAX_BLOCK_BYTES, self.share.nbytes // 48))
             size = min(size, self.share.quota.limit // 32, link.window_bytes // max(link.width, self._streams))
             if source.info.size is None and source.is_ranged:
-                size = min(size, PROBE_BYTES, link.window_bytes // self._min_probes)
+                size = min(size, self._probe_bytes, link.window_bytes // self._min_probes)
             elif self._first_blocks > 0 or not download.wants_more:
                 size = min(size, FIRST_BLOCK_BYTES)
         for_take = max(FIRST_BLOCK_BYTES, (self._bytes_to_wanted() - self.held_bytes) / self._streams)

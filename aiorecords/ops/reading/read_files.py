@@ -69,6 +69,7 @@ def _file_at(path: Any) -> FileInfo:
 
 class _FileRunner(Runner):
     first_tasks = 32
+    downloads = True
 
     def __init__(self, plan: ReadFiles) -> None:
         self.width = max_files() // 2  # Twice the width is in flight.

@@ -6,6 +6,7 @@ will run out first is served first, for as long as the link and the budget have 
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Need(NamedTuple):
     is_local: bool
     is_urgent: bool
     """The consumer cannot go on for long without it, so it may pass the budget."""
+    start: Callable[[], None]
 
 
 class BlockClient(ABC):
@@ -33,10 +35,6 @@ class BlockClient(ABC):
     @abstractmethod
     def next_need(self) -> Need | None:
         """The block to request next. After None it is not asked again until it calls `wake`."""
-
-    @abstractmethod
-    def start(self, need: Need) -> None:
-        """Request the block that `next_need` has just described."""
 
 
 class DownloadScheduler:
@@ -88,7 +86,7 @@ class DownloadScheduler:
                 continue
             if not self._has_room(need):
                 return
-            client.start(need)
+            need.start()
             if (started := started + 1) == REQUESTS_PER_TURN:
                 return self._serve_soon()
 

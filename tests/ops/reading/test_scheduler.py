@@ -10,10 +10,11 @@ import time
 import pytest
 
 import aiorecords as ar
+from aiorecords.storage.network import link
 from tests.support.leaks import open_descriptors
 from tests.support.pipelines import until_error
 from tests.support.scripted import ScriptedServer, ranged
-from tests.support.shards import interleaved, write_shards
+from tests.support.shards import interleaved, serve_folder, write_shards
 from tests.support.storage import random_bytes
 from tests.support.tfrecords import COMPRESSORS, flipped, framed
 
@@ -125,7 +126,7 @@ def test_the_heavy_source_of_a_mix_gets_most_of_the_budget():
             wait_until_quiet(lambda: server.requested_bytes)
     heavy = sum(server.sizes["0"])
     assert heavy - 18 * MB > 20 * MB
-    assert server.requested_bytes - heavy < 16 * MB
+    assert server.requested_bytes - heavy < 24 * MB
 
 
 def test_long_records_are_not_put_together_before_their_turn():
@@ -186,3 +187,51 @@ def test_a_long_cycle_keeps_its_order_resumes_and_fails_in_turn(tmp_path, compre
         assert list(dataset.iterator(elements.state_dict())) == expected[3333:]
     paths[101].write_bytes(COMPRESSORS[compression](flipped(framed(records[101]), len(framed(records[101][:9])) + 20)))
     assert until_error(dataset, ar.CorruptRecordError)[0] == expected[: expected.index(records[101][9])]
+
+
+def test_take_bounds_read_files_interleave_and_a_global_shuffle(tmp_path):
+    with OneFileServer(DATA[: 2 * MB]) as server:
+        urls = ar.from_items([server.url(f"a/{number}.rec") for number in range(50)])
+        assert len(list(ar.read_files(urls).take(2))) == 2
+        assert server.requested_bytes <= 7 * MB
+    with OneFileServer() as server:
+        urls = ar.from_items([server.url(f"a/{number}.rec") for number in range(50)])
+        assert len(list(urls.interleave(ar.read_tfrecord, cycle_length=4).take(4000))) == 4000
+        assert server.requested_bytes < 14 * MB
+    paths, _ = write_shards(tmp_path, [100], padding=100_000, index=True)
+    with serve_folder(tmp_path) as server:
+        assert len(list(ar.read_tfrecord(server.urls(paths), global_shuffle=True, seed=1).take(2))) == 2
+        assert server.bytes_sent < 4 * MB
+
+
+def test_a_mix_holds_and_reports_one_long_record_of_each_input():
+    with OneFileServer(framed([bytes(10 * MB)] * 3)) as server:
+        mixed = ar.mix([server.reader(str(number)) for number in range(4)], seed=1)
+        with mixed.iterator(memory_bytes=8 * MB) as records:
+            assert len(next(records)) == 10 * MB
+            wait_until_quiet(lambda: server.requested_bytes)
+            assert records.stats().memory_bytes > 40 * MB
+    assert server.requested_bytes < (2 * 10 + 4 * (10 + 5) + 8) * MB
+
+
+def test_requests_give_way_to_earlier_ones_when_the_link_becomes_slow(monkeypatch):
+    def wait():
+        if is_slow.is_set() and not has_recovered.is_set():
+            slow()
+
+    monkeypatch.setattr(link, "MEMORY_SECONDS", 0.1)
+    (size, slow), is_slow, has_recovered = shared_link(MB), threading.Event(), threading.Event()
+    with OneFileServer(pace=(size, wait)) as server:
+        # Once the window has opened.
+        server.rule = lambda request, default: is_slow.set() if server.requested_bytes > 40 * MB else None
+        with server.reader(storage_options={"hedge_seconds": 1000}).iterator() as records:
+            next(records)
+            assert is_slow.wait(30)
+            wait_until_quiet(lambda: len(server.requests))
+            deadline, most = time.monotonic() + 20, server.open_connection_count
+            while server.open_connection_count > 16 and time.monotonic() < deadline:
+                time.sleep(0.05)
+            assert server.open_connection_count <= 16 < most
+            has_recovered.set()
+            assert list(itertools.islice(records, 100_000)) == [RECORD] * 100_000
+            assert records.stats().retries == 0

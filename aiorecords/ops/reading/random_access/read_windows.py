@@ -75,6 +75,11 @@ class ReadWindows:
     async def _start_windows(self) -> None:
         while self._next < self._records.length and len(self._windows) < (1 if self._is_ramping else MAX_WINDOWS):
             count, nbytes = self._size()
+            # Under take: up to its count, and if that proves too low, in windows that double.
+            missing = self._scope.settings.wanted - (self._next - self._first)
+            if -count < missing <= 0 and self._windows:
+                break
+            count = int(min(count, missing + 1 if missing > 0 else 16 - missing))
             if self._held_bytes and self._held_bytes + nbytes > self._share.nbytes * 3 // 4:
                 break
             numbers, nbytes = await self._scope.work(self._choose, count, nbytes, nbytes=count * 16)
