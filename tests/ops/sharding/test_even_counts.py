@@ -197,6 +197,7 @@ def test_a_rank_that_dies_or_stops_while_counting_holds_nobody_up(tmp_path, serv
             for how, query, seconds in endings:
                 monkeypatch.setattr("aiorecords.ops.reading.shared_counting.STALL_SECONDS", seconds)
                 other.send_signal(how)
+                os.waitid(os.P_PID, other.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)  # A signal takes time to act.
                 has_ended.set()
                 server.ranges.clear()
                 assert len(ar.read_tfrecord([url + query for url in server.urls(paths)])) == 40
