@@ -26,9 +26,11 @@ def worker_threads():
 @pytest.fixture(autouse=True)
 def workers_end_with_their_datasets():
     yield
-    gc.collect()
-    for thread in worker_threads():
-        thread.join(30)
+    deadline = time.monotonic() + 30
+    # More than once, since an iterator that is still closing in the background refers to its dataset.
+    while (threads := worker_threads()) and time.monotonic() < deadline:
+        gc.collect()
+        threads[0].join(0.2)
     assert not worker_threads()
 
 
