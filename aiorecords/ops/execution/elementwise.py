@@ -62,9 +62,9 @@ class Elementwise(Unary):
         Each step that drops elements nests the state once. With at most one filter in a group, the state is the same
         however the steps are fused, so a checkpoint resumes with any worker counts.
         """
-        plans = [self]
-        while isinstance(source := plans[0].source, Elementwise) and source.execution == self.execution:
-            if self.execution.concurrency or sum(plan.is_filter for plan in [source, *plans]) > 1:
+        plans, filters = [self], int(self.is_filter)
+        while isinstance(source := plans[-1].source, Elementwise) and source.execution == self.execution:
+            if self.execution.concurrency or (filters := filters + source.is_filter) > 1:
                 break
-            plans.insert(0, source)
-        return plans
+            plans.append(source)
+        return plans[::-1]
