@@ -227,11 +227,11 @@ def test_requests_give_way_to_earlier_ones_when_the_link_becomes_slow(monkeypatc
         with server.reader(storage_options={"hedge_seconds": 1000}).iterator() as records:
             next(records)
             assert is_slow.wait(30)
-            wait_until_quiet(lambda: len(server.requests))
-            deadline, most = time.monotonic() + 20, server.open_connection_count
-            while server.open_connection_count > 16 and time.monotonic() < deadline:
+            # A request gives way by hanging up. Those that ran to their end leave their connections open.
+            deadline = time.monotonic() + 10
+            while server.open_connection_count == server.connection_count and time.monotonic() < deadline:
                 time.sleep(0.05)
-            assert server.open_connection_count <= 16 < most
             has_recovered.set()
+            assert server.open_connection_count < server.connection_count
             assert list(itertools.islice(records, 100_000)) == [RECORD] * 100_000
             assert records.stats().retries == 0
