@@ -7,18 +7,26 @@ SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 PY := $(VENV)/bin/python
 INSTALL := $(PY) -m pip install --quiet --disable-pip-version-check
 BUILD := $(PY) setup.py --quiet build_ext --inplace
+# Tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the package again.
+BYTECODE := $(PY) -m compileall -q -j 0 aiorecords tests
 
-.PHONY: demo test docs integration soak sanitize fuzz bench native clean
+.PHONY: demo test lint strict-build docs integration soak sanitize fuzz bench native clean
 
 demo: native
 	$(PY) -m aiorecords demo
 
 test: $(VENV)/.dev
+	$(MAKE) --jobs 2 --no-print-directory lint strict-build
+	$(PY) -m pytest -n 2 --dist worksteal tests
+
+lint: $(VENV)/.dev
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+
+strict-build: $(VENV)/.dev
 	AIORECORDS_WERROR=1 $(BUILD) --force
-	$(PY) -m pytest -n 2 tests
+	$(BYTECODE)
 
 # `make integration` fails if the committed page is out of date.
 docs: $(VENV)/.docs
@@ -26,6 +34,7 @@ docs: $(VENV)/.docs
 
 integration: $(VENV)/.integration native
 	$(PY) -m integration.servers.install
+	$(BYTECODE)
 	$(PY) -m pytest --durations=5 integration
 
 soak: $(VENV)/.integration native

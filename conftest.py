@@ -1,5 +1,6 @@
 """Settings shared by the unit and the integration tests."""
 
+import gc
 import os
 import signal
 from pathlib import Path
@@ -27,6 +28,11 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Otherwise every full garbage collection walks the thousands of collected tests."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
