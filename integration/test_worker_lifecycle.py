@@ -159,7 +159,7 @@ def test_ctrl_c_interrupts_the_script_alone_and_leaves_no_worker(start):
     process = start(STUCK.format(call=HOLD_THE_GIL, prelude=prelude))
     with worker_ends(process):
         os.killpg(process.pid, signal.SIGINT)
-    assert output_of(process).endswith("interrupted\n")
+    assert "interrupted" in output_of(process)  # The second worker may print its pid before or after.
 
 
 def test_workers_ignore_sigint(start):
