@@ -113,18 +113,17 @@ class _Scheduler:
                 await self._has_output.wait()
             self._is_awaited = False
             assert task.outcome
-            (items, error), task.outcome = task.outcome, None
+            count, error = len(task.outcome.items), task.outcome.error
             is_large = task.charged > self._budget.queues.limit
             self._charge(task, 0)
             if is_large:  # Only once the next stage has counted them, or other tasks would take their room.
                 asyncio.get_running_loop().call_soon(self._dispatch)
             else:
                 self._dispatch()
-            if len(items):
-                yield Chunk(items, task.position) if drops else Chunk(items, *task.position)
+            if count:
+                yield _hand_over(task, drops)
             if error is not None:
                 raise wrap_for_loop(error)
-            del items
 
     def _take_finished(self) -> Task | None:
         if not self._ordered:
@@ -308,6 +307,13 @@ class _Scheduler:
             held.clear()
         if self._has_borrowed:
             self._budget.repay()
+
+
+def _hand_over(task: Task, drops: bool) -> Chunk:
+    """A task's results. If the stage kept them across its `yield`, the event loop might be the one to free them."""
+    assert task.outcome
+    items, task.outcome = task.outcome.items, None
+    return Chunk(items, task.position) if drops else Chunk(items, *task.position)
 
 
 def _before_gap(items: Items) -> int:
