@@ -37,12 +37,13 @@ def take(array: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
     return array.take(rows, axis=0, out=empty((len(rows), *array.shape[1:]), array.dtype), mode="wrap")
 
 
-def split(array: NDArray[Any], bounds: list[int]) -> list[NDArray[Any]]:
+def split(array: NDArray[Any], bounds: list[int], *, move: bool = False) -> list[NDArray[Any]]:
     """The slices from each of `bounds` to the next, each of which keeps only about its own size in memory.
 
-    Those that fill a page of pooled memory are not copied.
+    Those that fill a page of pooled memory are not copied. With `move`, Python objects may be taken out of `array`,
+    which must not be used again. That saves two visits to each for its reference count.
     """
-    parts = core.split_array(array, bounds)
+    parts = core.split_array(array, bounds, move)
     return [array[start:stop].copy() for start, stop in pairwise(bounds)] if parts is None else parts
 
 
@@ -50,7 +51,7 @@ def rows(array: NDArray[Any]) -> list[Any]:
     """As `list(array)`, where each row keeps only about its own size in memory."""
     if array.ndim == 1 and array.dtype.kind != "V":  # A structured scalar is a view.
         return list(array)
-    parts = core.split_array(array, None)
+    parts = core.split_array(array, None, False)
     return [row.copy() for row in array] if parts is None else parts
 
 

@@ -30,7 +30,7 @@ def release_idle_blocks() -> None:
 def load_numpy(functions: object, /) -> None:
     """Let `split_array` make arrays through the capsule of numpy's C functions."""
 
-def split_array(array: NDArray[Any], bounds: list[int] | None, /) -> list[NDArray[Any]] | None:
+def split_array(array: NDArray[Any], bounds: list[int] | None, move: bool, /) -> list[NDArray[Any]] | None:
     """As `arrays.split`, or without `bounds` as `arrays.rows`. None if the array's type or strides are unusual."""
 
 # binding/receiver.c

@@ -38,6 +38,7 @@ typedef struct {
     size_t row_bytes, min_lease_bytes;
     PyObject *owner;    /* of its memory, borrowed */
     size_t owner_bytes; /* SIZE_MAX if unknown */
+    bool moves;         /* Whether its objects may be taken out of it. */
 } source;
 
 static bool count_bytes(PyObject *array, size_t *size) {
@@ -47,9 +48,9 @@ static bool count_bytes(PyObject *array, size_t *size) {
     return !PyErr_Occurred();
 }
 
-static bool open_source(numpy_array *array, bool is_rows, source *from) {
+static bool open_source(numpy_array *array, bool is_rows, bool moves, source *from) {
     /* A lease keeps about a page more than its size, and single rows wait in shuffles by the million. */
-    *from = (source){array, 0, ar_page_bytes() * (is_rows ? 16 : 1), (PyObject *)array, SIZE_MAX};
+    *from = (source){array, 0, ar_page_bytes() * (is_rows ? 16 : 1), (PyObject *)array, SIZE_MAX, moves};
     if (!count_bytes(from->owner, &from->row_bytes)) return false;
     from->row_bytes /= array->shape[0] ? (size_t)array->shape[0] : 1;
     while (Py_IS_TYPE(from->owner, array_type) && ((numpy_array *)from->owner)->base)
@@ -63,12 +64,14 @@ static bool open_source(numpy_array *array, bool is_rows, source *from) {
     return !owns_data || count_bytes(from->owner, &from->owner_bytes);
 }
 
-static void copy_values(numpy_array *part, const char *data, size_t size) {
+static void copy_values(numpy_array *part, char *data, size_t size, bool moves) {
     if (part->dtype->kind == 'O') {
-        PyObject **out = (PyObject **)part->data, *const *values = (PyObject *const *)data;
+        PyObject **out = (PyObject **)part->data, **values = (PyObject **)data;
         for (size_t i = 0; i < size / sizeof *out; i++) {
-            Py_XDECREF(out[i]);
-            out[i] = Py_XNewRef(values[i]);
+            PyObject *blank = out[i];
+            out[i] = moves ? values[i] : Py_XNewRef(values[i]);
+            if (moves) values[i] = blank;
+            else Py_XDECREF(blank);
         }
     } else if (size) {
         PyThreadState *thread = ar_release_gil_for(size);
@@ -93,14 +96,15 @@ static PyObject *new_part(const source *from, Py_ssize_t start, Py_ssize_t rows,
     int flags = base ? whole->flags & WRITEABLE : 0;
     numpy_array *part = new_from_descr(array_type, whole->dtype, dimensions, shape, NULL, base ? data : NULL, flags, NULL);
     if (!part) Py_XDECREF(base);
-    else if (!base) copy_values(part, data, size);
+    else if (!base) copy_values(part, data, size, from->moves);
     else if (set_base_object(part, base) < 0) Py_CLEAR(part);
     return (PyObject *)part;
 }
 
 static PyObject *split_array(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *object, *bounds;
-    if (!PyArg_ParseTuple(args, "OO", &object, &bounds)) return NULL;
+    int moves;
+    if (!PyArg_ParseTuple(args, "OOp", &object, &bounds, &moves)) return NULL;
     numpy_array *array = (numpy_array *)object;
     int is_rows = bounds == Py_None;
     if (!Py_IS_TYPE(object, array_type) || !(array->flags & C_CONTIGUOUS) || array->dimensions <= is_rows ||
@@ -111,7 +115,8 @@ static PyObject *split_array(PyObject *Py_UNUSED(module), PyObject *args) {
     int dimensions = array->dimensions - is_rows;
     memcpy(shape, array->shape, (size_t)array->dimensions * sizeof *shape);
     Py_ssize_t count = is_rows ? length : PyList_Size(bounds) - 1;
-    PyObject *parts = !PyErr_Occurred() && open_source(array, is_rows, &from) ? PyList_New(count < 0 ? 0 : count) : NULL;
+    bool is_open = !PyErr_Occurred() && open_source(array, is_rows, moves, &from);
+    PyObject *parts = is_open ? PyList_New(count < 0 ? 0 : count) : NULL;
     for (Py_ssize_t i = 0; parts && i < count; i++) {
         PyObject *part = NULL, *last = is_rows ? NULL : PyList_GetItem(bounds, i + 1);
         Py_ssize_t start = last ? PyLong_AsSsize_t(PyList_GetItem(bounds, i)) : i;

@@ -108,8 +108,9 @@ class ParsedColumns(NamedTuple):
         return [1] * self.size if self.splits is None else [stop - start for start, stop in pairwise(self.splits)]
 
     def fixed(self, number: int) -> list[Any]:
+        """Call it once for a column, since the batches take its strings."""
         array = self.columns[number]
-        return arrays.rows(array) if self.splits is None else arrays.split(array, self.splits)
+        return arrays.rows(array) if self.splits is None else arrays.split(array, self.splits, move=True)
 
     def padded(self, number: int, shape: Sequence[int]) -> list[Array]:
         batches = self.columns[number].batches()

@@ -109,7 +109,7 @@ class ExampleDecoder(_RecordDecoder):
             arrays = dict(zip(self._features, parsed.columns, strict=True))
             if splits is None:
                 return Columns(arrays, parsed.size), parsed.failure
-            # Batches copy their strings' references, so a whole column would be left for the event loop to release.
+            # Strings go straight into their batches, or the event loop would have to release each whole column.
             if all(parsed.row_counts()) and not any(array.dtype.hasobject for array in parsed.columns):
                 splits = splits[: parsed.size + 1]
                 return Batches(Columns(arrays, int(splits[-1])), splits), parsed.failure
