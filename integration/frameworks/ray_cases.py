@@ -21,17 +21,20 @@ from integration.frameworks.support import ID, code_of, write_ids
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # As for the functions of a script.
 
+SLOT = {"resources": {"slot": 1}}
+"""One to a node. Ray spreads actors only as far as it finds convenient."""
+NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20, **SLOT}
+
 
 @pytest.fixture(scope="module")
 def cluster():
     check_offline()
     with pytest.raises(ar.WorkerError, match="Call ray.init"):
         list(ar.range(3).distribute(1))
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
     cluster = Cluster()
     try:
-        cluster.add_node(include_dashboard=False, **node)
-        cluster.add_node(**node)
+        cluster.add_node(include_dashboard=False, **NODE)
+        cluster.add_node(**NODE)
         ray.init(address=cluster.address)
         cluster.wait_for_nodes()
         yield cluster
@@ -176,12 +179,13 @@ def test_losing_a_node_mid_epoch_loses_and_repeats_nothing(cluster, tmp_path):
 
     [doomed] = cluster.worker_nodes
     got, nodes = [], []
-    with build().map(locate).distribute(2).iterator(memory_bytes=8 << 20) as batches:
+    with build().map(locate).distribute(2, actor_options=SLOT).iterator(memory_bytes=8 << 20) as batches:
         for step, batch in enumerate(batches):
             got.append(batch["id"].tolist())
             nodes.append(batch["node"])
             if step == 50:
                 cluster.remove_node(doomed, allow_graceful=False)
+                cluster.add_node(**NODE)
     assert got == in_turn(lists(build(lambda ds, rank=rank: ds.partition(rank, 2))) for rank in range(2))
     assert doomed.node_id in nodes[:2]
     assert doomed.node_id not in nodes[250:]
