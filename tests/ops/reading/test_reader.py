@@ -57,10 +57,16 @@ def test_shards_are_fetched_together_even_one_at_a_time(tmp_path):
 
 def test_ranges_of_one_shard_are_fetched_together(tmp_path):
     paths, (records,) = write_shards(tmp_path, [120], padding=100_000)
-    barrier = threading.Barrier(3, timeout=30)
+    barrier, places = threading.Barrier(3, timeout=30), threading.Semaphore(3)
+
+    def hold_three_ranges(name, start):
+        if start and places.acquire(blocking=False):
+            barrier.wait()
+
     with serve_folder(tmp_path) as server:
-        server.before_reply = lambda name, start: barrier.wait() and None if start else None
-        assert list(ar.read_tfrecord(server.urls(paths))) == records
+        server.before_reply = hold_three_ranges
+        assert list(ar.read_tfrecord(server.urls(paths), storage_options={"hedge_seconds": 1000})) == records
+        assert not barrier.broken
         assert server.bytes_sent == paths[0].stat().st_size
 
 
