@@ -36,17 +36,21 @@ class Runner:
         # A profile should show the timed pass alone.
         summary = None if self._wrapper else row.summary
         ours = [self._trial(row.ours, summary)]
-        peers = [] if self._ours_only else row.peers
-        tried = self._auditions.speeds(row, self._audition) if len(peers) > 1 else {}
-        peer = max(peers, key=lambda side: tried.get(side.label, 0), default=None)
-        theirs = [self._trial(peer, summary)] if peer else []
+        peers, tried = [] if self._ours_only else row.peers, {}
+        if len(peers) > 1 and not row.slowest_peer:
+            tried = self._auditions.speeds(row, self._audition)
+            peers = [max(peers, key=lambda side: tried[side.label])]
+        runs = {peer.label: [self._trial(peer, summary)] for peer in peers}
         for _ in range(self._runs * row.repeats - 1):
             ours.append(self._trial(row.ours))
-            if peer:
-                theirs.append(self._trial(peer))
+            for peer in peers:
+                runs[peer.label].append(self._trial(peer))
+        speeds = {label: statistics.median(run["records_per_second"] for run in runs[label]) for label in runs}
+        label = min(speeds, key=speeds.get, default=None)
+        theirs = runs.get(label, [])
         return {
-            "peer": peer and peer.label,
-            "peers_tried": tried,
+            "peer": label,
+            "peers_tried": speeds if row.slowest_peer else tried,
             "measures": [_score(measure, ours, theirs, needs_peer=bool(row.peers)) for measure in row.measures],
             "runs": {"ours": ours, "peer": theirs},
         }

@@ -90,6 +90,7 @@ class Row:
     measures: list
     summary: str | None = "checksum"
     repeats: int = 1  # Times the usual number of runs, where the cost in question is smaller than the noise.
+    slowest_peer: bool = False  # The peers are limits instead: all run every time, and the slowest is the peer.
 
 
 def our_side(function, work, *, cores=None, **options):
@@ -98,6 +99,13 @@ def our_side(function, work, *, cores=None, **options):
 
 def speed(at_least):
     return [Measure("records_per_second", "records/s", at_least)]
+
+
+def remote_row(name, title, ours, *, store="http"):
+    """`ours`, a side that reads local files, from a store. Neither the link nor its own local speed can be beaten."""
+    remote = ours.work._replace(store=store)
+    limits = [Side("bare download", "peers.download", remote), dataclasses.replace(ours, label="aiorecords, from disk")]
+    return Row(name, title, dataclasses.replace(ours, work=remote), limits, speed(0.8), slowest_peer=True)
 
 
 def mapped(function):
