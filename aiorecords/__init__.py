@@ -23,7 +23,16 @@ from aiorecords.formats.example.features import (
 from aiorecords.inference import infer_features
 from aiorecords.ops.queues.feeding import QueueRunner
 from aiorecords.queues import Queue
-from aiorecords.readers import ReaderOptions, list_files, read_csv, read_files, read_fixed, read_text, read_tfrecord
+from aiorecords.readers import (
+    ReaderOptions,
+    list_files,
+    read_csv,
+    read_files,
+    read_fixed,
+    read_parquet,
+    read_text,
+    read_tfrecord,
+)
 from aiorecords.sources import from_arrays, from_generator, from_items, mix, range, zip
 from aiorecords.tfrecord_source import TFRecordSource
 from aiorecords.values.composite import Ragged, Sparse
@@ -102,6 +111,7 @@ __all__ = [
     "read_csv",
     "read_files",
     "read_fixed",
+    "read_parquet",
     "read_text",
     "read_tfrecord",
     "serialize_tensor",

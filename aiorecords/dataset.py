@@ -135,8 +135,8 @@ class Dataset(Generic[T]):
             raise ArgumentTypeError("This dataset has no length: it repeats for ever.")
         if length is None:
             raise ArgumentTypeError(
-                "The length of this dataset is not known without reading it. TFRecord files with indexes have one, "
-                "until an operator such as filter hides it."
+                "The length of this dataset is not known without reading it. Parquet, ArrayRecord and indexed "
+                "TFRecord files have one, until an operator such as filter hides it."
             )
         return int(length)
 

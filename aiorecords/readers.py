@@ -13,6 +13,8 @@ from aiorecords.formats.csv.columns import ColumnsArgument, schema_of
 from aiorecords.formats.csv.dialect import MAX_ROW_BYTES, CsvOptions
 from aiorecords.formats.csv.format import CsvFormat
 from aiorecords.formats.fixed import FixedFormat
+from aiorecords.formats.indexed import IndexedFormat
+from aiorecords.formats.parquet.format import ParquetFormat
 from aiorecords.formats.protocols import Format
 from aiorecords.formats.text.lines import MAX_LINE_BYTES, TextFormat
 from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES, TFRecordFormat
@@ -187,6 +189,23 @@ def read_fixed(
     return _read(paths, FixedFormat(record_bytes, header_bytes, footer_bytes, hop_bytes), options)
 
 
+def read_parquet(
+    paths: Paths, columns: Sequence[str] | None = None, **options: Unpack[ReaderOptions]
+) -> Dataset[dict[str, Any]]:
+    """The rows of Parquet files, as dicts. Only `columns` are downloaded; `"a.b"` names a field of a struct.
+
+    A number is a numpy scalar, a struct a dict, a list an array, and a null None. A folder named `key=value` gives a
+    column. `batch` makes arrays, of objects where a field has a null or lists of several lengths. Ranks share a large
+    file by row groups. It needs the `parquet` extra. `paths` and `options` are as for `read_tfrecord`.
+
+    >>> import pyarrow, pyarrow.parquet
+    >>> pyarrow.parquet.write_table(pyarrow.table({"id": [1, 2], "text": ["a", None]}), "rows.parquet")
+    >>> list(ar.read_parquet("rows.parquet").batch(2))
+    [{'id': array([1, 2]), 'text': array(['a', None], dtype=object)}]
+    """
+    return _read(paths, ParquetFormat.of(columns), options)
+
+
 def read_files(
     paths: Paths | Dataset[Any], *, max_file_bytes: int = MAX_RECORD_BYTES, **options: Unpack[ReaderOptions]
 ) -> Dataset[dict[str, Any]]:
@@ -225,10 +244,13 @@ def list_files(
     return Dataset(ListFiles(check_paths(paths), Access(check_options(storage_options)), random))
 
 
-def _read(paths: Paths, form: Format, options: ReaderOptions) -> Dataset[Any]:
+def _read(paths: Paths, form: Format | IndexedFormat, options: ReaderOptions) -> Dataset[Any]:
     if isinstance(paths, Dataset):
         raise ArgumentTypeError("To read a dataset of paths, call its interleave() with this reader as the function.")
-    return Dataset(Reader(check_paths(paths), format=form, **_reader(options)))
+    shared = _reader(options)
+    if isinstance(form, IndexedFormat) and shared["compression"] not in ("auto", "none"):
+        raise ArgumentError(f"{form.name} takes no compression=: its files say how their blocks are compressed.")
+    return Dataset(Reader(check_paths(paths), format=form, **shared))
 
 
 def _reader(options: ReaderOptions) -> dict[str, Any]:

@@ -68,6 +68,11 @@ class Traits(NamedTuple):
     """Whether it never looks at its elements, so that they may be parsed before it. For a source, whether it obeys
     `Settings.parser`."""
 
+    is_loose: bool = False
+    """Whether a field of its rows may be null or differ in length, which `batch` then allows."""
+    window: tuple[int, int | None] | None = None
+    """Set if its output is its input from one ordinal to another."""
+
     shard: ShardSpec | None = None
     """Set if its output is one rank's shard."""
     shard_after: bool = False

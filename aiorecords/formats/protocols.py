@@ -108,8 +108,8 @@ class SectionReader(ABC):
         """The state that a splitter would have after `section`, which starts at `state`."""
 
 
-class Format(Versioned, ABC):
-    """A way to split files into elements, with its options. It is immutable and can be pickled."""
+class FileFormat(Versioned, ABC):
+    """A `Format` or an `IndexedFormat`, with its options. It is immutable and can be pickled."""
 
     name: ClassVar[str]
     """The reader that users call, such as `read_fixed`."""
@@ -117,10 +117,8 @@ class Format(Versioned, ABC):
     """Whether an index file beside a file can give its records' count and offsets."""
     has_records = False
     """Whether its elements are `Records`, which a `DenseParser` can parse."""
-    split_cost = 1.0
-    """The time that splitting takes for a byte, where parsing takes 1."""
-    sample_bytes = 0
-    """How much of the first file `inferred` needs to see."""
+    is_loose = False
+    """Whether a field may be null, or differ in length from row to row."""
 
     @abstractmethod
     def identity(self) -> Call:
@@ -128,6 +126,15 @@ class Format(Versioned, ABC):
 
         Checkpoints and cache keys hold this text, so it must never change for the same options.
         """
+
+
+class Format(FileFormat):
+    """A way to split files into elements as their bytes arrive."""
+
+    split_cost = 1.0
+    """The time that splitting takes for a byte, where parsing takes 1."""
+    sample_bytes = 0
+    """How much of the first file `inferred` needs to see."""
 
     @abstractmethod
     def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:

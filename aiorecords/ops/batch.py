@@ -21,6 +21,7 @@ from aiorecords.ops.sharding.epoch_lengths import EpochLengths
 from aiorecords.values.collate import collate, stack_leaves
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Batches, Chain, Columns, Items, Objects, Outcome
+from aiorecords.values.loose import collate_loosely, holds_objects, stack_loosely
 
 _stack_in_pool = partial(stack_leaves, allocate=arrays.empty)
 
@@ -36,6 +37,12 @@ class Batch(Countable, Stateful, Eager):
     @property
     def _batching(self) -> Batching:
         return Batching(self.size, self.drop_remainder, self.is_padded)
+
+    @property
+    def _is_loose(self) -> bool:
+        """Whether the elements are rows of a table or of JSON, as no map has replaced them."""
+        found = self.source.find(lambda each: each.is_loose, lambda each: each.functions and each.forwards_gaps)
+        return bool(found) and not self.is_padded
 
     @property
     def traits(self) -> Traits:
@@ -64,7 +71,9 @@ class Batch(Countable, Stateful, Eager):
 
     async def chunks(self, scope: Scope, state: InputState) -> Stage:
         source = BufferedInput(scope, self.source, "batch", *state, needed_rows(scope, state, self.size))
-        async for chunk in replayed_batches(scope, source, self._batching, self.stack):
+        is_loose = self._is_loose
+        stack = collate_loosely if is_loose else self.stack
+        async for chunk in replayed_batches(scope, source, self._batching, stack, is_loose):
             yield chunk
         # With drop_remainder there is no partial batch to flush.
         fill = source.cursor.fill if self.drop_remainder else source.fill
@@ -75,10 +84,13 @@ class Batch(Countable, Stateful, Eager):
                 state = InputState(source.cursor.position, source.ordinal)
                 items, splits = Chain(source.take_parts(count)), np.arange(0, count + self.size, self.size)
                 splits[-1] = count
-                if scope.settings.parser or (not self.is_padded and items.layout()):
+                if scope.settings.parser or (
+                    items.layout() and not (self.is_padded or (is_loose and holds_objects(items)))
+                ):
                     yield Chunk(Batches(items, splits), state)
                 else:
-                    batches, error = await scope.work(self._stack_all, scope, items, splits, nbytes=items.nbytes)
+                    job = partial(self._stack_all, scope, items, splits, is_loose)
+                    batches, error = await scope.work(job, nbytes=items.nbytes)
                     if len(batches):
                         yield Chunk(batches, state)
                     if error is not None:
@@ -89,12 +101,13 @@ class Batch(Countable, Stateful, Eager):
     def stack(self, elements: Sequence[Any]) -> Any:
         return collate(elements, _stack_in_pool)
 
-    def _stack_all(self, scope: Scope, items: Items, splits: Indices) -> Outcome:
-        elements, batches = items.tolist(), []
+    def _stack_all(self, scope: Scope, items: Chain, splits: Indices, is_loose: bool) -> Outcome:
+        elements, batches = [] if is_loose else items.tolist(), []
         try:
             for start, stop in pairwise(splits.tolist()):
                 try:
-                    batches.append(self.stack(elements[start:stop]))
+                    batch = stack_loosely(items.slice(start, stop)) if is_loose else self.stack(elements[start:stop])
+                    batches.append(batch)
                 except BatchError as error:
                     if not scope.settings.on_skip:
                         raise

@@ -24,7 +24,7 @@ def needed_rows(scope: Scope, state: InputState, size: int) -> Needed:
 
 
 async def replayed_batches(
-    scope: Scope, source: BufferedInput, batching: Batching, stack: Callable[[Sequence[Any]], Any]
+    scope: Scope, source: BufferedInput, batching: Batching, stack: Callable[[Sequence[Any]], Any], is_loose: bool
 ) -> Stage:
     """The batches of all the input that may have holes."""
     size, needed = batching.size, scope.needed
@@ -32,7 +32,7 @@ async def replayed_batches(
 
     def make(parts: list[Items], rows: Indices) -> Items:
         items = pick_from(parts, rows)
-        if items.layout() and not batching.is_padded:
+        if items.layout() and not batching.is_padded and not is_loose:
             return Batches(items, np.append(np.arange(0, len(rows), size), len(rows)))
         elements = items.tolist()
         return Objects([stack(elements[start : start + size]) for start in range(0, len(rows), size)])

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, Stage, Unary, operator
+from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, Stage, Traits, Unary, operator
 from aiorecords.engine.checkpoint.state import State, restore
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.ops.eager import Eager, evaluated
@@ -19,6 +19,10 @@ class SkipState(NamedTuple):
 class Skip(Unary, Eager):
     name = "skip"
     count: int
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(window=(self.count, None))
 
     def identity(self) -> Call:
         return Call.of(self.name, self.count)

@@ -1,6 +1,6 @@
 """`take`: the first elements."""
 
-from aiorecords.engine import Call, Length, Position, Scope, Stage, Unary, operator
+from aiorecords.engine import Call, Length, Position, Scope, Stage, Traits, Unary, operator
 from aiorecords.engine.checkpoint.numbered_input import NumberedInput
 from aiorecords.engine.metrics import StageMetrics
 from aiorecords.ops.eager import Eager, evaluated
@@ -11,6 +11,10 @@ from aiorecords.values.items import Items
 class Take(Unary, Eager):
     name = "take"
     count: int
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(window=(0, self.count))
 
     def identity(self) -> Call:
         return Call.of(self.name, self.count)

@@ -205,6 +205,10 @@ class Chain(Items):
     def holds_only(self, kind: type[Items]) -> bool:
         return all(isinstance(items, kind) for items, _, _ in self._runs)
 
+    def runs(self) -> list[Items]:
+        """The items that it has some of."""
+        return [items for items, _, _ in self._runs]
+
     def parts(self) -> list[Items]:
         return [items if stop - start == len(items) else items.slice(start, stop) for items, start, stop in self._runs]
 

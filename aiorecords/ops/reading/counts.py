@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aiorecords.formats.protocols import Format
+from aiorecords.formats.protocols import FileFormat
 from aiorecords.formats.tfrecord.index import IndexMark, are_marks_of
 from aiorecords.storage.cache.locks import try_lock
 from aiorecords.storage.cache.spans import write_all
@@ -53,7 +53,7 @@ Counts = list[RecordCount | None]
 """One for each file. None where it was to come from an index, and the file has none."""
 
 
-def reading_of(form: Format, *options: object) -> str:
+def reading_of(form: FileFormat, *options: object) -> str:
     """All that decides a count, besides the file."""
     return " ".join(map(str, [form.identity(), *options, *bumped_versions([form.name])]))
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -229,3 +229,36 @@ class Download:
 
     def _charge(self, nbytes: int) -> None:
         self._group.scope.run.budget.charge(self._group.share.quota, nbytes)
+
+
+class RangesDownload(Download):
+    """Exactly the ranges that are added, in that order. Until the first `add`, it keeps its place among the files."""
+
+    def __init__(self, group: DownloadGroup, source: Source) -> None:
+        super().__init__(group, Extent(source, 0, 0))
+        self._ranges: deque[range] = deque()
+        self._is_planned = False
+
+    @property
+    def has_more(self) -> bool:
+        return not self._is_over and self.next_offset != self.stop
+
+    @property
+    def is_probing(self) -> bool:
+        return not self._is_planned
+
+    def add(self, ranges: Iterable[range]) -> None:
+        self._ranges += ranges
+        self._is_planned = True
+        self._advance()
+        if not self._is_over:
+            self.seek(self.next_offset, self.stop)
+
+    def request(self, size: int) -> None:
+        rest = (self.stop or 0) - self.next_offset
+        super().request(rest if rest <= size + 2 * MIN_BLOCK_BYTES else size)
+        self._advance()
+
+    def _advance(self) -> None:
+        if self.next_offset == self.stop and self._ranges:
+            self.next_offset, self.stop = self._ranges[0].start, self._ranges.popleft().stop

@@ -134,6 +134,8 @@ class FileReader:
             del outcome
             if not self._decompressor and not self._is_done:
                 await self._read_wanted_block(scope, download)
+        if self._file.records and not self._is_past_own_records and not self._options.on_skip:
+            raise self._file.shorter_error(self._ordinal)
         self._decompressor, self._data = None, _NO_DATA
         self._weigh(download)
 

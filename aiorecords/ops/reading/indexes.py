@@ -1,13 +1,16 @@
-"""Finding and loading the index files beside TFRecord shards."""
+"""What the indexes of files tell about their rows, and the index files beside TFRecord shards."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from operator import attrgetter
 from typing import TypeVar
 
 from aiorecords.engine import Scope
 from aiorecords.errors import AccessError, NotFoundError
+from aiorecords.formats.protocols import SplitterState
 from aiorecords.formats.tfrecord.index import (
     INDEX_START,
     IndexMarker,
@@ -18,6 +21,7 @@ from aiorecords.formats.tfrecord.index import (
 )
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.counts import RecordCount
+from aiorecords.ops.sharding.files import FileSlice
 from aiorecords.storage.cache.source import NotCachedError
 from aiorecords.storage.files.whole import read_whole
 from aiorecords.storage.names.paths import redact
@@ -28,8 +32,28 @@ from aiorecords.values.composite import Indices
 T = TypeVar("T")
 
 
-class IndexFinder:
+class Indexes(ABC):
+    """All that lengths, equal shards and skipping need of a format."""
+
+    reading: str
+    """The name that its counts are remembered under."""
+
+    @abstractmethod
+    async def has_index(self, info: FileInfo) -> bool: ...
+
+    @abstractmethod
+    async def count(self, info: FileInfo) -> RecordCount | None:
+        """None if the file has no index."""
+
+    @abstractmethod
+    async def located(self, file: FileSlice, count: RecordCount) -> FileSlice:
+        """`file`, which selects `records`, with what its reader needs to fetch only those."""
+
+
+class IndexFinder(Indexes):
     """A dataset names all its indexes by one convention, so the one that worked last is tried first."""
+
+    reading = "indexes"
 
     def __init__(self, scope: Scope, access: Access) -> None:
         self._scope = scope
@@ -52,7 +76,12 @@ class IndexFinder:
 
         return await self._load(info, parse)
 
-    async def offsets(self, info: FileInfo, count: RecordCount, records: range) -> list[int] | None:
+    async def located(self, file: FileSlice, count: RecordCount) -> FileSlice:
+        if not file.records or not (offsets := await self._offsets(file.info, count, file.records)):
+            return file
+        return replace(file, start=SplitterState(offsets[0], file.records.start), stop_offset=offsets[1])
+
+    async def _offsets(self, info: FileInfo, count: RecordCount, records: range) -> list[int] | None:
         """Where `records` start and end. With marks, only the lines around those two are fetched."""
         numbers = [records.start, records.stop]
         if count.marks:

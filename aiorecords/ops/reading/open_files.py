@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from aiorecords.engine import Chunk, Position, Scope, Stage
+from aiorecords.engine.budget import Quota
 from aiorecords.engine.chunk import CHUNK_BYTES, LARGE_CHUNK_BYTES
 from aiorecords.engine.cursor import Cursor, drop_first
 from aiorecords.engine.prefetcher import Prefetcher
@@ -24,7 +25,7 @@ MAX_PREFETCHED_FILES = 16
 MIN_CHUNKS_AHEAD = 2
 
 
-class _FileCursor(Cursor):
+class FileCursor(Cursor):
     """Tells the file's download when it is waited for, which prefetching alone does not show."""
 
     def __init__(self, scope: Scope, stage: Stage, position: Position, download: Download) -> None:
@@ -38,6 +39,11 @@ class _FileCursor(Cursor):
             await super().fetch()
 
 
+def decoded_quota(scope: Scope, files: Sequence[FileSlice]) -> Quota:
+    """Downloads fill their quota, but local files leave it free for decompressed chunks."""
+    return scope.run.budget.queues if not files or is_remote(files[0].info.url) else scope.run.budget.downloads
+
+
 def open_files(
     scope: Scope,
     access: Access,
@@ -48,9 +54,7 @@ def open_files(
     origin: Any = None,
 ) -> Prefetcher[Input]:
     """A cursor for each file that has a position, opened a few before it is needed. `streams` are read at a time."""
-    budget = scope.run.budget
-    # Downloads fill their quota, but local files leave it free for decompressed chunks.
-    quota = budget.queues if not files or is_remote(files[0].info.url) else budget.downloads
+    budget, quota = scope.run.budget, decoded_quota(scope, files)
     chunk_bytes = min(LARGE_CHUNK_BYTES, max(MIN_BLOCK_BYTES, budget.downloads.limit // (8 * streams)))
     chunk_bytes = min(chunk_bytes, max(CHUNK_BYTES, quota.limit // (8 * streams)))
     options = replace(options, chunk_bytes=chunk_bytes)
@@ -84,7 +88,7 @@ def open_files(
         for number, position, reader in readers():
             own, download = scope.child(metrics), blocks.claim()
             stage = reader.chunks(own, blocks, download, partial(access.open, scope))
-            cursor = _FileCursor(own, stage, position, download)
+            cursor = FileCursor(own, stage, position, download)
             yield Input(number, cursor.prefetch(chunks_ahead, partial(count, reader), quota), origin)
 
     block_bytes = min(CHUNK_BYTES, chunk_bytes)

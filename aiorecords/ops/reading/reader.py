@@ -1,25 +1,32 @@
-"""`read_tfrecord`, `read_text`, `read_csv` and `read_fixed`: one plan, with a `Format` from formats/ for each."""
+"""The readers of files: one plan, with a `Format` or an `IndexedFormat` from formats/ for each."""
 
 from dataclasses import field, replace
 
 from aiorecords import hashing
-from aiorecords.engine import Call, Length, Scope, ShardSpec, Stage, Stateful, Traits, operator
+from aiorecords.engine import Call, Length, Position, Scope, ShardSpec, Stage, Stateful, Traits, operator
 from aiorecords.engine.checkpoint.format import stored_identity
 from aiorecords.engine.checkpoint.resume import Migrating
+from aiorecords.engine.cursor import drop_first
 from aiorecords.engine.driver import run_blocking
 from aiorecords.engine.skipping import SkipCounter
+from aiorecords.formats.indexed import IndexedFormat
 from aiorecords.formats.protocols import Format
 from aiorecords.ops.reading.file_head import infer_format
 from aiorecords.ops.reading.file_reader import FileReader, ReadOptions
 from aiorecords.ops.reading.file_sizes import FileSizer
 from aiorecords.ops.reading.file_source import FileSource
+from aiorecords.ops.reading.indexed.block_indexes import BlockIndexes
+from aiorecords.ops.reading.indexed.open_indexed import open_indexed
 from aiorecords.ops.reading.listing import Listing
 from aiorecords.ops.reading.local_sections import LocalSections
 from aiorecords.ops.reading.open_files import open_files
+from aiorecords.ops.reading.slicing import assign_blocks, skip_rows, window_of
 from aiorecords.ops.round_robin import RoundRobinState, interleaved
-from aiorecords.ops.sharding.files import FileSlices, assign_files
+from aiorecords.ops.sharding.files import FileSlice, FileSlices, assign_files
 
 MIN_UNORDERED_FILES = 8
+MIN_JUMP = 256
+"""Skipping fewer records is not worth a search for index files."""
 
 
 @operator
@@ -27,14 +34,20 @@ class Reader(FileSource, Stateful, Migrating):
     """Its name and version are its format's. If a fix here changes results, bump the version of every format."""
 
     state_type = RoundRobinState
-    format: Format
+    format: Format | IndexedFormat
     compression: str = "auto"
     cycle_length: int = 1
     block_length: int = 1
     skips_corrupt: bool = False
     max_skips: int | None = None
     ordered: bool = True
-    _lengths: dict[tuple[ShardSpec, ...], Length] = field(default_factory=dict)
+    counts: tuple[int, ...] = ()
+    """The number of records in each of `paths`, where a dataset's metadata gives them."""
+    selected: tuple[tuple[int, range], ...] = ()
+    """With `counts`, the files of which only some records are read, by their index."""
+    window: tuple[int, int | None] | None = None
+    """The elements that a `skip` and a `take` before `partition` leave."""
+    _totals: dict[object, int | None] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -43,7 +56,8 @@ class Reader(FileSource, Stateful, Migrating):
     @property
     def traits(self) -> Traits:
         advice = "Use fewer and larger files, or a longer block_length."
-        return super().traits._replace(advice=advice, ordered=self.ordered, forwards_parser=self.format.has_records)
+        traits = super().traits._replace(advice=advice, ordered=self.ordered)
+        return traits._replace(forwards_parser=self.format.has_records, is_loose=self.format.is_loose)
 
     def options(self) -> Call:
         return self.format.identity().with_options(
@@ -53,6 +67,7 @@ class Reader(FileSource, Stateful, Migrating):
             shuffle_files=bool(self.random),
             seed=self.random and self.random.seed,
             on_error=self.skips_corrupt and "skip",
+            rows=self.window,
         )
 
     def describe(self) -> Call:
@@ -65,28 +80,82 @@ class Reader(FileSource, Stateful, Migrating):
 
     def length(self, may_read: bool) -> Length:
         is_uneven = len(self.shards) > 1 or not all(shard.even for shard in self.shards)
-        if not self.format.has_indexes or self.skips_corrupt or is_uneven:
+        if self.skips_corrupt or is_uneven:
             return None
-        if may_read and self._lengths.get(self.shards) is None:
-            self._lengths[self.shards] = run_blocking(self._indexed_length)
-        return self._lengths.get(self.shards)
+        total = self._total(may_read)
+        if total is not None and self.window:
+            total = len(range(total)[slice(*self.window)])
+        return self.shards[0].length_of(total) if self.shards and total is not None else total
+
+    def _total(self, may_read: bool) -> int | None:
+        """The number of records in the files. Under `window` it may leave out those that lie beyond."""
+        if self.counts:
+            return sum(self.counts) - sum(self.counts[index] - len(rows) for index, rows in self.selected)
+        is_indexed = self.format.has_indexes or isinstance(self.format, IndexedFormat)
+        if may_read and is_indexed and self._totals.get(self.window) is None:
+            self._totals[self.window] = run_blocking(self._indexed_length)
+        return self._totals.get(self.window)
 
     def can_select(self, shard: ShardSpec) -> bool:
+        if shard.even and self.skips_corrupt and (self.counts or isinstance(self.format, IndexedFormat)):
+            return False  # Those counts include the rows that would be skipped.
         # An even shard needs record counts, which a shard by bytes does not have.
         return not (shard.even and self.last_shard and not self.last_shard.even)
 
-    async def chunks(self, scope: Scope, state: RoundRobinState) -> Stage:
+    def sliced(self, start: int, stop: int | None) -> "Reader | None":
+        # Whether TFRecord files have indexes shows only later, and released checkpoints deal out their records in turn.
+        is_in_order = self.cycle_length == 1 and self.ordered and not self.skips_corrupt
+        if self.shards or not is_in_order or not (self.counts or isinstance(self.format, IndexedFormat)):
+            return None
+        return replace(self, window=(start, stop))
+
+    def stage(self, scope: Scope, position: Position) -> Stage:
+        may_jump = self.cycle_length == 1 and self.ordered and not self.skips_corrupt and not scope.settings.on_skip
+        least = 1 if isinstance(self.format, IndexedFormat) else MIN_JUMP
+        if position.state is None and position.skip >= least and may_jump:
+            return self.chunks(scope, RoundRobinState(), position.skip)
+        return super().stage(scope, position)
+
+    async def chunks(self, scope: Scope, state: RoundRobinState, skip: int = 0) -> Stage:
         listing = await self.access.listing(scope, self.paths)
         listing.check(scope, state.origin)
         on_skip = SkipCounter(scope, self.max_skips) if self.skips_corrupt else scope.settings.on_skip
-        form = await scope.once(
-            (self, "format"), lambda _: infer_format(scope, self.access, self.format, self.compression, listing.files)
+        form = await scope.once((self, "format"), lambda _: self._inferred(scope, listing))
+        options = form if isinstance(form, IndexedFormat) else ReadOptions(form, self.compression, on_skip)
+        sizer: FileSizer = scope.owner.memoize(
+            (self, FileSizer, bool(on_skip)),
+            lambda owner: FileSizer(owner.child(scope.metrics), self.access, options, listing.files, self.counts),
         )
-        options = ReadOptions(form, self.compression, on_skip)
-        files = await self._assigned_files(scope, listing, options)
+        files = await self._assigned_files(scope, listing, sizer)
+        if skip:
+            files, number, skip = await skip_rows(sizer, files, skip)
+            state = RoundRobinState(next_number=number)
+        width = max(1, min(len(files), max(self.cycle_length, 1 if self.ordered else MIN_UNORDERED_FILES)))
+        if isinstance(options, ReadOptions):
+            stage = self._streamed(scope, options, files, width, state, listing)
+        else:
+            at = state.positions()
+            inputs = open_indexed(scope, self.access, options, on_skip, files, width, at, listing.fingerprint)
+            stage = interleaved(scope, inputs, width, self.block_length, state, ordered=self.ordered)
+        async for chunk in drop_first(scope, stage, skip):
+            yield chunk
+
+    async def _inferred(self, scope: Scope, listing: Listing) -> Format | IndexedFormat:
+        if isinstance(self.format, Format):
+            return await infer_format(scope, self.access, self.format, self.compression, listing.files)
+        return await scope.work(self.format.among, (info.name for info in listing.files))
+
+    async def _streamed(
+        self,
+        scope: Scope,
+        options: ReadOptions,
+        files: FileSlices,
+        width: int,
+        state: RoundRobinState,
+        listing: Listing,
+    ) -> Stage:
         for file in state.open_inputs:
             FileReader(options, files[file.number], file.state)  # Validates it now, since it may open much later.
-        width = max(1, min(len(files), max(self.cycle_length, 1 if self.ordered else MIN_UNORDERED_FILES)))
         if width == 1:
             sections = LocalSections(scope, self.access, options, files, state, listing.fingerprint)
             async for chunk in sections.chunks():
@@ -98,17 +167,19 @@ class Reader(FileSource, Stateful, Migrating):
         async for chunk in interleaved(scope, inputs, width, self.block_length, state, ordered=self.ordered):
             yield chunk
 
-    async def _assigned_files(self, scope: Scope, listing: Listing, options: ReadOptions) -> FileSlices:
-        nbytes = 256 * len(listing.files)
-        if not self.shards:
+    async def _assigned_files(self, scope: Scope, listing: Listing, sizer: FileSizer) -> FileSlices:
+        nbytes, shards = 256 * len(listing.files), self.shards
+        if not shards and not self.counts:
             return await scope.work(lambda: self._in_order(scope, FileSlices.of(listing.files)), nbytes=nbytes)
-
-        async def measure(owner: Scope) -> tuple[FileSizer, FileSlices]:
-            sizer = FileSizer(owner.child(scope.metrics), self.access, options, listing.files)
-            return sizer, await sizer.whole_files(with_counts=bool(self.shards[0].even))
-
-        sizer, whole = await scope.once((self, FileSizer, bool(options.on_skip)), measure)
-        files = await scope.work(lambda: assign_files(self._in_order(scope, whole), self.shards), nbytes=nbytes)
+        is_counted = bool(self.counts or shards[0].even)
+        files = await scope.once((sizer, FileSlices), lambda _: sizer.whole_files(with_counts=is_counted))
+        parts = {index: FileSlice(files.table[index], rows) for index, rows in self.selected}
+        files = await scope.work(self._in_order, scope, replace(files, parts=parts), nbytes=nbytes)
+        if self.window:
+            files = await window_of(sizer, files, *self.window)
+        if isinstance(sizer.indexes, BlockIndexes) and not files.is_counted:
+            files, shards = await assign_blocks(sizer.indexes, files, shards[0]), shards[1:]
+        files = await scope.work(assign_files, files, shards, nbytes=nbytes)
         parts = {index: await sizer.with_offsets(file, files.rows[index]) for index, file in files.parts.items()}
         return replace(files, parts=parts)
 
@@ -116,9 +187,12 @@ class Reader(FileSource, Stateful, Migrating):
         if not self.random:
             return files
         key = hashing.digest(self.shared_seed(scope, self.random), "shuffle_files", scope.settings.epoch)
-        return replace(files, rows=hashing.permutation(key, len(files)))
+        return files.at(hashing.permutation(key, len(files)))
 
     async def _indexed_length(self, scope: Scope) -> int | None:
-        files = (await self.access.listing(scope, self.paths)).files
-        total = await FileSizer(scope, self.access, ReadOptions(self.format, self.compression), files).total()
-        return self.shards[0].length_of(total) if self.shards and total is not None else total
+        files, form = (await self.access.listing(scope, self.paths)).files, self.format
+        options = form if isinstance(form, IndexedFormat) else ReadOptions(form, self.compression)
+        sizer = FileSizer(scope, self.access, options, files, ())
+        if not self.window or (stop := self.window[1]) is None:
+            return await sizer.total()
+        return sum(map(len, await sizer.leading_rows(FileSlices.of(files), stop - 1)))

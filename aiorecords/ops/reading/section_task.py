@@ -90,7 +90,7 @@ def join_sections(
             starts.append(position)
         records = file.slice.records
         file.is_done = records is not None and after.state.ordinal >= records.stop
-        is_past_index = file.slice.stop_offset is not None and section.end >= file.stop
+        is_past_index = records is not None and section.end >= file.stop
         is_stuck = (is_past_index or not section.is_intact) and not file.is_done
         position = file.saved if is_stuck and is_first and not section.parts else after
     chunk = None

@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from aiorecords.engine import ShardSpec
+from aiorecords.errors import IndexMismatchError
 from aiorecords.formats.protocols import SplitterState
 from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.source import FileInfo
@@ -33,7 +34,7 @@ class FileSlice:
     records: range | None = None
     """Selects records by number, where the file's count is known."""
     hash_range: tuple[int, int] | None = None
-    """Selects records by the hash of their number, where it is not."""
+    """Selects records by the hash of their number, where it is not. Of an indexed file, that fraction of its rows."""
     byte_range: tuple[int, int] | None = None
     """Selects the records that start within these bytes, for formats that can find a record from any offset."""
     start: SplitterState = FILE_START
@@ -61,6 +62,22 @@ class FileSlice:
         if self.byte_range:
             return replace(self, byte_range=between(*self.byte_range))
         return replace(self, hash_range=between(*(self.hash_range or (0, HASH_SPACE))))
+
+    def rows_of(self, count: int) -> range:
+        """The rows that it selects of an indexed file, which has `count`."""
+        if self.records is None:
+            return range(*(count * bound // HASH_SPACE for bound in self.hash_range or (0, HASH_SPACE)))
+        if self.records.stop > count:
+            raise self.shorter_error(count)
+        return self.records
+
+    def shorter_error(self, count: int) -> IndexMismatchError:
+        return IndexMismatchError(
+            f"{self.info.name} ends after {count} records, which is fewer than its index or its dataset's metadata "
+            "says. Restore the file, or make those again.",
+            url=self.info.name,
+            record=count,
+        )
 
     def select(self, items: Items, ordinal: int) -> Items:
         """The `items` that belong to this slice. The first of them is the file's element number `ordinal`."""
@@ -103,6 +120,11 @@ class FileSlices(Sequence[FileSlice]):
         info = replace(info, size=None) if self.hides_sizes else info
         return FileSlice(info, range(self.sizes[row]) if self.is_counted else None)
 
+    def at(self, indices: Indices) -> "FileSlices":
+        """The slices at `indices`."""
+        kept = np.flatnonzero(np.isin(indices, list(self.parts))).tolist() if self.parts else ()
+        return replace(self, rows=self.rows[indices], parts={index: self.parts[int(indices[index])] for index in kept})
+
     def edges(self) -> Sequence[int]:
         """Where each starts, and the last ends, when they are laid end to end."""
         sizes = self.sizes[self.rows]
@@ -115,13 +137,23 @@ def assign_files(files: FileSlices, shards: Sequence[ShardSpec]) -> FileSlices:
     for shard in shards:
         edges = files.edges()
         spans = _even_spans(edges[-1], shard) if shard.even else [_span_by_size(files, edges, shard)]
-        rows, parts = files.rows[:0], dict[int, FileSlice]()
-        for low, high in spans:
-            indices, sliced = _between(files, edges, Fraction(low), Fraction(high))
-            parts |= {len(rows) + int(np.searchsorted(indices, index)): file for index, file in sliced.items()}
-            rows = np.concatenate([rows, files.rows[indices]])
-        files = replace(files, rows=rows, parts=parts)
+        files = within(files, spans)
     return files
+
+
+def within(files: FileSlices, spans: Sequence[tuple[Fraction | int, Fraction | int]]) -> FileSlices:
+    """The slices that lie in each of `spans`, when `files` are laid end to end."""
+    rows, parts, edges = files.rows[:0], dict[int, FileSlice](), files.edges()
+    for low, high in spans:
+        indices, sliced = _between(files, edges, Fraction(low), Fraction(high))
+        parts |= {len(rows) + int(np.searchsorted(indices, index)): file for index, file in sliced.items()}
+        rows = np.concatenate([rows, files.rows[indices]])
+    return replace(files, rows=rows, parts=parts)
+
+
+def bound_of(row: int, count: int) -> int:
+    """The end of a `hash_range` at `row` of an indexed file."""
+    return -(-row * HASH_SPACE // count)
 
 
 def _span_by_size(files: FileSlices, edges: Sequence[int], shard: ShardSpec) -> tuple[Fraction, Fraction]:

@@ -16,10 +16,26 @@ def _select_at_source(plan: Plan, shard: ShardSpec) -> Plan | None:
     """`plan` with every source reading only its shard, if they all can and every operator commutes."""
     if isinstance(plan, ShardedSource) and plan.can_select(shard):
         return replace(plan, shards=(*plan.shards, shard))
+    if plan.traits.window and (sliced := _sliced_at_source(plan, shard, 0, None)):
+        return _select_at_source(sliced, shard)
     if not plan.commutes_with(shard):
         return None
     inputs = tuple(filter(None, (_select_at_source(source, shard) for source in plan.inputs)))
     return plan.with_inputs(inputs) if len(inputs) == len(plan.inputs) else None
+
+
+def _sliced_at_source(plan: Plan, shard: ShardSpec, start: int, stop: int | None) -> Plan | None:
+    """The elements of `plan` from `start` to `stop`, with no `skip` or `take` left that would keep a shard out."""
+    traits = plan.traits
+    if isinstance(plan, ShardedSource):
+        return plan.sliced(start, stop)
+    if traits.window:
+        skipped, end = traits.window
+        ends = [at for at in (end, None if stop is None else skipped + stop) if at is not None]
+        return _sliced_at_source(plan.inputs[0], shard, skipped + start, min(ends, default=None))
+    is_one_to_one = traits.forwards_gaps and traits.ordered and not traits.random and plan.commutes_with(shard)
+    source = _sliced_at_source(plan.inputs[0], shard, start, stop) if is_one_to_one else None
+    return source and plan.with_inputs((source,))
 
 
 def _shard_early(plan: Plan, shard: ShardSpec) -> Plan:

@@ -17,6 +17,10 @@ class ShardedSource(Plan):
         """Whether this source, with `shard` added to `shards`, gives exactly that shard of its elements."""
         return False
 
+    def sliced(self, start: int, stop: int | None) -> Plan | None:
+        """A source of the elements from `start` to `stop`, if it can find them without reading the others."""
+        return None
+
     @property
     def last_shard(self) -> ShardSpec | None:
         return self.shards[-1] if self.shards else None

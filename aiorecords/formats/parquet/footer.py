@@ -1,0 +1,59 @@
+"""The footer of a Parquet file, and what to say of a file that has none."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aiorecords.errors import CorruptRecordError
+from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
+from aiorecords.formats.indexed import StoredFile
+
+MAGIC = b"PAR1"
+MAX_FOOTER_BYTES = 256 << 20
+MAX_ROWS = 1 << 32
+DECODE_ERRORS = (pa.ArrowException, OSError, UnicodeError, OverflowError)
+
+
+def read_footer(file: StoredFile) -> tuple[Any, list[int]]:
+    """pyarrow's `FileMetaData`, and the number of rows in each row group."""
+    end = bytes(file.read(max(0, file.size - 8), file.size))
+    if file.size < 12 or end[4:] != MAGIC:
+        raise _error(file, 0, _why_not_parquet(file, end))
+    length = int.from_bytes(end[:4], "little")
+    if length > min(MAX_FOOTER_BYTES, file.size - 12):
+        limit = f"{MAX_FOOTER_BYTES >> 20} MiB" if length <= file.size - 12 else "the file"
+        raise _error(file, file.size - 8, f"its footer claims {length:,} bytes, more than {limit}. Write it again.")
+    tail = file.read(start := file.size - 8 - length, file.size)
+    try:
+        metadata = pq.read_metadata(pa.BufferReader(tail))
+        counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    except DECODE_ERRORS as error:
+        raise _error(file, start, f"its footer is corrupt ({cause_of(error)}). Copy the file again.") from None
+    if min(counts, default=0) < 0 or sum(counts) >= MAX_ROWS:
+        raise _error(file, start, f"its footer claims {sum(counts):,} rows. It is corrupt, or must be split.")
+    return metadata, counts
+
+
+def cause_of(error: Exception) -> str:
+    """pyarrow's message, which may quote the file's bytes, as one short printable line."""
+    return repr(" ".join(str(error).split())[:200])[1:-1]
+
+
+def _why_not_parquet(file: StoredFile, end: bytes) -> str:
+    head = bytes(file.read(0, HEAD_BYTES))
+    if not head:
+        return "it is empty, so it is not a Parquet file. Write it again, or leave it out of the pattern."
+    if end.endswith(b"PARE"):
+        return "it is an encrypted Parquet file, which cannot be read. Write it again without encryption."
+    if head.startswith(MAGIC):
+        return "it starts as a Parquet file but has no footer, so it is truncated or still being written."
+    if (compression := detect_compression(head, lambda _: False)) != "none":
+        return f"it is compressed with {compression} as a whole, which hides a Parquet footer. Decompress it first."
+    if head.startswith(b"version https://"):
+        return "it is a Git LFS pointer, and not the file itself. Run `git lfs pull`."
+    return f"it is not a Parquet file: it starts with {head[:8]!r}. Use another reader, or a narrower pattern."
+
+
+def _error(file: StoredFile, offset: int, problem: str) -> CorruptRecordError:
+    return CorruptRecordError(f"{file.name}: at byte {offset}: {problem}", url=file.name, offset=offset)

@@ -1,0 +1,77 @@
+"""Arrow arrays as numpy columns. What numpy cannot hold exactly, such as a null, goes in an object array."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from aiorecords._native import arrays as pooled
+from aiorecords.values import nested
+from aiorecords.values.collate import object_array
+from aiorecords.values.composite import Array
+
+
+def to_column(array: Any) -> Any:
+    """An array with a row for each entry, or for a struct without nulls a dict of them."""
+    kind = array.type
+    if isinstance(array, pa.ExtensionArray):
+        return to_column(array.storage)
+    if types.is_dictionary(kind):
+        return to_column(array.dictionary_decode())
+    if types.is_time(kind):
+        return to_column(
+            array.view(pa.int64() if kind.bit_width == 64 else pa.int32()).cast(pa.int64()).view(pa.duration(kind.unit))
+        )
+    if not (types.is_nested(kind) or (types.is_primitive(kind) and not types.is_null(kind))):
+        return object_array(array.to_pylist())
+    if array.null_count:
+        is_valid = _numbers(array.is_valid())
+        column = np.full(len(array), None, object)
+        column[is_valid] = _as_objects(to_column(array.drop_null()), len(array) - array.null_count)
+        return column
+    if types.is_struct(kind):
+        return {field.name: to_column(part) for field, part in zip(kind, array.flatten(), strict=True)}
+    if types.is_map(kind):
+        return _lists(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), as_pairs=True)
+    return _lists(array) if types.is_nested(kind) else _numbers(array)
+
+
+def _numbers(array: Any) -> Array:
+    """Not pyarrow's `to_numpy`, which imports pandas if that is installed."""
+    kind, data = array.type, array.buffers()[1] or b""
+    if types.is_boolean(kind):
+        bits = np.unpackbits(np.frombuffer(data, np.uint8), count=array.offset + len(array), bitorder="little")
+        return bits[array.offset :].view(bool)
+    if types.is_date32(kind):
+        return _numbers(array.view(pa.int32())).astype("datetime64[D]")
+    if types.is_temporal(kind):
+        dtype = f"{'m' if types.is_duration(kind) else 'M'}8[{getattr(kind, 'unit', 'ms')}]"
+    else:
+        dtype = f"{'f' if types.is_floating(kind) else 'i' if types.is_signed_integer(kind) else 'u'}{kind.byte_width}"
+    return np.frombuffer(data, dtype, len(array), array.offset * kind.byte_width if len(array) else 0)
+
+
+def _lists(array: Any, *, as_pairs: bool = False) -> Array:
+    """Each list as an array of its own. Its entries are numbers only if none of them is null."""
+    entries = array.flatten()
+    bounds = [0, *np.cumsum(_numbers(array.value_lengths())).tolist()]
+    column = to_column(entries)
+    if as_pairs:
+        column = tuple(column.values())
+    if not isinstance(column, np.ndarray):
+        column = _as_objects(column, len(entries))
+    if column.dtype.hasobject:
+        rows = [column[start:stop].copy() for start, stop in pairwise(bounds)]
+        return object_array(list(map(_tightened, rows)) if entries.null_count else rows)
+    return object_array(pooled.split(column, bounds))
+
+
+def _tightened(row: Array) -> Array:
+    """So that a list's type does not depend on the lists that were decoded with it."""
+    return np.array(list(row)) if len(row) and all(isinstance(entry, np.generic) for entry in row) else row
+
+
+def _as_objects(column: Any, count: int) -> Array:
+    return object_array(nested.transpose(column, pooled.rows, count))
