@@ -1,15 +1,27 @@
 """Settings shared by the unit and the integration tests."""
 
+import atexit
 import gc
 import os
+import shutil
 import signal
+import socket
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+HUB_VARIABLES = ("HF_", "HUGGING", "FSSPEC_HF", "TRANSFORMERS_OFFLINE")
+# Bound but never listening, so that nothing else can have the port and every connection to it is refused.
+closed_port = socket.socket()
+closed_port.bind(("127.0.0.1", 0))
+atexit.register(closed_port.close)
+hub_home = tempfile.mkdtemp(prefix="hf-home-")
+atexit.register(shutil.rmtree, hub_home, ignore_errors=True)
+
 # Set before any cloud library is imported, so that none asks a metadata address or finds the developer's keys.
-for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "HADOOP_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "HADOOP_", *HUB_VARIABLES))]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -19,6 +31,9 @@ os.environ.update(
     NO_GCE_CHECK="true",
     GCSFS_NO_TELEMETRY="1",
     DO_NOT_TRACK="1",
+    HF_ENDPOINT=f"http://127.0.0.1:{closed_port.getsockname()[1]}",
+    HF_HOME=hub_home,
+    HF_HUB_DISABLE_TELEMETRY="1",
 )
 
 # A shell's background job ignores Ctrl-C, and the scripts that tests interrupt would inherit that.

@@ -12,6 +12,7 @@ from integration.servers.hdfs import Hdfs
 from integration.servers.minio import Minio
 from integration.servers.proxy import FaultProxy
 from integration.servers.store import Disk, Store
+from tests.support.scripted_hub import ScriptedHub
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -22,6 +23,7 @@ SERVER_FIXTURES = {
     "gs": "gcs_emulator",
     "hdfs": "hdfs",
     "webhdfs": "hdfs",
+    "hf": "scripted_hub",
 }
 
 
@@ -54,14 +56,22 @@ def hdfs(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def scripted_hub():
+    with ScriptedHub() as server:
+        yield server
+
+
 @pytest.fixture
 def new_store(request, monkeypatch):
-    """`new_store(kind)` gives an empty Store: "disk", "http", "s3", "gs", "hdfs" or "webhdfs"."""
+    """`new_store(kind)` gives an empty Store: "disk", "http", "s3", "gs", "hdfs", "webhdfs" or "hf"."""
 
     def make(kind):
         server = request.getfixturevalue(SERVER_FIXTURES[kind])
         if kind == "hdfs":
             monkeypatch.setenv("HADOOP_CONF_DIR", str(server.conf_dir))
+        if kind == "hf":
+            monkeypatch.setenv("HF_ENDPOINT", server.endpoint)
         return Store(kind, server, port=server.port if kind == "webhdfs" else None)
 
     return make
@@ -69,7 +79,7 @@ def new_store(request, monkeypatch):
 
 @pytest.fixture(params=["disk", "http", "s3", "gs", "hdfs"])
 def store(request, new_store):
-    """An empty Store of each kind. Choose kinds with `parametrize("store", [...], indirect=True)`."""
+    """An empty Store of each real server. Choose kinds with `parametrize("store", [...], indirect=True)`."""
     return new_store(request.param)
 
 

@@ -15,6 +15,7 @@ from integration.servers.proxy import FaultProxy
 from tests.support.storage import random_bytes, read
 
 writable = pytest.mark.parametrize("store", ["disk", "s3", "gs", "hdfs"], indirect=True)
+listable = pytest.mark.parametrize("store", ["disk", "s3", "gs", "hdfs", "hf"], indirect=True)
 ODD_NAMES = ["a b", "a+b", "100%", "%2F", "a#b", "a?b", "k=v&w;x", "é日本", "a'b\"<c>"]
 FAST_RETRIES = {"backoff_seconds": 0.002, "stall_seconds": 1.0, "hedge_seconds": 0.1}
 
@@ -38,6 +39,12 @@ def run(store, work, **options):
 async def read_in_ranges(storage, info, size, step):
     async with contextlib.aclosing(storage.open(info)) as source:
         return b"".join(await asyncio.gather(*[read(source, offset, step) for offset in range(0, size, step)]))
+
+
+@pytest.fixture(params=["disk", "http", "s3", "gs", "hdfs", "hf"])
+def store(request, new_store):
+    """The Hub, too. It is scripted, and the official client vouches for it in test_hub.py."""
+    return new_store(request.param)
 
 
 @pytest.fixture
@@ -102,10 +109,16 @@ def test_a_file_changed_mid_read_or_before_a_resume_is_never_mixed(store, replac
         await asyncio.sleep(0.02)  # A file system's clock moves in ticks.
         store.delete("f.bin") if replacement is None else store.put("f.bin", replacement)
         for stale in (source, storage.open(source.info)):
+            if store.kind == "hf":  # The pinned commit still has the old bytes.
+                assert await read(stale, 100, 100) == random_bytes(1000)[100:200]
+                continue
             with pytest.raises(SourceChangedError, match="f.bin"):
                 await read(stale, 100, 100)
+        return source.info
 
-    run(store, work)
+    info = run(store, work)
+    with pytest.raises(SourceChangedError, match="f.bin"):
+        run(store, lambda storage: read_in_ranges(storage, info, 100, 100))
 
 
 def test_odd_names_are_read(store):
@@ -134,7 +147,7 @@ def test_a_missing_file_says_so(store):
             call(store.url("f.bin"), storage_options=store.storage_options)
 
 
-@writable
+@listable
 def test_patterns_find_the_same_files_in_every_store(store):
     data = [
         "a/t-1.rec",
@@ -172,7 +185,7 @@ def test_patterns_find_the_same_files_in_every_store(store):
     assert run(store, work) == expected
 
 
-@writable
+@listable
 def test_a_listing_longer_than_a_page_is_complete_and_brings_sizes(store):
     count = 210 if store.kind == "hdfs" else 1010  # The test cluster lists 100 names at a time.
     with ThreadPoolExecutor(8) as pool:
@@ -184,7 +197,7 @@ def test_a_listing_longer_than_a_page_is_complete_and_brings_sizes(store):
     infos, requests = run(store, work)
     assert [info.url for info in infos] == urls
     assert all(info.size == 0 and info.version for info in infos)
-    assert requests == {"disk": 0, "hdfs": 3}.get(store.kind, 2)
+    assert requests == {"disk": 0, "hdfs": 3, "hf": 3}.get(store.kind, 2)
 
 
 def test_stores_mix_in_one_list(new_store):
@@ -334,7 +347,7 @@ def test_async_files_have_text_mode_and_seek(store):
     assert store.get("log") == "".join(lines).encode()
 
 
-@pytest.mark.parametrize("store", ["http", "s3", "gs", "webhdfs"], indirect=True)
+@pytest.mark.parametrize("store", ["http", "s3", "gs", "webhdfs", "hf"], indirect=True)
 def test_reads_are_byte_identical_when_a_fifth_of_requests_fail(store, fault_proxy):
     files = [random_bytes(400_000, seed) for seed in range(10)]
     for number, data in enumerate(files):

@@ -26,6 +26,7 @@ from aiorecords.storage.stores.fsspec_store import FsspecStore
 from aiorecords.storage.stores.gcs import GcsStore
 from aiorecords.storage.stores.hdfs import HdfsStore
 from aiorecords.storage.stores.http import HttpStore
+from aiorecords.storage.stores.hub import HubStore
 from aiorecords.storage.stores.local import LocalStore
 from aiorecords.storage.stores.s3 import S3Store
 from aiorecords.storage.tasks import map_ordered
@@ -37,6 +38,7 @@ _REMOTE_STORES: dict[str, Callable[[Transport, Mapping[str, Any]], Store]] = {
     "s3": S3Store,
     "gs": GcsStore,
     "hdfs": HdfsStore,
+    "hf": HubStore,
 }
 
 
@@ -178,6 +180,7 @@ class Storage:
             raise StorageError(f"{info.name} cannot be moved, since HTTP is read-only. Copy it instead.")
         contents = await self._contents(info)
         await self._copy(contents, url)
+        store.refresh()
         # Also true when the target turns out to be the source, or to lie in it, under another URL.
         if _versions(await self._contents(await store.stat(info.url))) != _versions(contents):
             raise SourceChangedError(f"{info.name} changed while it was being moved, so it was not removed.")

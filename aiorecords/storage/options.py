@@ -88,6 +88,8 @@ def check_options(storage_options: Mapping[str, Any] | None) -> StorageOptions:
             if family in checked:
                 raise ArgumentError(f"storage_options has two sections for {family}. Merge them.")
             checked[family] = _section(value, _KEYS[family], f"storage_options[{key!r}]")
+        elif family == "hf" and value is not None:
+            checked[key] = _hub_section(value)
         elif isinstance(value, Mapping) and key not in (*_FLAT_KEYS, *_GROUPS) and is_fsspec_protocol(key):
             checked[key] = StorageOptions(value)
         else:
@@ -101,19 +103,21 @@ def check_options(storage_options: Mapping[str, Any] | None) -> StorageOptions:
 
 def options_for(options: Mapping[str, Any], family: str) -> StorageOptions:
     """The settings of one store: the flat keys that it knows, overridden by its own section."""
-    flat = {key: options[key] for key in _KEYS.get(family, ()) if key in options}
+    flat = {key: options[key] for key in _KEYS.get(family, ("token",)) if key in options}
     if "token" in flat and family not in token_families(options):
         del flat["token"]
     return StorageOptions({**flat, **options.get(family, {})})
 
 
 def token_families(options: Mapping[str, Any]) -> tuple[str, ...]:
-    """The stores that a flat "token" may be meant for. Three use the word, and none may be sent another's."""
+    """The stores that a flat "token" may be meant for. Four use the word, and none may be sent another's."""
     token = options.get("token")
     if token is None:
         return ()
     if not isinstance(token, str) or token in GCS_TOKEN_METHODS or token.endswith(".json"):
         return ("gs",)
+    if token.startswith("hf_"):
+        return ("hf",)
     if "key" in options:
         return ("s3",)
     return tuple(family for family in ("gs", "hdfs") if "token" not in options.get(family, {}))
@@ -158,6 +162,17 @@ def _section(section: object, known: Mapping[str, _Types], where: str) -> Storag
     return checked
 
 
+def _hub_section(section: object) -> StorageOptions:
+    """Kept as it is, with any other keys: fsspec is given all of it, for writing and for buckets."""
+    checked = StorageOptions(_mapping(section, "storage_options['hf']"))
+    for key in ("token", "verify"):
+        if not isinstance(value := checked.get(key), str | bool | None):
+            raise ArgumentTypeError(f"storage_options['hf'][{key!r}] must be str or bool, not {type(value).__name__}.")
+    if checked.get("endpoint"):
+        check_hub_endpoint(checked["endpoint"], "storage_options['hf']['endpoint']")
+    return checked
+
+
 def _unknown_key(key: str, known: Iterable[str], where: str) -> ArgumentError:
     if key in _POLICY:
         return ArgumentError(f"{key!r} applies to every store, so it belongs at the top of storage_options.")
@@ -199,6 +214,12 @@ def _value(key: str, value: Any, where: str) -> Any:
 
 def is_region(text: str) -> bool:
     return re.fullmatch(r"[A-Za-z0-9_-]{1,63}", text) is not None
+
+
+def check_hub_endpoint(url: object, where: str) -> str:
+    """Validate the base URL of a Hub. That of a mirror may hold a password."""
+    check_endpoint(re.sub(r"//[^/]*@", "//", url, count=1) if isinstance(url, str) else url, where)
+    return str(url)
 
 
 def check_endpoint(url: object, where: str) -> str:

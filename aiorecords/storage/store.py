@@ -30,6 +30,12 @@ class Store(ABC):
         if (existing := await self.find(url)) is not None and existing.is_dir:
             raise folder_error(existing.name)
 
+    async def check_root(self, url: str) -> None:  # noqa: B027
+        """Called when a pattern has matched nothing. Raise if there is a better reason to give."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """Forget what is remembered of the files, so that the next look sees them as they are now."""
+
     async def restat(self, info: FileInfo) -> FileInfo:
         """Stat a file that is being read. Raises `SourceChangedError` if it has been removed."""
         now = await (self.stat(info.url) if info.version is None else self.find(info.url))
@@ -49,8 +55,12 @@ class Store(ABC):
         """
         raise unsupported(folder, "list folders")
 
+    def lists_trees(self, folder: str) -> bool:
+        """Whether requests are so scarce that any glob over several folders should use `descendants`."""
+        return False
+
     async def descendants(self, folder: str) -> Sequence[FileInfo]:
-        """Every file below `folder`, and every folder marker with its final slash. Only for flat stores."""
+        """Every file below `folder`, and every folder marker with its final slash. For `is_flat` or `lists_trees`."""
         raise unsupported(folder, "list folders")
 
     async def create(self, url: str) -> Upload:

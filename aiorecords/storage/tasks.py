@@ -1,7 +1,7 @@
 """Threads and tasks that end when their owner does."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from aiorecords.runtime.threads import STUCK_SECONDS, ThreadPool
@@ -42,6 +42,28 @@ class SharedCall(Generic[T]):
             self._future = self._pool.call(self._fn)
             self._future.add_done_callback(suppress_unretrieved)
         return await asyncio.shield(self._future)
+
+
+class SingleFlight:
+    """One call at a time for each key. The first caller makes it, in its own task, and the others share its error."""
+
+    def __init__(self) -> None:
+        self._running: dict[Hashable, asyncio.Future[Exception | None]] = {}
+
+    async def run(self, key: Hashable, call: Callable[[], Awaitable[None]]) -> None:
+        """Make the call, or wait for the one under way. That may be cancelled, so check that its work was done."""
+        if key in self._running:
+            if (error := await asyncio.shield(self._running[key])) is not None:
+                raise error
+            return
+        self._running[key], error = asyncio.get_running_loop().create_future(), None
+        try:
+            await call()
+        except Exception as raised:
+            error = raised
+            raise
+        finally:
+            self._running.pop(key).set_result(error)
 
 
 async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:

@@ -16,6 +16,7 @@ from typing import cast
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError
 from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.file_table import FileTable, UrlPage, in_pages
+from aiorecords.storage.names.hub_urls import root_chars
 from aiorecords.storage.names.paths import as_folder, each_checked, family_of, has_extension, key_of, redact
 from aiorecords.storage.names.patterns import GlobSegment, expand_names, has_wildcard, matches, parse_glob
 from aiorecords.storage.source import FileInfo
@@ -104,7 +105,8 @@ def _resolve_remote(pattern: str, *, must_exist: bool, probe: bool) -> Iterator[
 def _as_search(url: str, probe: bool) -> _Search | None:
     key = key_of(url)
     may_be_folder = not key or key.endswith("/") or (probe and not has_extension(key) and not _SHARD_NAME.search(key))
-    return _as_glob(url, len(url) - len(key)) or (_Search(url) if may_be_folder else None)
+    is_repository = root_chars(url) == len(url)
+    return _as_glob(url, len(url) - len(key)) or (_Search(url) if may_be_folder or is_repository else None)
 
 
 def _resolve(patterns: Sequence[str], *, must_exist: bool) -> Iterator[_Item]:
@@ -161,6 +163,7 @@ class Lister:
                 return [info]
         files = (await self._walk(as_folder(url), parse_glob("**", data_only=True))).files()
         if not files:
+            await store.check_root(url)
             raise NotFoundError(f"{redact(url)}: the folder is missing or holds no data files.")
         return await in_thread(self._pool, _sorted_unique, files)
 
@@ -176,6 +179,7 @@ class Lister:
                 info = await self._store_for(search.url).stat(search.url)
                 files = files if info.is_dir else FileTable.of([info])
         if not files:
+            await self._store_for(search.folder).check_root(search.folder)
             advice = " It matches only folders: end it with / to read what they hold." if found else ""
             raise NotFoundError(f"No file matches {redact(search.url)}.{advice}")
         return await in_thread(self._pool, _sorted_unique, files)
@@ -184,7 +188,7 @@ class Lister:
         store, first, rest = self._store_for(folder), segments[0], segments[1:]
         if first.is_literal and rest:
             return await self._walk(f"{folder}{first.text}/", rest)
-        if first.is_recursive and store.is_flat:
+        if (first.is_recursive and store.is_flat) or (rest and store.lists_trees(folder)):
             async with self._listings:
                 tree = await store.descendants(folder)
             return await in_thread(self._pool, _match_tree, folder, FileTable.of(tree), segments)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from urllib.parse import unquote, urlsplit
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError
+from aiorecords.storage.names.hub_urls import HubPath, parse_hub_url
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]
@@ -27,6 +28,7 @@ FAMILIES = {
     "hdfs": "hdfs",
     "webhdfs": "hdfs",
     "swebhdfs": "hdfs",
+    "hf": "hf",
 }
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+._-]*)://")
@@ -146,7 +148,7 @@ def _check_url(url: str, scheme: str) -> None:
         # Not shown: it may be a signed URL with a typo.
         raise ArgumentError(
             f"A URL has the unknown scheme '{scheme}'. Use a local path, http(s)://, s3://, gs://, hdfs://, "
-            "webhdfs:// or the protocol of an installed fsspec package."
+            "webhdfs://, hf:// or the protocol of an installed fsspec package."
         )
     if not url.isascii() and re.search(r"[\ud800-\udfff]", url):
         raise ArgumentError(f"{redact(url)}: a URL must be valid Unicode.")
@@ -162,6 +164,16 @@ def _check_url(url: str, scheme: str) -> None:
     if family in ("http", "hdfs") and (authority or scheme != "hdfs") and not has_valid_host(url):
         # Not shown: a password with a slash in it looks like this, and could not be told from the path.
         raise ArgumentError(f"A URL that starts with {scheme}:// has no valid host and port.")
+    if family == "hf" and "{" not in url:
+        check_hub_url(url)
+
+
+def check_hub_url(url: str) -> HubPath | None:
+    """The parts of an hf:// URL, or None if it is a bucket's."""
+    try:
+        return parse_hub_url(url)
+    except ValueError as error:
+        raise ArgumentError(f"{redact(url)}: {error}.") from None
 
 
 def has_valid_host(url: str) -> bool:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from aiorecords.errors import ArgumentError
+from aiorecords.storage.names.hub_urls import root_chars
 from aiorecords.storage.names.paths import family_of, redact
 
 MAX_NAMES = 10_000_000
@@ -29,6 +30,8 @@ def expand_names(pattern: str, literal_chars: int = 0) -> Iterator[str]:
     end = len(pattern.partition("?")[0]) if family_of(pattern) == "http" else len(pattern)
     head, text, tail = pattern[:literal_chars], pattern[literal_chars:end], pattern[end:]
     shards = _SHARDS.search(text)
+    if shards and literal_chars + shards.start() < root_chars(pattern):
+        shards = None  # It is a revision, such as @2024 or @1.0.
     if shards and "/" in pattern[: literal_chars + shards.start()].split("://")[-1]:
         if shards[1] == "*":
             numbers = f"{'[0-9]' * 5}-of-[0-9]*"

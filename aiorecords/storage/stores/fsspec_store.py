@@ -10,7 +10,7 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -107,7 +107,7 @@ class FsspecStore(Store):
     def open(self, info: FileInfo) -> Source:
         return FsspecSource(info, self)
 
-    async def children(self, folder: str, prefix: str = "") -> list[FileInfo]:
+    async def children(self, folder: str, prefix: str = "") -> Sequence[FileInfo]:
         def ls(system: Any, path: str) -> list[Any]:
             return [entry for entry in system.ls(path, detail=True) if entry["name"].strip("/") != path.strip("/")]
 

@@ -19,7 +19,7 @@ _ADVICE = "A signed URL may have expired. Headers such as Authorization go in st
 _OWN_HEADERS = ("range", "accept-encoding")
 
 
-def _prepare(url: str) -> tuple[str, str, dict[str, str]]:
+def prepare_url(url: str) -> tuple[str, str, dict[str, str]]:
     """The origin, the rest of the URL, and the header for a password in it.
 
     Only what cannot be sent is encoded. Escapes stay as they are, since a signature may cover them.
@@ -60,7 +60,7 @@ class HttpStore(RemoteStore):
         url, first_origin, private = info.url, "", self._headers
         for _ in range(_MAX_REDIRECTS + 1):
             try:
-                origin, target, login = _prepare(url)
+                origin, target, login = prepare_url(url)
             except ValueError:
                 break
             if not first_origin:
