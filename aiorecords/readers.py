@@ -14,6 +14,7 @@ from aiorecords.formats.csv.dialect import MAX_ROW_BYTES, CsvOptions
 from aiorecords.formats.csv.format import CsvFormat
 from aiorecords.formats.fixed import FixedFormat
 from aiorecords.formats.indexed import IndexedFormat
+from aiorecords.formats.jsonl.format import JsonlFormat, check_columns
 from aiorecords.formats.parquet.format import ParquetFormat
 from aiorecords.formats.protocols import Format
 from aiorecords.formats.text.lines import MAX_LINE_BYTES, TextFormat
@@ -107,6 +108,28 @@ def read_text(
     ['first', 'second']
     """
     return _read(paths, TextFormat(encoding=encoding, skip_lines=skip_lines, max_line_bytes=max_line_bytes), options)
+
+
+def read_jsonl(
+    paths: Paths,
+    columns: Sequence[str] | None = None,
+    *,
+    encoding: str | None = None,
+    max_line_bytes: int = MAX_LINE_BYTES,
+    **options: Unpack[ReaderOptions],
+) -> Dataset[Any]:
+    r"""What `json.loads` gives for each line of JSON Lines files. Only LF ends a line, and blank ones are left out.
+
+    With `columns`, a row is a dict of just those keys, with None for any that its line lacks. A line that is not valid
+    JSON, is nested more than 128 levels deep or is longer than `max_line_bytes` is an error. So is a file that is one
+    JSON array. `encoding` is as for `read_text`, and `paths` and `options` are as for `read_tfrecord`.
+
+    >>> ar.fs.write_bytes("pets.jsonl", b'{"name": "Rex", "age": 3}\n{"age": 1, "legs": 4}\n')
+    >>> list(ar.read_jsonl("pets.jsonl", ["name", "age"]))
+    [{'name': 'Rex', 'age': 3}, {'name': None, 'age': 1}]
+    """
+    form = JsonlFormat(columns=check_columns(columns), encoding=encoding, max_line_bytes=max_line_bytes)
+    return _read(paths, form, options)
 
 
 def read_csv(

@@ -184,6 +184,23 @@ def split_lines(
 
 def record_strings(buffers: _Buffers, table: _Int64s, /) -> list[str]: ...
 
+# binding/json.c
+
+def scan_json(text: _Text, /) -> tuple[int, int]:
+    """A status, and where the value that `text` starts with ends or stops being valid."""
+
+def split_json_lines(
+    text: _Text,
+    flags: tuple[bool, bool, bool],
+    max_line_bytes: int,
+    stop: int,
+    first: tuple[int, int, int, int],
+    table: _Int64s,
+    facts: _Int64s,
+    /,
+) -> tuple[int, int, int, int]:
+    """As `split_lines`, and then the lines used. `flags` are `is_final`, `has_more` and `needs_objects`."""
+
 # binding/csv.c
 
 def csv_parse(

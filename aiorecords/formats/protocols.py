@@ -131,6 +131,8 @@ class FileFormat(Versioned, ABC):
 class Format(FileFormat):
     """A way to split files into elements as their bytes arrive."""
 
+    expands = False
+    """Whether elements may take many times the memory of their bytes, so that a block makes several chunks."""
     split_cost = 1.0
     """The time that splitting takes for a byte, where parsing takes 1."""
     sample_bytes = 0

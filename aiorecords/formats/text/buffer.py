@@ -1,8 +1,8 @@
-"""The base of the text and CSV splitters, and its buffer of text that has arrived but is not yet consumed."""
+"""The base of the text, JSON Lines and CSV splitters, and its buffer of text that has arrived but is not yet consumed."""
 
 from abc import abstractmethod
 from codecs import BOM_UTF8
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from aiorecords._native import core
 from aiorecords.errors import DataError
@@ -83,9 +83,11 @@ class TextBuffer:
 class BufferedSplitter(Splitter):
     """Reads a file's header, if any, and then its elements from a saved state on, out of a `TextBuffer`."""
 
+    _buffer_type = TextBuffer
+
     def __init__(self, name: str, stream: Utf8Stream, state: SplitterState, on_skip: OnSkip | None) -> None:
         self._name = name
-        self._buffer = TextBuffer(stream)
+        self._buffer = self._buffer_type(stream)
         self._initial_state = state
         self._number = state.number
         self._on_skip = on_skip
@@ -138,3 +140,35 @@ class BufferedSplitter(Splitter):
         else:
             where, number = f"the line at byte {buffer.offset}{'' if offset is not None else ' as UTF-8'}", None
         return kind(f"{self._name}: {where}{column}: {problem}", url=self._name, record=number, offset=offset)
+
+
+class LineRangeSplitter(BufferedSplitter):
+    """For a format whose elements are lines, so that it can read those that start within any range of bytes."""
+
+    _start = 0
+    _stop: int | None = None
+
+    def within(self, start: int, stop: int, size: int) -> Self:
+        # The last range has no end, since a file can be longer as UTF-8 than as it is stored.
+        self._start, self._stop = start, None if start < size <= stop else stop
+        return self
+
+    @abstractmethod
+    def _pass_head(self) -> bool:
+        """As `_begin`, for a file that is read from its first byte."""
+
+    def _begin(self) -> bool:
+        buffer = self._buffer
+        # Ranges count stored bytes. Scaling them keeps the shards of a UTF-16 file of mostly ASCII about equal.
+        unit_bytes = {"utf-16": 2, "utf-32": 4}.get(buffer.stream.codec[:6], 1)
+        if self._initial_state.extra is not None:
+            buffer.restore(self._initial_state)
+        elif not self._pass_head():
+            return False
+        elif self._start // unit_bytes > buffer.offset:
+            # The line that holds the byte before the range belongs to an earlier range.
+            buffer.seek(self._start // unit_bytes - 1, None)
+            buffer.lines_to_drop = 1
+        if self._stop is not None:
+            self._stop //= unit_bytes
+        return True

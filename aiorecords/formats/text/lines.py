@@ -12,7 +12,7 @@ from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError, DataError, ParseError
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
-from aiorecords.formats.text.buffer import BufferedSplitter
+from aiorecords.formats.text.buffer import LineRangeSplitter
 from aiorecords.formats.text.encodings import Utf8Stream, checked_encoding, encoding_problem, is_text
 from aiorecords.values.items import Outcome
 
@@ -51,42 +51,22 @@ class TextFormat(Format):
         return is_text(head)
 
     def splitter(self, name: str, state: SplitterState, on_skip: OnSkip | None) -> Splitter:
-        return _LineSplitter(self, name, state, on_skip, 0, None)
+        return _LineSplitter(self, name, state, on_skip)
 
     def range_splitter(
         self, name: str, start: int, stop: int, size: int, state: SplitterState | None, on_skip: OnSkip | None
     ) -> Splitter:
-        # The last range has no end, since a file can be longer as UTF-8 than as it is stored.
-        return _LineSplitter(
-            self, name, state or SplitterState(), on_skip, start, None if start < size <= stop else stop
-        )
+        return _LineSplitter(self, name, state or SplitterState(), on_skip).within(start, stop, size)
 
 
-class _LineSplitter(BufferedSplitter):
-    def __init__(
-        self, options: TextFormat, name: str, state: SplitterState, on_skip: OnSkip | None, start: int, stop: int | None
-    ) -> None:
+class _LineSplitter(LineRangeSplitter):
+    def __init__(self, options: TextFormat, name: str, state: SplitterState, on_skip: OnSkip | None) -> None:
         super().__init__(name, Utf8Stream(options.encoding, state.offset), state, on_skip)
         self._max_line_bytes = options.max_line_bytes
-        self._start = start
-        self._stop = stop
         self._buffer.lines_to_drop = options.skip_lines
 
-    def _begin(self) -> bool:
-        buffer = self._buffer
-        # Ranges count stored bytes. Scaling them keeps the shards of a UTF-16 file of mostly ASCII about equal.
-        unit_bytes = {"utf-16": 2, "utf-32": 4}.get(buffer.stream.codec[:6], 1)
-        if self._initial_state.extra is not None:
-            buffer.restore(self._initial_state)
-        elif not buffer.drop_lines():
-            return False
-        elif self._start // unit_bytes > buffer.offset:
-            # The line that holds the byte before the range belongs to an earlier range.
-            buffer.seek(self._start // unit_bytes - 1, None)
-            buffer.lines_to_drop = 1
-        if self._stop is not None:
-            self._stop //= unit_bytes
-        return True
+    def _pass_head(self) -> bool:
+        return self._buffer.drop_lines()
 
     def _split(self) -> Outcome:
         buffer = self._buffer

@@ -2,13 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from aiorecords.engine import Chunk, Scope, Stage
 from aiorecords.engine.checkpoint.state import Count, State, require, restore
-from aiorecords.engine.chunk import CHUNK_BYTES
+from aiorecords.engine.chunk import CHUNK_BYTES, elements_per_chunk
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import COMPRESSIONS, HEAD_BYTES, Decompressor, detect_compression
 from aiorecords.formats.protocols import LONG_RECORD_BYTES, Format, OnSkip, Splitter, SplitterState
@@ -126,7 +126,9 @@ class FileReader:
             if len(outcome.items):
                 self._weigh(download)
                 download.note_elements(len(outcome.items))
-                yield Chunk(outcome.items, state)
+                for chunk in self._chunks_of(Chunk(outcome.items, state)):
+                    yield chunk
+                del chunk
             if outcome.error and not self._is_past_own_records:
                 raise outcome.error
             if not self._data:
@@ -138,6 +140,12 @@ class FileReader:
             raise self._file.shorter_error(self._ordinal)
         self._decompressor, self._data = None, _NO_DATA
         self._weigh(download)
+
+    def _chunks_of(self, whole: Chunk) -> Iterable[Chunk]:
+        if not self._options.format.expands:
+            return [whole]
+        count, step = len(whole.items), elements_per_chunk(whole.items, min(CHUNK_BYTES, self._options.chunk_bytes))
+        return (whole.slice(start, min(count, start + step)) for start in range(0, count, step))
 
     def _weigh(self, download: Download) -> None:
         held_bytes = self._decompressor.held_bytes + len(self._data) if self._decompressor else 0

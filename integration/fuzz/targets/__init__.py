@@ -20,6 +20,7 @@ GUIDES = {
     "sequence_example": _EXAMPLES,
     "tensor": ("formats.arrays.tensors",),
     "csv": ("formats.csv", "formats.text"),
+    "jsonl": ("formats.jsonl", "formats.text"),
     "index": ("formats.tfrecord.index",),
     "segment": ("formats.serialization", "ops.caching.segments", "storage.cache.spans"),
     "pages": ("storage.cache.folder", "storage.cache.spans"),

@@ -318,3 +318,17 @@ def test_a_warning_about_a_csv_file_names_flags(cli):
     warning = cli("convert", "a.csv", "b").err
     assert "Pass --type COLUMN=TYPE" in warning
     assert "with --na-value" in warning
+
+
+def test_json_lines_may_end_at_a_lone_cr_or_in_any_space(cli, cli_error):
+    text = '{"x": 1}\r{"x": 2}\xa0\r\n\x0c\n{"x":\r3}\n'
+    Path("a.jsonl").write_bytes(text.encode())
+    cli("convert", "a.jsonl", "b")
+    assert stored("b") == [{"x": [1]}, {"x": [2]}, {"x": [3]}]
+    Path("a.jsonl").write_bytes(text.encode() + b"oops")
+    assert "a.jsonl: line 5: not valid JSON" in cli_error("convert", "a.jsonl", "c")
+
+
+def test_a_json_file_that_is_one_array_is_named(cli_error):
+    Path("a.json").write_text(json.dumps([{"x": 1}], indent=1))
+    assert "one JSON array" in cli_error("convert", "a.json", "b")

@@ -1,0 +1,1 @@
+"""JSON Lines. The native core finds and checks the lines, and msgspec makes their values when they are asked for."""

@@ -1,0 +1,82 @@
+"""Lines that are known to be valid JSON. They stay packed, since their values can take thirty times the memory."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from aiorecords._native import core
+from aiorecords.formats.records import Records
+from aiorecords.values.composite import Indices
+from aiorecords.values.items import Items
+
+# The columns of the facts about each line, as in kernels/json.h.
+NBYTES, IS_UNUSUAL = range(2)
+FACTS_WIDTH = 2
+
+_LINES_AT_ONCE = 128
+"""Their copies stay in the CPU's cache."""
+
+
+class JsonRows(Items):
+    """The value of each line, or a dict of its `columns`. `nbytes` is what the values will take."""
+
+    __slots__ = ("_columns", "_facts", "_nbytes", "lines")
+
+    def __init__(self, lines: Records, facts: Indices, columns: tuple[str, ...] | None) -> None:
+        self.lines = lines
+        self._facts = facts
+        self._columns = columns
+        self._nbytes: int | None = None
+
+    def __len__(self) -> int:
+        return len(self._facts)
+
+    @property
+    def nbytes(self) -> int:
+        if self._nbytes is None:
+            # Not numpy's sum, for the reason that `Records` gives.
+            self._nbytes = sum(self._facts[:, NBYTES].tolist())
+        return self._nbytes
+
+    def slice(self, start: int, stop: int) -> "JsonRows":
+        return JsonRows(self.lines.slice(start, stop), self._facts[start:stop], self._columns)
+
+    def take(self, indices: Indices) -> "JsonRows":
+        return JsonRows(self.lines.take(indices), self._facts.take(indices, axis=0), self._columns)
+
+    def compact(self) -> "JsonRows":
+        return JsonRows(self.lines.compact(), self._facts.copy(), self._columns)
+
+    def layout(self) -> object:
+        return JsonRows, self._columns
+
+    def join(self, others: Sequence["JsonRows"]) -> "JsonRows | None":
+        if any(other._columns != self._columns for other in others):
+            return None
+        facts = np.concatenate([part._facts for part in (self, *others)])
+        return JsonRows(self.lines.join([other.lines for other in others]), facts, self._columns)
+
+    def tolist(self) -> list[Any]:
+        values: list[Any] = []
+        for start in range(0, len(self), _LINES_AT_ONCE):
+            rows = slice(start, start + _LINES_AT_ONCE)
+            lines = core.record_bytes(self.lines.buffers, self.lines.table[rows])
+            decoded = _decoded(lines, self._facts[rows, IS_UNUSUAL].tolist())
+            if self._columns is not None:
+                decoded = [{name: row.get(name) for name in self._columns} for row in decoded]
+            values += decoded
+        return values
+
+
+def _decoded(lines: list[bytes], are_unusual: list[int]) -> list[Any]:
+    import msgspec
+
+    decode, values = msgspec.json.Decoder().decode, []
+    for line, is_unusual in zip(lines, are_unusual, strict=True):
+        try:
+            values.append(json.loads(line.decode()) if is_unusual else decode(line))
+        except msgspec.DecodeError:  # Such as a lone surrogate, or 1e999.
+            values.append(json.loads(line.decode()))
+    return values

@@ -1,0 +1,96 @@
+"""`read_jsonl` in pipelines."""
+
+import gzip
+import json
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+import aiorecords as ar
+from tests.support.pipelines import check_pipeline, until_error
+
+ROWS = [{"id": n, "text": "é" * n} | ({"tags": [n]} if n % 2 else {}) for n in range(7)]
+STATE = Path(__file__).parents[2] / "fixtures/states/jsonl-1.json"
+
+
+def lines_of(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+@pytest.fixture
+def paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.jsonl").write_bytes(lines_of(ROWS[:2]) + b"\noops\n" + lines_of(ROWS[2:4]))
+    Path("b.jsonl.gz").write_bytes(gzip.compress(lines_of(ROWS[4:])))
+    return ["a.jsonl", "b.jsonl.gz"]
+
+
+def test_the_shared_pipeline_check(paths):
+    expected = [ROWS[n] for n in (0, 4, 1, 5, 2, 6, 3)]
+    check_pipeline(lambda: ar.read_jsonl(paths, cycle_length=2, on_error="skip"), expected)
+
+
+def test_an_error_follows_the_rows_before_it_and_a_skip_is_counted(paths):
+    rows, error = until_error(ar.read_jsonl(paths), ar.ParseError)
+    assert rows == ROWS[:2] and "a.jsonl: line 4 at byte 64: " in str(error)
+    with ar.read_jsonl(paths, on_error="skip").iterator() as rows:
+        assert (list(rows), rows.stats().skips) == (ROWS, 1)
+
+
+def test_columns_make_rows_that_can_be_batched(paths):
+    Path("c").write_bytes(lines_of([{"id": 1, "title": "a", "x": 0}, {"id": 2}]))
+    (batch,) = ar.read_jsonl("c", ["title", "id"]).batch(2)
+    assert [(name, array.tolist()) for name, array in batch.items()] == [("title", ["a", None]), ("id", [1, 2])]
+
+
+def test_readers_with_different_columns_can_be_mixed(paths):
+    parts = [ar.read_jsonl(paths[1], [name]) for name in ("id", "text")]
+    expected = [{name: row[name]} for name in ("id", "text") for row in ROWS[4:]]
+    assert sorted(ar.mix(parts, seed=1).shuffle(9, seed=1), key=repr) == expected
+
+
+def test_a_stored_state_still_resumes(paths):
+    dataset = ar.read_jsonl(paths, ["id"], on_error="skip")
+    with dataset.iterator(json.loads(STATE.read_text()), check_files=False) as rows:
+        assert [row["id"] for row in rows] == [3, 4, 5, 6]
+    with pytest.raises(ar.CheckpointError):
+        ar.read_jsonl(paths, ["text"], on_error="skip").iterator(json.loads(STATE.read_text()))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"text": "a" * 2000},
+        {"text": "a" * 2000 + "😀"},
+        {"text": "語" * 700},
+        [*range(1000, 1300)],
+        [{"a": 0.5}, {}] * 30,
+    ],
+    ids=["ASCII", "emoji", "Chinese", "tokens", "objects"],
+)
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+def test_stats_count_what_the_values_take(tmp_path, row, ensure_ascii):
+    line = json.dumps(row, ensure_ascii=ensure_ascii).encode()
+    (tmp_path / "f").write_bytes((line + b"\n") * 20)
+    with ar.read_jsonl(tmp_path / "f").iterator() as rows:
+        assert len(list(rows)) == 20
+    tracemalloc.start()
+    values = [json.loads(line) for _ in range(20)]
+    taken = max(tracemalloc.get_traced_memory()[0], len(line) * len(values))
+    tracemalloc.stop()
+    (stage,) = (stage for stage in rows.stats().stages if stage.name == "read_jsonl")
+    assert 0.7 < stage.bytes / taken < 1.5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"columns": columns} for columns in ("text", [], ["a", "a"], [1], {"a": int}, 5)),
+        {"encoding": "utf-9"},
+        {"max_line_bytes": 0},
+    ],
+)
+def test_bad_options_are_refused_by_name(options):
+    with pytest.raises(ar.Error, match=next(iter(options))):
+        ar.read_jsonl("f", **options)
