@@ -33,6 +33,7 @@ from aiorecords.readers import (
     read_parquet,
     read_text,
     read_tfrecord,
+    read_webdataset,
 )
 from aiorecords.sources import from_arrays, from_generator, from_items, mix, range, zip
 from aiorecords.tfrecord_source import TFRecordSource
@@ -116,6 +117,7 @@ __all__ = [
     "read_parquet",
     "read_text",
     "read_tfrecord",
+    "read_webdataset",
     "serialize_tensor",
     "write_tfrecords",
     "zip",

@@ -17,6 +17,7 @@ from aiorecords.formats.indexed import IndexedFormat
 from aiorecords.formats.jsonl.format import JsonlFormat, check_columns
 from aiorecords.formats.parquet.format import ParquetFormat
 from aiorecords.formats.protocols import Format
+from aiorecords.formats.tar.format import MAX_SAMPLE_BYTES, WebDatasetFormat
 from aiorecords.formats.text.lines import MAX_LINE_BYTES, TextFormat
 from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES, TFRecordFormat
 from aiorecords.ops.reading.access import Access
@@ -25,6 +26,7 @@ from aiorecords.ops.reading.random_access.global_shuffle import GlobalShuffle
 from aiorecords.ops.reading.read_files import ReadFiles
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.storage.names.paths import Paths, check_paths
+from aiorecords.storage.names.shard_lists import split_shard_list
 from aiorecords.storage.options import check_options
 
 DEFAULT_MAX_SKIPS = 1000
@@ -227,6 +229,28 @@ def read_parquet(
     [{'id': array([1, 2]), 'text': array(['a', None], dtype=object)}]
     """
     return _read(paths, ParquetFormat.of(columns), options)
+
+
+def read_webdataset(
+    paths: Paths, decode: bool = False, *, max_sample_bytes: int = MAX_SAMPLE_BYTES, **options: Unpack[ReaderOptions]
+) -> Dataset[dict[str, Any]]:
+    """The samples of WebDataset's tar shards: dicts of bytes, with the sample's `__key__` and the shard's `__url__`.
+
+    A member's name is split at the first dot after its last slash, into a key and a field in lower case. Neighbouring
+    members with one key form a sample. `decode=True` decompresses `.gz` fields, and decodes text, class numbers, JSON
+    and `.npy` by their extensions. Anything else stays bytes, and nothing is unpickled.
+
+    A truncated shard, a repeated field and a sample of more than `max_sample_bytes` are errors. `paths` and `options`
+    are as for `read_tfrecord`, and in one str `::` joins several paths.
+
+    >>> import tarfile
+    >>> ar.fs.write_bytes("cat.jpg", b"pixels"); ar.fs.write_bytes("cat.cls", b"7")
+    >>> with tarfile.open("train-0.tar", "w") as shard:
+    ...     shard.add("cat.jpg"); shard.add("cat.cls")
+    >>> list(ar.read_webdataset("train-*.tar", decode=True))
+    [{'__key__': 'cat', '__url__': '...train-0.tar', 'jpg': b'pixels', 'cls': 7}]
+    """
+    return _read(split_shard_list(paths), WebDatasetFormat(decode, max_sample_bytes), options)
 
 
 def read_files(

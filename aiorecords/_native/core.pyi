@@ -201,6 +201,18 @@ def split_json_lines(
 ) -> tuple[int, int, int, int]:
     """As `split_lines`, and then the lines used. `flags` are `is_final`, `has_more` and `needs_objects`."""
 
+# binding/tar.c
+
+def tar_members(data: _Text, /) -> tuple[list[tuple[int, str, bool, int, int, int]], int, int, int]:
+    """The members whose headers are in `data`, where the last ends, a status, and a count of bytes from there.
+
+    The count is what the next headers need, or the distance to the bad one. A member is its kind, its name, whether
+    an extended header gave that, where its headers start, and where its data starts and stops, maybe past `data`.
+    """
+
+def resync_tar(data: _Text, /) -> int:
+    """Where to go on after the unusable header that `data` starts with. That may lie past its end."""
+
 # binding/csv.c
 
 def csv_parse(

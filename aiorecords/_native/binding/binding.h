@@ -68,6 +68,7 @@ int ar_add_section(PyObject *module);
 int ar_add_split(PyObject *module);
 int ar_add_stat(PyObject *module);
 int ar_add_state(PyObject *module);
+int ar_add_tar(PyObject *module);
 int ar_add_text(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
 

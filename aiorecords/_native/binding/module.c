@@ -18,6 +18,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_split,
     ar_add_stat,
     ar_add_state,
+    ar_add_tar,
     ar_add_text,
     ar_add_tfrecord,
 };

@@ -1,4 +1,4 @@
-"""The base of the text, JSON Lines and CSV splitters, and its buffer of text that has arrived but is not yet consumed."""
+"""The base of the text, JSON Lines and CSV splitters, and its buffer of text that is not yet consumed."""
 
 from abc import abstractmethod
 from codecs import BOM_UTF8

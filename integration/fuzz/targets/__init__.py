@@ -21,6 +21,7 @@ GUIDES = {
     "tensor": ("formats.arrays.tensors",),
     "csv": ("formats.csv", "formats.text"),
     "jsonl": ("formats.jsonl", "formats.text"),
+    "tar": ("formats.tar",),
     "index": ("formats.tfrecord.index",),
     "segment": ("formats.serialization", "ops.caching.segments", "storage.cache.spans"),
     "pages": ("storage.cache.folder", "storage.cache.spans"),

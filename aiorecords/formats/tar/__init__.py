@@ -1,0 +1,1 @@
+"""WebDataset shards: tar archives whose neighbouring members form samples."""
