@@ -83,9 +83,9 @@ def read_tfrecord(
     """
     form = TFRecordFormat(max_record_bytes)
     if not check_flag("global_shuffle", global_shuffle):
-        return _read(paths, form, options)
+        return read_format(paths, form, options)
     # A new order of all records leaves nothing for shuffle_files, cycle_length, block_length or ordered to decide.
-    shared, random = _reader(options), RandomState(check_optional_int("seed", options.get("seed")))
+    shared, random = reader_fields(options), RandomState(check_optional_int("seed", options.get("seed")))
     if shared["compression"] not in ("auto", "none"):
         raise ArgumentError("global_shuffle needs uncompressed files. For these, use shuffle_files and shuffle().")
     limits = form.max_record_bytes, shared["skips_corrupt"], shared["max_skips"]
@@ -109,7 +109,9 @@ def read_text(
     >>> list(ar.read_text("notes.txt", skip_lines=1))
     ['first', 'second']
     """
-    return _read(paths, TextFormat(encoding=encoding, skip_lines=skip_lines, max_line_bytes=max_line_bytes), options)
+    return read_format(
+        paths, TextFormat(encoding=encoding, skip_lines=skip_lines, max_line_bytes=max_line_bytes), options
+    )
 
 
 def read_jsonl(
@@ -131,7 +133,7 @@ def read_jsonl(
     [{'name': 'Rex', 'age': 3}, {'name': None, 'age': 1}]
     """
     form = JsonlFormat(columns=check_columns(columns), encoding=encoding, max_line_bytes=max_line_bytes)
-    return _read(paths, form, options)
+    return read_format(paths, form, options)
 
 
 def read_csv(
@@ -190,7 +192,7 @@ def read_csv(
         skip_blank_rows=skip_blank_rows,
         max_row_bytes=max_row_bytes,
     )
-    return _read(paths, CsvFormat(schema_of(columns, select_cols), dialect), options)
+    return read_format(paths, CsvFormat(schema_of(columns, select_cols), dialect), options)
 
 
 def read_fixed(
@@ -211,7 +213,7 @@ def read_fixed(
     >>> list(ar.read_fixed("table.bin", record_bytes=2, header_bytes=1))
     [b'aa', b'bb', b'cc']
     """
-    return _read(paths, FixedFormat(record_bytes, header_bytes, footer_bytes, hop_bytes), options)
+    return read_format(paths, FixedFormat(record_bytes, header_bytes, footer_bytes, hop_bytes), options)
 
 
 def read_parquet(
@@ -228,7 +230,7 @@ def read_parquet(
     >>> list(ar.read_parquet("rows.parquet").batch(2))
     [{'id': array([1, 2]), 'text': array(['a', None], dtype=object)}]
     """
-    return _read(paths, ParquetFormat.of(columns), options)
+    return read_format(paths, ParquetFormat.of(columns), options)
 
 
 def read_webdataset(
@@ -250,7 +252,7 @@ def read_webdataset(
     >>> list(ar.read_webdataset("train-*.tar", decode=True))
     [{'__key__': 'cat', '__url__': '...train-0.tar', 'jpg': b'pixels', 'cls': 7}]
     """
-    return _read(split_shard_list(paths), WebDatasetFormat(decode, max_sample_bytes), options)
+    return read_format(split_shard_list(paths), WebDatasetFormat(decode, max_sample_bytes), options)
 
 
 def read_files(
@@ -265,7 +267,7 @@ def read_files(
     >>> list(ar.read_files("*.jpg"))
     [{'path': '...cat.jpg', 'data': b'pixels'}]
     """
-    shared = _reader(options)
+    shared = reader_fields(options)
     if isinstance(paths, Dataset):
         if shared["random"]:
             raise ArgumentError("shuffle_files is for patterns. Call shuffle() on the dataset of paths.")
@@ -291,16 +293,16 @@ def list_files(
     return Dataset(ListFiles(check_paths(paths), Access(check_options(storage_options)), random))
 
 
-def _read(paths: Paths, form: Format | IndexedFormat, options: ReaderOptions) -> Dataset[Any]:
+def read_format(paths: Paths, form: Format | IndexedFormat, options: ReaderOptions) -> Dataset[Any]:
     if isinstance(paths, Dataset):
         raise ArgumentTypeError("To read a dataset of paths, call its interleave() with this reader as the function.")
-    shared = _reader(options)
+    shared = reader_fields(options)
     if isinstance(form, IndexedFormat) and shared["compression"] not in ("auto", "none"):
         raise ArgumentError(f"{form.name} takes no compression=: its files say how their blocks are compressed.")
     return Dataset(Reader(check_paths(paths), format=form, **shared))
 
 
-def _reader(options: ReaderOptions) -> dict[str, Any]:
+def reader_fields(options: ReaderOptions) -> dict[str, Any]:
     """The checked options, as fields of `Reader`."""
     if unknown := sorted(options.keys() - ReaderOptions.__annotations__.keys()):
         raise ArgumentTypeError(
