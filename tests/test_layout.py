@@ -25,6 +25,7 @@ LAYERS = [
     ["dataset", "aiofs"],
     ["fs", "queues", "readers", "sources", "writers"],
     ["inference", "tfrecord_source"],
+    ["array_records", "extend", "testing", "tfds"],
     ["__init__"],
     ["cli"],
     ["__main__"],
