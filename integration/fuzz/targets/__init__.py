@@ -22,6 +22,8 @@ GUIDES = {
     "csv": ("formats.csv", "formats.text"),
     "jsonl": ("formats.jsonl", "formats.text"),
     "tar": ("formats.tar",),
+    "array_record": ("formats.array_record",),
+    "tfds": ("formats.tfds",),
     "index": ("formats.tfrecord.index",),
     "segment": ("formats.serialization", "ops.caching.segments", "storage.cache.spans"),
     "pages": ("storage.cache.folder", "storage.cache.spans"),

@@ -1,0 +1,3 @@
+"""Reading Parquet."""
+
+GROUPS = []

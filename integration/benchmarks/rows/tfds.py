@@ -1,0 +1,3 @@
+"""Reading TFDS folders."""
+
+GROUPS = []
