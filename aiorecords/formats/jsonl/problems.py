@@ -5,7 +5,7 @@ import re
 from codecs import BOM_UTF8
 
 from aiorecords._native import core
-from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
+from aiorecords.formats.signatures import kind_of
 
 # As in kernels/json.h.
 MAX_DEPTH = 128
@@ -28,12 +28,6 @@ LINE_PROBLEMS = {
     TOO_MANY_DIGITS: f"it has an integer of more than {MAX_DIGITS} digits.",
     NOT_OBJECT: "it is not a JSON object, so it has no columns. Leave out `columns` to read any value.",
     FRAGMENT: f"it is the end of an array that is spread over several lines. {_SPREAD_ADVICE}",
-}
-
-_OTHER_KINDS = {
-    rb"PAR1": "Parquet. Read it with read_parquet",
-    rb"(?s).{257}ustar(?:  )?\0": "a tar archive. Read it with read_webdataset, or extract it",
-    rb"ARROW1\0|\xff{4}": "Arrow. Save it as Parquet or JSON Lines",
 }
 
 
@@ -68,8 +62,8 @@ def file_problem(sample: bytes, start: int) -> str | None:
     None if only that line seems to be bad. Any other file must be refused whole, or skipping its bad lines would
     pass off the few that happen to be valid as its rows.
     """
-    if problem := _binary_problem(sample):
-        return problem
+    if other := kind_of(sample):
+        return other.problem
     text = sample[start:]
     status, size = core.scan_json(text)
     lines = [stripped for line in text.split(b"\n") if (stripped := line.removeprefix(BOM_UTF8).strip(SPACE))]
@@ -89,15 +83,3 @@ def file_problem(sample: bytes, start: int) -> str | None:
         return "the file is binary, not JSON Lines. If it is UTF-16 text, pass encoding='utf-16'."
     kind = "CSV. Read it with read_csv" if re.search(rb"[,;\t]", lines[0]) else "other text. Read it with read_text"
     return f"the file is not JSON Lines. It looks like {kind}."
-
-
-def _binary_problem(head: bytes) -> str | None:
-    crc = core.crc32c(head[:8])
-    if head[8:12] == (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little"):
-        return "the file is not JSON Lines but TFRecord. Read it with read_tfrecord."
-    for magic, kind in _OTHER_KINDS.items():
-        if re.match(magic, head):
-            return f"the file is not JSON Lines but {kind}."
-    if (compression := compression_by_magic(head)) in ("gzip", "zstd"):
-        return f"the text is still compressed as {compression}. Leave out `compression`, or decompress the file once."
-    return unsupported_compression(head)

@@ -17,7 +17,7 @@ from aiorecords._native import arrays, core
 from aiorecords.arguments import validate_count
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
+from aiorecords.formats.compression.wrappers import compression_by_magic
 from aiorecords.formats.protocols import (
     LONG_RECORD_BYTES,
     DenseParser,
@@ -29,6 +29,7 @@ from aiorecords.formats.protocols import (
     unless_skipped,
 )
 from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records, origin_id, record_error
+from aiorecords.formats.signatures import SIGNATURE_BYTES, kind_of
 from aiorecords.formats.tfrecord.section import TFRecordSectionReader
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Outcome
@@ -284,15 +285,16 @@ class TFRecordSplitter(Splitter):
 
     def _error(self, problem: str, header: memoryview) -> CorruptRecordError:
         advice = "" if self._on_skip else _ADVICE
-        head = bytes(header[:HEADER_BYTES])
+        head = bytes(header[:SIGNATURE_BYTES])
         if self._offset == 0 and head and not TFRecordFormat().is_uncompressed(head):
-            kind = compression_by_magic(head)
-            if kind:
+            # A tar member's name may start like zlib data.
+            kind, other = compression_by_magic(head), kind_of(head)
+            if kind and not (other and other.reader):
                 advice = (
                     f"It starts like {kind} data: pass compression={kind!r}, unless it is corrupt or compressed twice."
                 )
-            elif unsupported := unsupported_compression(head):
-                advice = f"It seems that {unsupported}"
+            elif other:
+                advice = f"It seems that {other.problem}"
             elif _TEXT_START.match(head):
                 advice = "Check that this is a TFRecord file. It starts like text, which read_text or read_csv reads."
             else:

@@ -102,7 +102,7 @@ def test_a_long_line_is_refused_before_its_end_and_can_be_skipped():
 def test_columns_pick_keys_and_need_objects():
     found = split(JsonlFormat(columns=("b", "a")), TEXT.encode() + b"[1]\n")
     assert repr(found.elements) == repr([{"b": row.get("b"), "a": row.get("a")} for row in ROWS])
-    assert "line 4 at byte 69: it is not a JSON object" in str(found.error)
+    assert f"line 4 at byte {len(TEXT.encode())}: it is not a JSON object" in str(found.error)
 
 
 OTHER_FILES = {
@@ -123,7 +123,7 @@ OTHER_FILES = {
     "tar": (tar_of(TEXT.encode()), "tar archive"),
     "gzip": (gzip.compress(TEXT.encode()), "compressed as gzip"),
     "bzip2": (bz2.compress(TEXT.encode()), "bzip2"),
-    "binary": (b"\x93NUMPY\x01\x00\n1\n", "binary"),
+    "binary": (b"\x89PNG\x01\x00\n1\n", "binary"),
 }
 
 
