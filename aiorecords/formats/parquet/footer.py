@@ -29,10 +29,14 @@ def read_footer(file: StoredFile) -> tuple[Any, list[int]]:
         metadata = pq.read_metadata(pa.BufferReader(tail))
         counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     except DECODE_ERRORS as error:
-        raise _error(file, start, f"its footer is corrupt ({cause_of(error)}). Copy the file again.") from None
+        raise corrupt_footer(file, error) from None
     if min(counts, default=0) < 0 or sum(counts) >= MAX_ROWS:
         raise _error(file, start, f"its footer claims {sum(counts):,} rows. It is corrupt, or must be split.")
     return metadata, counts
+
+
+def corrupt_footer(file: StoredFile, error: Exception) -> CorruptRecordError:
+    return _error(file, file.size - 8, f"the footer that ends there is corrupt ({cause_of(error)}). Copy the file again.")
 
 
 def cause_of(error: Exception) -> str:

@@ -1,0 +1,81 @@
+"""The files of the Parquet rows, written by pyarrow with its default encodings, and the sides that read them."""
+
+import dataclasses
+import importlib
+import json
+import os
+import tempfile
+
+import numpy as np
+
+from . import data, jsonl, values
+from .trial import Trial, over_batches
+
+BATCH_SIZE = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class ParquetData(data.Data):
+    group_rows: int | None = None
+
+    def _write(self, folder):
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        print(f"Writing the {self.name} data.", flush=True)
+        checksum = 0
+        for shard in range(self.shards):
+            ids = np.arange(self.shard_records) + shard * self.shard_records
+            columns = self.columns(np.random.default_rng([data.SEED, shard]), ids)
+            pq.write_table(pa.table(columns), folder / f"part-{shard:05}{self.suffix}", row_group_size=self.group_rows)
+            checksum += values.checksum([columns])
+        (folder / "summary.json").write_text(json.dumps({"checksum": checksum % 2**64}))
+
+
+TABULAR = ParquetData("parquet-tabular", "tabular", data.TABULAR.columns, 4, 262_144, ".parquet", 65_536)
+DOCUMENTS = ParquetData("parquet-documents", "documents", jsonl.DOCUMENTS.columns, 4, 12_288, ".parquet", 4096)
+
+
+def _dataset(source):
+    import aiorecords as ar
+
+    from .ours import import_for
+
+    import_for(source["store"])
+    importlib.import_module("aiorecords.formats.parquet.row_groups")
+    return lambda: ar.read_parquet(source["paths"], storage_options=source["storage_options"])
+
+
+def our_batches(*, source):
+    build = _dataset(source)
+    return over_batches(lambda: build().batch(BATCH_SIZE))
+
+
+def our_rows(*, source):
+    return jsonl._over_rows(_dataset(source))
+
+
+def row_groups(*, source, use_threads):
+    """Arrow tables, which are neither batched nor made into numpy arrays on the clock."""
+    import pyarrow.parquet as pq
+
+    def tables():
+        for path in source["files"]:
+            with pq.ParquetFile(path) as file:
+                yield from (file.read_row_group(group, use_threads=use_threads) for group in range(file.num_row_groups))
+
+    def batches():
+        return ({name: table[name].to_numpy() for name in table.column_names} for table in tables())
+
+    return Trial(lambda: {"records": sum(map(len, tables()))}, batches)
+
+
+def hugging_face(*, source):
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HOME=tempfile.gettempdir())
+    import datasets
+
+    def build(files=source["files"]):
+        return datasets.load_dataset("parquet", data_files=files, split="train", streaming=True)
+
+    list(build(source["files"][:1]))  # It imports much on first use, and a half-read scanner can hang the exit.
+    return jsonl._over_rows(build)
