@@ -24,6 +24,8 @@ class Run:
     """For our own blocking work. A user's function never runs here, so it cannot hold up reading."""
     pools: list[ThreadPool] = field(default_factory=list)
     """Pools of single stages, whose threads may still be ending."""
+    max_chunk_elements: int | None = field(default=None, init=False)
+    """Set by `testing.check_pipeline`: every stage's output is sliced into chunks of at most this many."""
 
     def __post_init__(self) -> None:
         self.flushes = self.start.flushes

@@ -42,6 +42,8 @@ class BlockIndex(ABC):
     rows: Indices
     edges: Indices
     """Reading block `i` takes `edges[i + 1] - edges[i]` bytes. Unless `ranges` is overridden, these are offsets."""
+    may_wait = False
+    """Whether `decode` runs a user's code, or reads more than `ranges`, and so needs a thread that may wait."""
 
     def __len__(self) -> int:
         return int(self.rows[-1])

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
 from aiorecords.formats.indexed import StoredFile
+from aiorecords.formats.signatures import SIGNATURE_BYTES, kind_of
 
 MAGIC = b"PAR1"
 MAX_FOOTER_BYTES = 256 << 20
@@ -36,7 +36,9 @@ def read_footer(file: StoredFile) -> tuple[Any, list[int]]:
 
 
 def corrupt_footer(file: StoredFile, error: Exception) -> CorruptRecordError:
-    return _error(file, file.size - 8, f"the footer that ends there is corrupt ({cause_of(error)}). Copy the file again.")
+    return _error(
+        file, file.size - 8, f"the footer that ends there is corrupt ({cause_of(error)}). Copy the file again."
+    )
 
 
 def cause_of(error: Exception) -> str:
@@ -45,17 +47,17 @@ def cause_of(error: Exception) -> str:
 
 
 def _why_not_parquet(file: StoredFile, end: bytes) -> str:
-    head = bytes(file.read(0, HEAD_BYTES))
+    head = bytes(file.read(0, SIGNATURE_BYTES))
     if not head:
         return "it is empty, so it is not a Parquet file. Write it again, or leave it out of the pattern."
     if end.endswith(b"PARE"):
         return "it is an encrypted Parquet file, which cannot be read. Write it again without encryption."
     if head.startswith(MAGIC):
         return "it starts as a Parquet file but has no footer, so it is truncated or still being written."
-    if (compression := detect_compression(head, lambda _: False)) != "none":
-        return f"it is compressed with {compression} as a whole, which hides a Parquet footer. Decompress it first."
-    if head.startswith(b"version https://"):
-        return "it is a Git LFS pointer, and not the file itself. Run `git lfs pull`."
+    if (kind := kind_of(head)) and kind.name.startswith("compressed"):
+        return f"it is {kind.name} as a whole, which hides a Parquet footer. Decompress it first."
+    if kind:
+        return kind.problem
     return f"it is not a Parquet file: it starts with {head[:8]!r}. Use another reader, or a narrower pattern."
 
 

@@ -36,7 +36,7 @@ class ParquetFormat(IndexedFormat):
         return Call.of(self.name, columns=self.columns and list(self.columns))
 
     def among(self, names: Iterable[str]) -> Self:
-        return replace(self, partitions=tuple(partition_types(names).items()))
+        return self if self.partitions else replace(self, partitions=tuple(partition_types(names).items()))
 
     def count(self, file: StoredFile) -> int:
         from aiorecords.formats.parquet.footer import read_footer

@@ -177,7 +177,7 @@ class Reader(FileSource, Stateful, Migrating):
         files = await scope.work(self._in_order, scope, replace(files, parts=parts), nbytes=nbytes)
         if self.window:
             files = await window_of(sizer, files, *self.window)
-        if isinstance(sizer.indexes, BlockIndexes) and not files.is_counted:
+        while shards and isinstance(sizer.indexes, BlockIndexes) and not files.is_counted:
             files, shards = await assign_blocks(sizer.indexes, files, shards[0]), shards[1:]
         files = await scope.work(assign_files, files, shards, nbytes=nbytes)
         parts = {index: await sizer.with_offsets(file, files.rows[index]) for index, file in files.parts.items()}

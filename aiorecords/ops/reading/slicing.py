@@ -23,6 +23,9 @@ async def skip_rows(sizer: FileSizer, files: FileSlices, count: int) -> tuple[Fi
             return files, len(found), count - sum(map(len, found))
         number, left = len(found) - 1, count - sum(map(len, found[:-1]))
         file = await sizer.with_offsets(FileSlice(files[number].info, found[-1][left:]), int(files.rows[number]))
+        # A stream that drops the rows itself would have states from before them, which a resume takes for the start.
+        if file.stop_offset is None and not isinstance(sizer.indexes, BlockIndexes):
+            return files, number, left
         return replace(files, parts=files.parts | {number: file}), number, 0
     return files, 0, count
 

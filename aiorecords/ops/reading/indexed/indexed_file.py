@@ -189,7 +189,7 @@ class IndexedFile:
     async def _steps(
         self, scope: Scope, parts: Iterator[Items | Lost], file: FetchedFile
     ) -> AsyncGenerator[list[Items | Lost], None]:
-        pool = waiting_pool(scope) if isinstance(file, StreamedFile) else None
+        pool = waiting_pool(scope) if self._index.may_wait or isinstance(file, StreamedFile) else None
         step_bytes = min(CHUNK_BYTES // 2, self._room() // 4)
         while step := await scope.work(_step, parts, file, step_bytes, pool=pool):
             yield step
