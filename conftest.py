@@ -31,6 +31,9 @@ os.environ.update(
     NO_GCE_CHECK="true",
     GCSFS_NO_TELEMETRY="1",
     DO_NOT_TRACK="1",
+    # Online, `datasets` reports each load to Amazon, whatever the endpoint. Tests of the scripted Hub lift this.
+    HF_HUB_OFFLINE="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
     HF_ENDPOINT=f"http://127.0.0.1:{closed_port.getsockname()[1]}",
     HF_HOME=hub_home,
     HF_HUB_DISABLE_TELEMETRY="1",

@@ -71,7 +71,7 @@ def new_store(request, monkeypatch):
         if kind == "hdfs":
             monkeypatch.setenv("HADOOP_CONF_DIR", str(server.conf_dir))
         if kind == "hf":
-            monkeypatch.setenv("HF_ENDPOINT", server.endpoint)
+            server.stand_in(monkeypatch)
         return Store(kind, server, port=server.port if kind == "webhdfs" else None)
 
     return make

@@ -25,12 +25,13 @@ FILES = {
 def hub(monkeypatch, tmp_path):
     with ScriptedHub(FILES) as server:
         server.page_size = 2
-        monkeypatch.setenv("HF_ENDPOINT", server.endpoint)
+        server.stand_in(monkeypatch)
         monkeypatch.setenv("HF_HOME", str(tmp_path))
-        # The official client read the variable when it was imported.
+        # The official client read the variables when it was imported.
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.endpoint)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", server.endpoint)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         yield server
 
 

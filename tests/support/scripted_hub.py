@@ -128,6 +128,11 @@ class ScriptedHub(ScriptedServer):
             held.commits[commit] = {name: data for name, data in files.items() if data is not None}
             return commit
 
+    def stand_in(self, monkeypatch):
+        """Be the Hub for the rest of a test."""
+        for name, value in self.environment().items():
+            monkeypatch.setenv(name, value)
+
     # What an integration test's Store asks of a server.
 
     def url(self, name, port=None):
@@ -137,7 +142,7 @@ class ScriptedHub(ScriptedServer):
         return {"hf": {"endpoint": self.environment(port)["HF_ENDPOINT"]}}
 
     def environment(self, port=None):
-        return {"HF_ENDPOINT": f"http://127.0.0.1:{port or self.port}"}
+        return {"HF_ENDPOINT": f"http://127.0.0.1:{port or self.port}", "HF_HUB_OFFLINE": "0"}
 
     def put(self, name, data):
         self.commit({name: data})
@@ -184,13 +189,17 @@ class ScriptedHub(ScriptedServer):
             return hub_error(404, "RevisionNotFound")
         files = held.commits[commit]
         match action:
+            case "commits":
+                about = {"authors": [], "date": "2026-01-01T00:00:00.000Z", "title": "", "message": ""}
+                return _json([about | {"id": commit}])
             case None | "revision":
                 return _json({"id": name.partition("/")[2], "sha": commit})
             case "tree":
                 return self._tree(request, files, path)
             case "paths-info":
                 paths = parse_qs(request.body.decode())["paths"]
-                return _json([self._entry(path, files[path]) for path in paths if path in files])
+                known = [path for path in paths if any(f"{name}/".startswith(f"{path}/") for name in files)]
+                return _json([self._entry(path, files.get(path)) for path in known])
             case "preupload":
                 added = json.loads(request.body)["files"]
                 return _json({"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in added]})

@@ -31,7 +31,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     with ScriptedHub({"f.bin": DATA, "small": b"small", **TEXTS}) as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.endpoint)
+        server.stand_in(monkeypatch)
         monkeypatch.setenv("HF_HOME", str(tmp_path))
         monkeypatch.setattr(hub_api, "MARGIN_SECONDS", 0.05)
         yield server
