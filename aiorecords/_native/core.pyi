@@ -213,6 +213,22 @@ def tar_members(data: _Text, /) -> tuple[list[tuple[int, str, bool, int, int, in
 def resync_tar(data: _Text, /) -> int:
     """Where to go on after the unusable header that `data` starts with. That may lie past its end."""
 
+# binding/riegeli.c
+
+HIGHWAYHASH_PATH: str
+
+def riegeli_hash(data: bytes | memoryview, /) -> int: ...
+def open_chunks(
+    buffers: _Buffers, table: _Int64s, counts: _Int64s, limits: tuple[int, int, int], /
+) -> tuple[int, int, int, int, int, int, Block, Block, Block, Block]:
+    """Verify a run of the leading chunks. kernels/riegeli.h has the arguments, and chunks.py names the results."""
+
+def split_chunks(buffers: _Buffers, parts: _Int64s, chunks: Block, rows: _Int64s, records: _Int64s, /) -> int:
+    """Fill the table `records`. Returns the longest one's length, or -1 if the sizes do not fit."""
+
+def read_integers(buffers: _Buffers, table: _Int64s, /) -> Block | None:
+    """The varint fields 1 to 3 of each protobuf message, as int64. None if one is malformed."""
+
 # binding/csv.c
 
 def csv_parse(

@@ -63,6 +63,7 @@ int ar_add_parser(PyObject *module);
 int ar_add_receiver(PyObject *module);
 int ar_add_records(PyObject *module);
 int ar_add_resize(PyObject *module);
+int ar_add_riegeli(PyObject *module);
 int ar_add_schemaless(PyObject *module);
 int ar_add_section(PyObject *module);
 int ar_add_split(PyObject *module);

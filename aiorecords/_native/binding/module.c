@@ -13,6 +13,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_receiver,
     ar_add_records,
     ar_add_resize,
+    ar_add_riegeli,
     ar_add_schemaless,
     ar_add_section,
     ar_add_split,

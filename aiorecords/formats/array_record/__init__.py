@@ -1,0 +1,1 @@
+"""ArrayRecord: a Riegeli file whose footer lists its chunks."""

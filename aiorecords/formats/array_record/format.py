@@ -1,0 +1,44 @@
+"""The format of `read_array_record`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from aiorecords.arguments import validate_count
+from aiorecords.calls import Call
+from aiorecords.errors import CorruptRecordError
+from aiorecords.formats.array_record.chunks import chunk_limit, decode_chunks, too_large
+from aiorecords.formats.array_record.footer import BLOCK_BYTES, read_chunk_list
+from aiorecords.formats.indexed import StoredFile
+from aiorecords.formats.record_blocks import RecordBlocks, RecordBlocksFormat, Undecodable
+from aiorecords.formats.records import Records, record_error
+from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES
+from aiorecords.values.composite import Indices
+
+
+@dataclass(frozen=True)
+class ArrayRecordFormat(RecordBlocksFormat):
+    name = "read_array_record"
+    tail_bytes = 3 * BLOCK_BYTES
+    max_record_bytes: int = MAX_RECORD_BYTES
+
+    def __post_init__(self) -> None:
+        validate_count(self, "max_record_bytes", least=1)
+
+    def identity(self) -> Call:
+        return Call.of(self.name, max_record_bytes=self.max_record_bytes != MAX_RECORD_BYTES and self.max_record_bytes)
+
+    def count(self, file: StoredFile) -> int:
+        return int(read_chunk_list(file).rows[-1])
+
+    def index(self, file: StoredFile) -> RecordBlocks:
+        rows, edges, decoded_bytes = read_chunk_list(file)
+        # A chunk is fetched before its header is read, so its stored size needs a limit of its own.
+        for at in np.flatnonzero(np.diff(edges) // 2 > chunk_limit(self.max_record_bytes))[:1].tolist():
+            problem = too_large(rows[at + 1] - rows[at], self.max_record_bytes)
+            raise record_error(CorruptRecordError, file.name, int(rows[at]), int(edges[at]), problem)
+        return RecordBlocks(self, rows, edges, decoded_bytes)
+
+    def decode_blocks(self, blocks: Records, counts: Indices) -> Iterator[Records | Undecodable]:
+        return decode_chunks(blocks, counts, self.max_record_bytes)
