@@ -52,7 +52,8 @@ class Splitter(ABC):
     def wanted_offset(self) -> int | None:
         """Where the next `feed` must start, or None once no more bytes are needed.
 
-        Usually that is where the last one ended. It may lie further on, say after reading a header on resume.
+        Usually that is where the last one ended. It may lie further on, say after reading a header on resume, or
+        inside the last one's data, if that stopped early because its elements took much more memory than their bytes.
         """
 
     @abstractmethod

@@ -23,7 +23,7 @@ static void keep_freed_memory(void) {
     free(block);
 }
 
-static PyObject *new_string(ar_span span, ar_late_copies *late) {
+PyObject *ar_new_string(ar_span span, ar_late_copies *late) {
     if (span.size < LATE_VALUE_BYTES) return PyBytes_FromStringAndSize((const char *)span.data, (Py_ssize_t)span.size);
     if (late->count == late->room) {
         void *copies = PyMem_Realloc(late->copies, (late->room * 2 + 64) * sizeof *late->copies);
@@ -75,7 +75,7 @@ PyObject *ar_new_strings(const ar_span *spans, size_t count, PyObject *fills, ar
         PyObject *old = out[i];
         out[i] = is_fill    ? Py_NewRef(PyTuple_GetItem(fills, (Py_ssize_t)spans[i].size))
                  : key.form ? shared_value(key, spans[i].data, &hits)
-                            : new_string(spans[i], late);
+                            : ar_new_string(spans[i], late);
         Py_XDECREF(old);
         if (!out[i]) Py_CLEAR(array);
     }

@@ -17,6 +17,9 @@ typedef struct {
     size_t count, room, bytes;
 } ar_late_copies;
 
+/* A bytes object, which nobody may see before ar_finish_copies. */
+PyObject *ar_new_string(ar_span span, ar_late_copies *late);
+
 /* A numpy array with a bytes object for each span. A span with no data stands for item `size` of the tuple `fills`.
  * Nobody may see the array before ar_finish_copies. */
 PyObject *ar_new_strings(const ar_span *spans, size_t count, PyObject *fills, ar_late_copies *late);

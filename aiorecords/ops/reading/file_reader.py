@@ -74,6 +74,8 @@ class FileReader:
         """Whether the decompressor has nothing more to give. That spares asking it on a thread."""
         self._offset, self._data = 0, _NO_DATA
         """The latest block of the stored file, which is empty at its end."""
+        self._unsplit: tuple[int, memoryview] | None = None
+        """The offset and the data of a `feed` that stopped early."""
 
     @property
     def info(self) -> FileInfo:
@@ -134,7 +136,7 @@ class FileReader:
             if not self._data:
                 break
             del outcome
-            if not self._decompressor and not self._is_done:
+            if not self._decompressor and not self._is_done and not self._unsplit:
                 await self._read_wanted_block(scope, download)
         if self._file.records and not self._is_past_own_records and not self._options.on_skip:
             raise self._file.shorter_error(self._ordinal)
@@ -221,6 +223,8 @@ class FileReader:
 
     async def _step(self, scope: Scope, chunk_bytes: int) -> Outcome | None:
         """The next elements. None if the decompressor needs another block."""
+        if self._unsplit:
+            return await scope.work(self._split, *self._unsplit)
         if self._decompressor:
             if self._is_starved and not self._data:
                 return self._decompress_piece(self._decompressor, chunk_bytes, is_last=True)
@@ -254,11 +258,13 @@ class FileReader:
 
     def _split(self, offset: int, data: memoryview) -> Outcome:
         """The slice's elements in `data`, which lies at `offset`. Empty data is the end of the file."""
-        if data:
-            data = data[(self._splitter.wanted_offset or 0) - offset :]
-            if not data:
-                return Outcome(Objects([]))
-        return self._selected(self._splitter.feed(data) if data else self._splitter.finish())
+        if not data:
+            return self._selected(self._splitter.finish())
+        if not (rest := data[(self._splitter.wanted_offset or 0) - offset :]):
+            return Outcome(Objects([]))
+        outcome, wanted = self._splitter.feed(rest), self._splitter.wanted_offset
+        self._unsplit = (offset, data) if wanted is not None and wanted < offset + len(data) else None
+        return self._selected(outcome)
 
     def _selected(self, outcome: Outcome) -> Outcome:
         items, error = outcome
