@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from json.encoder import encode_basestring_ascii
 from operator import mul
 from typing import NamedTuple
@@ -58,6 +59,10 @@ class Listing:
                 f"The state was taken over files with other names, or in another order, than the {count} starting with "
                 f"{first}. If they are copies of the same data, pass check_files=False to iterator()."
             )
+        # Earlier releases knew no version for a plain hf:// name.
+        bare = [replace(info, version=None) if info.size is None else info for info in self.files]
+        if saved == Listing(bare).fingerprint:
+            return
         number = (now.moment - saved.moment) * pow(now.total - saved.total, PRIME - 2, PRIME) % PRIME
         several = f"More than one of the {count} files starting with {first}"
         raise changed_since_checkpoint(self.files[number - 1].name if 0 < number <= count else several)
