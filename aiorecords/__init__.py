@@ -36,6 +36,7 @@ from aiorecords.readers import (
     read_webdataset,
 )
 from aiorecords.sources import from_arrays, from_generator, from_items, mix, range, zip
+from aiorecords.tfds import TfdsInfo, read_tfds, tfds_info
 from aiorecords.tfrecord_source import TFRecordSource
 from aiorecords.values.composite import Ragged, Sparse
 from aiorecords.writers import TFRecordWriter, awrite_tfrecords, write_tfrecords
@@ -90,6 +91,7 @@ __all__ = [
     "StorageError",
     "TFRecordSource",
     "TFRecordWriter",
+    "TfdsInfo",
     "VarLenFeature",
     "WorkerError",
     "aiofs",
@@ -116,9 +118,11 @@ __all__ = [
     "read_jsonl",
     "read_parquet",
     "read_text",
+    "read_tfds",
     "read_tfrecord",
     "read_webdataset",
     "serialize_tensor",
+    "tfds_info",
     "write_tfrecords",
     "zip",
 ]

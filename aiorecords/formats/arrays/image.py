@@ -62,7 +62,7 @@ def decode_image(
     >>> ar.decode_image([png.getvalue()] * 2, size=(8, 8), channels=1).shape
     (2, 8, 8, 1)
     """
-    decoder = _ImageDecoder(size, channels, max_pixels, threads)
+    decoder = ImageDecoder(size, channels, max_pixels, threads)
     if isinstance(data, np.ndarray):
         batch = decoder.decode_batch(data.ravel().tolist())
         return batch.reshape(data.shape + batch.shape[1:])
@@ -70,11 +70,13 @@ def decode_image(
 
 
 @dataclass(frozen=True)
-class _ImageDecoder:
+class ImageDecoder:
     size: Sequence[int] | None
     channels: int
     max_pixels: int
     threads: int | None
+    like_tensorflow: bool = False
+    """Whether to read BMP too, and JPEG with the faster transform that `tf.image.decode_image` uses."""
 
     def __post_init__(self) -> None:
         validate_count(self, "max_pixels", least=1)
@@ -145,7 +147,7 @@ class _ImageDecoder:
         channels = self.channels or (1 if space == "Gray" else 3)
         pixels = arrays.empty((height, width, channels), np.uint8)
         try:
-            simplejpeg.decode_jpeg(data, _JPEG_SPACES[channels], buffer=pixels)
+            simplejpeg.decode_jpeg(data, _JPEG_SPACES[channels], fastdct=self.like_tensorflow, buffer=pixels)
         except ValueError as error:
             if _JPEG_CORRUPTION.search(str(error)):
                 raise
@@ -157,7 +159,7 @@ class _ImageDecoder:
 
         def opened() -> Image.Image:
             try:
-                return Image.open(io.BytesIO(data), formats=("PNG", "WEBP", "JPEG"))
+                return Image.open(io.BytesIO(data), formats=("PNG", "WEBP", "JPEG", *["BMP"] * self.like_tensorflow))
             except UnidentifiedImageError:
                 raise ValueError(f"it is not a valid JPEG, PNG or WebP. It starts with {bytes(data[:12])!r}.") from None
 
