@@ -1,7 +1,7 @@
 """Measure how fast this host reads some files, and what limits it.
 
-There are two trials: reading with checksums, then reading and parsing if the records are Examples. Each stops after one
-epoch or half of --seconds. Local files may come from the operating system's cache.
+There are two trials: reading and checking, then also parsing Examples, or making rows into Python values. Each stops
+after one epoch or half of --seconds. Local files may come from the operating system's cache.
 
   aiorecords bench 'gs://bucket/train-*' --seconds 20
 """
@@ -12,7 +12,8 @@ import contextlib
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from aiorecords.cli import console, options
@@ -52,36 +53,43 @@ def _seconds(text: str) -> float:
 
 @dataclass
 class _ReadTotals:
-    records: int = 0
+    has_records: bool
     nbytes: int = 0
-    sample: Records | None = None
+    sample: list[bytes] = field(default_factory=list)
 
     def add(self, block: ScanBlock) -> int:
         records = block.records
-        self.records += len(records)
-        self.nbytes += int(records.table[:, LENGTH].sum())
-        if self.sample is None and len(records):
-            self.sample = records.slice(0, SAMPLE_RECORDS).compact()
+        if self.has_records:
+            self.nbytes += int(records.table[:, LENGTH].sum()) if isinstance(records, Records) else records.nbytes
+            self.sample = self.sample or records.slice(0, min(len(records), SAMPLE_RECORDS)).tolist()
         return len(records)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inputs, seconds, totals = Inputs.of(arguments), arguments.seconds / 2, _ReadTotals()
+    seconds = arguments.seconds / 2
+    inputs = Inputs.of(arguments, seconds=seconds)
+    totals, dataset = _ReadTotals(inputs.format.has_records), inputs.read(cycle_length=arguments.cycle_length)
     count, finished, stats = _trial("Reading", scan(inputs, cycle_length=arguments.cycle_length), totals.add, seconds)
-    if totals.sample is None:
+    if not count:
         if finished:
             raise ParseError("The files hold no records, so there is nothing to measure.")
         raise StorageError(f"No record arrived in {seconds:g} s. Pass more --seconds, or try `aiorecords head`.")
-    record_bytes = totals.nbytes / totals.records
-    _report("read", count, record_bytes, stats, arguments.json)
-    if any(isinstance(decode_record(record), bytes) for record in totals.sample.tolist()):
+    # A row has no size of its own, so its share of the files stands for one.
+    stored_bytes = sum(stage.bytes for stage in stats.stages if stage.name in ("disk", "network"))
+    record_bytes, unit = (totals.nbytes / count, "records") if totals.has_records else (stored_bytes / count, "files")
+    report = partial(_report, record_bytes=record_bytes, unit=unit, as_json=arguments.json)
+    report("read", count, stats)
+    if not totals.has_records:
+        count, _, stats = _trial("Parsing", dataset, lambda _: 1, seconds)
+        report("read and parse", count, stats)
+        return 0
+    if any(isinstance(decode_record(record), bytes) for record in totals.sample):
         return 0
     batch_size = max(1, min(BATCH_SIZE, int(BATCH_BYTES / (record_bytes + 1))))
     try:
-        parsed = _with_parser(inputs.records(cycle_length=arguments.cycle_length).batch(batch_size), totals.sample)
-        if parsed is not None:
+        if (parsed := _with_parser(dataset.batch(batch_size), Records.of(totals.sample))) is not None:
             count, _, stats = _trial("Parsing", parsed, _row_count, seconds)
-            _report("read and parse", count, record_bytes, stats, arguments.json)
+            report("read and parse", count, stats)
     except ParseError as error:
         console.show_error(f"warning: parsing was not measured, as the first records' spec does not fit all: {error}")
     return 0
@@ -122,7 +130,7 @@ def _trial(title: str, dataset: Dataset[T], count_of: Callable[[T], int], second
     return asyncio.run(measure())
 
 
-def _report(trial: str, count: int, record_bytes: float, stats: Stats, as_json: bool) -> None:
+def _report(trial: str, count: int, stats: Stats, *, record_bytes: float, unit: str, as_json: bool) -> None:
     rate = count / stats.seconds
     if as_json:
         speeds = {"records_per_second": rate, "bytes_per_second": rate * record_bytes}
@@ -130,7 +138,7 @@ def _report(trial: str, count: int, record_bytes: float, stats: Stats, as_json: 
         console.show(json.dumps({"trial": trial, "records": count, **speeds, **figures}))
         return
     console.show(
-        f"{trial.capitalize()}: {rate:,.0f} records/s, {rate * record_bytes / 1e6:,.1f} MB/s of records "
+        f"{trial.capitalize()}: {rate:,.0f} records/s, {rate * record_bytes / 1e6:,.1f} MB/s of {unit} "
         f"({console.plural(count, 'record')} in {stats.seconds:.2f} s)"
     )
     rows = [[f"  {stage.name}", f"{stage.busy_seconds:.2f}", f"{stage.waiting_seconds:.2f}"] for stage in stats.stages]

@@ -1,6 +1,7 @@
 """Print the number of records.
 
-Every record is read and its checksums are verified. A corrupt file is an error, and then no total is printed.
+Parquet and ArrayRecord files are counted from their indexes, and a TFDS folder from its metadata. In other formats
+every record is read and checked. A corrupt file is an error, and then no total is printed.
 
   steps=$(aiorecords count 'gs://bucket/train-*')
   aiorecords count --save 'gs://bucket/train-*'
@@ -11,12 +12,17 @@ import logging
 from collections.abc import Iterator
 
 from aiorecords.cli import console, options
+from aiorecords.cli.formats import TFRECORD
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.outputs import check_not_inputs
 from aiorecords.cli.scanning import by_file
+from aiorecords.engine.driver import run_blocking
+from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentError
+from aiorecords.formats.indexed import IndexedFormat
 from aiorecords.formats.tfrecord.framing import TFRecordFormat
 from aiorecords.ops.reading.counts import RecordCount, reading_of
+from aiorecords.ops.reading.indexed.block_indexes import BlockIndexes
 from aiorecords.ops.reading.saved_counts import NAME, locate, save_beside
 from aiorecords.storage import background
 from aiorecords.storage.client import Storage
@@ -52,6 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def ready_to_save(inputs: Inputs, what: str) -> Inputs:
     """`inputs` with the version of each file, so that what is counted is the version that the count is saved for."""
+    if inputs.format is not TFRECORD:
+        raise ArgumentError(f"--save is for TFRecord files, and these are {inputs.format.title}.")
     for info in inputs.files:
         if family_of(info.url) == "http":
             raise ArgumentError(f"{info.name}: {what} cannot be written over HTTP. Run this at the files' source.")
@@ -75,6 +83,21 @@ def save_counts(inputs: Inputs, found: list[RecordCount]) -> None:
 
 
 def counts(inputs: Inputs) -> Iterator[tuple[str, int]]:
-    with by_file(inputs, "Counting") as files:
+    if (listed := listed_counts(inputs)) is not None:
+        yield from zip((info.name for info in inputs.files), listed, strict=True)
+        return
+    with by_file(inputs, "Counting", **inputs.format.counting) as files:
         for info, blocks in files:
             yield info.name, sum(len(block.records) for block in blocks)
+
+
+def listed_counts(inputs: Inputs) -> list[int] | None:
+    """The number of records in each file, if the format lists that."""
+    plan = inputs.plan()
+    if not isinstance(form := plan.format, IndexedFormat):
+        return None
+
+    async def read_indexes(scope: Scope) -> list[RecordCount]:
+        return await map_ordered(BlockIndexes(scope, plan.access, form).count, inputs.files)
+
+    return [count.records for count in run_blocking(read_indexes)]

@@ -1,10 +1,6 @@
 """Decoding records into Python values, without a feature spec."""
 
-from collections.abc import Generator
 from typing import Any, NamedTuple
-
-from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.scanning import by_file
 
 _DTYPES = {"bytes_list": "bytes", "float_list": "float32", "int64_list": "int64"}
 
@@ -45,12 +41,3 @@ def decode_record(record: bytes) -> DecodedRecord | bytes:
 def _values(feature: Any) -> FeatureValues:
     kind = feature.WhichOneof("kind")
     return FeatureValues(_DTYPES[kind], list(getattr(feature, kind).value)) if kind else FeatureValues(None, [])
-
-
-def located_records(inputs: Inputs) -> Generator[tuple[str, bytes], None, None]:
-    """Each record with its location for messages, as in `("train-0: record 3", record)`."""
-    with by_file(inputs) as files:
-        for info, blocks in files:
-            records = (record for block in blocks for record in block.records.tolist())
-            for number, record in enumerate(records):
-                yield f"{info.name}: record {number}", record

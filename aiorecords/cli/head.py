@@ -1,7 +1,7 @@
 """Show the first records.
 
-Examples and SequenceExamples are shown by feature, and any other record as bytes. Long values are truncated, except
-with --json, whose lines `aiorecords convert` turns back into records.
+Examples and SequenceExamples are shown by feature, any other record as bytes, and rows by field. Long values are
+truncated, except with --json, whose lines `aiorecords convert` turns back into records.
 
   aiorecords head 's3://bucket/train-*' -n 3
 """
@@ -11,14 +11,17 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
-from aiorecords.cli import console, options, record_json
-from aiorecords.cli.decoding import DecodedRecord, FeatureValues, decode_record, located_records
+from aiorecords.cli import console, options, record_json, rows
+from aiorecords.cli.decoding import DecodedRecord, FeatureValues, decode_record
 from aiorecords.cli.inputs import Inputs
+from aiorecords.cli.scanning import elements
 
 SHOWN_VALUES = 8
 SHOWN_STEPS = 4
 SHOWN_CHARACTERS = 60
+SHOWN_LINE_CHARACTERS = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,16 +36,50 @@ def _count(text: str) -> int:
 
 def run(arguments: argparse.Namespace) -> int:
     ascii_only = (sys.stdout.encoding or "utf-8").lower() != "utf-8"
-    with contextlib.closing(located_records(Inputs.of(arguments))) as records:
-        for location, record in islice(records, arguments.records):
-            decoded = decode_record(record)
-            if arguments.json:
-                console.show(record_json.to_line(decoded, ascii_only=ascii_only))
-                continue
-            console.show(f"{location}: {_kind(decoded)}, {console.plural(len(record), 'byte')}")
-            for line in _lines(decoded):
-                console.show(f"  {line}")
+    inputs = Inputs.of(arguments)
+    shown = _record_lines if inputs.format.has_records else _row_lines
+    with contextlib.closing(elements(inputs, wanted=arguments.records)) as located:
+        for location, element in islice(located, arguments.records):
+            for line in shown(location, element, arguments.json, ascii_only):
+                console.show(line)
     return 0
+
+
+def _record_lines(location: str, record: bytes, as_json: bool, ascii_only: bool) -> list[str]:
+    decoded = decode_record(record)
+    if as_json:
+        return [record_json.to_line(decoded, ascii_only=ascii_only)]
+    title = f"{location}: {_kind(decoded)}, {console.plural(len(record), 'byte')}"
+    return [title, *(f"  {line}" for line in _lines(decoded))]
+
+
+def _row_lines(location: str, row: Any, as_json: bool, ascii_only: bool) -> list[str]:
+    if as_json:
+        return [record_json.row_to_line(rows.plain(row, set()), ascii_only=ascii_only)]
+    lines = [location]
+    for name, value in rows.fields(row):
+        kind = " or ".join(sorted(rows.type_names(value)))
+        if shape := rows.shape_of(value):
+            kind += f" ({' x '.join(map(str, shape))})"
+        text = "" if value is None else _value_text(value, SHOWN_LINE_CHARACTERS)
+        lines.append(f"  {name}{': ' * bool(name)}{kind} {text}".rstrip())
+    return lines
+
+
+def _value_text(value: Any, room: int) -> str:
+    """Lists and dicts end early, once they have taken about `room` characters."""
+    if isinstance(value, str | bytes):
+        return _bytes_text(value)
+    if not isinstance(value, dict) and not rows.shape_of(value):
+        return "null" if value is None else str(rows.plain(value, set()))
+    parts: list[str] = []
+    for item in value:
+        if len(parts) == SHOWN_VALUES or (left := room - sum(map(len, parts))) <= 0:
+            parts.append("...")
+            break
+        is_key = isinstance(value, dict)
+        parts.append(f"{_bytes_text(item)}: {_value_text(value[item], left)}" if is_key else _value_text(item, left))
+    return ("{%s}" if isinstance(value, dict) else "[%s]") % ", ".join(parts)
 
 
 def _kind(decoded: DecodedRecord | bytes) -> str:
@@ -68,15 +105,16 @@ def _values_text(values: FeatureValues) -> str:
     dtype, items = values
     if dtype is None:
         return "no values"
-    render = _bytes_text if dtype == "bytes" else record_json.shortest_float32 if dtype == "float32" else int
+    render = _bytes_text if dtype == "bytes" else rows.shortest_float32 if dtype == "float32" else int
     shown = [str(render(item)) for item in items[:SHOWN_VALUES]] + ["..."] * (len(items) > SHOWN_VALUES)
     return f"{dtype}[{len(items)}] {', '.join(shown)}".rstrip()
 
 
-def _bytes_text(data: bytes) -> str:
+def _bytes_text(data: bytes | str) -> str:
     try:
-        text = data.decode()
+        text = data if isinstance(data, str) else data.decode()
         shown, is_truncated = repr(text[:SHOWN_CHARACTERS]), len(text) > SHOWN_CHARACTERS
     except UnicodeDecodeError:
         shown, is_truncated = repr(data[: SHOWN_CHARACTERS // 3]), len(data) > SHOWN_CHARACTERS // 3
-    return f"{shown}... ({len(data):,} bytes)" if is_truncated else shown
+    unit = "characters" if isinstance(data, str) else "bytes"
+    return f"{shown}... ({len(data):,} {unit})" if is_truncated else shown

@@ -1,4 +1,4 @@
-"""Write FILE.tfindex beside each file, for len(), random access and global shuffling.
+"""Write FILE.tfindex beside each TFRecord file, for len(), random access and global shuffling.
 
 Every checksum is verified on the way. A compressed or corrupt file gets no index: it is named, the other files are
 still indexed, and the exit status is 1. If all are indexed, their counts are saved as by `aiorecords count --save`.
@@ -30,7 +30,7 @@ log = logging.getLogger("aiorecords")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_input_arguments(parser, compression_flag=None)
+    options.add_input_arguments(parser, compression_flag=None, format_flags=())
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,19 +1,22 @@
-"""A command's input files. They are listed once, so every read of them sees the same files."""
+"""A command's input files and their format. They are listed once, so every read of them sees the same files."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from aiorecords.cli.options import storage_options
+from aiorecords.cli import options
+from aiorecords.cli.formats import FORMATS, InputFormat
+from aiorecords.cli.recognition import common_format, read_heads
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine.scope import Scope
+from aiorecords.formats.indexed import IndexedFormat
 from aiorecords.formats.tfrecord.index import index_names
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.listing import Listing
 from aiorecords.ops.reading.reader import Reader
-from aiorecords.readers import read_tfrecord
 from aiorecords.storage.background import run
+from aiorecords.storage.client import Storage
 from aiorecords.storage.names.paths import check_paths
 from aiorecords.storage.options import StorageOptions, check_options
 from aiorecords.storage.source import FileInfo
@@ -33,28 +36,43 @@ class _Listed(Access):
 class Inputs:
     files: list[FileInfo]
     storage_options: StorageOptions
-    compression: str
     max_record_bytes: int
+    format: InputFormat
+    options: dict[str, Any]
+    """The arguments of the format's reader that the flags give."""
 
     @classmethod
-    def of(cls, arguments: argparse.Namespace) -> Self:
-        paths, options = check_paths(arguments.paths), check_options(storage_options(arguments))
-        files = list(run(options, lambda storage: storage.expand(paths)))
-        # A pattern leaves indexes out, but not once the shell has expanded it.
-        indexes = {name for info in files for name in index_names(info.url)}
-        files = [info for info in files if info.url not in indexes]
-        return cls(files, options, arguments.input_compression, arguments.max_record_bytes)
+    def of(cls, arguments: argparse.Namespace, *, is_strict: bool = False, seconds: float | None = None) -> Self:
+        """`is_strict` is as for `common_format`. A file that gives nothing in `seconds` goes by its name."""
+        paths, access = check_paths(arguments.paths), check_options(options.storage_options(arguments))
+
+        async def find(storage: Storage) -> tuple[list[FileInfo], InputFormat]:
+            files = list(await storage.expand(paths))
+            # A pattern leaves indexes out, but not once the shell has expanded it.
+            indexes = {name for info in files for name in index_names(info.url)}
+            files = [info for info in files if info.url not in indexes]
+            if arguments.format:
+                return files, FORMATS[arguments.format]
+            heads = await read_heads(storage, files, arguments.input_compression, seconds)
+            return files, common_format(heads, is_strict=is_strict)
+
+        files, form = run(access, find)
+        return cls(files, access, arguments.max_record_bytes, form, options.reader_options(arguments, form))
 
     def only(self, files: list[FileInfo]) -> Self:
         return replace(self, files=files)
 
-    def plan(self, reader: Callable[..., Dataset[Any]], **options: Any) -> Reader:
-        plan = plan_of("A command needs", reader(self.files[0].url, compression=self.compression, **options))
+    def plan(self, **options: Any) -> Reader:
+        plan = plan_of("A command needs", self.format.reader(self.files[0].url, **self.options | options))
         assert isinstance(plan, Reader)
         return replace(plan, access=_Listed(self.storage_options, files=self.files))
 
-    def read(self, reader: Callable[..., Dataset[Any]], **options: Any) -> Dataset[Any]:
-        return Dataset(self.plan(reader, **options))
+    def file_plans(self, **options: Any) -> Iterator[Reader]:
+        """A plan for each file."""
+        plan = self.plan(**options)
+        if isinstance(plan.format, IndexedFormat):
+            plan = replace(plan, format=plan.format.among(info.name for info in self.files))
+        return (replace(plan, access=_Listed(self.storage_options, files=[info])) for info in self.files)
 
-    def records(self, **options: Any) -> Dataset[bytes]:
-        return self.read(read_tfrecord, max_record_bytes=self.max_record_bytes, **options)
+    def read(self, **options: Any) -> Dataset[Any]:
+        return Dataset(self.plan(**options))

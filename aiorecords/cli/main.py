@@ -30,7 +30,7 @@ class _ArgumentParser(argparse.ArgumentParser):
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _ArgumentParser(
         prog="aiorecords",
-        description="Inspect, verify and convert TFRecord files on disk, S3, GCS, HDFS and HTTP.",
+        description="Inspect, verify and convert training data on disk, S3, GCS, HDFS, HTTP and the Hub.",
         epilog="`aiorecords COMMAND --help` explains each command.",
         allow_abbrev=False,
     )

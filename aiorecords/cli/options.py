@@ -8,15 +8,30 @@ import re
 from pathlib import Path
 from typing import Any
 
+from aiorecords.cli import csv_input
+from aiorecords.cli.formats import FORMATS, InputFormat
 from aiorecords.errors import ArgumentError
 from aiorecords.formats.compression.streams import COMPRESSIONS
 from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES
 
+_FLAG_NAMES = {"na_values": "--na-value", "quoting": "--no-quoting"}
 
-def add_input_arguments(parser: argparse.ArgumentParser, *, compression_flag: str | None = "--compression") -> None:
+
+def add_input_arguments(
+    parser: argparse.ArgumentParser,
+    *,
+    compression_flag: str | None = "--compression",
+    format_flags: tuple[str, ...] = ("--format",),
+) -> None:
+    """A command with no `format_flags` reads only TFRecord."""
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, URL, folder, quoted glob or name@128")
     group = parser.add_argument_group("reading")
-    parser.set_defaults(input_compression="auto")
+    parser.set_defaults(input_compression="auto", format=None if format_flags else "tfrecord")
+    if format_flags:
+        group.add_argument(
+            *format_flags, type=str.lower, choices=FORMATS, help="of the input (default: by content, or else by name)"
+        )
+        csv_input.add_arguments(parser)
     if compression_flag:
         group.add_argument(
             compression_flag,
@@ -41,6 +56,23 @@ def add_input_arguments(parser: argparse.ArgumentParser, *, compression_flag: st
         help="such as endpoint_url=http://host:9000, anon=true or s3.profile=work; may be repeated",
     )
     group.add_argument("--storage-options", metavar="FILE", help="the same from a JSON file, which suits secrets")
+
+
+def reader_options(arguments: argparse.Namespace, form: InputFormat) -> dict[str, Any]:
+    """The arguments for the format's reader. A flag for another format is an error, since it would do nothing."""
+    options = {"compression": arguments.input_compression}
+    for other in FORMATS.values():
+        for name in other.flags:
+            if (value := getattr(arguments, name, None)) is None:
+                continue
+            if name not in form.flags:
+                flag = _FLAG_NAMES.get(name, f"--{name.replace('_', '-')}")
+                raise ArgumentError(
+                    f"{flag} is for {other.title} input, and this is {form.title}. "
+                    f"If that is wrong, pass --format {other.name}."
+                )
+            options[name] = value
+    return options | ({form.limit: arguments.max_record_bytes} if form.limit else {})
 
 
 def positive(text: str) -> int:

@@ -10,19 +10,17 @@ import math
 from collections.abc import Container
 from typing import Any
 
-import numpy as np
-
 from aiorecords.cli.console import escaped
 from aiorecords.cli.decoding import DecodedRecord, FeatureValues
+from aiorecords.cli.rows import parsed_float, shortest_float32
 from aiorecords.errors import ParseError
 
 UntypedRow = tuple[dict[str, Any], dict[str, list[Any]] | None]
-"""Features and feature lists from a text file, before dtypes are inferred: each a value, a list or None."""
+"""Features and feature lists of a row, before dtypes are inferred: each a value, a list or None."""
 
 
-def shortest_float32(number: float) -> float:
-    """The float with the fewest digits that is stored as the same float32."""
-    return float(str(np.float32(number)))
+class InvalidJsonError(ParseError):
+    """A line is corrupt, rather than valid with a value that would be lost."""
 
 
 def to_line(decoded: DecodedRecord | bytes, *, scalars: Container[str] = (), ascii_only: bool = False) -> str:
@@ -38,12 +36,31 @@ def to_line(decoded: DecodedRecord | bytes, *, scalars: Container[str] = (), asc
         if decoded.feature_lists is not None:
             lists = {name: list(map(_to_json, steps)) for name, steps in decoded.feature_lists.items()}
             body = {"context": body, "feature_lists": lists}
+    return _dumped(body, ascii_only)
+
+
+def row_to_line(row: Any, *, ascii_only: bool = False) -> str:
+    """`row` must be `plain`."""
+    return _dumped(_tagged(row), ascii_only)
+
+
+def _dumped(body: Any, ascii_only: bool) -> str:
     return escaped(json.dumps(body, ensure_ascii=ascii_only), lambda character: f"\\u{ord(character):04x}")
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _tagged(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_tagged, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    return _bytes_to_json(value) if isinstance(value, bytes) else value
 
 
 def _to_json(values: FeatureValues) -> list[Any]:
     if values.dtype == "float32":
-        return [shortest_float32(item) if math.isfinite(item) else {"$float": str(item)} for item in values.items]
+        return [shortest_float32(item) if math.isfinite(item) else _tagged(item) for item in values.items]
     return list(map(_bytes_to_json, values.items)) if values.dtype == "bytes" else values.items
 
 
@@ -54,18 +71,20 @@ def _bytes_to_json(data: bytes) -> str | dict[str, str]:
         return {"$base64": base64.b64encode(data).decode()}
 
 
-def from_line(line: str) -> UntypedRow | bytes:
+def from_line(line: str) -> Any:
     try:
-        body = _DECODER.decode(line)
+        return _DECODER.decode(line)
     except ParseError:
         raise
     except json.JSONDecodeError as error:
         problem = f"not valid JSON at column {error.colno} ({error.msg.removesuffix(' at')})"
-        raise ParseError(f"{problem}. {_ONE_A_LINE}") from None
+        raise InvalidJsonError(f"{problem}. {_ONE_A_LINE}") from None
     except (ValueError, RecursionError):
-        raise ParseError("it is nested too deeply, or has a number with thousands of digits.") from None
-    if not isinstance(body, dict):
-        raise ParseError(f"it is not a JSON object. {_ONE_A_LINE}")
+        raise InvalidJsonError("it is nested too deeply, or has a number with thousands of digits.") from None
+
+
+def to_record(body: dict[str, Any]) -> UntypedRow | bytes:
+    """What `to_line` wrote as `body`."""
     if body.keys() == {"$raw"} and isinstance(raw := body["$raw"], str | bytes):
         return raw if isinstance(raw, bytes) else utf8(raw)
     if body.keys() == {"context", "feature_lists"} and all(isinstance(part, dict) for part in body.values()):
@@ -105,7 +124,7 @@ def _float(text: str) -> float:
     number = float(text)
     if math.isinf(number) or (not number and text.lower().partition("e")[0].strip("-0.")):
         raise ParseError(f"{text[:40]} is out of range for a float.")
-    return number
+    return parsed_float(number, text)
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)

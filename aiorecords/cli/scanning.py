@@ -1,50 +1,62 @@
-"""Scanning TFRecord files a block at a time, with the end of each file and any corruption reported.
+"""Scanning files a block at a time, with the end of each file and any corruption reported.
 
-A scan is one iteration of the usual reader, so it prefetches across files, and no record becomes a Python object.
+A scan is one iteration, and no record becomes a Python object. For TFRecord it is the usual reader, which prefetches
+across files. Other formats have a reader for each file, since each CSV file has columns of its own.
 """
 
 import contextlib
+import math
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from aiorecords.cli import console
+from aiorecords.cli.formats import TFRECORD
 from aiorecords.cli.inputs import Inputs
 from aiorecords.dataset import Dataset
+from aiorecords.engine import Chunk, Plan, Position, Scope, Stage, operator
+from aiorecords.engine.checkpoint.state import START
+from aiorecords.engine.scope import SkipHandler
 from aiorecords.errors import DataError
 from aiorecords.formats.compression.streams import detect_compression
 from aiorecords.formats.protocols import DenseParser, OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import LENGTH, OFFSET, Records
 from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat, TFRecordSplitter
-from aiorecords.readers import read_tfrecord
 from aiorecords.storage.source import FileInfo
 from aiorecords.values.composite import Indices
-from aiorecords.values.items import Objects, Outcome
+from aiorecords.values.items import Items, Objects, Outcome
 
 
 class ScanBlock(NamedTuple):
     """The records that end in one block of a file, and the corruption that was skipped there."""
 
-    records: Records
-    errors: list[DataError]
+    records: Items
+    errors: list[BaseException]
     is_last: bool
 
     @property
     def ends(self) -> Indices:
-        """The offset in the file, after decompression, at which each record ends."""
+        """The offset in the file, after decompression, at which each TFRecord record ends."""
+        assert isinstance(self.records, Records)
         return self.records.table[:, OFFSET] + self.records.table[:, LENGTH] + FRAME_BYTES
 
 
 FileBlocks = tuple[FileInfo, Iterator[ScanBlock]]
 
 
-def scan(inputs: Inputs, *, skip_corrupt: bool = False, for_index: bool = False, **options: Any) -> Dataset[ScanBlock]:
-    """The blocks of all the files.
+def scan(
+    inputs: Inputs, *, skip_corrupt: bool = False, for_index: bool = False, wanted: float = math.inf, **options: Any
+) -> Dataset[ScanBlock]:
+    """The blocks of all the files. With `cycle_length` among the reader's `options`, they tell no file from the next.
 
     Corruption raises, unless `skip_corrupt` lists it in each block's `errors`. `for_index` rejects compressed files.
+    `wanted` is how many records will be used.
     """
-    plan = inputs.plan(read_tfrecord, **options)
+    if inputs.format is not TFRECORD:
+        plans = [inputs.plan(**options)] if "cycle_length" in options else inputs.file_plans(**options)
+        return Dataset(_Scan(plans, skip_corrupt, wanted))
+    plan = inputs.plan(**options)
     fmt = _ScanFormat(inputs.max_record_bytes, skip_corrupt, for_index)
     return Dataset(replace(plan, format=fmt, compression="none" if for_index else plan.compression))
 
@@ -80,6 +92,47 @@ def by_file(inputs: Inputs, title: str | None = None, **options: Any) -> Iterato
         yield each
 
 
+def elements(
+    inputs: Inputs, on_skip: SkipHandler | None = None, **options: Any
+) -> Generator[tuple[str, Any], None, None]:
+    """Each record or row with its location for messages, as in `("train-0: record 3", record)`."""
+    with by_file(inputs, skip_corrupt=bool(on_skip), **options) as files:
+        for info, blocks in files:
+            number = 0
+            for records, errors, _ in blocks:
+                for error in errors:
+                    assert on_skip
+                    on_skip(error)
+                for element in records.tolist():
+                    yield f"{info.name}: record {number}", element
+                    number += 1
+
+
+@operator
+class _Scan(Plan):
+    """The blocks of each of `plans` in turn, which share the iteration's connections. It can be iterated once."""
+
+    name = "scan"
+    plans: Iterable[Plan]
+    skip_corrupt: bool
+    wanted: float
+
+    async def stage(self, scope: Scope, position: Position) -> Stage:
+        errors: deque[BaseException] = deque()
+
+        def block(items: Items, is_last: bool) -> Chunk:
+            found = [errors.popleft() for _ in range(len(errors))]  # Threads may be adding more.
+            return Chunk(Objects([ScanBlock(items, found, is_last)], items.nbytes), None)
+
+        for plan in self.plans:
+            cursor = plan.open(scope, START, on_skip=errors.append if self.skip_corrupt else None, wanted=self.wanted)
+            while await cursor.fill() and (chunk := await cursor.pull()):  # `pull` alone would raise too early.
+                yield block(chunk.items, False)
+            yield block(Objects([]), cursor.error is None)
+            cursor.raise_error()
+            await cursor.aclose()
+
+
 @dataclass(frozen=True)
 class _ScanFormat(TFRecordFormat):
     skip_corrupt: bool = False
@@ -97,7 +150,7 @@ class _ScanSplitter(TFRecordSplitter):
 
     def __init__(self, fmt: _ScanFormat, name: str, state: SplitterState) -> None:
         self._format = fmt
-        self._errors: list[DataError] = []
+        self._errors: list[BaseException] = []
         super().__init__(name, state, self._errors.append if fmt.skip_corrupt else None, fmt.max_record_bytes)
 
     def feed(self, data: memoryview) -> Outcome:

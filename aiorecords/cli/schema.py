@@ -1,4 +1,4 @@
-"""Show each feature's kind, length and presence, and a spec to paste.
+"""Show each field's kind, length and presence, and for Examples a spec to paste.
 
 The sample is interleaved from the starts of up to 16 files at a time.
 
@@ -6,8 +6,12 @@ The sample is interleaved from the starts of up to 16 files at a time.
 """
 
 import argparse
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
-from aiorecords.cli import console, options
+from aiorecords.cli import console, options, rows
 from aiorecords.cli.decoding import decode_record
 from aiorecords.cli.inputs import Inputs
 from aiorecords.formats.example.features import FeatureSpec
@@ -27,38 +31,86 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sample = Inputs.of(arguments).records(cycle_length=16, shuffle_files=True, seed=0)
-    if not arguments.all:
-        sample = sample.take(arguments.records)
+    inputs, limit = Inputs.of(arguments), None if arguments.all else arguments.records
+    sample = inputs.read(cycle_length=16, shuffle_files=True, seed=0)
+    show = _show_examples if inputs.format.has_records else _show_rows
+    with (sample.take(limit) if limit else sample).iterator() as elements:
+        show(_counted(elements, limit))
+    return 0
+
+
+def _counted(elements: Iterable[Any], limit: int | None) -> Iterator[Any]:
+    """Shows their number after the last."""
+    count = 0
+    with console.progress("Reading", "records") as advance:
+        for element in elements:
+            yield element
+            count += 1
+            advance(1)
+    console.show(f"{console.plural(count, 'record')}{', as a sample. --all looks at every record' * (count == limit)}.")
+
+
+@dataclass
+class _FieldSummary:
+    count: int = 0
+    types: set[str] = field(default_factory=set)
+    lengths: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """The least and the most, by axis."""
+
+    def add(self, value: Any) -> None:
+        self.count += 1
+        self.types |= rows.type_names(value)
+        for axis, length in enumerate(rows.shape_of(value)):
+            least, most = self.lengths.get(axis, (length, length))
+            self.lengths[axis] = min(least, length), max(most, length)
+
+
+def _show_rows(elements: Iterator[Any]) -> None:
+    summaries: dict[str, _FieldSummary] = {}
+    total = 0
+    for row in elements:
+        total += 1
+        for name, value in dict(rows.fields(row)).items():
+            (summaries.get(name) or summaries.setdefault(name, _FieldSummary())).add(value)
+    table = [["field", "type", "length", "present in"]]
+    for name, summary in summaries.items():
+        length = " x ".join(_range_text(*bounds) for bounds in summary.lengths.values())
+        table.append([name, " or ".join(sorted(rows.merged(summary.types))), length, _presence(summary.count, total)])
+    if summaries:
+        console.show()
+        console.show_table(table)
+
+
+def _range_text(least: int, most: int) -> str:
+    return str(most) if least == most else f"{least} to {most}"
+
+
+def _presence(count: int, total: int) -> str:
+    return "all" if count == total else f"{count:,} of {total:,}"
+
+
+def _show_examples(records: Iterator[bytes]) -> None:
     schema, count = Schema(), 0
-    with console.progress("Reading", "records") as advance, sample.batch(_BATCH_SIZE).iterator() as batches:
-        for batch in batches:
-            schema.add(Records.of([record for record in batch if not isinstance(decode_record(record), bytes)]))
-            count += len(batch)
-            advance(len(batch))
-    is_complete = arguments.all or count < arguments.records
-    console.show(
-        f"{console.plural(count, 'record')}{'' if is_complete else ', as a sample. --all looks at every record'}."
-    )
+    while batch := list(islice(records, _BATCH_SIZE)):
+        schema.add(Records.of([record for record in batch if not isinstance(decode_record(record), bytes)]))
+        count += len(batch)
     if others := count - schema.record_count:
         console.show(f"Neither an Example nor a SequenceExample: {others:,} of them. `aiorecords head` shows records.")
     _show_table("feature", "length", schema.features, schema.record_count)
     _show_table("feature list", "step length", schema.feature_lists, schema.record_count)
     if schema.features or schema.feature_lists:
         _show_specs(schema)
-    return 0
 
 
 def _show_table(title: str, length_title: str, summaries: dict[str, FeatureSummary], total: int) -> None:
-    rows = [[title, "kind", length_title, "present in"]]
+    table = [[title, "kind", length_title, "present in"]]
     for name, summary in sorted(summaries.items()):
-        shortest, longest = summary.min_length or 0, summary.max_length
-        presence = "all" if summary.record_count == total else f"{summary.record_count:,} of {total:,}"
         kinds = " or ".join(sorted(summary.dtypes)) or "none"
-        rows.append([name, kinds, str(longest) if shortest == longest else f"{shortest} to {longest}", presence])
+        length = _range_text(summary.min_length or 0, summary.max_length)
+        table.append([name, kinds, length, _presence(summary.record_count, total)])
     if summaries:
         console.show()
-        console.show_table(rows)
+        console.show_table(table)
 
 
 def _show_specs(schema: Schema) -> None:

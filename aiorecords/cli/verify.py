@@ -1,7 +1,8 @@
 """Check every checksum, and list each corrupt region.
 
-A file's index is checked against its records too, if it has one. The exit status is 1 if anything is corrupt or cannot
-be read. Offsets in a compressed file count its decompressed bytes.
+In formats that lack checksums, every record must still be whole and valid. A TFRecord file's index is checked against
+its records too, if it has one. The exit status is 1 if anything is corrupt or cannot be read. Offsets in a compressed
+file count its decompressed bytes.
 
   aiorecords verify s3://bucket/train/
 """
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from aiorecords.cli import console, options
+from aiorecords.cli.formats import TFRECORD
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.scanning import ScanBlock, by_file
 from aiorecords.errors import AccessError, Error, NotFoundError
@@ -35,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         contextlib.closing(BackgroundStorage(inputs.storage_options)) as background,
         by_file(inputs, "Verifying", skip_corrupt=True) as each,
     ):
-        verifier = _Verifier(background)
+        verifier = _Verifier(background, inputs.format is TFRECORD)
         for info, blocks in each:
             verifier.check_file(info, blocks)
     files, records = console.plural(len(inputs.files), "file"), console.plural(verifier.records, "intact record")
@@ -48,9 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 class _Verifier:
-    def __init__(self, background: BackgroundStorage) -> None:
+    def __init__(self, background: BackgroundStorage, has_index_files: bool) -> None:
         self.records = self.problems = self.bad_files = self.indexes = 0
         self._background = background
+        self._has_index_files = has_index_files
 
     def check_file(self, info: FileInfo, stream: Iterator[ScanBlock]) -> None:
         """Check one file and its index."""
@@ -59,11 +62,12 @@ class _Verifier:
         try:
             for block in stream:
                 self.records += len(block.records)
-                ends.append(block.ends)
+                if self._has_index_files:
+                    ends.append(block.ends)
                 for corruption in block.errors:
                     self._report(corruption)
             # The records of a corrupt file say nothing about its index.
-            if self.problems == problems_before:
+            if self._has_index_files and self.problems == problems_before:
                 self._check_index(info, np.concatenate(ends))
         except Error as error:
             self._report(error)

@@ -1,44 +1,53 @@
-"""Reshard, recompress, or convert between TFRecord, CSV and JSON Lines.
+"""Reshard, recompress, or convert any format to TFRecord, CSV or JSON Lines.
 
-Formats and the output's compression follow the names (.csv, .tsv, .jsonl, .gz, .zst); any other name is TFRecord. A
+The output's format and compression follow its name (.csv, .tsv, .jsonl, .gz, .zst), and are otherwise plain TFRecord. A
 value that the output cannot hold is an error that says where it is, and then nothing is written.
 
   aiorecords convert 'raw/*.tfrecord' s3://bucket/train --shard-bytes 100MB --compression zstd
   aiorecords convert sales.csv sales.tfrecord --type zip=str
   aiorecords convert 'data/train-*' train.jsonl.gz
+  aiorecords convert 'web/*.parquet' web.tfrecord --flatten --skip-corrupt
 """
 
 import argparse
 import contextlib
 import re
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from aiorecords.cli import console, options
 from aiorecords.cli.convert import from_csv, from_json, to_text, to_tfrecord
-from aiorecords.cli.convert.to_examples import LocatedRecords, rows_to_examples
-from aiorecords.cli.count import counts
-from aiorecords.cli.decoding import located_records
+from aiorecords.cli.convert.casts import LocatedRows, RowCaster
+from aiorecords.cli.convert.skips import Skips, skipping
+from aiorecords.cli.convert.to_examples import rows_to_examples
+from aiorecords.cli.count import counts, listed_counts
+from aiorecords.cli.formats import BY_SUFFIX, CSV, JSONL, OTHER_SUFFIXES, TFRECORD, parse_suffixes
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.outputs import check_output
-from aiorecords.errors import ArgumentError
+from aiorecords.cli.scanning import elements
+from aiorecords.errors import ArgumentError, DataError
 from aiorecords.formats.compression.streams import COMPRESSIONS
 from aiorecords.ops.writing.sinks import FileSink, OutputOptions, ShardSink, Sink
 from aiorecords.storage.names.paths import check_path, redact
 
-FORMATS = ("tfrecord", "csv", "jsonl")
+TARGETS = ("tfrecord", "csv", "jsonl")
 MAX_SHARDS = 99_999
 
-_SUFFIX_FORMAT = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
-_SUFFIX_COMPRESSION = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zst": "zstd", "zstd": "zstd"}
-_OTHER_SUFFIXES = ("txt", "parquet", "arrow", "avro", "xls", "xlsx", "npy", "npz", "h5", "zip", "tar", "bz2", "xz")
+_STRICT_ROWS: dict[object, Callable[[Inputs, Skips | None], Iterator[tuple[str, Any]]]] = {
+    CSV: from_csv.rows,
+    JSONL: from_json.rows,
+}
+"""The text of these formats can say more than their readers' values do."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_input_arguments(parser, compression_flag="--input-compression")
+    options.add_input_arguments(parser, compression_flag="--input-compression", format_flags=("--format", "--from"))
     parser.add_argument("output", metavar="OUTPUT", help="a file, or the start of the shards' names")
-    parser.add_argument("--from", dest="source", choices=FORMATS, help="the input's format (default: by name)")
-    parser.add_argument("--to", dest="target", choices=FORMATS, help="the output's format (default: by name)")
-    parser.add_argument("--round-floats", action="store_true", help="round numbers that have more digits than float32")
+    parser.add_argument("--to", dest="target", choices=TARGETS, help="the output's format (default: by name)")
+    parser.add_argument("--round-floats", action="store_true", help="round numbers that have more digits than are kept")
+    parser.add_argument("--flatten", action="store_true", help="make the fields of nested objects columns such as a.b")
+    parser.add_argument("--skip-corrupt", action="store_true", help="leave out corrupt records, and say how many")
     writing = parser.add_argument_group("writing")
     writing.add_argument("--compression", type=str.lower, choices=COMPRESSIONS[1:], help="(default: by name)")
     sharding = writing.add_mutually_exclusive_group()
@@ -48,48 +57,82 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     writing.add_argument("--index", action="store_true", help="write an index beside each file")
     writing.add_argument("--overwrite", action="store_true", help="replace existing files, but never an input")
-    from_csv.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output == "-" or "-" in arguments.paths:
         raise ArgumentError("convert works on files, not on standard input or output. `aiorecords head --json` prints.")
     url = check_path(arguments.output)
-    suffix, named_compression = _parse_suffixes(redact(url))
-    target = arguments.target or _format_of(redact(url), "--to")
+    suffix, named_compression = parse_suffixes(redact(url))
+    target = arguments.target or _target_of(redact(url), suffix)
     output = OutputOptions(arguments.compression or named_compression, arguments.index)
     is_sharded = bool(arguments.shards or arguments.shard_bytes)
     _check_output_options(arguments, url, target, output, is_sharded)
-    inputs = Inputs.of(arguments)
-    source = arguments.source or _common_format(inputs)
+    inputs, skips = Inputs.of(arguments, is_strict=True), Skips() if arguments.skip_corrupt else None
     check_output(url, inputs, is_prefix=is_sharded, with_index=output.index, overwrite=arguments.overwrite)
-
-    total = None
-    records: LocatedRecords
-    if source != "csv":
-        from_csv.reject_options(arguments, allows_encoding=source == "jsonl")
-    if source == "tfrecord":
-        records = partial(located_records, inputs)
+    if target == "tfrecord":
+        count, urls = _write_records(inputs, skips, arguments, url, output)
     else:
-        rows = partial((from_csv if source == "csv" else from_json).rows, inputs, arguments)
-        total, records = rows_to_examples(rows, rounds_floats=arguments.round_floats, is_csv=source == "csv")
-
-    if target != "tfrecord":
-        lines = to_text.json_lines(records) if target == "jsonl" else to_text.csv_lines(records, suffix == "tsv")
+        lines = _lines(inputs, skips, arguments, target, with_tabs=suffix == "tsv")
         count, urls = to_text.write(lines, url, output.compression, inputs.storage_options), [url]
-    else:
-        sink: Sink = FileSink(url, output)
-        if arguments.shard_bytes:
-            sink = ShardSink(url, arguments.shard_bytes, output)
-        elif arguments.shards:
-            total = sum(count for _, count in counts(inputs)) if total is None else total
-            sink = to_tfrecord.EvenShardSink(url, arguments.shards, total, output)
-        payloads = inputs.records().iterator() if source == "tfrecord" else (record for _, record in records())
-        with contextlib.closing(payloads):
-            count, urls = to_tfrecord.write(payloads, sink, inputs.storage_options)
     destination = f"{redact(url)}-*-of-{len(urls):05}" if is_sharded else redact(url)
     console.show(f"Wrote {console.plural(count, 'record')} to {destination}")
+    if skips:
+        console.show(f"Skipped {_skipped(inputs, len(skips.messages), count)}")
     return 0
+
+
+def _rows(inputs: Inputs, skips: Skips | None, arguments: argparse.Namespace, target: str) -> LocatedRows:
+    caster = RowCaster(target, flattens=arguments.flatten, rounds_floats=arguments.round_floats)
+    read = _STRICT_ROWS.get(inputs.format, elements)
+    return lambda: caster.cast_all(read(inputs, skips))
+
+
+def _lines(
+    inputs: Inputs, skips: Skips | None, arguments: argparse.Namespace, target: str, *, with_tabs: bool
+) -> to_text.Lines:
+    if inputs.format.has_records:
+        records = partial(elements, inputs, skips)
+        if target == "jsonl":
+            return to_text.json_lines(records)
+        return to_text.csv_lines(partial(to_text.record_cells, records), with_tabs)
+    rows = _rows(inputs, skips, arguments, target)
+    if target == "jsonl":
+        return to_text.row_lines(rows)
+    return to_text.csv_lines(partial(to_text.row_cells, rows), with_tabs)
+
+
+def _write_records(
+    inputs: Inputs, skips: Skips | None, arguments: argparse.Namespace, url: str, output: OutputOptions
+) -> tuple[int, list[str]]:
+    payloads: Any
+    if inputs.format.has_records:
+        records = skipping(inputs.plan(), skips)
+        total = 0
+        if arguments.shards:
+            total = sum(1 for _ in records) if skips else sum(count for _, count in counts(inputs))
+        payloads = records.iterator()
+    else:
+        rows = _rows(inputs, skips, arguments, "tfrecord")
+        total, examples = rows_to_examples(rows, inputs.format, rounds_floats=arguments.round_floats)
+        payloads = (record for _, record in examples())
+    sink: Sink = FileSink(url, output)
+    if arguments.shard_bytes:
+        sink = ShardSink(url, arguments.shard_bytes, output)
+    elif arguments.shards:
+        sink = to_tfrecord.EvenShardSink(url, arguments.shards, total, output)
+    with contextlib.closing(payloads):
+        return to_tfrecord.write(payloads, sink, inputs.storage_options)
+
+
+def _skipped(inputs: Inputs, corruptions: int, written: int) -> str:
+    """Only an index tells how many records a corrupt region held."""
+    if not corruptions:
+        return "0 records"
+    with contextlib.suppress(DataError):
+        if (listed := listed_counts(inputs)) is not None and sum(listed) > written:
+            return console.plural(sum(listed) - written, "record")
+    return "1 corrupt record or region" if corruptions == 1 else f"{corruptions:,} corrupt records or regions"
 
 
 def _check_output_options(
@@ -107,28 +150,11 @@ def _check_output_options(
         raise ArgumentError(f"--shards must be at most {MAX_SHARDS}.")
 
 
-def _parse_suffixes(name: str) -> tuple[str, str]:
-    """The format's suffix and the compression, as in `("csv", "gzip")` for `a.csv.gz`."""
-    name = re.sub(r"\?<\w+>\Z", "", name).rpartition("/")[2].lower()
-    suffixes = re.sub(r"-\d+-of-\d+", "", name).split(".")[1:]
-    compression = _SUFFIX_COMPRESSION[suffixes.pop()] if suffixes and suffixes[-1] in _SUFFIX_COMPRESSION else "none"
-    return suffixes[-1] if suffixes else "", compression
-
-
-def _format_of(name: str, flag: str) -> str:
-    suffix, _ = _parse_suffixes(name)
-    if suffix in _OTHER_SUFFIXES:
+def _target_of(name: str, suffix: str) -> str:
+    form = BY_SUFFIX.get(suffix, TFRECORD)
+    if form.name not in TARGETS or suffix in OTHER_SUFFIXES:
         raise ArgumentError(
-            f"{name}: .{suffix} is not TFRecord, CSV or JSON Lines. If this file is, say so with {flag}."
+            f"{name}: convert cannot write .{suffix} files, only TFRecord, CSV and JSON Lines. Choose another name, "
+            "or pass --to to write one of those under this name."
         )
-    return _SUFFIX_FORMAT.get(suffix, "tfrecord")
-
-
-def _common_format(inputs: Inputs) -> str:
-    names = {_format_of(info.name, "--from"): info.name for info in inputs.files}
-    if len(names) > 1:
-        found = " and ".join(f"{name} is {kind}" for kind, name in names.items())
-        raise ArgumentError(
-            f"The inputs must have one format, but by their names {found}. If that is wrong, pass --from."
-        )
-    return next(iter(names))
+    return form.name

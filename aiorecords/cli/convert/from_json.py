@@ -3,34 +3,39 @@
 `read_jsonl` finds the lines and refuses files of other kinds. The values are made here, by stricter rules.
 """
 
-import argparse
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
+from aiorecords.cli.convert.skips import skipping
 from aiorecords.cli.inputs import Inputs
-from aiorecords.cli.record_json import UntypedRow, from_line
-from aiorecords.dataset import Dataset
+from aiorecords.cli.record_json import InvalidJsonError, from_line
+from aiorecords.engine.scope import SkipHandler
 from aiorecords.errors import ParseError
 from aiorecords.formats.jsonl import problems
 from aiorecords.formats.jsonl.format import JsonlFormat, JsonlSplitter
 from aiorecords.formats.jsonl.rows import JsonRows
 from aiorecords.formats.protocols import OnSkip, Splitter, SplitterState
 from aiorecords.formats.records import NUMBER
-from aiorecords.readers import read_jsonl
 from aiorecords.values.items import Objects, Outcome
 
 
-def rows(inputs: Inputs, arguments: argparse.Namespace) -> Iterator[tuple[str, UntypedRow | bytes]]:
-    form = _NumberedFormat(encoding=arguments.encoding, max_line_bytes=inputs.max_record_bytes)
-    for info in inputs.files:
-        with Dataset(replace(inputs.only([info]).plan(read_jsonl), format=form)).iterator() as lines:
+def rows(inputs: Inputs, on_skip: SkipHandler | None) -> Iterator[tuple[str, Any]]:
+    form = _NumberedFormat(encoding=inputs.options.get("encoding"), max_line_bytes=inputs.max_record_bytes)
+    for info, plan in zip(inputs.files, inputs.file_plans(), strict=True):
+        with skipping(replace(plan, format=form), on_skip).iterator() as lines:
             for number, text in _texts(lines):
+                location = f"{info.name}: line {number}"
                 try:
                     row = from_line(text)
                 except ParseError as error:
-                    raise ParseError(f"{info.name}: line {number}: {error}", url=info.name) from None
-                yield f"{info.name}: line {number}", row
+                    located = ParseError(f"{location}: {error}", url=info.name)
+                    if not on_skip or not isinstance(error, InvalidJsonError):
+                        raise located from None
+                    on_skip(located)
+                else:
+                    yield location, row
 
 
 def _texts(lines: Iterator[tuple[int, str, bool]]) -> Iterator[tuple[int, str]]:

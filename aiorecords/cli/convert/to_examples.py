@@ -1,4 +1,4 @@
-"""Rows of text files to Examples, with no value changed unless that was asked for.
+"""Rows to Examples, with no value changed unless that was asked for.
 
 The rows are read twice. The first read infers one kind for each feature, so that `1` in one row and `1.5` in
 another are both floats, and a parser can read all the records with one spec.
@@ -12,29 +12,36 @@ from typing import Any
 import numpy as np
 
 from aiorecords.cli import console
-from aiorecords.cli.record_json import UntypedRow, shortest_float32, utf8
+from aiorecords.cli.convert.casts import FLATTEN, LocatedRows
+from aiorecords.cli.formats import CSV, JSONL, InputFormat
+from aiorecords.cli.record_json import UntypedRow, to_record, utf8
+from aiorecords.cli.rows import BLANK, shortest_float32
 from aiorecords.errors import EncodeError, ParseError
 from aiorecords.formats.example.encode import encode_example, encode_sequence_example
 
-BLANK = object()
-"""An empty CSV field: empty text in a column of text, and a missing value in any other."""
-
-Rows = Callable[[], Iterator[tuple[str, UntypedRow | bytes]]]
 LocatedRecords = Callable[[], Iterator[tuple[str, bytes]]]
 
 _Key = tuple[bool, str]
 """Identifies a feature: whether it is a feature list, and its name."""
 _KINDS = {bool: "int64", int: "int64", float: "float32", str: "bytes", bytes: "bytes"}
-_NOT_FLAT: dict[type, str] = {dict: "an object", list: "a list of lists", type(None): "a list with null in it"}
+_NOT_FLAT: dict[type, str] = {dict: "a list of objects", list: "a list of lists", type(None): "a list with null in it"}
 _EMPTY = {kind: np.empty(0, kind) for kind in ("int64", "float32")} | {"bytes": np.empty(0, "S1")}
 _FLOAT32_MAX = 3.4028235e38
 
 _log = logging.getLogger("aiorecords.convert")
 
 
-def rows_to_examples(rows: Rows, *, rounds_floats: bool, is_csv: bool) -> tuple[int, LocatedRecords]:
+def rows_to_examples(located: LocatedRows, source: InputFormat, *, rounds_floats: bool) -> tuple[int, LocatedRecords]:
     """Infer the features' kinds. Return the number of records, and a function that iterates over them."""
-    encoder, count = _RowEncoder(rounds_floats, is_csv), 0
+
+    def rows() -> Iterator[tuple[str, UntypedRow | bytes]]:
+        for location, row in located():
+            try:
+                yield location, to_record(row) if source is JSONL else (row, None)
+            except ParseError as error:
+                raise ParseError(f"{location}: {error}") from None
+
+    encoder, count = _RowEncoder(rounds_floats, source is CSV), 0
     with console.progress("Checking", "rows") as advance:
         for location, row in rows():
             if not isinstance(row, bytes):
@@ -69,8 +76,9 @@ class _RowEncoder:
             return
         for kind in set(map(type, value)) if type(value) is list else (type(value),):
             if kind not in _KINDS:
-                found = _NOT_FLAT[kind]
-                raise ParseError(f"{location}: {key[1]!r} is {found}. A feature is a value or a flat list of values.")
+                found, advice = ("an object", FLATTEN) if type(value) is dict else (_NOT_FLAT[kind], "")
+                rule = f"A feature is a value or a flat list of values. {advice}JSON Lines holds any value."
+                raise ParseError(f"{location}: {key[1]!r} is {found}. {rule}")
             if kind not in seen_at:
                 self._add_kind(key, kind, location)
                 seen_at[kind] = location

@@ -1,23 +1,40 @@
-"""Records to CSV or JSON Lines. A first read finds the columns, and which features always have one value."""
+"""Records or rows to CSV or JSON Lines. A first read finds the columns, and which features always have one value."""
 
 import csv
 import io
 import logging
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from aiorecords import fs
 from aiorecords.cli import console
+from aiorecords.cli.convert.casts import FLATTEN, LocatedRows
 from aiorecords.cli.convert.to_examples import LocatedRecords
 from aiorecords.cli.decoding import DecodedRecord, FeatureValues, decode_record
-from aiorecords.cli.record_json import shortest_float32, to_line
+from aiorecords.cli.record_json import row_to_line, to_line
+from aiorecords.cli.rows import BLANK, shortest_float32
 from aiorecords.errors import EncodeError
 from aiorecords.formats.compression.streams import compressor_for
+
+T = TypeVar("T")
 
 Lines = Iterator[tuple[str, int]]
 """Blocks of text, each with the number of records in it."""
 
+
+class _Cell(NamedTuple):
+    kind: str | None
+    """None fits any column."""
+    text: str | None
+    """None for a null."""
+
+
+Cells = Callable[[], Iterator[tuple[str, dict[str, _Cell]]]]
+
+_TEXT_KINDS = ("bytes", "text")
+_KINDS = {str: "text", bytes: "text", int: "a number", float: "a number", bool: "true or false"}
 _USE_JSON = "CSV cannot hold that. Convert to .jsonl instead."
 _LOOKS_NON_TEXT = re.compile(
     r"\s*([-+\u2212]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|[-+]?(inf(inity)?|nan)|true|false"
@@ -26,6 +43,7 @@ _LOOKS_NON_TEXT = re.compile(
 )
 _NEEDS_QUOTES = re.compile(r"\A\s|\s\Z|[,;|\t]")
 """Unquoted, a reader might trim these, or take them for the file's delimiter."""
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _BLOCK_CHARACTERS = 1 << 20
 
 _log = logging.getLogger("aiorecords.convert")
@@ -44,10 +62,10 @@ def write(lines: Lines, url: str, compression: str, storage_options: Mapping[str
     return total
 
 
-def _decode_all(records: LocatedRecords) -> Iterator[tuple[str, bytes, DecodedRecord | bytes]]:
+def _checked(located: Iterator[tuple[str, T]]) -> Iterator[tuple[str, T]]:
     with console.progress("Checking", "records") as advance:
-        for location, record in records():
-            yield location, record, decode_record(record)
+        for each in located:
+            yield each
             advance(1)
 
 
@@ -67,8 +85,8 @@ def json_lines(records: LocatedRecords) -> Lines:
     order: dict[str, int] = {}
     listed: set[str] = set()
     dtypes: dict[str, str] = {}
-    for _, record, decoded in _decode_all(records):
-        if not isinstance(decoded, bytes):
+    for _, record in _checked(records()):
+        if not isinstance(decoded := decode_record(record), bytes):
             _add_names(order, decoded, record)
             for name, (dtype, items) in decoded.features.items():
                 if len(items) != 1:
@@ -89,8 +107,12 @@ def json_lines(records: LocatedRecords) -> Lines:
     return ((line(record), 1) for _, record in records())
 
 
-def csv_lines(records: LocatedRecords, with_tabs: bool) -> Lines:
-    names = _columns(records)
+def row_lines(rows: LocatedRows) -> Lines:
+    return ((row_to_line(row) + "\n", 1) for _, row in rows())
+
+
+def csv_lines(table: Cells, with_tabs: bool) -> Lines:
+    names = _columns(table)
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t" if with_tabs else ",")
     quoting_writer = csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_ALL)
@@ -101,9 +123,8 @@ def csv_lines(records: LocatedRecords, with_tabs: bool) -> Lines:
 
     def lines() -> Lines:
         count = 0
-        for location, record in records():
-            cells = _cells(location, decode_record(record))
-            row = [cells.get(name, "") for name in names]
+        for _, cells in table():
+            row = [(cells[name].text or "") if name in cells else "" for name in names]
             (quoting_writer if any(map(_NEEDS_QUOTES.search, row)) else writer).writerow(row)
             count += 1
             if buffer.tell() > _BLOCK_CHARACTERS:
@@ -114,53 +135,74 @@ def csv_lines(records: LocatedRecords, with_tabs: bool) -> Lines:
     return lines()
 
 
-def _columns(records: LocatedRecords) -> list[str]:
-    order: dict[str, int] = {}
-    texts: dict[str, int] = {}  # How many records have each feature as text,
-    non_numeric: set[str] = set()  # and which of them ever hold more than a number.
-    dtypes: dict[str, str | None] = {}
+def _columns(table: Cells) -> list[str]:
+    kinds: dict[str, str | None] = {}
+    present: Counter[str] = Counter()
+    non_numeric: set[str] = set()  # The columns that ever hold more than a number.
     count, first_blank, has_only_spaces = 0, None, False
-    for location, record, decoded in _decode_all(records):
-        cells = _cells(location, decoded)
-        assert isinstance(decoded, DecodedRecord)
-        _add_names(order, decoded, record)
+    for location, cells in _checked(table()):
         count += 1
-        if not any(cell.strip() for cell in cells.values()):
+        if not any(text and text.strip() for _, text in cells.values()):
             first_blank = first_blank or location
-            has_only_spaces = has_only_spaces or any(cells.values())
-        for name, values in decoded.features.items():
-            if (dtype := dtypes.setdefault(name, values.dtype)) != values.dtype:
-                raise EncodeError(f"{location}: {name!r} is {values.dtype} here, but {dtype} before. {_USE_JSON}")
-            if values.dtype == "bytes":
-                texts[name] = texts.get(name, 0) + 1
-                if name not in non_numeric and not _LOOKS_NON_TEXT.fullmatch(cells[name]):
-                    non_numeric.add(name)
-    if first_blank and (len(order) != 1 or has_only_spaces):  # A lone "" is a row.
+            has_only_spaces = has_only_spaces or any(text for _, text in cells.values())
+        for name, (kind, text) in cells.items():
+            if name not in kinds and (not name or name != name.strip()):
+                raise EncodeError(f"{location}: the name {name!r} is empty, or has spaces around it. {_USE_JSON}")
+            if name not in kinds and _SURROGATE.search(name):
+                raise EncodeError(f"{location}: the name {name!r} is not UTF-8 text. {_USE_JSON}")
+            kinds[name] = kinds.get(name) or kind
+            if kind and kind != kinds[name]:
+                raise EncodeError(f"{location}: {name!r} is {kind} here, but {kinds[name]} before. {_USE_JSON}")
+            present[name] += text is not None
+            if kind in _TEXT_KINDS and name not in non_numeric and not _LOOKS_NON_TEXT.fullmatch(text or ""):
+                non_numeric.add(name)
+    if first_blank and (len(kinds) != 1 or has_only_spaces):  # A lone "" is a row.
         raise EncodeError(f"{first_blank}: its row would be blank, and readers skip such a row. {_USE_JSON}")
-    for name, seen in texts.items():
+    for name in (name for name, kind in kinds.items() if kind in _TEXT_KINDS):
         if name not in non_numeric:
             _log.warning("%r is text that may be taken for numbers. To read it back, pass --type %s=str.", name, name)
-        if seen < count:
+        if present[name] < count:
             _log.warning("%r is missing from some records. In CSV that looks the same as empty text.", name)
-    return list(order)
+    return list(kinds)
 
 
-def _cells(location: str, decoded: DecodedRecord | bytes) -> dict[str, str]:
-    if isinstance(decoded, bytes) or decoded.feature_lists is not None:
-        kind = "not an Example" if isinstance(decoded, bytes) else "a SequenceExample"
-        raise EncodeError(f"{location}: it is {kind}. {_USE_JSON}")
-    return {name: _cell(location, name, values) for name, values in decoded.features.items()}
+def record_cells(records: LocatedRecords) -> Iterator[tuple[str, dict[str, _Cell]]]:
+    order: dict[str, int] = {}
+    for location, record in records():
+        decoded = decode_record(record)
+        if isinstance(decoded, bytes) or decoded.feature_lists is not None:
+            kind = "not an Example" if isinstance(decoded, bytes) else "a SequenceExample"
+            raise EncodeError(f"{location}: it is {kind}. {_USE_JSON}")
+        _add_names(order, decoded, record)
+        names = sorted(decoded.features, key=order.__getitem__)
+        yield location, {name: _feature_cell(location, name, decoded.features[name]) for name in names}
 
 
-def _cell(location: str, name: str, values: FeatureValues) -> str:
-    if not name or name != name.strip():
-        raise EncodeError(f"{location}: the name {name!r} is empty, or has spaces around it. {_USE_JSON}")
-    if len(values.items) != 1:
-        raise EncodeError(f"{location}: {name!r} has {len(values.items)} values. {_USE_JSON}")
-    (item,) = values.items
-    if values.dtype != "bytes":
-        return str(shortest_float32(item) if values.dtype == "float32" else item)
-    try:
-        return str(item, "utf-8")
-    except UnicodeDecodeError:
-        raise EncodeError(f"{location}: {name!r} is not UTF-8 text. {_USE_JSON}") from None
+def row_cells(rows: LocatedRows) -> Iterator[tuple[str, dict[str, _Cell]]]:
+    for location, row in rows():
+        yield location, {name: _cell(location, name, value) for name, value in row.items()}
+
+
+def _feature_cell(location: str, name: str, values: FeatureValues) -> _Cell:
+    items = list(map(shortest_float32, values.items)) if values.dtype == "float32" else values.items
+    return _Cell(values.dtype, _cell(location, name, items).text)
+
+
+def _cell(location: str, name: str, value: Any) -> _Cell:
+    if isinstance(value, list):
+        if len(value) != 1:
+            raise EncodeError(f"{location}: {name!r} has {len(value)} values. {_USE_JSON}")
+        (value,) = value
+    elif isinstance(value, dict):
+        raise EncodeError(f"{location}: {name!r} is an object. {_USE_JSON} {FLATTEN}".rstrip())
+    if value is None or value is BLANK:
+        return _Cell(None, value)
+    if (kind := _KINDS.get(type(value))) is None:
+        raise EncodeError(f"{location}: {name!r} is a nested list. {_USE_JSON}")
+    if isinstance(value, bytes):
+        text = value.decode(errors="surrogateescape")
+    else:
+        text = value if isinstance(value, str) else str(value).lower()
+    if not text.isascii() and _SURROGATE.search(text):
+        raise EncodeError(f"{location}: {name!r} is not UTF-8 text. {_USE_JSON}")
+    return _Cell(kind, text)

@@ -296,11 +296,6 @@ def test_a_column_is_one_feature_despite_case_spaces_and_underscores(cli, tmp_pa
     assert (tmp_path / "out.jsonl").read_text() == '{"user_id": 1, "b": 2}\n{"user_id": 4, "b": 3}\n'
 
 
-def test_text_given_for_records_points_to_convert(cli_error, tmp_path):
-    (tmp_path / "a.csv").write_text("id,name\n1,cat\n2,dog\n")
-    assert "`aiorecords convert` makes records" in cli_error("head", "a.csv")
-
-
 @pytest.mark.parametrize(
     ("text", "advice"),
     [

@@ -1,0 +1,71 @@
+"""Rows of any format as plain values. A field whose type the output lacks gets a warning, once."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from aiorecords.cli.rows import PLAIN_TYPES, RoundedFloat, fields, plain
+from aiorecords.errors import EncodeError
+
+LocatedRows = Callable[[], Iterator[tuple[str, Any]]]
+
+FLATTEN = "--flatten gives each of its fields a name such as a.b. "
+
+_AS_TEXT: dict[type, str] = {
+    np.datetime64: "dates and timestamps become ISO 8601 text with no zone, in UTC if they had one",
+    np.timedelta64: "durations and times of day become text, such as '5 seconds'",
+    Decimal: "decimals become text, with all their digits",
+}
+_CASTS: dict[str, dict[type, str]] = {
+    "tfrecord": _AS_TEXT | {np.float64: "float64 becomes float32"},
+    "jsonl": _AS_TEXT | {bytes: 'bytes become text where they are UTF-8, and otherwise {"$base64": ...}'},
+    "csv": _AS_TEXT | {bytes: "bytes become text", list: "a list of one value becomes that value"},
+}
+
+_log = logging.getLogger("aiorecords.convert")
+
+
+class RowCaster:
+    def __init__(self, target: str, *, flattens: bool, rounds_floats: bool) -> None:
+        self._target = target
+        self._flattens = flattens
+        self._rounds_floats = rounds_floats
+        self._seen: dict[str, set[type]] = {}
+
+    def cast_all(self, rows: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+        for location, row in rows:
+            try:
+                cast = self._row(location, row)
+            except RecursionError:
+                raise EncodeError(f"{location}: it is nested too deeply.") from None
+            yield location, cast
+
+    def _row(self, location: str, row: Any) -> Any:
+        if not isinstance(row, dict):
+            if self._target != "jsonl":
+                raise EncodeError(f"{location}: it is not a JSON object, so its values have no names.")
+            return self._value(location, "", row)
+        cast = {}
+        for name, value in fields(row) if self._flattens else row.items():
+            if name in cast:
+                raise EncodeError(f"{location}: --flatten would give two values the name {name!r}.")
+            cast[name] = value if type(value) in PLAIN_TYPES else self._value(location, name, value)
+        return cast
+
+    def _value(self, location: str, name: str, value: Any) -> Any:
+        types: set[type] = set()
+        cast = plain(value, types)
+        if type(cast) is list and len(cast) == 1:
+            types.add(list)
+        if not types <= (seen := self._seen.setdefault(name, set())):
+            if RoundedFloat in types and not self._rounds_floats:
+                problem = "has a number with more digits than float64 holds. Pass --round-floats to allow that."
+                raise EncodeError(f"{location}: {name!r} {problem}")
+            for kind, change in _CASTS[self._target].items():
+                if kind in types - seen:
+                    _log.warning("%r: %s, first at %s.", name, change, location)
+            seen |= types
+        return cast
