@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from aiorecords.array_records import read_array_record
 from aiorecords.cli import csv_input
 from aiorecords.dataset import Dataset
 from aiorecords.readers import read_jsonl, read_parquet, read_tfrecord, read_webdataset
@@ -40,6 +41,14 @@ FORMATS = {
         JSONL,
         InputFormat("parquet", "Parquet", read_parquet, ("parquet", "parq", "pq")),
         InputFormat("webdataset", "WebDataset", read_webdataset, ("tar", "tgz"), "max_sample_bytes"),
+        InputFormat(
+            "array_record",
+            "ArrayRecord",
+            read_array_record,
+            ("array_record", "arrayrecord"),
+            "max_record_bytes",
+            has_records=True,
+        ),
     )
 }
 

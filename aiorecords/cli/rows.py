@@ -82,7 +82,7 @@ def type_names(value: Any) -> set[str]:
     """The type of `value`, as the reader gives it. A list has one name for each type in it, such as `list of str`."""
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return {"list of " * value.ndim + value.dtype.name}
-    if isinstance(value, SEQUENCES):
+    if isinstance(value, list | np.ndarray):
         items = value if any(isinstance(item, SEQUENCES) for item in value) else {type(x): x for x in value}.values()
         return merged({f"list of {name}" for item in items for name in type_names(item)}) or {"list"}
     return {"null" if value is None else type(value).__name__}
