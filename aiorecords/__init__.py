@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from aiorecords import aiofs, fs
+from aiorecords.array_records import ArrayRecordSource, read_array_record
 from aiorecords.dataset import Dataset
 from aiorecords.engine.iterator import DatasetIterator
 from aiorecords.engine.stats import StageStats, Stats
@@ -51,6 +52,7 @@ __all__ = [
     "AlreadyExistsError",
     "ArgumentError",
     "ArgumentTypeError",
+    "ArrayRecordSource",
     "BatchError",
     "BytesList",
     "CheckpointError",
@@ -112,6 +114,7 @@ __all__ = [
     "parse_sequence_example",
     "parse_tensor",
     "range",
+    "read_array_record",
     "read_csv",
     "read_files",
     "read_fixed",

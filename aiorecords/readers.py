@@ -23,6 +23,8 @@ from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES, TFRecordFormat
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.list_files import ListFiles
 from aiorecords.ops.reading.random_access.global_shuffle import GlobalShuffle
+from aiorecords.ops.reading.random_access.layout import RecordLayout
+from aiorecords.ops.reading.random_access.tfrecord_layout import TFRecordLayout
 from aiorecords.ops.reading.read_files import ReadFiles
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.storage.names.paths import Paths, check_paths
@@ -84,12 +86,7 @@ def read_tfrecord(
     form = TFRecordFormat(max_record_bytes)
     if not check_flag("global_shuffle", global_shuffle):
         return read_format(paths, form, options)
-    # A new order of all records leaves nothing for shuffle_files, cycle_length, block_length or ordered to decide.
-    shared, random = reader_fields(options), RandomState(check_optional_int("seed", options.get("seed")))
-    if shared["compression"] not in ("auto", "none"):
-        raise ArgumentError("global_shuffle needs uncompressed files. For these, use shuffle_files and shuffle().")
-    limits = form.max_record_bytes, shared["skips_corrupt"], shared["max_skips"]
-    return Dataset(GlobalShuffle(check_paths(paths), shared["access"], random, *limits))
+    return read_shuffled(paths, TFRecordLayout(form.max_record_bytes), options)
 
 
 def read_text(
@@ -300,6 +297,15 @@ def read_format(paths: Paths, form: Format | IndexedFormat, options: ReaderOptio
     if isinstance(form, IndexedFormat) and shared["compression"] not in ("auto", "none"):
         raise ArgumentError(f"{form.name} takes no compression=: its files say how their blocks are compressed.")
     return Dataset(Reader(check_paths(paths), format=form, **shared))
+
+
+def read_shuffled(paths: Paths, layout: RecordLayout, options: ReaderOptions) -> Dataset[bytes]:
+    # A new order of all records leaves nothing for shuffle_files, cycle_length, block_length or ordered to decide.
+    shared, random = reader_fields(options), RandomState(check_optional_int("seed", options.get("seed")))
+    if shared["compression"] not in ("auto", "none"):
+        raise ArgumentError("global_shuffle needs uncompressed files. For these, use shuffle_files and shuffle().")
+    skipping = shared["skips_corrupt"], shared["max_skips"]
+    return Dataset(GlobalShuffle(check_paths(paths), shared["access"], random, layout, *skipping))
 
 
 def reader_fields(options: ReaderOptions) -> dict[str, Any]:

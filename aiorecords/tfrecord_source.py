@@ -1,11 +1,12 @@
-"""`TFRecordSource`: the arguments and the promises. The reading is in `ops/reading/random_access`."""
+"""`TFRecordSource` and its base: the arguments and the promises. The reading is in `ops/reading/random_access`."""
 
 import asyncio
 import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, SupportsIndex, overload
+from types import FunctionType
+from typing import Any, ClassVar, Self, SupportsIndex, TypeVar, overload
 
 from aiorecords.arguments import check_count, check_int
 from aiorecords.engine.driver import run_blocking
@@ -13,11 +14,15 @@ from aiorecords.engine.scope import Scope
 from aiorecords.errors import ArgumentTypeError, OutOfRangeError
 from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES
 from aiorecords.ops.reading.access import Access
-from aiorecords.ops.reading.random_access.catalog import Catalog, load_catalog
+from aiorecords.ops.reading.random_access.catalog import Catalog
+from aiorecords.ops.reading.random_access.layout import RecordLayout, load_catalog
 from aiorecords.ops.reading.random_access.lookup import Lookup
+from aiorecords.ops.reading.random_access.tfrecord_layout import TFRecordLayout
 from aiorecords.readers import access_of
 from aiorecords.storage.names.paths import Paths, check_paths, describe_paths
 from aiorecords.versioning import versioned
+
+S = TypeVar("S", bound="RecordSource")
 
 ITERATION_RECORDS = 256
 
@@ -35,19 +40,10 @@ class _Process:
         self.async_loading = asyncio.Lock()
 
 
-@versioned("TFRecordSource", 1)
-class TFRecordSource:
-    """The records of uncompressed, indexed TFRecord files, by number: a map-style source for PyTorch and grain.
+class RecordSource:
+    """Records by number. Pickles and cache keys hold its attributes, so they never change."""
 
-    Records are numbered through the files in the order of `paths`, which is as for `read_tfrecord`. Their checksums are
-    verified. First use reads the indexes, keeps 8 bytes a record, and pins the files' versions: a file that changes
-    after that raises `SourceChangedError`. Any threads, tasks and forked children may share a source, and it pickles.
-
-    >>> _ = ar.write_tfrecords([b"zero", b"one", b"two"], "train", index=True)
-    >>> with ar.TFRecordSource("train-*") as source:
-    ...     len(source), source[2], source.get_many([1, 0])
-    (3, b'two', [b'one', b'zero'])
-    """
+    _name: ClassVar[str]
 
     def __init__(
         self,
@@ -140,11 +136,16 @@ class TFRecordSource:
 
     def __repr__(self) -> str:
         # grain compares this text to tell whether a checkpoint belongs to a source.
-        return f"TFRecordSource({describe_paths(self._paths)})"
+        return f"{self._name}({describe_paths(self._paths)})"
+
+    def _layout(self) -> RecordLayout:
+        raise NotImplementedError
 
     def _process(self) -> _Process:
         pid = os.getpid()
-        return self._processes.get(pid) or self._processes.setdefault(pid, _Process(Lookup(self._access)))
+        return self._processes.get(pid) or self._processes.setdefault(
+            pid, _Process(Lookup(self._access, self._layout(), self._name))
+        )
 
     def _loaded(self) -> Catalog:
         if self._catalog is not None:
@@ -168,12 +169,44 @@ class TFRecordSource:
         scope = root.child(root.metrics)
         scope.owner = scope  # A listing that failed is not remembered.
         try:
-            catalog = await load_catalog(scope, self._access, self._paths, self._max_record_bytes)
+            catalog = await load_catalog(scope, self._access, self._paths, self._layout())
         finally:
             await scope.aclose()
         if self._catalog is None:
             self._catalog = catalog
         return self._catalog
+
+
+def _as_released(kind: type[S]) -> type[S]:
+    """A cache key holds the qualified name of a captured method, and 0.2.0 defined them all in `TFRecordSource`."""
+    for name, method in vars(RecordSource).items():
+        if isinstance(method, FunctionType) and name not in vars(kind):
+            code = method.__code__.replace(co_qualname=f"{kind.__name__}.{name}")
+            own = FunctionType(code, globals())
+            own.__kwdefaults__, own.__annotations__ = method.__kwdefaults__, method.__annotations__
+            setattr(kind, name, own)
+    return kind
+
+
+@versioned("TFRecordSource", 1)
+@_as_released
+class TFRecordSource(RecordSource):
+    """The records of uncompressed, indexed TFRecord files, by number: a map-style source for PyTorch and grain.
+
+    Records are numbered through the files in the order of `paths`, which is as for `read_tfrecord`. Their checksums are
+    verified. First use reads the indexes, keeps 8 bytes a record, and pins the files' versions: a file that changes
+    after that raises `SourceChangedError`. Any threads, tasks and forked children may share a source, and it pickles.
+
+    >>> _ = ar.write_tfrecords([b"zero", b"one", b"two"], "train", index=True)
+    >>> with ar.TFRecordSource("train-*") as source:
+    ...     len(source), source[2], source.get_many([1, 0])
+    (3, b'two', [b'one', b'zero'])
+    """
+
+    _name = "TFRecordSource"
+
+    def _layout(self) -> RecordLayout:
+        return TFRecordLayout(self._max_record_bytes)
 
 
 def _numbers(indices: Iterable[SupportsIndex], count: int) -> list[int]:

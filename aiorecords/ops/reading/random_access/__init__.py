@@ -1,1 +1,1 @@
-"""Reading any records of indexed TFRecord files, in any order."""
+"""Reading any records of indexed files, in any order. A format takes part through its `RecordLayout`."""

@@ -1,102 +1,125 @@
-"""The offset of every record. The files are laid end to end, so one array of 8 bytes a record locates them all."""
+"""The offset of every block of records. The files are laid end to end, so one array locates them all."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from aiorecords.engine import Scope
-from aiorecords.errors import ArgumentError, CorruptRecordError, NotFoundError, StorageError
-from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
-from aiorecords.formats.records import record_error
-from aiorecords.formats.tfrecord.framing import FRAME_BYTES, TFRecordFormat
-from aiorecords.formats.tfrecord.index import index_names
-from aiorecords.ops.reading.access import Access
-from aiorecords.ops.reading.indexes import IndexFinder
-from aiorecords.runtime.requests import max_files
-from aiorecords.storage.files.whole import read_whole
-from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.stores.local import LocalSource
-from aiorecords.storage.tasks import map_ordered
 from aiorecords.values.composite import Indices
+
+
+class Location(NamedTuple):
+    """The block that holds a record."""
+
+    file: int
+    offset: int
+    size: int
+    first: int
+    """The number of the block's first record in its file."""
+    records: int
+    position: int
+    """Of the record among them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Catalog:
-    """Pickles and cache keys of a `TFRecordSource` hold this class's name and fields, so they never change."""
+    """For files that are nothing but blocks of one record each, which takes 8 bytes a record.
+
+    Pickles and cache keys of a `TFRecordSource` hold this class's name and fields, so they never change.
+    """
 
     files: list[FileInfo]
     """Each with the version that its index was checked against."""
     firsts: Indices
-    """The number of each file's first record."""
+    """The number of each file's first block."""
     edges: Indices
-    """Record `i` is the bytes from `edges[i]` to `edges[i + 1]`."""
+    """Block `i` is the bytes from `edges[i]` to `edges[i + 1]`."""
     is_local: bool
 
     def __len__(self) -> int:
         return len(self.edges) - 1
 
     @property
+    def block_count(self) -> int:
+        return len(self.edges) - 1
+
+    @property
     def nbytes(self) -> int:
         return int(self.edges[-1])
 
+    @property
+    def frame_bytes(self) -> int:
+        """The memory that all the records would take once they are fetched."""
+        return self.nbytes
 
-kept_catalogs: WeakKeyDictionary[Access, Catalog] = WeakKeyDictionary()
-"""The last one of each dataset that is shuffled globally. It is no field of the plan, so that no pickle holds it."""
+    def frame_sizes(self, numbers: Indices) -> Indices:
+        return self.edges[numbers + 1] - self.edges[numbers]
 
+    def blocks_of(self, numbers: Indices) -> Indices:
+        return numbers
 
-async def load_catalog(
-    scope: Scope, access: Access, paths: tuple[str, ...], max_record_bytes: int, *, keep: bool = False
-) -> Catalog:
-    """With `keep`, the indexes are read again only once a file has changed."""
-    files = await access.with_metadata(scope, (await access.listing(scope, paths)).files)
-    if (kept := kept_catalogs.get(access)) is not None and await scope.work(files.__eq__, kept.files):
-        return kept
-    del kept
-    kept_catalogs.pop(access, None)
-    finder = IndexFinder(scope, access)
+    def first_records(self, blocks: Indices) -> Indices:
+        return blocks
 
-    async def boundaries(info: FileInfo) -> Indices:
-        if info.size is None:
-            raise StorageError(f"{info.name}: the server does not tell the size, so its records cannot be found.")
-        found = await finder.boundaries(info) if info.size else np.zeros(1, np.int64)
-        if found is None:
-            raise await _without_index(scope, access, info)
-        return found
+    def bases(self, files: Indices) -> Indices:
+        """Where byte 0 of each of `files` lies among the `edges`."""
+        return self.edges[self.firsts[files]]
 
-    # The first alone, to learn how the indexes are named.
-    indexes = [await boundaries(files[0]), *await map_ordered(boundaries, files[1:], limit=max_files())]
-    is_local = all(isinstance(access.open(scope, info), LocalSource) for info in files)
-    catalog = await scope.work(_joined, files, indexes, is_local, max_record_bytes)
-    if keep and all(info.tells_changes for info in files):
-        kept_catalogs[access] = catalog
-    return catalog
+    def locate(self, number: int) -> Location:
+        """As the other methods, for one record, at a fraction of their cost."""
+        file = int(self.firsts.searchsorted(number, "right")) - 1
+        first, start = self.firsts.item(file), self.edges.item(number)
+        return Location(file, start - self.edges.item(first), self.edges.item(number + 1) - start, number - first, 1, 0)
 
 
-def _joined(files: list[FileInfo], indexes: list[Indices], is_local: bool, max_record_bytes: int) -> Catalog:
-    firsts = np.cumsum([0, *(len(index) - 1 for index in indexes)])
-    edges = np.zeros(firsts[-1] + 1, np.int64)
-    for info, first, index in zip(files, firsts.tolist(), indexes, strict=False):
-        for number in np.flatnonzero(np.diff(index) - FRAME_BYTES > max_record_bytes)[:1].tolist():
-            problem = (
-                f"its index gives it more than max_record_bytes={max_record_bytes}. "
-                "Raise that limit if records this long are expected."
-            )
-            raise record_error(CorruptRecordError, info.name, number, int(index[number]), problem)
-        edges[first : first + len(index)] = index + edges[first]
-    return Catalog(files, firsts[:-1], edges, is_local)
+@dataclass(frozen=True, eq=False, repr=False)
+class BlockCatalog(Catalog):
+    """For blocks that may be compressed, hold several records and follow a header. Pickles and keys hold it too."""
+
+    starts: Indices
+    """The offset of each file's first block."""
+    mean_sizes: NDArray[np.uint32]
+    """Of the decoded records of each block."""
+    decoded_bytes: int
+    rows: Indices | None
+    """The number of each block's first record, and then the total. None if every block has one record."""
+
+    def __len__(self) -> int:
+        return self.block_count if self.rows is None else int(self.rows[-1])
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.decoded_bytes
+
+    def frame_sizes(self, numbers: Indices) -> Indices:
+        return self.mean_sizes[self.blocks_of(numbers)].astype(np.int64)
+
+    def blocks_of(self, numbers: Indices) -> Indices:
+        return numbers if self.rows is None else self.rows.searchsorted(numbers, "right") - 1
+
+    def first_records(self, blocks: Indices) -> Indices:
+        return blocks if self.rows is None else self.rows[blocks]
+
+    def bases(self, files: Indices) -> Indices:
+        return super().bases(files) - self.starts[files]
+
+    def locate(self, number: int) -> Location:
+        rows = self.rows
+        block = number if rows is None else int(rows.searchsorted(number, "right")) - 1
+        file, offset, size, first, records, position = super().locate(block)
+        if rows is not None:
+            start = rows.item(block)
+            first, records, position = start - rows.item(block - first), rows.item(block + 1) - start, number - start
+        return Location(file, offset + self.starts.item(file), size, first, records, position)
 
 
-async def _without_index(scope: Scope, access: Access, info: FileInfo) -> Exception:
-    head = await read_whole(access.open(scope, info), HEAD_BYTES)
-    compression = detect_compression(head, TFRecordFormat().is_uncompressed)
-    if compression != "none":
-        return ArgumentError(
-            f"{info.name} is compressed with {compression}, so its records cannot be read out of order. Write it "
-            "again without compression and with index=True, or read it in order and call shuffle()."
-        )
-    return NotFoundError(
-        f"{info.name} has no index, such as {redact(index_names(info.url)[0])}. Make the indexes with "
-        "`aiorecords index PATTERN`, or write the files with index=True."
-    )
+def end_to_end(runs: Sequence[Indices]) -> tuple[Indices, Indices]:
+    """Each file's boundaries, shifted to start where those before end, and the index of each file's first."""
+    firsts = np.cumsum([0, *(len(run) - 1 for run in runs)])
+    joined = np.zeros(firsts[-1] + 1, np.int64)
+    for first, run in zip(firsts.tolist(), runs, strict=False):
+        joined[first : first + len(run)] = run + (joined[first] - run[0])
+    return joined, firsts[:-1]

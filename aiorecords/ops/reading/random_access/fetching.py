@@ -12,6 +12,7 @@ from aiorecords.engine import Scope
 from aiorecords.formats.records import Records
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.random_access.catalog import Catalog
+from aiorecords.ops.reading.random_access.layout import RecordLayout
 from aiorecords.ops.reading.random_access.ranges import ReadJob, ReadPlan
 from aiorecords.runtime.requests import max_requests
 from aiorecords.runtime.threads import ThreadPool
@@ -30,8 +31,9 @@ MAX_JOB_BYTES = 4 << 20
 class LocalFiles:
     """Blocking reads, from any number of threads. An evicted file closes when its last reader leaves."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, layout: RecordLayout) -> None:
         self._catalog = catalog
+        self._layout = layout
         self._sources: OrderedDict[int, LocalSource] = OrderedDict()
         self._limit = MAX_OPEN_FILES
         self._lock = threading.Lock()
@@ -50,7 +52,7 @@ class LocalFiles:
         files, *columns = job.reads.T.tolist()
         for low, high in pairwise([*np.flatnonzero(np.diff(job.reads[:, 0], prepend=-1)).tolist(), len(files)]):
             self.source(files[low]).read_ranges(zip(*(column[low:high] for column in columns), strict=True), buffer)
-        return job.frames(buffer)
+        return self._layout.frames(self._catalog, job, buffer)
 
     def close(self) -> None:
         with self._lock:
@@ -61,10 +63,11 @@ class LocalFiles:
 class _StoredFiles:
     """Concurrent reads through `Access`. A source may hold a descriptor or a stream, so only so many stay open."""
 
-    def __init__(self, scope: Scope, access: Access, catalog: Catalog) -> None:
+    def __init__(self, scope: Scope, access: Access, catalog: Catalog, layout: RecordLayout) -> None:
         self._scope = scope
         self._access = access
         self._catalog = catalog
+        self._layout = layout
         self._sources: dict[int, Source] = {}
         self._readers: Counter[int] = Counter()
         self._limit = max_requests()
@@ -73,7 +76,8 @@ class _StoredFiles:
     async def read(self, job: ReadJob) -> Records:
         buffer = memoryview(core.Block(job.nbytes))
         await map_ordered(lambda read: self._fill(buffer, *read), job.reads.tolist(), limit=self._limit)
-        return await self._scope.work(job.frames, buffer, nbytes=len(buffer))
+        nbytes = len(buffer) * self._layout.frame_cost
+        return await self._scope.work(self._layout.frames, self._catalog, job, buffer, nbytes=nbytes)
 
     async def _fill(self, buffer: memoryview, file: int, offset: int, start: int, stop: int) -> None:
         info = self._catalog.files[file]
@@ -97,21 +101,21 @@ class _StoredFiles:
 class Fetcher:
     """Reads frames for as long as `scope` lasts, in scratch buffers of about a quarter of the download quota."""
 
-    def __init__(self, scope: Scope, access: Access, catalog: Catalog) -> None:
+    def __init__(self, scope: Scope, access: Access, catalog: Catalog, layout: RecordLayout) -> None:
         scratch_bytes = scope.run.budget.downloads.limit // 4
         self._catalog = catalog
         self._scope = scope
         self._width = LOCAL_JOBS if catalog.is_local else REMOTE_JOBS
         self._job_bytes = max(1, min(MAX_JOB_BYTES, scratch_bytes // (2 * self._width)))
         self._jobs = asyncio.Semaphore(self._width)
-        self._local = LocalFiles(catalog)
-        self._stored = _StoredFiles(scope, access, catalog)
+        self._local = LocalFiles(catalog, layout)
+        self._stored = _StoredFiles(scope, access, catalog, layout)
         self._pool = scope.thread_pool(LOCAL_JOBS, "disk")
         scope.on_close(self._local.close)
         scope.on_close(self._stored.aclose)
 
     async def frames(self, numbers: Indices) -> Records:
-        """The stored bytes of the records `numbers`, of which there is at least one. They are not yet verified."""
+        """The frames of the records `numbers`, of which there is at least one. They are not yet verified."""
         work, nbytes = self._scope.work, len(numbers) * 64
         plan = await work(ReadPlan, self._catalog, numbers, self._job_bytes, nbytes=nbytes)
         parts = await map_ordered(self._read, plan.jobs, limit=self._width)

@@ -1,4 +1,4 @@
-"""`read_tfrecord(global_shuffle=True)`: each epoch is a permutation of all the records."""
+"""`global_shuffle=True`: each epoch is a permutation of all the records."""
 
 from dataclasses import field
 from functools import partial
@@ -18,10 +18,10 @@ from aiorecords.engine.skipping import SkipCounter
 from aiorecords.errors import CheckpointError
 from aiorecords.formats.protocols import OnSkip
 from aiorecords.formats.records import LENGTH, Records
-from aiorecords.formats.tfrecord.index import verified
 from aiorecords.ops.reading.file_source import FileSource
-from aiorecords.ops.reading.random_access.catalog import Catalog, kept_catalogs, load_catalog
+from aiorecords.ops.reading.random_access.catalog import Catalog
 from aiorecords.ops.reading.random_access.fetching import Fetcher
+from aiorecords.ops.reading.random_access.layout import RecordLayout, kept_catalogs, load_catalog
 from aiorecords.ops.reading.random_access.read_windows import ReadWindows
 from aiorecords.ops.sharding.epoch_lengths import cannot_reshard
 from aiorecords.ops.sharding.records import GlobalShuffleState, Permutation, RankRecords
@@ -31,12 +31,17 @@ from aiorecords.values.items import Outcome
 
 @operator
 class GlobalShuffle(FileSource, Migrating):
-    name = "read_tfrecord"
+    """Its name and version are its format's. If a fix here changes results, bump the version of each such format."""
+
     random: RandomState
-    max_record_bytes: int
+    layout: RecordLayout
     skips_corrupt: bool
     max_skips: int | None
     _total: list[int] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.layout.identity().name
 
     @property
     def traits(self) -> Traits:
@@ -44,7 +49,8 @@ class GlobalShuffle(FileSource, Migrating):
         return super().traits._replace(advice=advice)
 
     def options(self) -> Call:
-        return Call.of(self.name, global_shuffle=True, seed=self.random.seed, on_error=self.skips_corrupt and "skip")
+        on_error = self.skips_corrupt and "skip"
+        return self.layout.identity().with_options(global_shuffle=True, seed=self.random.seed, on_error=on_error)
 
     def length(self, may_read: bool) -> Length:
         if may_read and not self._total and not self.skips_corrupt:
@@ -87,13 +93,13 @@ class GlobalShuffle(FileSource, Migrating):
         assigned = RankRecords(hashing.digest(seed, "global_shuffle", epoch), len(catalog), history, self.shards)
         permutation = Permutation(listing.fingerprint, len(catalog), seed, self.shards)
         fetcher = scope.owner.memoize(
-            (self, Fetcher), lambda at: Fetcher(at.child(scope.metrics), self.access, catalog)
+            (self, Fetcher), lambda at: Fetcher(at.child(scope.metrics), self.access, catalog, self.layout)
         )
         chunk_bytes = min(CHUNK_BYTES, scope.run.budget.output_bytes)
         windows = ReadWindows(scope, catalog, fetcher, assigned, offset, is_cached=self.access.cache_dir is not None)
         while frames := await windows.next():
             while frames:
-                count, (records, error) = await scope.work(_first_chunk, frames, chunk_bytes, on_skip)
+                count, (records, error) = await scope.work(_first_chunk, self.layout, frames, chunk_bytes, on_skip)
                 if len(records):
                     yield Chunk(records, GlobalShuffleState(permutation, offset))
                 if error:
@@ -104,12 +110,14 @@ class GlobalShuffle(FileSource, Migrating):
 
     async def _catalog(self, scope: Scope) -> Catalog:
         """Checked against the files once in an iteration, however many epochs it has."""
-        load = partial(load_catalog, access=self.access, paths=self.paths, max_record_bytes=self.max_record_bytes)
+        load = partial(load_catalog, access=self.access, paths=self.paths, layout=self.layout)
         return await scope.once((self.access, Catalog), lambda owner: load(owner.child(scope.metrics), keep=True))
 
 
-def _first_chunk(frames: Records, chunk_bytes: int, on_skip: OnSkip | None) -> tuple[int, Outcome]:
+def _first_chunk(
+    layout: RecordLayout, frames: Records, chunk_bytes: int, on_skip: OnSkip | None
+) -> tuple[int, Outcome]:
     """How many of `frames` make a chunk, and their records. These are a copy, so that none pins its window."""
     totals = np.cumsum(frames.table[:MAX_CHUNK_ELEMENTS, LENGTH])
     count = max(1, int(np.searchsorted(totals, chunk_bytes, "right")))
-    return count, verified(frames.slice(0, count).compact(), on_skip)
+    return count, layout.verified(frames.slice(0, count).compact(), on_skip)

@@ -10,33 +10,30 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aiorecords._native import core
 from aiorecords.engine import Scope
 from aiorecords.engine.channel import Channel
 from aiorecords.engine.driver import Driver
 from aiorecords.engine.run import Run
 from aiorecords.errors import StorageError
-from aiorecords.formats.records import Records, origin_id
-from aiorecords.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES
-from aiorecords.formats.tfrecord.index import verified
+from aiorecords.formats.records import origin_id
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.random_access.catalog import Catalog
 from aiorecords.ops.reading.random_access.fetching import MAX_JOB_BYTES, Fetcher, LocalFiles
+from aiorecords.ops.reading.random_access.layout import RecordLayout
 from aiorecords.ops.reading.random_access.ranges import ReadPlan
 from aiorecords.runtime.threads import InterruptibleFuture, post, relay
-from aiorecords.values.composite import Indices
 
 T = TypeVar("T")
 
 FEW_RECORDS = 16
-"""Below this many local records, reading them one by one is faster than planning the reads."""
+"""Below this many local records with a block each, reading them one by one is faster than planning the reads."""
 
 _inherited: list[object] = []
 """Scopes that came through a fork. Collecting them would close what the parent is using."""
 
 
-def closed_error() -> StorageError:
-    return StorageError("This TFRecordSource is closed.")
+def closed_error(source_name: str) -> StorageError:
+    return StorageError(f"This {source_name} is closed.")
 
 
 class _JobRunner:
@@ -59,7 +56,7 @@ class _JobRunner:
             self.driver.close()
             raise
 
-    def submit(self, job: Callable[[Scope], Awaitable[T]]) -> Future[T]:
+    def submit(self, job: Callable[[Scope], Awaitable[T]], source_name: str) -> Future[T]:
         """Cancelling the future cancels the job."""
         future: Future[T] = InterruptibleFuture()
         loop, root = self._loop, self._root  # The engine must not keep this object, whose end is what stops it.
@@ -69,11 +66,11 @@ class _JobRunner:
 
         def start() -> None:
             task = root.spawn(run())
-            task.add_done_callback(lambda _: relay(task, future, closed_error()))
+            task.add_done_callback(lambda _: relay(task, future, closed_error(source_name)))
             future.add_done_callback(lambda _: future.cancelled() and post(loop, task.cancel))
 
         if not post(loop, start):
-            raise closed_error()
+            raise closed_error(source_name)
         return future
 
 
@@ -86,8 +83,10 @@ def _abandon(driver: Driver, root: object) -> None:
 class Lookup:
     """One process's descriptors, connections and threads. Blocking reads of local files need no thread."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, layout: RecordLayout, source_name: str) -> None:
         self._access = access
+        self._layout = layout
+        self._source_name = source_name
         self._lock = threading.Lock()
         self._runner: _JobRunner | None = None
         self._local: LocalFiles | None = None
@@ -96,9 +95,9 @@ class Lookup:
     def submit(self, job: Callable[[Scope], Awaitable[T]]) -> Future[T]:
         with self._lock:  # So that no job arrives after the engine was told to stop.
             if self._is_closed:
-                raise closed_error()
+                raise closed_error(self._source_name)
             self._runner = self._runner or _JobRunner()
-            return self._runner.submit(job)
+            return self._runner.submit(job, self._source_name)
 
     def read(self, catalog: Catalog, numbers: list[int]) -> list[bytes]:
         if not catalog.is_local:
@@ -109,19 +108,21 @@ class Lookup:
                 future.cancel()  # After Ctrl-C.
         with self._lock:
             if self._is_closed:
-                raise closed_error()
-            files = self._local = self._local or LocalFiles(catalog)
-        if len(numbers) < FEW_RECORDS:
-            return [_read_one(catalog, files, number) for number in numbers]
+                raise closed_error(self._source_name)
+            files = self._local = self._local or LocalFiles(catalog, self._layout)
+        if len(numbers) < 2 or (len(numbers) < FEW_RECORDS and len(catalog) == catalog.block_count):
+            return [_read_one(catalog, self._layout, files, number) for number in numbers]
         plan = ReadPlan(catalog, np.array(numbers, np.int64), MAX_JOB_BYTES)
-        return _payloads(plan.in_order([files.read(job) for job in plan.jobs]))
+        return self._layout.payloads(plan.in_order([files.read(job) for job in plan.jobs]))
 
     async def fetch(self, scope: Scope, catalog: Catalog, numbers: list[int]) -> list[bytes]:
         if not numbers:
             return []
-        fetcher = scope.memoize(Fetcher, lambda owner: Fetcher(owner.child(owner.metrics), self._access, catalog))
+        fetcher = scope.memoize(
+            Fetcher, lambda owner: Fetcher(owner.child(owner.metrics), self._access, catalog, self._layout)
+        )
         frames = await fetcher.frames(np.array(numbers, np.int64))
-        return await scope.work(_payloads, frames, nbytes=frames.nbytes)
+        return await scope.work(self._layout.payloads, frames, nbytes=frames.nbytes)
 
     def detach(self) -> Driver | None:
         """Accept no more. The caller closes the driver, if there is one."""
@@ -132,20 +133,9 @@ class Lookup:
             return self._runner.driver if self._runner else None
 
 
-def _read_one(catalog: Catalog, files: LocalFiles, number: int) -> bytes:
-    file = int(catalog.firsts.searchsorted(number, "right")) - 1
-    first, start = catalog.firsts.item(file), catalog.edges.item(number)
-    offset, size = start - catalog.edges.item(first), catalog.edges.item(number + 1) - start
+def _read_one(catalog: Catalog, layout: RecordLayout, files: LocalFiles, number: int) -> bytes:
+    file, offset, size, first, _, _ = location = catalog.locate(number)
     buffer = memoryview(bytearray(size))
     files.source(file).read_ranges([(offset, 0, size)], buffer)
-    table: Indices = np.array([[0, 0, size, origin_id(catalog.files[file].name), number - first, offset]], np.int64)
-    if core.check_tfrecords((buffer,), table)[0]:
-        _payloads(Records((buffer,), table))
-    return bytes(buffer[HEADER_BYTES : HEADER_BYTES + size - FRAME_BYTES])
-
-
-def _payloads(frames: Records) -> list[bytes]:
-    records, error = verified(frames)
-    if error:
-        raise error
-    return records.tolist()
+    table = np.array([[0, 0, size, origin_id(catalog.files[file].name), first, offset]], np.int64)
+    return layout.record(buffer, table, location)

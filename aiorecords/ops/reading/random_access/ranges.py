@@ -1,4 +1,4 @@
-"""Turning a set of records into few reads: neighbours are merged, and the reads are grouped into jobs."""
+"""Turning a set of records into few reads: neighbouring blocks are merged, and the reads are grouped into jobs."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,7 +13,7 @@ from aiorecords.values.items import Items, concat
 
 
 class MergePolicy(NamedTuple):
-    """When reading the bytes between two records is cheaper than reading twice."""
+    """When reading the bytes between two blocks is cheaper than reading twice."""
 
     max_gap_bytes: int
     max_waste: int
@@ -35,20 +35,18 @@ class ReadJob(NamedTuple):
     reads: Indices
     """A row for each: the file, the offset there, and the start and stop in the buffer."""
     table: Indices
-    """The frames of the wanted records in that buffer."""
+    """The wanted blocks in that buffer, each with the number of its first record."""
+    blocks: Indices
+    numbers: Indices
+    """Those blocks and the wanted records, as the catalog numbers them."""
 
     @property
     def nbytes(self) -> int:
         return int(self.reads[-1, 3])
 
-    def frames(self, buffer: memoryview) -> Records:
-        """The wanted part of the filled `buffer`."""
-        frames = Records((buffer,), self.table)
-        return frames if self.table[:, LENGTH].sum() == len(buffer) else frames.compact()
-
 
 class ReadPlan:
-    """The jobs that read the records `numbers`, each of about `job_bytes`. No record is read twice."""
+    """The jobs that read the records `numbers`, each of about `job_bytes`. No block is read twice."""
 
     def __init__(self, catalog: Catalog, numbers: Indices, job_bytes: int) -> None:
         wanted, self._order = np.unique(numbers, return_inverse=True)
@@ -61,16 +59,16 @@ class ReadPlan:
         return joined.take(self._order)
 
 
-def _jobs(catalog: Catalog, wanted: Indices, job_bytes: int) -> Iterator[ReadJob]:
-    policy = merge_policy(catalog)
+def _jobs(catalog: Catalog, numbers: Indices, job_bytes: int) -> Iterator[ReadJob]:
+    policy, homes = merge_policy(catalog), catalog.blocks_of(numbers)
+    wanted = homes if len(catalog) == catalog.block_count else np.unique(homes)
     starts, stops = catalog.edges[wanted], catalog.edges[wanted + 1]
     files = np.searchsorted(catalog.firsts, wanted, "right") - 1
-    first_numbers = catalog.firsts[files]
     table = np.empty((len(wanted), TABLE_WIDTH), np.int64)
     table[:, BUFFER] = 0
     table[:, LENGTH] = lengths = stops - starts
-    table[:, NUMBER] = wanted - first_numbers
-    table[:, OFFSET] = starts - catalog.edges[first_numbers]
+    table[:, NUMBER] = catalog.first_records(wanted) - catalog.first_records(catalog.firsts[files])
+    table[:, OFFSET] = starts - catalog.bases(files)
     heads = np.flatnonzero(np.diff(files, prepend=-1))
     origins = [origin_id(catalog.files[file].name) for file in files[heads].tolist()]
     table[:, ORIGIN] = np.repeat(origins, np.diff(heads, append=len(files)))
@@ -79,7 +77,7 @@ def _jobs(catalog: Catalog, wanted: Indices, job_bytes: int) -> Iterator[ReadJob
     may_join = (gaps <= policy.max_gap_bytes) & (files[1:] == files[:-1])
     may_join &= starts[1:] // job_bytes == starts[:-1] // job_bytes
     joins = _smallest(gaps, may_join, policy.max_waste * int(lengths.sum()))
-    # Where each record lies if all the reads are laid end to end.
+    # Where each block lies if all the reads are laid end to end.
     offsets = np.append(0, np.cumsum(lengths[:-1] + gaps * joins))
     rows = np.flatnonzero(np.append(True, ~joins))
     bounds = np.append(offsets[rows], offsets[-1] + lengths[-1])
@@ -91,7 +89,8 @@ def _jobs(catalog: Catalog, wanted: Indices, job_bytes: int) -> Iterator[ReadJob
         own = slice(row_edges[low], row_edges[high])
         reads[low:high, 2:] -= bounds[low]
         table[own, START] = offsets[own] - bounds[low]
-        yield ReadJob(reads[low:high], table[own])
+        first, stop = homes.searchsorted(wanted[own.start]), homes.searchsorted(wanted[own.stop - 1], "right")
+        yield ReadJob(reads[low:high], table[own], wanted[own], numbers[first:stop])
 
 
 def _smallest(gaps: Indices, candidates: np.ndarray, total: int) -> np.ndarray:

@@ -90,23 +90,24 @@ class ReadWindows:
     def _size(self) -> tuple[int, int]:
         """The most records, and the most bytes, for the next window."""
         catalog, policy = self._catalog, merge_policy(self._catalog)
-        record_bytes = catalog.nbytes // len(catalog) + BOOKKEEPING_BYTES
+        block_bytes = catalog.nbytes // catalog.block_count
+        record_bytes = catalog.frame_bytes // len(catalog) + BOOKKEEPING_BYTES
         nbytes = self._share.nbytes * 3 // 8
         count = max(1, min(nbytes // record_bytes, self._records.length - self._next))
-        mean_gap_bytes = catalog.nbytes // count - catalog.nbytes // len(catalog)
-        if mean_gap_bytes > 2 * policy.max_gap_bytes or len(catalog) > 16 * policy.max_waste * count:
+        mean_gap_bytes = catalog.nbytes // count - block_bytes
+        if mean_gap_bytes > 2 * policy.max_gap_bytes or catalog.block_count > 16 * policy.max_waste * count:
             count = max(1, min(count, SMALL_WINDOW_BYTES // record_bytes, 4 * policy.reads_per_job))
         # The first records should not wait for a large download.
         begun = self._next - self._first
-        download_bytes = min(catalog.nbytes, count * record_bytes * (policy.max_waste + 1))
+        download_bytes = min(catalog.nbytes, count * (block_bytes + BOOKKEEPING_BYTES) * (policy.max_waste + 1))
         self._is_ramping &= 4 * begun * policy.max_gap_bytes < download_bytes
         if self._is_ramping or (not begun and catalog.nbytes > SMALL_WINDOW_BYTES):
             count = min(count, begun + FIRST_WINDOW_RECORDS)
         return count, min(nbytes, 2 * count * record_bytes)
 
     def _choose(self, count: int, nbytes: int) -> tuple[Indices, int]:
-        numbers, edges = self._records.numbers(self._next, self._next + count), self._catalog.edges
-        totals = np.cumsum(edges[numbers + 1] - edges[numbers] + BOOKKEEPING_BYTES)
+        numbers = self._records.numbers(self._next, self._next + count)
+        totals = np.cumsum(self._catalog.frame_sizes(numbers) + BOOKKEEPING_BYTES)
         count = max(1, int(np.searchsorted(totals, nbytes, "right")))
         return numbers[:count], int(totals[count - 1])
 
