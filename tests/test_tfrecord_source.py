@@ -190,7 +190,7 @@ def test_a_bad_or_missing_index_says_what_to_do(tmp_path, where, read):
     index.unlink()
     with pytest.raises(ar.NotFoundError, match="shard-00001 has no index.*`aiorecords index PATTERN`"):
         len(read(where(paths)))
-    with pytest.raises(TypeError, match="with indexes"):
+    with pytest.raises(TypeError, match="indexed TFRecord"):
         len(ar.read_tfrecord(where(paths)))
     write_shards(tmp_path, [2, 2], compression="gzip")
     with pytest.raises(ar.DataError, match="compressed file cannot have one"):
@@ -221,3 +221,7 @@ def test_a_warm_cache_serves_a_source_whose_store_is_gone(tmp_path):
             assert list(source) == [b"one", b""]
     with ar.TFRecordSource(urls, cache_dir=tmp_path / "cache", offline=True) as source:
         assert list(source) == [b"one", b""]
+
+
+def test_a_captured_method_keeps_the_name_that_cache_keys_hold():
+    assert ar.TFRecordSource("a").__getitem__.__code__.co_qualname == "TFRecordSource.__getitem__"

@@ -11,6 +11,7 @@ import numpy as np
 from aiorecords._native import core
 from aiorecords.errors import CorruptRecordError, DataError, MissingExtraError, ParseError
 from aiorecords.formats.array_record.chunks import ANY_COUNT, MAX_CHUNK_BYTES, TRANSPOSED, decode_chunks
+from aiorecords.formats.compression.wrappers import compression_by_magic
 from aiorecords.formats.indexed import StoredFile
 from aiorecords.formats.record_blocks import Undecodable
 from aiorecords.formats.records import UNKNOWN, Records
@@ -24,6 +25,7 @@ MAX_FOOTER_BYTES = 256 << 20
 MAX_POSTSCRIPT_BYTES = 1 << 10
 
 _WRAPPER = re.compile(rb"\x0a[\x80-\xff]{0,9}[\0-\x7f]")
+_JOINED = "If it is several files joined together, read them separately. Otherwise copy it again."
 
 
 class ChunkList(NamedTuple):
@@ -51,9 +53,6 @@ def read_chunk_list(file: StoredFile) -> ChunkList:
     return _parsed(file, footer, start)
 
 
-_JOINED = "If it is several files joined together, read them separately. Otherwise copy it again."
-
-
 def _footer_offset(file: StoredFile, end: int) -> int:
     if end > 0 and end % BLOCK_BYTES == 0:
         postscript = _chunk(file.read(end, end + MAX_POSTSCRIPT_BYTES), end, MAX_POSTSCRIPT_BYTES)
@@ -65,6 +64,8 @@ def _footer_offset(file: StoredFile, end: int) -> int:
     if (kind := kind_of(head)) is None:
         problem = f"it is not an ArrayRecord file: it starts with {head[:8]!r}"
         raise _error(file, 0, f"{problem}. Use another reader, or a narrower pattern.")
+    if compression_by_magic(head) in ("gzip", "zstd"):
+        raise _error(file, 0, f"it is {kind.name} as a whole, which hides its footer. Decompress it first.")
     if kind.reader != "read_array_record":
         raise _error(file, 0, kind.problem)
     problem = (
