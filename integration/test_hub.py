@@ -1,7 +1,11 @@
 """The official client accepts the scripted Hub and sees what we see, and what we leave to fsspec still works."""
 
+import io
+import json
 import time
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import HfApi, HfFileSystem, constants, errors, hf_hub_download
 from huggingface_hub.utils import parse_hf_uri, parse_ratelimit_headers
@@ -37,7 +41,10 @@ def hub(monkeypatch, tmp_path):
 
 def test_the_official_client_lists_and_downloads(hub, tmp_path):
     hub.repository.is_private, where = True, {"repo_type": "dataset", "token": TOKEN}
-    assert HfApi().dataset_info("org/data", revision="main", expand=["sha"], token=TOKEN).sha in hub.repository.commits
+    assert (
+        HfApi().dataset_info("org/data", revision="main", expand=["sha", "lastModified"], token=TOKEN).sha
+        in hub.repository.commits
+    )
     assert sorted(HfApi().list_repo_files("org/data", **where)) == sorted(FILES)
     for name, data in FILES.items():
         with open(hf_hub_download("org/data", name, cache_dir=tmp_path, **where), "rb") as file:
@@ -84,7 +91,7 @@ def test_a_url_means_what_it_does_to_the_official_client(kind, revision):
 def test_names_versions_and_bytes_are_those_that_fsspec_gives(hub, monkeypatch, options):
     async def work(storage):
         patterns = [ROOT, f"{ROOT}@refs/pr/1/*/*", f"{ROOT}/d/*.bin", f"{ROOT}/**/*.txt", f"{ROOT}/small.txt"]
-        files = list(await storage.expand(patterns))
+        files = list(await storage.expand(patterns, pins=False))
         folders = await storage.glob(f"{ROOT}/**"), await storage.listdir(f"{ROOT}/d"), await storage.stat(f"{ROOT}/d")
         return files, folders, [(await storage.stat(info.url), await storage.read_bytes(info.url)) for info in files]
 
@@ -130,7 +137,7 @@ def test_a_job_that_needs_several_windows_of_the_quota_gets_every_record(hub, ca
     started = time.monotonic()
     dataset = ar.read_text(f"{ROOT}/t/{{00..23}}.txt", storage_options={"stall_seconds": 1})
     assert list(dataset) == lines
-    assert 1 <= caplog.text.count("limit on downloads") <= (time.monotonic() - started) / hub.window_seconds + 1
+    assert 1 <= caplog.text.count("rate limit is used up") <= (time.monotonic() - started) / hub.window_seconds + 1
     assert len(hub.api_calls) == 2
 
 
@@ -140,3 +147,22 @@ def test_a_long_read_outlives_its_addresses_and_is_not_charged_for_each_range(hu
     hub.cdn.script = [None] * 5 + [lambda request, default: hub.cdn.valid.clear()]
     assert ar.fs.read_bytes(f"{ROOT}/long.bin") == data
     assert len(hub.resolves) == 2 and len(hub.cdn.requests) > 16
+
+
+@pytest.mark.parametrize("through", ["hf", "https"])
+@pytest.mark.parametrize("kind", ["parquet", "streamed parquet", "jsonl"])
+def test_a_reader_asks_the_hub_once_for_each_file_in_any_number_of_ranges_and_epochs(hub, kind, through):
+    rows = [{"id": number, "unused": "", "text": random_bytes(12_000, number).hex()} for number in range(600)]
+    data = io.BytesIO()
+    if kind == "jsonl":
+        data.write("\n".join(map(json.dumps, rows)).encode())
+    else:
+        pq.write_table(pa.Table.from_pylist(rows), data, row_group_size=100 if kind == "parquet" else None)
+    hub.commit({f"t/{number}.data": data.getvalue() for number in range(2)})
+    paths = f"{ROOT}/t/*" if through == "hf" else hub.web_url("t/{0..1}.data")
+    dataset = (ar.read_jsonl if kind == "jsonl" else ar.read_parquet)(paths, columns=["id", "text"]).repeat(2)
+    with dataset.iterator(memory_bytes=8 << 20 if kind == "streamed parquet" else None) as found:
+        assert [(row["id"], row["text"]) for row in found] == [(row["id"], row["text"]) for row in rows] * 4
+    assert len(hub.cdn.requests) >= 12
+    # A plain URL is not pinned, so each epoch asks for the file's version.
+    assert (len(hub.api_calls), len(hub.resolves)) == ((2, 2) if through == "hf" else (0, 4))

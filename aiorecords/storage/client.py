@@ -70,13 +70,14 @@ class Storage:
             self._stores[family] = _REMOTE_STORES.get(family, FsspecStore)(self._transport, options)
         return self._stores[family]
 
-    async def expand(self, patterns: Sequence[str]) -> FileTable:
+    async def expand(self, patterns: Sequence[str], *, pins: bool = True) -> FileTable:
         """The data files that paths, URLs, globs, folders, shard specs and brace ranges expand to.
 
         The list keeps its order, and the matches of each glob or folder are sorted. A folder stands for every file
-        below it. A plain remote name is not looked up, so it has no size or version yet.
+        below it. A plain remote name is not looked up, so it has no size or version yet. With `pins`, one on the
+        Hugging Face Hub gets its version.
         """
-        return await self._lister.expand(patterns)
+        return await self._lister.expand(patterns, pins=pins)
 
     async def glob(self, pattern: PathLike) -> list[FileInfo]:
         """The files and folders that exist and match, sorted."""

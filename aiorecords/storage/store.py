@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from aiorecords.errors import AccessError, AlreadyExistsError, Error, NotFoundError, SourceChangedError, StorageError
+from aiorecords.storage.file_table import FileTable
 from aiorecords.storage.names.paths import printable, redact
 from aiorecords.storage.source import FileInfo, Source
 from aiorecords.storage.upload import Upload
@@ -32,6 +33,13 @@ class Store(ABC):
 
     async def check_root(self, url: str) -> None:  # noqa: B027
         """Called when a pattern has matched nothing. Raise if there is a better reason to give."""
+
+    async def pinned(self, files: FileTable) -> FileTable:
+        """A reader's files, with versions for plain names where a commit gives them, so that checkpoints see them.
+
+        Sizes stay unknown: knowing them could change which rank gets a file.
+        """
+        return files
 
     def refresh(self) -> None:  # noqa: B027
         """Forget what is remembered of the files, so that the next look sees them as they are now."""

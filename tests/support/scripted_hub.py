@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from email.utils import formatdate
 from urllib.parse import parse_qs, quote, unquote, urlencode
 
+from aiorecords.storage.stores import hub_tree
 from tests.support.scripted import ScriptedResponse, ScriptedServer, ranged
 
 TOKEN = "hf_the-secret-token"
@@ -53,22 +54,26 @@ class ScriptedCdn(ScriptedServer):
     """Serves an address while its signature is in `valid` and has not expired, and only to GET."""
 
     lifetime_seconds = 3600
+    signs_ranges = False  # An address that was asked for with a range serves no other.
 
     def __init__(self):
         super().__init__()
         self.valid = set()
         self._serials = itertools.count()
 
-    def sign(self, data):
+    def sign(self, data, span):
         name, signature = hashlib.sha256(data).hexdigest(), f"{SIGNATURE}%2B{next(self._serials)}"
         self.files[name] = data
         self.valid.add(unquote(signature))
-        return f"{self.url(name)}?Expires={int(time.time()) + self.lifetime_seconds}&Signature={signature}"
+        only = f"&only={quote(span)}" if span and self.signs_ranges else ""
+        return f"{self.url(name)}?Expires={int(time.time()) + self.lifetime_seconds}&Signature={signature}{only}"
 
     def respond(self, request):
         query = request.query
         if request.method != "GET" or query["Signature"] not in self.valid or time.time() > int(query["Expires"]):
             return ScriptedResponse(403, f"<Error>{request.target}</Error>".encode())
+        if query.get("only") not in (None, request.headers["Range"]):
+            return ScriptedResponse(403, b"Auth failed: invalid range")
         return super().respond(request)
 
 
@@ -78,6 +83,7 @@ class ScriptedHub(ScriptedServer):
     page_size = 1000
     large_bytes = 100
     window_seconds = 1
+    last_modified = "2020-01-01T00:00:00.000Z"
 
     def __init__(self, files=None):
         super().__init__()
@@ -119,6 +125,9 @@ class ScriptedHub(ScriptedServer):
     def resolves(self):
         return [request for request in self.requests if "/resolve/" in request.target]
 
+    def web_url(self, name):
+        return f"{self.endpoint}/datasets/org/data/resolve/main/{name}"
+
     def commit(self, changes, ref="main", repository="datasets/org/data"):
         """Add or replace files, remove those given as None, and return the commit."""
         with self._state:
@@ -130,6 +139,7 @@ class ScriptedHub(ScriptedServer):
 
     def stand_in(self, monkeypatch):
         """Be the Hub for the rest of a test."""
+        monkeypatch.setattr(hub_tree, "_last_read", {})
         for name, value in self.environment().items():
             monkeypatch.setenv(name, value)
 
@@ -193,7 +203,7 @@ class ScriptedHub(ScriptedServer):
                 about = {"authors": [], "date": "2026-01-01T00:00:00.000Z", "title": "", "message": ""}
                 return _json([about | {"id": commit}])
             case None | "revision":
-                return _json({"id": name.partition("/")[2], "sha": commit})
+                return _json({"id": name.partition("/")[2], "sha": commit, "lastModified": self.last_modified})
             case "tree":
                 return self._tree(request, files, path)
             case "paths-info":
@@ -250,7 +260,9 @@ class ScriptedHub(ScriptedServer):
         headers = {"X-Repo-Commit": commit, "X-Linked-Etag": f'"{entry.get("lfs", entry)["oid"]}"'}
         if "lfs" in entry:
             return ScriptedResponse(
-                302, headers=headers | {"X-Linked-Size": len(data), "Location": self.cdn.sign(data)}
+                302,
+                headers=headers
+                | {"X-Linked-Size": len(data), "Location": self.cdn.sign(data, request.headers["Range"])},
             )
         headers |= {
             "X-Linked-Size": len(data),

@@ -85,7 +85,7 @@ class ShardCache:
     async def stat(self, storage: Storage, info: FileInfo, offset: int = 0) -> FileInfo:
         if info.name not in self.known_files:
             found = await (self.call(self.folder.find, info, offset) if self.offline else self._look_up(storage, info))
-            if found is None:
+            if found is None or (self.offline and info.version not in (None, found.version)):
                 raise self.not_cached_error(info.name)
             self.known_files.setdefault(info.name, found)
         return replace(self.known_files[info.name], url=info.url)
@@ -127,8 +127,8 @@ class ShardCache:
         name = LISTING + name_digest("\0".join(map(redact, paths)))
         if self.offline and (cached := await self.call(self._load_listing, name)):
             return cached
-        files = await storage.expand(paths)
-        if any(info.size is not None and is_remote(info.url) for info in files):
+        files = await storage.expand(paths, pins=not self.offline)
+        if any((info.size is not None or info.version) and is_remote(info.url) for info in files):
             self.folder.space.protect(group)
             await self.call(self._store_listing, name, files, group)
         await self._check_versions(storage, files)

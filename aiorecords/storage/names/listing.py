@@ -136,10 +136,14 @@ class Lister:
         self._pool = pool
         self._listings = asyncio.Semaphore(64)
 
-    async def expand(self, patterns: Sequence[str]) -> FileTable:
-        items = await in_thread(self._pool, lambda: _packed(_resolve(patterns, must_exist=True)))
+    async def expand(self, patterns: Sequence[str], *, pins: bool) -> FileTable:
+        def resolve() -> tuple[list[_Item], bool]:
+            return _packed(_resolve(patterns, must_exist=True)), any(str(text)[:5] == "hf://" for text in patterns)
+
+        items, has_hub = await in_thread(self._pool, resolve)
         found = iter(await map_ordered(self._data_files, [item for item in items if not isinstance(item, FileTable)]))
-        return FileTable.of(*(item if isinstance(item, FileTable) else next(found) for item in items))
+        files = FileTable.of(*(item if isinstance(item, FileTable) else next(found) for item in items))
+        return await self._store_for("hf://").pinned(files) if has_hub and pins else files
 
     async def glob(self, pattern: str) -> list[FileInfo]:
         async def existing(item: FileInfo | _Search) -> list[FileInfo]:

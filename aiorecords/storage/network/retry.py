@@ -24,6 +24,9 @@ T = TypeVar("T")
 DRIP_BYTES = 1024
 """A response that brings less than this in `stall_seconds` has stalled."""
 
+MAX_QUOTA_WAITS = 12
+"""In a row, for one request. A large job may use up several windows of a rate limit as it starts."""
+
 _SLOW_FACTOR = 4
 _MIN_SAMPLES = 4
 _MAX_HEDGES = 8
@@ -64,11 +67,16 @@ class TransientError(Exception):
         """A shorter retry budget, for an error that is more likely a wrong address than an outage."""
 
 
+class QuotaSpent(TransientError):
+    """The server's rate limit is renewed in `wait_seconds`. That is no outage, so `retry_seconds` does not apply."""
+
+
 class Watchdog:
     """Tracks the progress of one attempt, so that the `Retrier` can detect a stall or hedge it."""
 
     def __init__(self, size: int, stall_seconds: float, ticket: int = 0) -> None:
         self.ticket = ticket
+        self.is_retry = False
         self.moved_bytes = 0
         """The attempt adds to this."""
         self.queued = 0
@@ -120,19 +128,25 @@ class Retrier:
         self._timer: asyncio.TimerHandle | None = None
         self._recent: deque[tuple[float, int]] = deque(maxlen=64)
         self._random = random.Random()  # Not the global one, whose sequence the user may have seeded.
-        self._quiet_until = 0.0
+        self._quiet_until = self._quota_renewed_at = 0.0
 
     async def run(self, name: str, attempt: Callable[[Watchdog], Awaitable[T]], *, range_bytes: int = 0) -> T:
         """Call `attempt` until it raises no `TransientError`. With `range_bytes`, two calls may run at once."""
-        failures, silences, first_failure, ticket = 0, 0, 0.0, next(_tickets)
+        failures, silences, quota_waits, first_failure, ticket = 0, 0, 0, 0.0, next(_tickets)
         while True:
             # Silence may be real work, such as a large copy, so each one in a row is given longer.
             watchdog = Watchdog(range_bytes, self.policy.stall_seconds * 2 ** min(silences, 3), ticket)
+            watchdog.is_retry = failures > 0
             try:
                 return await self._run_in_turn(name, attempt, watchdog)
             except TransientError as error:
                 cause, retry_after, budget_seconds = str(error), error.wait_seconds, error.budget_seconds
+                quota_waits = quota_waits + 1 if isinstance(error, QuotaSpent) else 0
             if watchdog.gives_way:
+                continue
+            if 0 < quota_waits <= MAX_QUOTA_WAITS:
+                await self._wait_for_quota(name, cause, retry_after)
+                failures = 0
                 continue
             now = time.monotonic()
             progressed = watchdog.progressed and not (watchdog.is_stalled and 0 < watchdog.moved_bytes < DRIP_BYTES)
@@ -157,6 +171,13 @@ class Retrier:
             )
             await asyncio.sleep(min(wait_seconds, limit_seconds - spent_seconds))
             self._counters.retries += 1
+
+    async def _wait_for_quota(self, name: str, cause: str, seconds: float) -> None:
+        if (now := time.monotonic()) >= self._quota_renewed_at:
+            self._quota_renewed_at = now + seconds
+            log.warning("%s: the server's rate limit is used up, so waiting %.0f s: %s", name, seconds, cause)
+        await asyncio.sleep(seconds)
+        self._counters.retries += 1
 
     def _log_retry(self, name: str, cause: str, spent_seconds: float) -> None:
         # An outage fails hundreds of requests at once. One line now and then is enough to explain the pause.

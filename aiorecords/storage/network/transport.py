@@ -1,6 +1,7 @@
 """HTTP for every remote store: requests, and their failures, classified as transient or permanent."""
 
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,7 +10,7 @@ from aiorecords.errors import AccessError, NotFoundError, StorageError
 from aiorecords.storage.names.paths import printable
 from aiorecords.storage.network.context import IoContext
 from aiorecords.storage.network.request import HttpRequest
-from aiorecords.storage.network.retry import Retrier, RetryPolicy, TransientError, Watchdog
+from aiorecords.storage.network.retry import QuotaSpent, Retrier, RetryPolicy, TransientError, Watchdog
 
 if TYPE_CHECKING:
     from aiorecords.storage.network import connection
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
 HttpResponse: TypeAlias = "connection.HttpResponse"
 """A forward reference, so that annotations do not import aiohttp."""
 REDIRECTS = (301, 302, 303, 307, 308)
+QUOTA_MARGIN_SECONDS = 1.0
+"""A server rounds the time to the next window of its rate limit."""
+MAX_WINDOW_SECONDS = 600
+
+_SPENT_QUOTA = re.compile(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})")
 
 
 class Transport:
@@ -76,6 +82,8 @@ def failure(name: str, response: HttpResponse, detail: str = "", *, access_advic
     """Map an HTTP error status, in any store, to a `TransientError` or a permanent error."""
     status = response.status
     cause = f"HTTP {status}" + (f" ({printable(detail[:400]).rstrip('.')})" if detail else "")
+    if status == 429 and (resets := _SPENT_QUOTA.findall(response.headers.get("RateLimit", ""))):
+        return QuotaSpent(cause, wait_seconds=min(max(map(int, resets)), MAX_WINDOW_SECONDS) + QUOTA_MARGIN_SECONDS)
     if status in (408, 429) or (status >= 500 and status not in (501, 505)):
         return TransientError(cause, wait_seconds=retry_after_seconds(response), is_refusal=status in (429, 503))
     if status in (404, 410):

@@ -3,11 +3,13 @@
 import base64
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from aiorecords.errors import StorageError
-from aiorecords.storage.names.paths import redact
+from aiorecords.storage.names.paths import redact, split_url
+from aiorecords.storage.network.addresses import Addresses
 from aiorecords.storage.network.download import FileBody, PastEndOfFile, RemoteStore, entity_tag, range_header
 from aiorecords.storage.network.request import HttpRequest
 from aiorecords.storage.network.retry import Watchdog
@@ -40,10 +42,15 @@ class HttpStore(RemoteStore):
         headers = options.get("headers", {})
         self._headers = {name: text for name, text in headers.items() if name.lower() not in _OWN_HEADERS}
         self._verify = options.get("verify", True)
+        self._addresses = Addresses()
+        self._signs_ranges: set[str] = set()
+        """Hosts whose redirect may be good only for the range that was asked of them, as the Hugging Face Hub's."""
 
     async def get(self, info: FileInfo, start: int, stop: int | None, watchdog: Watchdog) -> FileBody:
         # No If-Match: a server that redirects would compare it with a tag of its own. The response is compared.
-        response = await self._follow(info, range_header(start, stop), watchdog)
+        response, target = await self._reuse_address(info, start, stop, watchdog), None
+        if response is None:
+            response, target = await self._follow(info, info.url, range_header(start, stop), watchdog)
         if response.status not in (200, 206):
             response.close()
             is_past_end = response.status == 416 and stop
@@ -54,25 +61,51 @@ class HttpStore(RemoteStore):
         body.version = tag or modified or None
         if not tag and body.size is not None:
             body.version = f"{body.size}-{parse_http_date(modified) or 0:.0f}"
+        if target and response.status == 206 and body.version:
+            self._addresses.put(replace(info, version=body.version), target, response.headers.get("Date"))
         return body
 
-    async def _follow(self, info: FileInfo, headers: dict[str, str], watchdog: Watchdog) -> HttpResponse:
-        url, first_origin, private = info.url, "", self._headers
-        for _ in range(_MAX_REDIRECTS + 1):
+    async def _reuse_address(
+        self, info: FileInfo, start: int, stop: int | None, watchdog: Watchdog
+    ) -> "HttpResponse | None":
+        """The range from where an earlier request was redirected, or None if the first host must be asked."""
+        address = self._addresses.get(info)
+        # After a failure, the first host may know a better mirror.
+        if address is None or not address.is_fresh or watchdog.is_retry or stop is None:
+            return None
+        response, _ = await self._follow(info, address.url, range_header(start, stop), watchdog)
+        if response.status == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+            address.has_served = True
+            return response
+        response.close()
+        self._addresses.drop(info, address)
+        if response.status == 403 and not address.has_served:
+            self._signs_ranges.add(split_url(info.url)[1])
+        return None
+
+    async def _follow(
+        self, info: FileInfo, url: str, headers: dict[str, str], watchdog: Watchdog
+    ) -> tuple[HttpResponse, str | None]:
+        """The response at the end of the redirects from `url`, and its address unless that is the file's own."""
+        hides_range = bool(headers) and url == info.url and split_url(url)[1] in self._signs_ranges
+        for _hop in range(_MAX_REDIRECTS + 1):
             try:
-                origin, target, login = prepare_url(url)
+                (first_origin, _, first_login), (origin, target, login) = prepare_url(info.url), prepare_url(url)
             except ValueError:
                 break
-            if not first_origin:
-                first_origin, private = origin, {**login, **private}
             # The user's headers may hold keys, so they go to the first host only.
             is_first_origin = origin in (first_origin, first_origin.replace("http://", "https://"))
-            sent = {**(private if is_first_origin else login), **headers}
+            hides_range &= is_first_origin
+            sent = ({**first_login, **self._headers} if is_first_origin else login) | ({} if hides_range else headers)
             request = HttpRequest(info.name, "GET", origin + target, sent, None, self._verify)
             response = await self.transport.send(request, watchdog)
+            if hides_range and response.status == 200:  # It serves this file itself.
+                response.close()
+                hides_range = False
+                continue
             location = response.location() if response.status in REDIRECTS else None
             if location is None:
-                return response
+                return response, None if url == info.url else url
             await response.read(1 << 16)
             if not location.lower().startswith(("http://", "https://")):
                 break

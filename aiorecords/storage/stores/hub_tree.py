@@ -2,30 +2,42 @@
 
 import json
 import posixpath
+import time
 from collections import defaultdict
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
 from aiorecords.errors import NotFoundError, StorageError
 from aiorecords.storage.file_table import FileTable
-from aiorecords.storage.names.hub_urls import HubPath, is_plain_path
+from aiorecords.storage.names.hub_urls import HubPath, HubRevision, is_plain_path
 from aiorecords.storage.names.paths import printable, redact
+from aiorecords.storage.network.retry import log
 from aiorecords.storage.network.transport import parse_json
 from aiorecords.storage.source import FileInfo
-from aiorecords.storage.store import folder_info
+from aiorecords.storage.store import changed_error, folder_info
 from aiorecords.storage.stores.hub_api import HubApi, RevisionMissing, not_the_hub
 from aiorecords.storage.tasks import SingleFlight, in_thread
 
 _FOLDER = ""
 """In place of a version."""
 _FEW_FOLDERS = 2
+_START_UP_SECONDS = 600
+"""About how far apart the ranks of a job may begin to read."""
+
+_last_read: dict[HubRevision, str] = {}
+"""The commit at which a reader in this process last found each revision."""
 
 
 class CommitTree:
-    def __init__(self, api: HubApi, where: HubPath, commit: str) -> None:
+    def __init__(self, api: HubApi, where: HubPath, commit: str, age_seconds: float) -> None:
         self.commit = commit
+        self.name = redact(where.root)
+        self.successor: CommitTree | None = None
+        """Where the files are found once this commit has been erased."""
         self._api = api
-        self._name = redact(where.root)
+        self._revision = where.revision
+        self._is_recent = age_seconds < _START_UP_SECONDS
         self._url = f"/api/{where.revision.kind}/{where.revision.repository}/tree/{commit}"
         self._versions: dict[str, dict[str, str]] = defaultdict(dict)
         """By folder, and then by name."""
@@ -41,7 +53,7 @@ class CommitTree:
     async def pin(cls, api: HubApi, where: HubPath) -> "CommitTree":
         """The commit that a revision stands for now."""
         name, (kind, repository, revision) = redact(where.root), where.revision
-        query = "" if kind == "kernels" else "?expand=sha"  # Or it would bring the name of every file.
+        query = "" if kind == "kernels" else "?expand=sha&expand=lastModified"  # Or it would name every file.
         try:
             page = await api.page(name, f"/api/{kind}/{repository}/revision/{quote(revision, safe='')}{query}")
         except RevisionMissing:
@@ -51,10 +63,43 @@ class CommitTree:
             raise NotFoundError(
                 f"{name}: there is no branch, tag or commit '{printable(revision)}'. {advice}"
             ) from None
-        commit = page and (parse_json(page[0]) or {}).get("sha")
+        about = (page and parse_json(page[0])) or {}
+        commit = about.get("sha")
         if not isinstance(commit, str) or not (commit.isascii() and commit.isalnum()):
             raise not_the_hub(name)
-        return cls(api, where, commit)
+        try:
+            modified = datetime.fromisoformat(about["lastModified"]).timestamp()
+        except (KeyError, TypeError, ValueError):
+            modified = 0.0
+        return cls(api, where, commit, time.time() - modified)
+
+    def warn_if_moved(self) -> None:
+        """Iterators and ranks each pin a commit. Two can differ only if the branch moved between their starts."""
+        before, _last_read[self._revision] = _last_read.get(self._revision), self.commit
+        if self.commit in (before, self._revision.name) or not (before or self._is_recent):
+            return
+        kind, repository, _ = self._revision
+        log.warning(
+            "%s %s. To keep every epoch and rank at one commit, write hf://%s/%s@%s/PATH.",
+            self.name,
+            f"has moved to {self.commit[:7]} since this process last read it"
+            if before
+            else "changed in the last minutes, so ranks that started earlier may be reading other files",
+            kind,
+            repository,
+            before or self.commit,
+        )
+
+    async def resolve(self, info: FileInfo, path: str) -> tuple[str, str | None]:
+        """The address of a file's bytes and the Hub's Date header, if this commit holds the version in `info`."""
+        if (found := await self.find(info.url, path)) is None or found.version != info.version:
+            raise changed_error(info, "the repository now holds another version" if found else "it was removed")
+        kind, repository, _ = self._revision
+        start = "" if kind == "models" else f"/{kind}"
+        url, headers = await self._api.resolve(info.name, f"{start}/{repository}/resolve/{self.commit}/{quote(path)}")
+        if headers.get("X-Repo-Commit", self.commit) != self.commit:
+            raise StorageError(f"{info.name}: the server answered for another commit. Check HF_ENDPOINT.")
+        return url, headers.get("Date")
 
     async def find(self, url: str, path: str) -> FileInfo | None:
         folder, _, name = path.rpartition("/")
@@ -106,15 +151,15 @@ class CommitTree:
         async def fetch() -> None:
             first = f"{self._url}/{quote(folder, safe='')}".rstrip("/") + "?recursive=true" * recursive
             urls = self._pages.setdefault(key, [first])
-            page = await self._api.page(self._name, urls[-1])
+            page = await self._api.page(self.name, urls[-1])
             if page is None and len(urls) > 1:
-                raise StorageError(f"{self._name}: the Hub lost a listing part of the way through. Try again.")
+                raise StorageError(f"{self.name}: the Hub lost a listing part of the way through. Try again.")
             body, following = page or (b"[]", None)
             if following in urls:
-                raise StorageError(f"{self._name}: the server sends the same page of its listing again and again.")
+                raise StorageError(f"{self.name}: the server sends the same page of its listing again and again.")
             entries = await in_thread(self._api.transport.pool, _parse_page, body)
             if entries is None:
-                raise not_the_hub(self._name)
+                raise not_the_hub(self.name)
             for parent, versions in entries.items():
                 self._versions[parent].update(versions)
             if following:

@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 import types
+from datetime import UTC, datetime
 from email.utils import formatdate
 from pathlib import Path
 
@@ -12,10 +13,10 @@ import pytest
 
 import aiorecords as ar
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError, SourceChangedError, StorageError
+from aiorecords.storage.network import addresses, retry, transport
 from aiorecords.storage.options import check_options, options_for
-from aiorecords.storage.stores import hub as hub_store
-from aiorecords.storage.stores import hub_api, hub_auth
-from tests.support.pipelines import check_pipeline
+from aiorecords.storage.stores import hub_auth
+from tests.support.pipelines import check_pipeline, until_error
 from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, ranged
 from tests.support.scripted_hub import SIGNATURE, TOKEN, ScriptedHub, hub_error, quota_spent
 from tests.support.storage import chained_messages, expand, fetch, open_url, random_bytes, read, with_storage
@@ -33,7 +34,7 @@ def hub(monkeypatch, tmp_path):
     with ScriptedHub({"f.bin": DATA, "small": b"small", **TEXTS}) as server:
         server.stand_in(monkeypatch)
         monkeypatch.setenv("HF_HOME", str(tmp_path))
-        monkeypatch.setattr(hub_api, "MARGIN_SECONDS", 0.05)
+        monkeypatch.setattr(transport, "QUOTA_MARGIN_SECONDS", 0.02)
         yield server
 
 
@@ -65,16 +66,83 @@ def test_an_iteration_stays_at_one_commit(hub):
     assert fetch(hub) == b"new"
 
 
+@pytest.mark.parametrize("pattern", ["t-*", "t-{0..1}.txt"])
+def test_repeated_epochs_stay_at_one_commit_and_a_new_iterator_warns_of_a_move(hub, caplog, pattern):
+    dataset, old = ar.read_text(f"{ROOT}/{pattern}"), hub.repository.refs["main"]
+    hub.script = [None, lambda request, default: hub.commit({"t-0.txt": b"new", "t-1.txt": b"newer"}) and None]
+    assert list(dataset.repeat(3)) == ALL_LINES * 3
+    assert list(ar.read_text(f"{ROOT}@{old}/{pattern}")) == ALL_LINES
+    assert not caplog.records
+    assert list(dataset) == list(dataset) == ["new", "newer"]
+    (record,) = caplog.records
+    assert "has moved" in record.message and f"{ROOT}@{old}/" in record.message
+
+
+def test_a_rank_that_starts_just_after_a_commit_warns_that_others_may_have_another(hub, caplog):
+    hub.last_modified, commit = datetime.now(UTC).isoformat(), hub.repository.refs["main"]
+    assert list(ar.read_text(f"{ROOT}@{commit}/t-*")) == ALL_LINES and fetch(hub) == DATA
+    assert not caplog.records
+    assert list(ar.read_text(f"{ROOT}/t-*").partition(0, 1)) == ALL_LINES
+    assert "ranks that started earlier" in caplog.text and f"{ROOT}@{commit}/" in caplog.text
+
+
+@pytest.mark.parametrize("pattern", ["t-*", "t-{0..1}.txt"])
+def test_a_resume_notices_a_change_in_a_file_that_was_not_open_yet(hub, pattern):
+    dataset = ar.read_text(f"{ROOT}/{pattern}")
+    with dataset.iterator() as lines:
+        next(lines)
+        state = lines.state_dict()
+    hub.commit({"t-1.txt": TEXTS["t-1.txt"].replace(b"1", b"9")})
+    with pytest.raises(SourceChangedError, match="t-1.txt"):
+        next(dataset.iterator(state))
+
+
+@pytest.mark.parametrize("pattern", ["t-*", "t-{0..1}.txt"])
+def test_an_offline_cache_resumes_a_state_and_never_mixes_commits(hub, tmp_path, pattern):
+    online, offline = [ar.read_text(f"{ROOT}/{pattern}", cache_dir=tmp_path, offline=flag) for flag in (False, True)]
+    with online.iterator() as lines:
+        next(lines)
+        state = lines.state_dict()
+        list(lines)
+    hub.requests.clear()
+    assert list(offline.iterator(state)) == ALL_LINES[1:]
+    assert not hub.requests
+    hub.commit({"t-0.txt": b"new", "t-1.txt": b"new" * 50})
+    hub.cdn.rule = ScriptedResponse(501)  # So only the small file is cached again.
+    with pytest.raises(StorageError, match="HTTP 501"):
+        list(online)
+    with pytest.raises(StorageError, match="t-1.txt is not wholly in the cache"):
+        list(offline)
+
+
+def test_missing_names_fail_in_their_turn_and_a_missing_repository_is_asked_for_once(hub):
+    for missing in (f"{ROOT}/none.txt", "hf://datasets/org/none/{0..99}.txt"):
+        lines, _ = until_error(ar.read_text([hub.url("t-0.txt"), missing]), NotFoundError)
+        assert lines == LINES["t-0.txt"]
+    hub.requests.clear()
+    assert len(expand([missing])) == 100 and len(hub.requests) == 1
+
+
+def test_a_crawl_does_not_list_every_repository_before_it_begins(hub):
+    assert len(expand(["hf://org/model-{0..99}/README.md"])) == 100
+    assert len(hub.requests) == 16
+
+
 def test_a_read_outlives_an_erased_commit_if_its_file_is_the_same(hub, caplog):
     async def work(storage):
         same, changed = [storage.open(await storage.stat(hub.url(name))) for name in ("f.bin", "small")]
         await read(changed, 0, 1)
         old = hub.repository.refs["main"]
-        hub.commit({"small": b"other"})
+        hub.commit({"small": b"other", "t-0.txt": b"unopened", "later": b""})
         del hub.repository.commits[old]
         assert await read(same, 0, 1000) == DATA
         with pytest.raises(SourceChangedError, match="small"):
             await read(changed, 1, 4)
+        with pytest.raises(SourceChangedError, match="t-0.txt"):
+            await storage.read_bytes(hub.url("t-0.txt"))
+        assert not await storage.exists(hub.url("later"))
+        with pytest.raises(SourceChangedError, match="has been erased"):
+            await storage.exists(hub.url("never/listed"))
 
     with_storage(work)
     assert caplog.text.count("no longer has commit") == 1
@@ -103,6 +171,8 @@ def test_a_state_and_a_cache_that_were_made_through_fsspec_are_valid(hub, tmp_pa
     assert list(ar.read_text(f"{ROOT}/{pattern}").iterator(state)) == ALL_LINES[3:]
     hub.requests.clear()
     cache = shutil.copytree(FIXTURES / "caches/shards-v1-hub", tmp_path / "cache")
+    assert list(ar.read_text(f"{ROOT}/t-{{0..1}}.txt", cache_dir=cache, offline=True)) == ALL_LINES
+    assert not hub.requests
     assert list(ar.read_text(f"{ROOT}/{pattern}", cache_dir=cache)) == ALL_LINES
     assert not hub.resolves
 
@@ -206,7 +276,7 @@ def test_an_address_is_replaced_before_it_expires_by_the_hubs_clock(hub, monkeyp
             assert len(hub.resolves) == resolves
 
     clock = types.SimpleNamespace(monotonic=lambda: clock.now, time=time.time)
-    monkeypatch.setattr(hub_store, "time", clock)
+    monkeypatch.setattr(addresses, "time", clock)
     hub.rule = resolve
     with ScriptedServer({"f": DATA}) as cdn:
         with_storage(work)
@@ -217,7 +287,7 @@ def test_only_the_addresses_used_last_are_kept(hub, monkeypatch):
         for name in ("f.bin", "small", "f.bin", "t-1.txt", "f.bin", "small"):
             assert await storage.read_bytes(hub.url(name)) == hub.get(name)
 
-    monkeypatch.setattr(hub_store, "MAX_ADDRESSES", 2)
+    monkeypatch.setattr(addresses, "MAX_ADDRESSES", 2)
     with_storage(work)
     assert [request.path.rpartition("/")[2] for request in hub.resolves] == ["f.bin", "small", "t-1.txt", "small"]
 
@@ -341,10 +411,10 @@ def test_the_settings_of_fsspec_and_of_the_environment_apply(hub, monkeypatch):
         assert "secret" not in str(caught.value)
 
 
-@pytest.mark.parametrize(("passes", "quota"), [(0, "API calls"), (1, "API calls"), (2, "downloads"), (3, "downloads")])
-def test_a_rate_limit_is_waited_out_beyond_retry_seconds_with_one_line(hub, caplog, passes, quota):
+@pytest.mark.parametrize("passes", range(4))  # The commit, the listing, the address, the bytes.
+def test_a_rate_limit_is_waited_out_beyond_retry_seconds(hub, caplog, passes):
     def limited(request, default):
-        if not refused or time.monotonic() < refused[0] + 0.03:
+        if not refused or time.monotonic() < refused[0] + 0.01:
             refused.append(time.monotonic())
             return quota_spent()
 
@@ -354,19 +424,20 @@ def test_a_rate_limit_is_waited_out_beyond_retry_seconds_with_one_line(hub, capl
     refused, hub.script, hub.rule = [], [None] * passes, limited
     assert with_storage(work, retry_seconds=0) == b"small"
     assert 1 <= len(refused) <= 5
-    (record,) = caplog.records
-    assert f"limit on {quota} is used up" in record.message and "HF_TOKEN" in record.message
+    assert "rate limit is used up" in caplog.text and "HF_TOKEN" in caplog.text
 
 
 def test_the_wait_is_the_hubs_and_downloads_from_the_cdn_go_on_meanwhile(hub, caplog):
     async def work(storage):
         source = await open_url(storage, hub.url("f.bin"))
         await read(source, 0, 1)
-        hub.script = [quota_spent(172)]
+        hub.rule = quota_spent(172)
         waiting = [asyncio.create_task(storage.read_bytes(hub.url("small")))]
         while not caplog.records:
             await asyncio.sleep(0.001)
         waiting.append(asyncio.create_task(storage.read_bytes(hub.url("t-0.txt"))))
+        while len(hub.resolves) < 3:
+            await asyncio.sleep(0.001)
         assert await read(source, 0, 1000) == DATA
         assert not (await asyncio.wait(waiting, timeout=0.02))[0]
         for task in waiting:
@@ -374,15 +445,15 @@ def test_the_wait_is_the_hubs_and_downloads_from_the_cdn_go_on_meanwhile(hub, ca
         await asyncio.wait(waiting)
 
     with_storage(work)
-    assert "waiting 172 s" in caplog.text
-    assert len(hub.resolves) == 2
+    assert caplog.text.count("waiting 172 s") == 1
+    assert len(hub.resolves) == 3
 
 
 def test_a_limit_that_is_never_lifted_ends_in_an_error(hub):
     hub.rule = quota_spent()
-    with pytest.raises(StorageError, match="used up again.*raise retry_seconds"):
+    with pytest.raises(StorageError, match="HTTP 429.*HF_TOKEN.*raise retry_seconds"):
         fetch(hub, retry_seconds=0)
-    assert len(hub.requests) == 2
+    assert len(hub.requests) == retry.MAX_QUOTA_WAITS + 1
 
 
 @pytest.mark.parametrize(
