@@ -11,8 +11,11 @@ import sys
 import pytest
 
 import aiorecords as ar
+from aiorecords.formats.jsonl.format import JsonlFormat
+from aiorecords.formats.protocols import SplitterState
 from integration.servers.proxy import FAULTS
 from tests.support.jsonl import python_rows
+from tests.support.pipelines import until_error
 from tests.support.tfrecords import COMPRESSORS, flipped
 
 CHARACTERS = 'ab "\\/\n\r\t\0\x7f\x85é\u2028語\ufeff😀'
@@ -22,9 +25,9 @@ from integration.benchmarks.trial import peak_mb
 
 list(ar.read_jsonl(sys.argv[1]).take(1))
 before = peak_mb()
-with ar.read_jsonl([sys.argv[2]] * 4, cycle_length=int(sys.argv[3])).iterator(memory_bytes=64 << 20) as rows:
+with ar.read_jsonl([sys.argv[2]] * 4, cycle_length=int(sys.argv[3])).iterator(memory_bytes=48 << 20) as rows:
     for count, _ in enumerate(rows, 1):
-        time.sleep(0.02 * (count % 2000 == 0))
+        time.sleep(0.02 * (count % 500 == 0))
 print(count, peak_mb() - before, rows.stats().peak_memory_bytes / 1e6)
 """
 
@@ -79,6 +82,30 @@ def test_ranks_divide_one_file_by_byte_range(tmp_path, generated, encoding):
     assert min(map(len, shards)) > len(expected) / 4
 
 
+def test_each_value_by_itself(generated):
+    """A line with NaN has its neighbours parsed by `json`, so only this shows what the fast parser makes of them."""
+    data, expected = generated
+    rows = JsonlFormat().splitter("f", SplitterState(), None).feed(memoryview(data)).items
+    assert [repr(*rows.slice(row, row + 1).tolist()) for row in range(len(rows))] == expected
+
+
+def test_workers_get_the_values_after_a_mix_and_a_shuffle(tmp_path, generated):
+    data, expected = generated
+    (tmp_path / "f").write_bytes(data)
+    mixed = ar.mix([ar.read_jsonl(tmp_path / "f")] * 2, seed=1).shuffle(1000, seed=1)
+    assert sorted(mixed.map(repr, workers=2)) == sorted(expected * 2)
+
+
+@pytest.mark.parametrize("compression", ["gzip", "zstd"])
+def test_a_truncated_compressed_file_gives_its_whole_rows_and_then_an_error(tmp_path, generated, compression):
+    data, expected = generated
+    stored = COMPRESSORS[compression](data)
+    (tmp_path / "f").write_bytes(stored[: len(stored) // 2])
+    rows, error = until_error(ar.read_jsonl(tmp_path / "f"), ar.CorruptRecordError)
+    assert list(map(repr, rows)) == expected[: len(rows)] and len(rows) > len(expected) / 3
+    assert (error.url, error.record) == (str(tmp_path / "f"), len(rows))
+
+
 def test_flipped_bits_lose_only_the_lines_that_json_refuses(tmp_path, generated):
     rng, data = random.Random(1), generated[0]
     for _ in range(500):
@@ -118,12 +145,25 @@ def test_ranks_read_and_resume_through_a_faulty_store(new_store, fault_proxy, ge
     assert proxy.counts.total() > 0
 
 
-@pytest.mark.parametrize("cycle_length", [1, 4])
-def test_values_twenty_times_their_text_stay_within_the_budget(tmp_path, cycle_length):
+def test_the_download_cache_serves_a_second_epoch(new_store, fault_proxy, generated, tmp_path):
+    data, expected = generated
+    store = new_store("s3")
+    store.put("f.jsonl", data)
+    proxied = store.through(proxy := fault_proxy(store))
+    dataset = ar.read_jsonl(proxied.url("f.jsonl"), storage_options=proxied.storage_options, cache_dir=tmp_path)
+    requests = []
+    for _ in range(2):
+        assert list(map(repr, dataset)) == expected
+        requests.append(proxy.requests)
+    assert requests[1] - requests[0] < requests[0]
+
+
+@pytest.mark.parametrize(("cycle_length", "compression"), [(1, "none"), (4, "none"), (4, "gzip")])
+def test_values_twenty_times_their_text_stay_within_the_budget(tmp_path, cycle_length, compression):
     line = json.dumps({"a": [{}] * 300}, separators=(",", ":")) + "\n"
     (tmp_path / "small").write_text(line)
-    (tmp_path / "large").write_text(line * 10_000)
+    (tmp_path / "large").write_bytes(COMPRESSORS[compression](line.encode() * 2500))
     command = [sys.executable, "-c", MEMORY_SCRIPT, tmp_path / "small", tmp_path / "large", str(cycle_length)]
     count, grown_mb, reported_mb = map(float, subprocess.check_output(command).split())
-    assert count == 40_000
-    assert grown_mb < 80 and reported_mb < 70 and grown_mb < 2 * reported_mb
+    assert count == 10_000
+    assert grown_mb < 60 and reported_mb < 51  # All the values would take 220 MB.

@@ -21,14 +21,13 @@ static PyObject *split_json_lines(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *row_array, *fact_array, *result = NULL;
     Py_ssize_t max_line_bytes, stop;
     long long start, origin, number, offset;
-    int is_final, has_more, needs_objects;
-    if (!PyArg_ParseTuple(args, "y*(ppp)nn(LLLL)OO", &text, &is_final, &has_more, &needs_objects, &max_line_bytes, &stop,
+    int is_final, needs_objects;
+    if (!PyArg_ParseTuple(args, "y*(pp)nn(LLLL)OO", &text, &is_final, &needs_objects, &max_line_bytes, &stop,
                           &start, &origin, &number, &offset, &row_array, &fact_array))
         return NULL;
     ar_json_lines lines = {
         .text = {text.buf, (size_t)text.len},
         .is_final = is_final,
-        .has_more = has_more,
         .needs_objects = needs_objects,
         .max_line_bytes = (size_t)max_line_bytes,
         .stop = (size_t)stop,

@@ -6,7 +6,7 @@
 enum { SLOT_BYTES = 9, NUMBER_BYTES = 32, STRING_BYTES = 56, LIST_BYTES = 72, DICT_BYTES = 64 };
 enum { FIRST_ENTRIES_BYTES = 64, ENTRY_BYTES = 24, SHARED_KEY_BYTES = 32 };
 
-enum { USUAL_NUMBER_BYTES = 40, LOOKAHEAD_BYTES = 4096 };
+enum { USUAL_NUMBER_BYTES = 40 };
 
 typedef struct {
     const uint8_t *at, *end;
@@ -190,13 +190,6 @@ ar_json_status ar_split_json_lines(ar_json_lines *lines) {
             ar_json_facts facts = {0};
             status = ar_scan_json(&value_end, line_end, &facts);
             if (!status && after_space(value_end, line_end) < line_end) status = AR_JSON_INVALID;
-            if (!status && value > text) {
-                /* The last element of an indented array is valid by itself, and only the next line shows what it is. */
-                const uint8_t *limit = end - next > LOOKAHEAD_BYTES ? next + LOOKAHEAD_BYTES : end;
-                const uint8_t *following = after_space(next, limit);
-                if (following < limit && *following == ']') status = AR_JSON_FRAGMENT;
-                if (following == end && lines->has_more) break;
-            }
             if (!status && lines->needs_objects && *value != '{') status = AR_JSON_NOT_OBJECT;
             if (status) break;
             ar_row row = lines->next;

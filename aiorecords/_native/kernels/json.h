@@ -1,4 +1,4 @@
-/* Checks JSON against the grammar of Python's `json` and weighs it, without making its values. */
+/* Checks JSON against the grammar of Python's `json` and estimates its size, without making its values. */
 #ifndef AR_JSON_H
 #define AR_JSON_H
 
@@ -19,7 +19,6 @@ typedef enum {
     /* Only for lines: */
     AR_JSON_TOO_LONG,
     AR_JSON_NOT_OBJECT,
-    AR_JSON_FRAGMENT,
 } ar_json_status;
 
 typedef struct {
@@ -33,7 +32,6 @@ ar_json_status ar_scan_json(const uint8_t **at, const uint8_t *end, ar_json_fact
 typedef struct {
     ar_span text;
     bool is_final; /* the end of `text` ends a line */
-    bool has_more; /* more text will come */
     bool needs_objects;
     size_t max_line_bytes;
     size_t stop; /* no line that starts here or later is taken */

@@ -15,6 +15,7 @@ from aiorecords.formats.jsonl import problems
 from aiorecords.formats.jsonl.rows import FACTS_WIDTH, JsonRows
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import TABLE_WIDTH, UNKNOWN, Records, origin_id
+from aiorecords.formats.signatures import kind_of
 from aiorecords.formats.text.buffer import LineRangeSplitter, TextBuffer
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream, checked_encoding, encoding_problem, is_text
 from aiorecords.formats.text.lines import MAX_LINE_BYTES
@@ -37,6 +38,7 @@ def check_columns(columns: Any) -> tuple[str, ...] | None:
 class JsonlFormat(Format):
     name = "read_jsonl"
     expands = True
+    is_loose = True
     columns: tuple[str, ...] | None = None
     encoding: str | None = None
     max_line_bytes: int = MAX_LINE_BYTES
@@ -99,34 +101,31 @@ class JsonlSplitter(LineRangeSplitter):
         super().__init__(name, Utf8Stream(options.encoding, state.offset), state, on_skip)
         self._options = options
 
-    @property
-    def _has_more(self) -> bool:
-        return not (self._buffer.is_final or self._buffer.is_truncated)
-
     def _pass_head(self) -> bool:
         """Refuse a file of another kind. Every rank does so, wherever its range is."""
         buffer, limit = self._buffer, problems.SAMPLE_BYTES
-        text, lacks_sample = buffer.text, len(buffer.text) < limit and self._has_more
+        text, has_more = buffer.text, not (buffer.is_final or buffer.is_truncated)
+        lacks_sample = len(text) < limit and has_more
         start = buffer.after_blanks(0, limit)
         end = buffer.line_bytes(start)
-        is_unended = end == len(text) and not buffer.is_final
         if start >= min(limit, len(text)):
             return not lacks_sample
         is_array = text[start] == ord("[")
         if end - start > (self._options.max_line_bytes + 1 if is_array else limit):
             is_valid = False
-        elif is_unended and self._has_more:
+        elif end == len(text) and has_more:
             return False
         else:
             is_valid = problems.is_value(text[start:end])
         if not is_valid:
             if lacks_sample:
                 return False
-            problem = problems.file_problem(bytes(text[:limit]), start)
+            other = kind_of(buffer.head)
+            problem = other.problem if other else problems.file_problem(bytes(text[start:limit]))
         elif is_array:
             # A row that is a list differs from a file that is one array only in what follows it.
             following = buffer.after_blanks(end, end + limit)
-            if following + 2 >= len(text) and self._has_more:  # Two bytes may be the start of a byte-order mark.
+            if following + 2 >= len(text) and has_more:  # Two bytes may be the start of a byte-order mark.
                 return False
             problem = problems.ONE_ARRAY if following == len(text) and buffer.is_final else None
         else:
@@ -141,7 +140,7 @@ class JsonlSplitter(LineRangeSplitter):
         stop = sys.maxsize if self._stop is None else self._stop
         capacity = min(buffer.break_count, len(text) // 2) + 1
         table, facts = (arrays.empty((capacity, width), np.int64) for width in (TABLE_WIDTH, FACTS_WIDTH))
-        flags = buffer.is_final, self._has_more, options.columns is not None
+        flags = buffer.is_final, options.columns is not None
         filled, error = 0, None
         while error is None and buffer.drop_lines() and buffer.offset < stop:
             line = UNKNOWN if buffer.line is None else buffer.line

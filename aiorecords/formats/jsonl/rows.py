@@ -1,5 +1,6 @@
 """Lines that are known to be valid JSON. They stay packed, since their values can take thirty times the memory."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +21,10 @@ _LINES_AT_ONCE = 128
 
 
 class JsonRows(Items):
-    """The value of each line, or a dict of its `columns`. `nbytes` is what the values will take."""
+    """The value of each line, or a dict of its `columns`. `nbytes` is what the values will take.
+
+    They have no `layout`, since stacking them can fail, and `batch` must do that itself to raise or skip in order.
+    """
 
     __slots__ = ("_columns", "_facts", "_nbytes", "lines")
 
@@ -40,6 +44,10 @@ class JsonRows(Items):
             self._nbytes = sum(self._facts[:, NBYTES].tolist())
         return self._nbytes
 
+    @property
+    def reorder_bytes(self) -> int:
+        return self.lines.reorder_bytes
+
     def slice(self, start: int, stop: int) -> "JsonRows":
         return JsonRows(self.lines.slice(start, stop), self._facts[start:stop], self._columns)
 
@@ -48,9 +56,6 @@ class JsonRows(Items):
 
     def compact(self) -> "JsonRows":
         return JsonRows(self.lines.compact(), self._facts.copy(), self._columns)
-
-    def layout(self) -> object:
-        return JsonRows, self._columns
 
     def join(self, others: Sequence["JsonRows"]) -> "JsonRows | None":
         if any(other._columns != self._columns for other in others):
@@ -73,10 +78,8 @@ class JsonRows(Items):
 def _decoded(lines: list[bytes], are_unusual: list[int]) -> list[Any]:
     import msgspec
 
-    decode, values = msgspec.json.Decoder().decode, []
-    for line, is_unusual in zip(lines, are_unusual, strict=True):
-        try:
-            values.append(json.loads(line.decode()) if is_unusual else decode(line))
-        except msgspec.DecodeError:  # Such as a lone surrogate, or 1e999.
-            values.append(json.loads(line.decode()))
-    return values
+    if not any(are_unusual):
+        with contextlib.suppress(msgspec.DecodeError):  # It refuses a lone surrogate, and 1e999.
+            # One call for many lines reuses its buffer for strings that have escapes.
+            return msgspec.json.Decoder().decode_lines(b"\n".join(lines))
+    return [json.loads(line.decode()) for line in lines]

@@ -5,12 +5,12 @@ from .row import Files, Row, Side, remote_row, speed
 
 
 def _jsonl_rows():
-    title, ours = "JSON Lines, documents of 2 KB", Side("aiorecords", "jsonl.ours", Files(DOCUMENTS, 12))
+    title, ours = "JSON Lines, documents of 2 KB", Side("aiorecords", "jsonl.ours", Files(DOCUMENTS, 8))
     peers = [
         Side(
             f"datasets streaming, chunks of {size} MiB",
             "jsonl.hugging_face",
-            Files(DOCUMENTS, 4),
+            Files(DOCUMENTS),
             {"chunk_bytes": size << 20},
         )
         for size in (1, 10)

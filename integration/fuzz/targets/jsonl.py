@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from unittest import mock
 
 from aiorecords.formats.jsonl import problems
@@ -13,7 +12,6 @@ from tests.support.splitting import split
 
 OPTIONS = [{}, {}, {"columns": ("a", "é")}, {"max_line_bytes": 20}, {"encoding": "cp1252"}]
 FIRST_LINE = b"{}\n"
-ENDS_AN_ARRAY = re.compile(rb"\n[ \t\r\n]*\]")
 
 
 def seeds():
@@ -51,6 +49,5 @@ def _check_values(body, _, __, division):
     """After a good first line, exactly the lines that `json` refuses are skipped."""
     data = FIRST_LINE + body
     found = split_consistently(JsonlFormat(), data, division, skip=True)
-    if not ENDS_AN_ARRAY.search(data):
-        rows, bad_lines = python_rows(data)
-        assert (repr(found.elements), len(found.skips)) == (repr(rows), len(bad_lines))
+    rows, bad_lines = python_rows(data)
+    assert (repr(found.elements), len(found.skips)) == (repr(rows), len(bad_lines))

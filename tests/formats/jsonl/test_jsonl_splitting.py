@@ -33,8 +33,10 @@ def tar_of(data):
 
 
 def test_values_are_exactly_those_of_json():
-    found = split(JSONL, b"\n".join(VALID_LINES))
-    assert (repr(found.elements), found.error) == (repr([json.loads(line) for line in VALID_LINES]), None)
+    # Each by itself, since one unusual line has its neighbours parsed by `json` too.
+    for line in VALID_LINES:
+        found = split(JSONL, b"0\n%s\n0" % line)
+        assert (repr(found.elements), found.error) == (repr([0, json.loads(line), 0]), None)
 
 
 def test_skipping_loses_exactly_the_lines_that_json_refuses():
@@ -153,10 +155,9 @@ def test_a_bad_first_line_is_only_a_bad_line(first):
     assert (found.elements, [error.offset for error in found.skips]) == (ROWS, [0])
 
 
-def test_the_inside_of_an_indented_value_later_in_a_file_is_no_row():
-    indented = json.dumps(ROWS, indent=1)
-    found = split(JSONL, f"{TEXT}{indented}\n{TEXT}".encode(), step=1, skip=True)
-    assert (found.elements, len(found.skips)) == (ROWS * 2, indented.count("\n") + 1)
+def test_a_bad_first_line_does_not_lose_the_long_rows_after_it():
+    rows = [{"text": "x" * 70_000}] * 2
+    assert split(JSONL, "\n".join(["# Books", *map(json.dumps, rows)]).encode(), skip=True).elements == rows
 
 
 @settings(max_examples=25)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import aiorecords as ar
+from tests.support.jsonl import VALID_LINES
 from tests.support.pipelines import check_pipeline, until_error
 
 ROWS = [{"id": n, "text": "é" * n} | ({"tags": [n]} if n % 2 else {}) for n in range(7)]
@@ -31,6 +32,34 @@ def test_the_shared_pipeline_check(paths):
     check_pipeline(lambda: ar.read_jsonl(paths, cycle_length=2, on_error="skip"), expected)
 
 
+def test_shuffled_files_divide_among_ranks_and_resume(paths):
+    def build(rank):
+        files = ar.read_jsonl(paths, shuffle_files=True, seed=1, on_error="skip")
+        return files.partition(rank, 2).shuffle(3, seed=1)
+
+    shards = [list(build(rank)) for rank in range(2)]
+    assert all(shards) and sorted(shards[0] + shards[1], key=lambda row: row["id"]) == ROWS
+    check_pipeline(lambda: build(1), shards[1])
+
+
+def test_even_shards_count_rows_and_not_blank_lines(paths):
+    Path("c").write_bytes(b"\n" * 9 + lines_of(ROWS[:6]))
+    shards = [list(ar.read_jsonl("c").partition(rank, 2, even=True)) for rank in range(2)]
+    assert shards == [ROWS[:3], ROWS[3:6]]
+
+
+@pytest.mark.parametrize("folder", [(), ("cache",)], ids=["memory", "disk"])
+def test_a_cache_keeps_every_value_whatever_the_consumer_does_to_it(paths, folder):
+    Path("c").write_bytes(b"\n".join(VALID_LINES))
+    dataset = ar.read_jsonl("c").cache(*folder)
+    for _ in range(3):
+        rows = list(dataset)
+        assert repr(rows) == repr([json.loads(line) for line in VALID_LINES])
+        for row in rows:
+            if isinstance(row, list | dict):
+                row.clear()
+
+
 def test_an_error_follows_the_rows_before_it_and_a_skip_is_counted(paths):
     rows, error = until_error(ar.read_jsonl(paths), ar.ParseError)
     assert rows == ROWS[:2] and "a.jsonl: line 4 at byte 64: " in str(error)
@@ -42,6 +71,14 @@ def test_columns_make_rows_that_can_be_batched(paths):
     Path("c").write_bytes(lines_of([{"id": 1, "title": "a", "x": 0}, {"id": 2}]))
     (batch,) = ar.read_jsonl("c", ["title", "id"]).batch(2)
     assert [(name, array.tolist()) for name, array in batch.items()] == [("title", ["a", None]), ("id", [1, 2])]
+
+
+def test_nulls_and_lists_of_different_lengths_batch_as_they_are(paths):
+    rows = [{"n": 2**60 + 1, "ids": [1, 2], "meta": {"a": 1}}, {"n": None, "ids": [3], "meta": {"b": 2}}]
+    Path("c").write_bytes(lines_of(rows))
+    (batch,) = ar.read_jsonl("c").batch(2)
+    assert {name: array.tolist() for name, array in batch.items()} == {key: [row[key] for row in rows] for key in batch}
+    assert list(batch) == ["n", "ids", "meta"]
 
 
 def test_readers_with_different_columns_can_be_mixed(paths):
