@@ -42,6 +42,10 @@ def known_as(name: str, wrapper: F, *captured: object) -> F:
     return wrapper
 
 
+def declared_names() -> set[str]:
+    return {name for name, _ in _declared}
+
+
 def bumped_versions(names: Container[str] | None = None) -> list[tuple[str, int]]:
     """The name and version of each of `names`, or of everything, that is past version 1."""
     return sorted(

@@ -10,9 +10,9 @@ from typing import Any
 from aiorecords.engine import Plan, Scope
 from aiorecords.engine.checkpoint.state import START
 from aiorecords.errors import ArgumentError, Error
-from aiorecords.formats.protocols import Format
 from aiorecords.ops.caching.fingerprint import Fingerprint
 from aiorecords.storage.tasks import map_ordered
+from aiorecords.versioning import declared_names
 
 MAX_PROBES = 10_000
 """Where elements name files, only this many elements are checked, since the input may be endless."""
@@ -64,7 +64,7 @@ class DataProbe:
         fingerprint = Fingerprint(is_strict=False, sees_data=False)
         if functions:
             await self.scope.work(fingerprint.of, functions)
-        readers = {"read_files", "list_files", *(form.name for form in Format.__subclasses__())}
+        readers = {"list_files", *(name for name in declared_names() if name.startswith("read_"))}
         return [await self.digest(plan) for plan in fingerprint.plans], bool(fingerprint.names & readers)
 
     async def inner_datasets(self, plans: Plan) -> list[str]:

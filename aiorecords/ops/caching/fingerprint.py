@@ -11,6 +11,7 @@ import hashlib
 import importlib.util
 import inspect
 import logging
+import struct
 import sys
 import threading
 import types
@@ -291,6 +292,8 @@ def _state(value: Any) -> object:
         return None  # The environment differs in every process.
     if hasattr(type(value), "pattern") and type(value).__module__ == "re":
         return value.pattern, value.flags
+    if type(value) is struct.Struct:
+        return value.format
     reduced = value.__reduce_ex__(4)
     if isinstance(reduced, str):
         return reduced, release(getattr(value, "__module__", None) or ""), getattr(value, "__wrapped__", None)

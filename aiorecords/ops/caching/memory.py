@@ -13,6 +13,7 @@ import numpy as np
 
 from aiorecords._native import arrays
 from aiorecords.engine import Chunk
+from aiorecords.formats.jsonl.rows import JsonRows
 from aiorecords.formats.records import Records
 from aiorecords.ops.caching.entry import Entry, EntryWriter
 from aiorecords.ops.caching.fingerprint import plan_in
@@ -114,7 +115,7 @@ def _exact_bytes(items: Items) -> int:
 
 
 def _copied(items: Items, *, is_for_keeping: bool) -> Items:
-    if isinstance(items, Records):
+    if isinstance(items, Records | JsonRows):
         return items.compact() if is_for_keeping else items  # Nothing writes to packed records.
     if isinstance(items, Batches):
         return Batches(_copied(items.inner, is_for_keeping=is_for_keeping), items.splits)

@@ -289,3 +289,23 @@ def test_only_frozen_randomness_or_an_endless_input_warns():
 def test_bad_arguments_fail_at_once(options):
     with pytest.raises(ar.Error, match=next(iter(options))):
         ar.range(1).cache(**options)
+
+
+def test_changing_a_json_row_leaves_the_cache_alone(tmp_path):
+    (tmp_path / "rows").write_text('{"a": [1]}\n')
+    cached = ar.read_jsonl(tmp_path / "rows").cache()
+    for is_warm in (False, True, True):
+        with cached.iterator() as rows:
+            (row,) = rows
+        assert row == {"a": [1]} and bool(rows.stats().cache_hit_bytes) == is_warm
+        row["a"].append(2)
+
+
+def test_the_key_covers_indexed_files_that_a_function_reads(tmp_path):
+    import pyarrow.parquet
+
+    path = str(tmp_path / "rows.parquet")
+    for numbers in ([1], [2, 3]):
+        pyarrow.parquet.write_table(pyarrow.table({"a": numbers}), path)
+        cached = ar.from_items([path]).flat_map(lambda path: ar.read_parquet(path)).cache(tmp_path / "cache")
+        assert [row["a"] for row in cached] == numbers

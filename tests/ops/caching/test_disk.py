@@ -180,7 +180,7 @@ def test_the_draft_of_a_dead_writer_is_removed(tmp_path):
 
 
 def test_clearing_removes_both_kinds_and_nothing_else(tmp_path):
-    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*-hub"))  # Another cache.
     theirs = [folder / "notes.txt" for folder in [tmp_path, *tmp_path.rglob("*")] if folder.is_dir()]
     for file in theirs:
         file.write_text("mine")

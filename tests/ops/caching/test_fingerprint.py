@@ -25,6 +25,7 @@ PROGRAMS = [
     "A = np.ma.array([1, 2], mask=[0, 1], fill_value=N)\nf = lambda x: A",
     "R = np.random.default_rng(N)\nf = lambda x: R.random()",
     "R = re.compile('aN')\nf = R.match",
+    "import struct\nS = struct.Struct('<Ni')\nf = lambda x: S.unpack(x)",
     "f = {'a': N}.get",
     "D = collections.defaultdict(list, a=N)\nf = lambda x: D[x]",
     "P = pathlib.Path('N'); S = {'a', 'b', P}\nf = lambda x: S",
