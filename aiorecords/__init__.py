@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from aiorecords import aiofs, fs
+from aiorecords import aiofs, extend, fs, testing
 from aiorecords.array_records import ArrayRecordSource, read_array_record
 from aiorecords.dataset import Dataset
 from aiorecords.engine.iterator import DatasetIterator
@@ -103,6 +103,7 @@ __all__ = [
     "decode_raw",
     "encode_example",
     "encode_sequence_example",
+    "extend",
     "from_arrays",
     "from_generator",
     "from_items",
@@ -125,6 +126,7 @@ __all__ = [
     "read_tfrecord",
     "read_webdataset",
     "serialize_tensor",
+    "testing",
     "tfds_info",
     "write_tfrecords",
     "zip",

@@ -22,6 +22,7 @@ SECTIONS = {
     "Queues": "Queue QueueRunner",
     "Statistics": "Stats StageStats",
     "File systems": "fs aiofs",
+    "Adding a format": "extend testing",
     "Errors": "Error *Error",
 }
 """The order of the page. A name goes to the first pattern that it matches."""
@@ -31,7 +32,7 @@ UNEXPORTED = {"TorchDataset": "adapters.torch_dataset.TorchDataset"}
 
 MADE_BY_THE_LIBRARY = {
     *("Dataset", "DatasetIterator", "TorchDataset", "QueueRunner", "AsyncFile"),
-    *("FileInfo", "Stats", "StageStats", "ReaderOptions"),
+    *("FileInfo", "Stats", "StageStats", "ReaderOptions", "File"),
 }
 """Classes whose constructors are not shown."""
 
@@ -95,7 +96,7 @@ def signature(name: str, definition: griffe.Object) -> str | None:
     if definition.is_function:
         start = f"async {name}" if "async" in definition.labels else name
         end = f" -> {code(definition.returns, definition.package)}" if definition.returns else ""
-    elif definition.is_class and definition.name not in MADE_BY_THE_LIBRARY and not name.endswith("Error"):
+    elif definition.is_class and definition.name not in MADE_BY_THE_LIBRARY and not name.endswith(("Error", "Format")):
         start, end = name, ""
     else:
         return None

@@ -1,4 +1,4 @@
-"""The examples, the demo, and the code of the README and the guide all run, and the API reference is up to date."""
+"""The examples, the demo, and the code of the README and two guides all run, and the API reference is up to date."""
 
 import pkgutil
 import re
@@ -28,7 +28,7 @@ def test_example_passes_its_own_checks(example, tmp_path, request):
     run(example, *arguments, cwd=tmp_path)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/extending.md"])
 def test_python_blocks_run_top_to_bottom(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

@@ -100,7 +100,7 @@ def test_every_public_operator_and_decoder_has_a_version(monkeypatch):
         monkeypatch.setattr(declared, "version", 2)
     methods = {name for name in vars(ar.Dataset) if not name.startswith(("_", "to_"))}
     functions = {name for name in ar.__all__ if name.startswith(("read_", "from_", "decode_", "encode_", "parse_"))}
-    unversioned = (methods | functions) - dict(versioning.bumped_versions()).keys()
+    unversioned = (methods | functions | {"read_format"}) - dict(versioning.bumped_versions()).keys()
     assert unversioned - {"distribute"} == {"apply", "iterator", "reduce"}  # distribute is declared with its import.
 
 

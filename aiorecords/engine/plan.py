@@ -100,7 +100,10 @@ class Plan(Versioned, ABC):
         scope = parent.child(metrics, label, **settings)
         if not scope.settings.on_skip:  # Where failures are dropped, only making an element tells whether it counts.
             scope.needed = needed
-        return Cursor(scope, self.stage(scope, position), position)
+        cursor = Cursor(scope, self.stage(scope, position), position)
+        if limit := scope.run.max_chunk_elements:
+            return Cursor(scope, _in_chunks_of(limit, cursor), position)
+        return cursor
 
     def walk(self) -> Iterator["Plan"]:
         """Every operator, inputs first."""
@@ -175,6 +178,11 @@ class Nary(Plan):
 
     def __str__(self) -> str:
         return str(self.describe().with_first(f"[{', '.join(map(str, self.sources))}]"))
+
+
+async def _in_chunks_of(limit: int, cursor: Cursor) -> Stage:
+    while chunk := await cursor.pull(limit):
+        yield chunk
 
 
 def total_length(plans: Iterable[Plan], may_read: bool) -> Length:

@@ -1,0 +1,1 @@
+"""The adapters behind `aiorecords.extend`, which keep our own interfaces out of what users write against."""
