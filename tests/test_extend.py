@@ -142,7 +142,9 @@ def test_bad_data_says_where_and_can_be_skipped(write, form, data, before, kept,
     assert len(until_error(read_format(path, form, on_error="skip", max_skips=0), type(error))[0]) == len(before)
 
 
-def test_a_stream_resumes_past_skipped_records(write):
+def test_a_resume_passes_what_was_skipped(write):
+    blocks = write("b", [0, 1, 255, 3, 4, 5, 6])
+    check_pipeline(lambda: read_format(blocks, Bytes(2), on_error="skip"), [0, 1, 4, 5])
     path = write("a", b"\x01a\x01!\x01c\xff\x01d")
     check_pipeline(lambda: read_format([path, path], Words(), on_error="skip"), ["a", "c"] * 2)
 
