@@ -1,6 +1,7 @@
 """Batching the rows of tables and JSON, where a value may be null and lists differ in length."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from aiorecords.errors import BatchError
@@ -9,20 +10,20 @@ from aiorecords.values.collate import collate, object_array
 from aiorecords.values.items import Chain, Columns, concat
 
 
-def collate_loosely(elements: Sequence[Any]) -> Any:
-    """As `collate`, but a field whose values cannot be stacked is an object array of them as they are."""
-    rows = [nested.children(element) for element in elements]
-    if (first := rows[0]) is None:
-        return _field(elements)
-    if any(row is None or row.keys() != first.keys() for row in rows):
-        return collate(elements)  # For its error.
-    return nested.builder(elements[0])([_field([row[key] for row in rows if row]) for key in first])
+def collate_loosely(values: Sequence[Any]) -> Any:
+    """As `collate`, but a missing key is None, and a field whose values cannot be stacked is an object array."""
+    if all(type(value) is dict for value in values):
+        keys = dict.fromkeys(chain.from_iterable(values))
+        return {key: _field([row.get(key) for row in values]) for key in keys}
+    return _field(values)
 
 
 def holds_objects(rows: Chain) -> bool:
     """Whether `stack_loosely` could give anything else than plain stacking does."""
-    columns = (part.arrays for part in rows.runs() if isinstance(part, Columns))
-    return any(leaf.dtype.hasobject for arrays in columns for leaf in nested.leaves(arrays))
+    return any(
+        not isinstance(part, Columns) or any(leaf.dtype.hasobject for leaf in nested.leaves(part.arrays))
+        for part in rows.runs()
+    )
 
 
 def stack_loosely(rows: Chain) -> Any:
@@ -33,7 +34,11 @@ def stack_loosely(rows: Chain) -> Any:
 
 
 def _field(values: Sequence[Any]) -> Any:
+    first = values[0]
+    # Keys that differ below the top are often data, and a column for each could take the square of the memory.
+    if type(first) is dict and all(type(value) is dict and value.keys() == first.keys() for value in values):
+        return collate_loosely(values)
     try:
-        return collate(values) if nested.children(values[0]) is None else collate_loosely(values)
+        return collate(values)
     except BatchError:
         return object_array(values)

@@ -29,16 +29,17 @@ def read_footer(file: StoredFile) -> tuple[Any, list[int]]:
         metadata = pq.read_metadata(pa.BufferReader(tail))
         counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     except DECODE_ERRORS as error:
-        raise corrupt_footer(file, error) from None
-    if min(counts, default=0) < 0 or sum(counts) >= MAX_ROWS:
-        raise _error(file, start, f"its footer claims {sum(counts):,} rows. It is corrupt, or must be split.")
+        raise corrupt_footer(file, cause_of(error)) from None
+    # Some writers leave the total at 0.
+    if min(counts, default=0) < 0 or metadata.num_rows not in (0, sum(counts)):
+        raise corrupt_footer(file, "the rows of its row groups do not add up")
+    if sum(counts) >= MAX_ROWS:
+        raise _error(file, start, f"it claims {sum(counts):,} rows, and the most is {MAX_ROWS - 1:,}. Split the file.")
     return metadata, counts
 
 
-def corrupt_footer(file: StoredFile, error: Exception) -> CorruptRecordError:
-    return _error(
-        file, file.size - 8, f"the footer that ends there is corrupt ({cause_of(error)}). Copy the file again."
-    )
+def corrupt_footer(file: StoredFile, cause: str) -> CorruptRecordError:
+    return _error(file, file.size - 8, f"the footer that ends there is corrupt ({cause}). Copy the file again.")
 
 
 def cause_of(error: Exception) -> str:

@@ -12,10 +12,27 @@ from aiorecords.values import nested
 from aiorecords.values.collate import object_array
 from aiorecords.values.composite import Array
 
+_NUMBER_NAMES = (
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+)
+_NUMBERS = {pa.from_numpy_dtype(np.dtype(name)): name for name in _NUMBER_NAMES}
+
 
 def to_column(array: Any) -> Any:
     """An array with a row for each entry, or for a struct without nulls a dict of them."""
     kind = array.type
+    if kind in _NUMBERS and not array.null_count:
+        return _numbers(array)
     if isinstance(array, pa.ExtensionArray):
         return to_column(array.storage)
     if types.is_dictionary(kind):
@@ -46,11 +63,9 @@ def _numbers(array: Any) -> Array:
         return bits[array.offset :].view(bool)
     if types.is_date32(kind):
         return _numbers(array.view(pa.int32())).astype("datetime64[D]")
-    if types.is_temporal(kind):
-        dtype = f"{'m' if types.is_duration(kind) else 'M'}8[{getattr(kind, 'unit', 'ms')}]"
-    else:
-        dtype = f"{'f' if types.is_floating(kind) else 'i' if types.is_signed_integer(kind) else 'u'}{kind.byte_width}"
-    return np.frombuffer(data, dtype, len(array), array.offset * kind.byte_width if len(array) else 0)
+    dtype = _NUMBERS.get(kind) or f"{'m' if types.is_duration(kind) else 'M'}8[{getattr(kind, 'unit', 'ms')}]"
+    # Arrow's allocator gives memory back to the system if another thread frees it, and must then fault it in again.
+    return pooled.copy(np.frombuffer(data, dtype, len(array), array.offset * kind.byte_width if len(array) else 0))
 
 
 def _lists(array: Any, *, as_pairs: bool = False) -> Array:

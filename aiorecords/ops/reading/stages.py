@@ -8,6 +8,12 @@ def unpack_metrics(reader: StageMetrics) -> StageMetrics:
     return reader.input("", "unpack", advice)
 
 
+def decode_metrics(reader: StageMetrics) -> StageMetrics:
+    """In the place of `unpack_metrics` for an indexed format."""
+    advice = "Read fewer columns, or raise cycle_length or memory_bytes so that more blocks are decoded at once."
+    return reader.input("", "decode", advice)
+
+
 def disk_metrics(unpack: StageMetrics) -> StageMetrics:
     return unpack.input("", "disk", "Move the files to a faster disk, or cache() the elements in memory.")
 

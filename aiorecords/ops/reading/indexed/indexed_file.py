@@ -22,6 +22,7 @@ from aiorecords.ops.reading.indexed.stored_files import FetchedFile, Piece, Stre
 from aiorecords.ops.reading.listing import changed_since_checkpoint, version_digest
 from aiorecords.ops.reading.read_ahead import FIRST_BLOCK_BYTES, ReadAhead
 from aiorecords.ops.sharding.files import FileSlice
+from aiorecords.runtime.threads import ThreadPool
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import changed_error
 from aiorecords.values.items import Items, measured
@@ -189,10 +190,15 @@ class IndexedFile:
     async def _steps(
         self, scope: Scope, parts: Iterator[Items | Lost], file: FetchedFile
     ) -> AsyncGenerator[list[Items | Lost], None]:
-        pool = waiting_pool(scope) if self._index.may_wait or isinstance(file, StreamedFile) else None
+        pool = (waiting_pool if self._index.may_wait or isinstance(file, StreamedFile) else _decoding_pool)(scope)
         step_bytes = min(CHUNK_BYTES // 2, self._room() // 4)
         while step := await scope.work(_step, parts, file, step_bytes, pool=pool):
             yield step
+
+
+def _decoding_pool(scope: Scope) -> ThreadPool:
+    """A block can take long, and the short tasks of later stages must not queue behind it."""
+    return scope.root.memoize(_decoding_pool, lambda root: root.thread_pool(root.run.cpu.size, "decode"))
 
 
 def _step(parts: Iterator[Items | Lost], file: FetchedFile, nbytes: int) -> list[Items | Lost]:

@@ -16,7 +16,7 @@ from aiorecords.ops.reading.indexed.block_indexes import BlockIndexes
 from aiorecords.ops.reading.indexed.indexed_file import IndexedFile, IndexedReading
 from aiorecords.ops.reading.open_files import MAX_PREFETCHED_FILES, FileCursor, decoded_quota
 from aiorecords.ops.reading.read_ahead import ReadAhead
-from aiorecords.ops.reading.stages import unpack_metrics
+from aiorecords.ops.reading.stages import decode_metrics
 from aiorecords.ops.round_robin import Input
 from aiorecords.ops.sharding.files import FileSlice
 
@@ -34,7 +34,7 @@ def open_indexed(
     origin: Any,
 ) -> Prefetcher[Input]:
     """As `open_files`."""
-    metrics = unpack_metrics(scope.metrics)
+    metrics = decode_metrics(scope.metrics)
     # An index tells how many bytes `take` needs, so nothing is left to estimate.
     ahead = ReadAhead(scope.child(metrics, wanted=math.inf), iter(()), len(files), streams)
     indexes, quota = BlockIndexes(scope, access, form), decoded_quota(scope, files)

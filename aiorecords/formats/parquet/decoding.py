@@ -1,0 +1,86 @@
+"""Decoding one row group into runs of columns whose size is bounded, however large the group is."""
+
+import io
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pyarrow.parquet as pq
+
+from aiorecords.formats.indexed import StoredFile
+from aiorecords.formats.parquet.values import to_column
+
+WHOLE_BYTES = 32 << 20
+BATCH_BYTES = 4 << 20
+FIRST_BATCH_ROWS, MAX_BATCH_ROWS = 64, 32 << 10
+BUFFER_BYTES = 1 << 20
+"""A column chunk longer than this is read a page at a time."""
+
+Run = tuple[dict[str, Any], int]
+"""Columns by name, and their number of rows."""
+
+
+class Selection(NamedTuple):
+    """The stored columns that are wanted."""
+
+    fields: dict[str, list[str]]
+    """For each column, its own name or those of its wanted fields."""
+    leaves: list[int]
+    is_flat: bool
+    """Whether each leaf has one number a row. If not, sizes in the footer do not bound a batch, since a dictionary or
+    a run may stand for any number of long values."""
+
+
+def decode_group(file: StoredFile, metadata: Any, group: int, wanted: Selection) -> Iterator[Run]:
+    """Always on the caller's thread: on pyarrow's own, a half-read Python file can abort the process at exit."""
+    count = metadata.row_group(group).num_rows
+    if not wanted.leaves or not count:
+        return (({}, min(MAX_BATCH_ROWS, count - at)) for at in range(0, count, MAX_BATCH_ROWS))
+    chunks = list(map(metadata.row_group(group).column, wanted.leaves))
+    nbytes = max(sum(chunk.total_uncompressed_size for chunk in chunks), 8 * count * len(chunks))
+    is_whole = wanted.is_flat and nbytes <= WHOLE_BYTES
+    is_buffered = not is_whole and any(chunk.total_compressed_size > BUFFER_BYTES for chunk in chunks)
+    options = {"buffer_size": BUFFER_BYTES * is_buffered, "pre_buffer": False, "page_checksum_verification": True}
+    parquet = pq.ParquetFile(_SeekableFile(file), metadata=metadata, **options)
+    if is_whole:
+        return _by_columns(parquet, group, wanted, count)
+    # A power of two, so that few of a user's batches straddle two runs.
+    return _by_rows(parquet, group, wanted, min(MAX_BATCH_ROWS, 1 << (BATCH_BYTES * count // nbytes).bit_length()))
+
+
+def _by_columns(parquet: Any, group: int, wanted: Selection, count: int) -> Iterator[Run]:
+    """One column's buffers stay in the CPU's cache, where those of all the columns would not."""
+    arrays = {}
+    for key, names in wanted.fields.items():
+        column = parquet.read_row_group(group, names, use_threads=False)[key]
+        if len(column) != count:
+            return
+        arrays[key] = to_column(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+    yield arrays, count
+
+
+def _by_rows(parquet: Any, group: int, wanted: Selection, most_rows: int) -> Iterator[Run]:
+    size = most_rows if wanted.is_flat else min(most_rows, FIRST_BATCH_ROWS)
+    names = [name for names in wanted.fields.values() for name in names]
+    for batch in parquet.iter_batches(size, [group], names, use_threads=False):
+        batch.validate()
+        if not wanted.is_flat:
+            fitting = BATCH_BYTES * len(batch) // max(1, batch.get_total_buffer_size())
+            parquet.reader.set_batch_size(size := max(1, min(fitting, 32 * size, most_rows)))
+        yield dict(zip(batch.schema.names, map(to_column, batch.columns), strict=True)), len(batch)
+
+
+class _SeekableFile(io.RawIOBase):
+    def __init__(self, file: StoredFile) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> Any:
+        data = self._file.read(self._position, self._position + size)
+        self._position += len(data)
+        return data
