@@ -11,7 +11,7 @@ from aiorecords.engine.checkpoint.state import Count, State, require, restore
 from aiorecords.engine.chunk import CHUNK_BYTES, elements_per_chunk
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import COMPRESSIONS, HEAD_BYTES, Decompressor, detect_compression
-from aiorecords.formats.protocols import LONG_RECORD_BYTES, Format, OnSkip, Splitter, SplitterState
+from aiorecords.formats.protocols import LONG_RECORD_BYTES, Format, OnSkip, Splitter, SplitterState, unless_skipped
 from aiorecords.formats.records import Records, record_error
 from aiorecords.ops.reading.file_download import Download, Extent
 from aiorecords.ops.reading.listing import changed_since_checkpoint, version_digest
@@ -138,10 +138,19 @@ class FileReader:
             del outcome
             if not self._decompressor and not self._is_done and not self._unsplit:
                 await self._read_wanted_block(scope, download)
-        if self._file.records and not self._is_past_own_records and not self._options.on_skip:
-            raise self._file.shorter_error(self._ordinal)
+        self._check_length()
         self._decompressor, self._data = None, _NO_DATA
         self._weigh(download)
+
+    def _check_length(self) -> None:
+        file, on_skip = self._file, self._options.on_skip
+        if not file.records or (on_skip and file.count is None):
+            return
+        # Skipped records were in the file too.
+        is_short = (self._splitter.state.number if on_skip else self._ordinal) < file.records.stop
+        is_wrong = is_short or (self._is_past_own_records and file.records.stop == file.count)
+        if is_wrong and (error := unless_skipped(file.length_error(self._ordinal), on_skip)):
+            raise error
 
     def _chunks_of(self, whole: Chunk) -> Iterable[Chunk]:
         if not self._options.format.expands:
@@ -200,7 +209,7 @@ class FileReader:
 
     @property
     def _is_past_own_records(self) -> bool:
-        return self._file.records is not None and self._ordinal >= self._file.records.stop
+        return self._ordinal >= self._file.last_ordinal
 
     @property
     def _is_done(self) -> bool:

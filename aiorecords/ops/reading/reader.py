@@ -22,7 +22,7 @@ from aiorecords.ops.reading.local_sections import LocalSections
 from aiorecords.ops.reading.open_files import open_files
 from aiorecords.ops.reading.slicing import assign_blocks, skip_rows, window_of
 from aiorecords.ops.round_robin import RoundRobinState, interleaved
-from aiorecords.ops.sharding.files import FileSlice, FileSlices, assign_files
+from aiorecords.ops.sharding.files import FileSlices, assign_files
 
 MIN_UNORDERED_FILES = 8
 MIN_JUMP = 256
@@ -173,7 +173,8 @@ class Reader(FileSource, Stateful, Migrating):
             return await scope.work(lambda: self._in_order(scope, FileSlices.of(listing.files)), nbytes=nbytes)
         is_counted = bool(self.counts or shards[0].even)
         files = await scope.once((sizer, FileSlices), lambda _: sizer.whole_files(with_counts=is_counted))
-        parts = {index: FileSlice(files.table[index], rows) for index, rows in self.selected}
+        files = replace(files, is_stated=bool(self.counts))
+        parts = {index: replace(files[index], records=rows) for index, rows in self.selected}
         files = await scope.work(self._in_order, scope, replace(files, parts=parts), nbytes=nbytes)
         if self.window:
             files = await window_of(sizer, files, *self.window)

@@ -88,9 +88,12 @@ def join_sections(
         if own:
             parts += own
             starts.append(position)
-        records = file.slice.records
-        file.is_done = records is not None and after.state.ordinal >= records.stop
+        records, ordinal = file.slice.records, after.state.ordinal
         is_past_index = records is not None and section.end >= file.stop
+        if records is not None and records.stop == file.slice.count:
+            file.is_done = is_past_index and ordinal == records.stop
+        else:
+            file.is_done = ordinal >= file.slice.last_ordinal
         is_stuck = (is_past_index or not section.is_intact) and not file.is_done
         position = file.saved if is_stuck and is_first and not section.parts else after
     chunk = None

@@ -22,7 +22,8 @@ async def skip_rows(sizer: FileSizer, files: FileSlices, count: int) -> tuple[Fi
         if not found or count >= sum(map(len, found)):
             return files, len(found), count - sum(map(len, found))
         number, left = len(found) - 1, count - sum(map(len, found[:-1]))
-        file = await sizer.with_offsets(FileSlice(files[number].info, found[-1][left:]), int(files.rows[number]))
+        rest = FileSlice(files[number].info, found[-1][left:], count=files[number].count)
+        file = await sizer.with_offsets(rest, int(files.rows[number]))
         # A stream that drops the rows itself would have states from before them, which a resume takes for the start.
         if file.stop_offset is None and not isinstance(sizer.indexes, BlockIndexes):
             return files, number, left

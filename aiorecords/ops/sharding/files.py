@@ -40,6 +40,13 @@ class FileSlice:
     start: SplitterState = FILE_START
     stop_offset: int | None = None
     """With `start`, the bytes that hold `records`, if an index gave them."""
+    count: int | None = None
+    """The number of records in the whole file, where a dataset's metadata gives it."""
+
+    @property
+    def last_ordinal(self) -> float:
+        """Where reading may stop. The end of a file with a stated count is read too, or a surplus would be lost."""
+        return math.inf if self.records is None else self.records.stop + (self.records.stop == self.count)
 
     @property
     def size(self) -> int:
@@ -67,17 +74,16 @@ class FileSlice:
         """The rows that it selects of an indexed file, which has `count`."""
         if self.records is None:
             return range(*(count * bound // HASH_SPACE for bound in self.hash_range or (0, HASH_SPACE)))
-        if self.records.stop > count:
-            raise self.shorter_error(count)
+        if self.records.stop > count or self.count not in (None, count):
+            raise self.length_error(count)
         return self.records
 
-    def shorter_error(self, count: int) -> IndexMismatchError:
-        return IndexMismatchError(
-            f"{self.info.name} ends after {count} records, which is fewer than its index or its dataset's metadata "
-            "says. Restore the file, or make those again.",
-            url=self.info.name,
-            record=count,
-        )
+    def length_error(self, found: int) -> IndexMismatchError:
+        problem = f"ends after {found} records, which is fewer than its index or its dataset's metadata says"
+        if self.count is not None and found > self.count:
+            problem, found = f"has more than the {self.count} records that its dataset's metadata says", self.count
+        advice = "Restore the file, or make those again."
+        return IndexMismatchError(f"{self.info.name} {problem}. {advice}", url=self.info.name, record=found)
 
     def select(self, items: Items, ordinal: int) -> Items:
         """The `items` that belong to this slice. The first of them is the file's element number `ordinal`."""
@@ -103,6 +109,8 @@ class FileSlices(Sequence[FileSlice]):
     hides_sizes: bool
     parts: dict[int, FileSlice]
     """The slices that are not whole files, by their index."""
+    is_stated: bool = False
+    """Whether the counts are from a dataset's metadata, so that the files must be checked against them."""
 
     @classmethod
     def of(cls, table: FileTable, counts: list[int] | None = None, *, hides_sizes: bool = False) -> "FileSlices":
@@ -118,7 +126,8 @@ class FileSlices(Sequence[FileSlice]):
             return part
         info = self.table[row := int(self.rows[index])]
         info = replace(info, size=None) if self.hides_sizes else info
-        return FileSlice(info, range(self.sizes[row]) if self.is_counted else None)
+        count = int(self.sizes[row])
+        return FileSlice(info, range(count) if self.is_counted else None, count=count if self.is_stated else None)
 
     def at(self, indices: Indices) -> "FileSlices":
         """The slices at `indices`."""
