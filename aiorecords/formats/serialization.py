@@ -10,6 +10,7 @@ import struct
 import sys
 from collections import OrderedDict
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise, repeat
 from math import prod
@@ -126,6 +127,8 @@ class _ElementWriter:
                 return ["numbers", self._array(np.array(values, _NUMBERS[kind]))]
             except OverflowError:
                 return ["long", list(map(hex, values))]
+        if kind is Decimal:
+            return ["decimals", list(map(str, values))]
         if kind in (bytes, bytearray, np.bytes_, str, np.str_):
             parts = [text.encode(errors="surrogatepass") for text in values] if issubclass(kind, str) else values
             return ["text", kind.__name__, self._lengths(parts), self._put([b"".join(parts)])]
@@ -266,6 +269,8 @@ class _ElementReader:
                 return list(self._vector(array, "bifc").tolist())
             case ["long", digits]:
                 return [int(text, 16) for text in digits]
+            case ["decimals", digits]:
+                return [Decimal(str(text)) for text in digits]
             case ["scalars", array]:
                 (array,) = self._column(array, 1)
                 _require(array.shape == (count,))

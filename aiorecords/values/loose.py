@@ -1,8 +1,11 @@
 """Batching the rows of tables and JSON, where a value may be null and lists differ in length."""
 
+import contextlib
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from aiorecords.errors import BatchError
 from aiorecords.values import nested
@@ -34,11 +37,24 @@ def stack_loosely(rows: Chain) -> Any:
 
 
 def _field(values: Sequence[Any]) -> Any:
-    first = values[0]
-    # Keys that differ below the top are often data, and a column for each could take the square of the memory.
-    if type(first) is dict and all(type(value) is dict and value.keys() == first.keys() for value in values):
-        return collate_loosely(values)
-    try:
-        return collate(values)
-    except BatchError:
+    parts = nested.children(values[0])
+    if parts is None:
+        with contextlib.suppress(BatchError):
+            if _is_exact(batch := collate(values), values):
+                return batch
         return object_array(values)
+    # Keys that differ below the top are often data, and a column for each could take the square of the memory.
+    rows = [row for row in map(nested.children, values) if row is not None and row.keys() == parts.keys()]
+    if len(rows) < len(values):
+        return object_array(values)
+    return nested.builder(values[0])([_field([row[key] for row in rows]) for key in parts])
+
+
+def _is_exact(batch: Any, values: Sequence[Any]) -> bool:
+    """False if an integer lost digits to a float beside it."""
+    if not isinstance(batch, np.ndarray) or batch.dtype != np.float64:
+        return True
+    large = np.flatnonzero(np.abs(batch) >= 2**53)
+    return not len(large) or not any(
+        isinstance(entry, int | np.integer) for entry in np.array(values, object).flat[large]
+    )

@@ -1,7 +1,8 @@
 """Decoding one row group into runs of columns whose size is bounded, however large the group is."""
 
+import contextlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
@@ -15,7 +16,7 @@ FIRST_BATCH_ROWS, MAX_BATCH_ROWS = 64, 32 << 10
 BUFFER_BYTES = 1 << 20
 """A column chunk longer than this is read a page at a time."""
 
-Run = tuple[dict[str, Any], int]
+Rows = tuple[dict[str, Any], int]
 """Columns by name, and their number of rows."""
 
 
@@ -30,7 +31,7 @@ class Selection(NamedTuple):
     a run may stand for any number of long values."""
 
 
-def decode_group(file: StoredFile, metadata: Any, group: int, wanted: Selection) -> Iterator[Run]:
+def decode_group(file: StoredFile, metadata: Any, group: int, wanted: Selection) -> Iterator[Rows]:
     """Always on the caller's thread: on pyarrow's own, a half-read Python file can abort the process at exit."""
     count = metadata.row_group(group).num_rows
     if not wanted.leaves or not count:
@@ -40,14 +41,14 @@ def decode_group(file: StoredFile, metadata: Any, group: int, wanted: Selection)
     is_whole = wanted.is_flat and nbytes <= WHOLE_BYTES
     is_buffered = not is_whole and any(chunk.total_compressed_size > BUFFER_BYTES for chunk in chunks)
     options = {"buffer_size": BUFFER_BYTES * is_buffered, "pre_buffer": False, "page_checksum_verification": True}
-    parquet = pq.ParquetFile(_SeekableFile(file), metadata=metadata, **options)
+    parquet = pq.ParquetFile(_SeekableFile(file.size, file.read), metadata=metadata, **options)
     if is_whole:
         return _by_columns(parquet, group, wanted, count)
     # A power of two, so that few of a user's batches straddle two runs.
     return _by_rows(parquet, group, wanted, min(MAX_BATCH_ROWS, 1 << (BATCH_BYTES * count // nbytes).bit_length()))
 
 
-def _by_columns(parquet: Any, group: int, wanted: Selection, count: int) -> Iterator[Run]:
+def _by_columns(parquet: Any, group: int, wanted: Selection, count: int) -> Iterator[Rows]:
     """One column's buffers stay in the CPU's cache, where those of all the columns would not."""
     arrays = {}
     for key, names in wanted.fields.items():
@@ -58,7 +59,7 @@ def _by_columns(parquet: Any, group: int, wanted: Selection, count: int) -> Iter
     yield arrays, count
 
 
-def _by_rows(parquet: Any, group: int, wanted: Selection, most_rows: int) -> Iterator[Run]:
+def _by_rows(parquet: Any, group: int, wanted: Selection, most_rows: int) -> Iterator[Rows]:
     size = most_rows if wanted.is_flat else min(most_rows, FIRST_BATCH_ROWS)
     names = [name for names in wanted.fields.values() for name in names]
     for batch in parquet.iter_batches(size, [group], names, use_threads=False):
@@ -69,18 +70,37 @@ def _by_rows(parquet: Any, group: int, wanted: Selection, most_rows: int) -> Ite
         yield dict(zip(batch.schema.names, map(to_column, batch.columns), strict=True)), len(batch)
 
 
+def check_column_chunks(size: int, metadata: Any, leaves: list[int]) -> None:
+    """Raise if a column chunk's metadata is corrupt or encrypted.
+
+    `RowGroupMetaData.column` would abort the process for that. A reader raises instead, before its first read.
+    """
+
+    def refuse(start: int, stop: int) -> memoryview:
+        raise _FirstRead
+
+    reader = pq.ParquetFile(_SeekableFile(size, refuse), metadata=metadata, buffer_size=1, pre_buffer=False).reader
+    for group in range(metadata.num_row_groups if leaves else 0):
+        with contextlib.suppress(_FirstRead):
+            next(reader.iter_batches(1, [group], leaves, False), None)
+
+
+class _FirstRead(Exception):
+    pass
+
+
 class _SeekableFile(io.RawIOBase):
-    def __init__(self, file: StoredFile) -> None:
-        self._file, self._position = file, 0
+    def __init__(self, size: int, read: Callable[[int, int], memoryview]) -> None:
+        self._size, self._read, self._position = size, read, 0
 
     def readable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
+        self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
     def read(self, size: int = -1) -> Any:
-        data = self._file.read(self._position, self._position + size)
+        data = self._read(self._position, self._position + size)
         self._position += len(data)
         return data

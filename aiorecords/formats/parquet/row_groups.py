@@ -9,7 +9,7 @@ import numpy as np
 
 from aiorecords.errors import CorruptRecordError, ParseError
 from aiorecords.formats.indexed import BlockIndex, Lost, StoredFile
-from aiorecords.formats.parquet.decoding import Selection, decode_group
+from aiorecords.formats.parquet.decoding import Selection, check_column_chunks, decode_group
 from aiorecords.formats.parquet.footer import DECODE_ERRORS, cause_of, corrupt_footer, read_footer
 from aiorecords.formats.records import record_error
 from aiorecords.values.items import Columns, Items
@@ -26,6 +26,7 @@ class RowGroups(BlockIndex):
             self._fields = _fields_by_column(file.name, columns, stored + Counter(constants.keys()), leaves)
             self._constants = {key: value for key, value in constants.items() if key in self._fields}
             self._wanted = _selection({key: names for key, names in self._fields.items() if key in stored}, leaves)
+            check_column_chunks(file.size, self._metadata, self._wanted.leaves)
             self._chunks = [
                 [_extent(group.column(leaf), file.size) for leaf in self._wanted.leaves]
                 for group in map(self._metadata.row_group, range(len(counts)))

@@ -50,7 +50,7 @@ class IndexedReading:
     """For decoded rows."""
 
 
-class _Span(NamedTuple):
+class _BlockSpan(NamedTuple):
     blocks: range
     ranges: list[range]
     is_streamed: bool
@@ -77,7 +77,7 @@ class IndexedFile:
         self._saved = None if state is None else restore(IndexedState, state, scope.metrics.name)
         self._may_load = asyncio.Event()
         self._loading = scope.spawn(self._load())
-        self._spans: list[_Span] = []
+        self._spans: list[_BlockSpan] = []
         self._next_row = 0
         """The first that no span has yet."""
         self._wanted = scope.settings.wanted / reading.streams
@@ -152,11 +152,11 @@ class IndexedFile:
             is_barely_used = 4 * (stop_row - index.rows[start]) < self._next_row - index.rows[start]
             is_streamed = bool(nbytes > (CHUNK_BYTES if is_barely_used else max(room, FIRST_BLOCK_BYTES)))
             ranges = [each for each in index.ranges(range(start, stop)) if each]
-            self._spans.append(_Span(range(start, stop), ranges if is_streamed else _merged(ranges), is_streamed))
+            self._spans.append(_BlockSpan(range(start, stop), ranges if is_streamed else _merged(ranges), is_streamed))
             self._span_bytes = min(CHUNK_BYTES, 2 * self._span_bytes)
         self.download.add([each for span in self._spans if not span.is_streamed for each in span.ranges])
 
-    async def _decodings(self, spans: list[_Span]) -> AsyncGenerator[_Decoding, None]:
+    async def _decodings(self, spans: list[_BlockSpan]) -> AsyncGenerator[_Decoding, None]:
         reading, room = self._reading, self._room()
         for blocks, ranges, is_streamed in spans:
             own, nbytes = self.scope.child(self.scope.metrics), sum(map(len, ranges))

@@ -57,7 +57,7 @@ class FetchedFile(StoredFile):
     @classmethod
     async def open(cls, scope: Scope, access: Access, info: FileInfo, tail_bytes: int = 0) -> "FetchedFile":
         """The file at its present version, with its last `tail_bytes` fetched."""
-        file = cls(scope, access, *await access.with_metadata(scope, [info]))
+        file = cls(scope, access, (await access.with_metadata(scope, [info]))[0])
         if tail_bytes and file.size:
             file._pieces.append(await file._fetch(max(0, file.size - tail_bytes), file.size))
         return file

@@ -1,0 +1,177 @@
+"""What indexed files have in common: lengths, shards, skips and resumes, and reading only what those need."""
+
+import json
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aiorecords as ar
+from tests.support.parquet import ids, parquet_bytes, write_ids
+from tests.support.pipelines import check_pipeline, check_random_pipeline, through_json, until_error
+from tests.support.scripted import ScriptedResponse, ScriptedServer
+from tests.support.scripted_stores import ScriptedS3
+from tests.support.storage import FAST_RETRIES
+
+STATE = Path(__file__).parents[3] / "fixtures/states/parquet.json"
+GROUPS, GROUP_ROWS = 8, 10_000
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    return write_ids(tmp_path_factory.mktemp("ids"), [5, 0, 1, 7], row_group_size=3)
+
+
+@pytest.fixture(scope="module")
+def large():
+    """Each row group has 80 KB of `id` and 320 KB of `wide`."""
+    count = GROUPS * GROUP_ROWS
+    wide = {f"wide{number}": np.random.default_rng(number).random(count) for number in range(4)}
+    options = {"row_group_size": GROUP_ROWS, "compression": "none", "use_dictionary": False}
+    return parquet_bytes({"id": np.arange(count), **wide}, **options)
+
+
+def read(server, name, *columns, **options):
+    return ar.read_parquet(server.url(name), *columns, storage_options=FAST_RETRIES | server.options, **options)
+
+
+def downloaded(server):
+    """The bytes that were asked for since the last call, by file."""
+    found = {}
+    for request in server.requests:
+        if match := re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", "")):
+            name = request.path.rpartition("/")[2]
+            found[name] = found.get(name, 0) + int(match[2]) + 1 - int(match[1])
+    server.requests.clear()
+    return found
+
+
+def batched_ids(dataset):
+    return [n for batch in dataset.batch(5000) for n in batch["id"].tolist()]
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda rows: rows, range(13)),
+        (lambda rows: rows.skip(7), range(7, 13)),
+        (lambda rows: rows.skip(13), []),
+        (lambda rows: rows.partition(1, 3, even=True), range(4, 8)),
+        (lambda rows: rows.take(11).skip(3).partition(1, 2, even=True), range(7, 11)),
+    ],
+)
+def test_the_shared_pipeline_check(paths, build, expected):
+    check_pipeline(lambda: build(ar.read_parquet(paths)), [{"id": np.int64(n)} for n in expected])
+
+
+def test_the_shared_check_of_shuffled_and_interleaved_files(paths):
+    check_random_pipeline(lambda: ar.read_parquet(paths, shuffle_files=True, seed=1, cycle_length=2).batch(2))
+
+
+def test_a_stored_state_still_resumes(tmp_path):
+    rows = ar.read_parquet(write_ids(tmp_path, [5, 7], row_group_size=3), ["id"]).skip(1).partition(0, 1, even=True)
+    assert ids(rows.iterator(json.loads(STATE.read_text()), check_files=False)) == [9, 10, 11]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ranks_and_their_workers_share_any_window_exactly(tmp_path, seed):
+    rng = random.Random(seed)
+    counts = [rng.choice([0, 1, 9, 40]) for _ in range(rng.randint(1, 4))]
+    paths = write_ids(tmp_path, counts, row_group_size=rng.choice([2, 7, 100]))
+    rows = ar.read_parquet(paths, shuffle_files=seed % 3 == 0, seed=seed)
+    expected = ids(rows)
+    for _ in range(seed % 3 and rng.randint(0, 3)):
+        count = rng.randint(0, len(expected) + 1)
+        rows, expected = (
+            (rows.skip(count), expected[count:]) if rng.random() < 0.5 else (rows.take(count), expected[:count])
+        )
+    world = rng.randint(1, 4)
+    shards = [rows.partition(rank, world).partition(worker, 2) for rank in range(world) for worker in range(2)]
+    assert [n for shard in shards for n in ids(shard)] == expected
+    shards, each = [rows.partition(rank, world, even=True) for rank in range(world)], len(expected) // world
+    assert [n for shard in shards for n in ids(shard)] == expected[: each * world]
+    assert list(map(len, shards)) == [each] * world
+
+
+def test_only_the_wanted_columns_are_downloaded(large):
+    with ScriptedServer({"f": large}) as server:
+        assert batched_ids(read(server, "f", ["id"])) == list(range(GROUPS * GROUP_ROWS))
+        assert downloaded(server)["f"] < len(large) / 5 + 40_000
+
+
+@pytest.mark.parametrize("even", [False, True])
+def test_one_file_divides_among_ranks_by_row_group(large, even):
+    with ScriptedServer({"f": large}) as server:
+        for rank in range(4):
+            rows = batched_ids(read(server, "f").partition(rank, 4, even=even))
+            assert rows == list(range(2 * GROUP_ROWS * rank, 2 * GROUP_ROWS * (rank + 1)))
+            assert downloaded(server)["f"] < len(large) / 4 + 100_000
+
+
+def test_lengths_skips_and_takes_read_only_what_they_need(large):
+    group_bytes, count = len(large) / GROUPS, GROUPS * GROUP_ROWS
+    with ScriptedS3(dict.fromkeys("abc", large)) as server:
+        rows = read(server, "*")
+        assert len(rows) == 3 * count
+        assert max(downloaded(server).values()) < 40_000
+        assert ids(rows.skip(2 * count - 3).take(2)) == [count - 3, count - 2]
+        found = downloaded(server)
+        assert found["a"] < 40_000 and found["b"] < 1.3 * group_bytes and found.get("c", 0) < 40_000
+        assert len(batched_ids(rows.take(2 * GROUP_ROWS).map(dict).partition(1, 2))) == GROUP_ROWS
+        found = downloaded(server)
+        assert found.keys() == {"a"} and found["a"] < 1.3 * group_bytes
+
+
+def test_a_resume_downloads_only_the_rest_and_notices_a_changed_file(large):
+    with ScriptedServer({"f": large}) as server:
+        batches = read(server, "f").batch(GROUP_ROWS + 1)
+        with batches.iterator() as iterator:
+            assert [next(iterator)["id"][0] for _ in range(7)][-1] == 6 * (GROUP_ROWS + 1)
+            state = through_json(iterator.state_dict())
+        downloaded(server)
+        assert [batch["id"][0] for batch in batches.iterator(state)] == [7 * (GROUP_ROWS + 1)]
+        assert downloaded(server)["f"] < len(large) / 2
+        server.files["f"] = parquet_bytes({"id": np.arange(GROUPS * GROUP_ROWS)})
+        with pytest.raises(ar.SourceChangedError):
+            list(batches.iterator(state))
+
+
+@pytest.mark.parametrize("memory_bytes", [None, 1 << 20], ids=["held", "streamed"])
+def test_a_failing_store_is_never_taken_for_corruption(large, memory_bytes):
+    with ScriptedServer({"f": large}) as server:
+        server.rule = lambda request, _: ScriptedResponse(403) if "Range" in request.headers and len(server.requests) > 6 else None  # fmt: skip
+        with read(server, "f", on_error="skip").batch(GROUP_ROWS).iterator(memory_bytes=memory_bytes) as batches:
+            until_error(batches, ar.AccessError)
+            assert batches.stats().skips == 0
+
+
+def test_cache_dir_serves_a_later_epoch_offline(large, tmp_path):
+    with ScriptedS3({"f": large}) as server:
+        expected = batched_ids(read(server, "*", ["id"], cache_dir=tmp_path))
+        downloaded(server)
+        assert batched_ids(read(server, "*", ["id"], cache_dir=tmp_path)) == expected
+        assert not downloaded(server)
+    assert batched_ids(read(server, "*", ["id"], cache_dir=tmp_path, offline=True)) == expected
+
+
+def test_a_server_that_sends_no_ranges_still_works(large):
+    with ScriptedServer() as server:
+        server.rule = ScriptedResponse(200, large, {"ETag": '"1"'})
+        assert batched_ids(read(server, "f")) == list(range(GROUPS * GROUP_ROWS))
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_skip_jumps_by_the_indexes_of_tfrecord_files(tmp_path, is_remote):
+    records = [b"%500d" % number for number in range(900)]
+    for number in range(3):
+        ar.write_tfrecords(records[300 * number : 300 * (number + 1)], tmp_path / f"part{number}", index=True)
+    with ScriptedS3({path.name: path.read_bytes() for path in tmp_path.iterdir()}) as server:
+        pattern = server.url("part*") if is_remote else tmp_path / "part*"
+        dataset = ar.read_tfrecord(pattern, storage_options=server.options).skip(597).take(5)
+        assert list(dataset) == records[597:602]
+        assert (
+            sum(size for name, size in downloaded(server).items() if re.match(r"part[01][-\w]+$", name)) < 50_000
+        )
+        check_pipeline(lambda: dataset, records[597:602], sizes=(2,))
