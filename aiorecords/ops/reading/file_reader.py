@@ -70,6 +70,7 @@ class FileReader:
         self._output_bytes = 0
         self._finish_by = 0.0
         """The output up to which `is_finishing` holds, in case the rest is far larger than expected."""
+        self._has_more_slices = False
         self._is_starved = False
         """Whether the decompressor has nothing more to give. That spares asking it on a thread."""
         self._offset, self._data = 0, _NO_DATA
@@ -88,7 +89,7 @@ class FileReader:
         That is so if nothing is left, since a file that is known to have ended shares a chunk with the next, and if the
         rest will take less memory than zstd's window does.
         """
-        return self._output_bytes < self._finish_by
+        return self._output_bytes < self._finish_by and not self._has_more_slices and not self._unsplit
 
     def extent(self, source: Source) -> Extent:
         """The bytes to prefetch. A compressed file can only be decompressed from its start."""
@@ -153,10 +154,13 @@ class FileReader:
             raise error
 
     def _chunks_of(self, whole: Chunk) -> Iterable[Chunk]:
-        if not self._options.format.expands:
-            return [whole]
-        count, step = len(whole.items), elements_per_chunk(whole.items, min(CHUNK_BYTES, self._options.chunk_bytes))
-        return (whole.slice(start, min(count, start + step)) for start in range(0, count, step))
+        if not self._options.format.expands or whole.items.nbytes <= self._options.chunk_bytes:
+            yield whole
+            return
+        count, step = len(whole.items), elements_per_chunk(whole.items, self._options.chunk_bytes)
+        for start in range(0, count, step):
+            self._has_more_slices = start + step < count
+            yield whole.slice(start, min(count, start + step))
 
     def _weigh(self, download: Download) -> None:
         held_bytes = self._decompressor.held_bytes + len(self._data) if self._decompressor else 0
