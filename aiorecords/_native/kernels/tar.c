@@ -56,7 +56,11 @@ static bool matches_checksum(const uint8_t *block) {
     uint64_t stored;
     uint32_t sum = 8 * ' ', high = 0;
     if (!read_number(block + CHECKSUM, 8, &stored) || !stored) return false;
-    for (size_t i = 0; i < BLOCK; i++) sum += block[i];
+    for (size_t half = 0; half < BLOCK; half += BLOCK / 2) {
+        uint16_t part = 0; /* A half's sum fits, and narrow sums make better vector code. */
+        for (size_t i = 0; i < BLOCK / 2; i++) part += block[half + i];
+        sum += part;
+    }
     for (size_t i = CHECKSUM; i < CHECKSUM + 8; i++) sum -= block[i];
     if (sum == stored) return true;
     /* Some old writers add up signed bytes. */
@@ -106,12 +110,6 @@ static void read_name(const uint8_t *header, const overrides *found, ar_tar_memb
     member->name = (ar_span){member->joined, prefix.size + 1 + name.size};
 }
 
-static bool is_named_like_a_sidecar(ar_span name) {
-    size_t at = name.size;
-    while (at && name.data[at - 1] != '/') at--;
-    return starts_with(after(name, at), "._");
-}
-
 static ar_tar_status stop(ar_tar_member *member, ar_tar_status status, size_t at) {
     member->at = at;
     return status;
@@ -136,11 +134,6 @@ static ar_tar_status read_member(ar_span data, size_t at, const overrides *found
         }
     } else {
         member->kind = !type || type == '0' || type == '7' ? AR_TAR_FILE : type == 'M' ? AR_TAR_CONTINUED : AR_TAR_OTHER;
-    }
-    /* macOS stores a file's attributes before it, as an AppleDouble file, which would break up its sample. */
-    if (member->kind == AR_TAR_FILE && member->size >= 4 && is_named_like_a_sidecar(member->name)) {
-        if (data.size < end + 4) return stop(member, AR_TAR_NEEDS_MORE, end + 4);
-        if (!memcmp(data.data + end, "\x00\x05\x16\x07", 4)) member->kind = AR_TAR_OTHER;
     }
     return stop(member, AR_TAR_MEMBER, end);
 }
@@ -167,6 +160,13 @@ ar_tar_status ar_tar_read(ar_span data, ar_tar_member *member) {
             return stop(member, AR_TAR_MEMBER, BLOCK);
         }
     }
+}
+
+size_t ar_tar_key_size(ar_span name) {
+    size_t base = name.size;
+    while (base && name.data[base - 1] != '/') base--;
+    const uint8_t *dot = memchr(name.data + base, '.', name.size - base);
+    return dot && dot > name.data + base && !starts_with(name, "__") ? (size_t)(dot - name.data) : 0;
 }
 
 /* If the members from `at` on end as an archive does, and then others follow, where those start. Otherwise `at`. */

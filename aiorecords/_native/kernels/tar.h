@@ -36,6 +36,9 @@ static inline uint64_t ar_tar_padded(uint64_t size) { return (size + AR_TAR_BLOC
 /* Reads the headers at the start of `data`: any extended ones, and then the member's own. */
 ar_tar_status ar_tar_read(ar_span data, ar_tar_member *member);
 
+/* How much of a name is its key. 0 if it has none, or if it is hidden or like `__meta__`, which have rules of their own. */
+size_t ar_tar_key_size(ar_span name);
+
 /* Where to go on after the unusable header that `data` starts with. That may lie past its end. */
 uint64_t ar_tar_resync(ar_span data);
 

@@ -21,7 +21,6 @@ ZSTD_WINDOW_BYTES = 128 << 20
 
 _GZIP_MAGIC = re.compile(rb"\x1f\x8b\x08[\x00-\x1f]")
 _GZIP_SIMPLE_HEADER = re.compile(rb"\x1f\x8b\x08[\x00\x01\x04\x05\x08\x09]")  # At most an extra field or a name.
-_UNSUPPORTED_MAGIC = {rb"BZh[1-9]1AY": "bzip2", rb"\xfd7zXZ\0": "xz", rb"PK\x03\x04": "zip or xlsx"}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
 _ZSTD_RLE_BLOCK = 1
@@ -73,14 +72,6 @@ class CompressedInput:
             parts.append((yield from self.read(count)))
             count -= len(parts[-1])
         return b"".join(parts)
-
-
-def unsupported_compression(head: bytes) -> str | None:
-    """The error message for an unreadable file, if `head` has the magic bytes of an unsupported compression."""
-    for magic, kind in _UNSUPPORTED_MAGIC.items():
-        if re.match(magic, head):
-            return f"the file is compressed as {kind}, which is not supported. Decompress it, or use gzip or zstd."
-    return None
 
 
 def compression_by_magic(head: bytes) -> str | None:

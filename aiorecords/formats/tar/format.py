@@ -14,6 +14,7 @@ MAX_SAMPLE_BYTES = 1 << 30
 @dataclass(frozen=True)
 class WebDatasetFormat(Format):
     name = "read_webdataset"
+    is_loose = True
     decode: bool = False
     max_sample_bytes: int = MAX_SAMPLE_BYTES
 

@@ -7,17 +7,19 @@ sound sample starts, so a resume has nothing else to remember.
 import logging
 from typing import Any
 
+from aiorecords._native import core
 from aiorecords.errors import CorruptRecordError, DataError, ParseError
 from aiorecords.formats.protocols import OnSkip, SplitterState
 from aiorecords.formats.records import record_error
 from aiorecords.formats.tar.fields import decode_field, decompress_field
 from aiorecords.values.items import Objects
+from aiorecords.values.nested import estimate_total_bytes
 
 MAX_SAMPLE_HEADER_BYTES = 256 << 20
 """Bounds the number of a sample's fields and the length of their names."""
 REMEMBERED_KEYS = 1 << 14
-
-_FIELD_BYTES = 120
+DECOMPRESSED_CHUNK_BYTES = 2 << 20
+"""A block's `.gz` fields may hold a thousand times its size, so a chunk ends once they have given this much."""
 
 log = logging.getLogger("aiorecords")
 
@@ -46,23 +48,23 @@ class _SeenKeys:
         self._first: set[int] = set()
         self._latest: set[int] = set()
 
-    def is_repeated(self, key: str) -> bool:
-        digest = hash(key)
-        if digest in self._first or digest in self._latest:
-            return True
-        if len(self._latest) == REMEMBERED_KEYS:
+    def repeated(self, keys: list[str]) -> str | None:
+        """Remember `keys`, unless one of them has come before: then return that."""
+        digests = set(map(hash, keys))
+        if len(digests) < len(keys) or not (digests.isdisjoint(self._first) and digests.isdisjoint(self._latest)):
+            return keys[0] if len(keys) == 1 else next(filter(None, (self.repeated([key]) for key in keys)), None)
+        if len(self._latest) >= REMEMBERED_KEYS:
             self._first, self._latest = self._first or self._latest, set()
-        self._latest.add(digest)
-        return False
+        self._latest |= digests
+        return None
 
 
 class SampleGrouper:
     """Makes samples of one shard's members. Its methods raise the error that ends the file."""
 
     def __init__(self, url: str, state: SplitterState, on_skip: OnSkip | None, decode: bool, max_bytes: int) -> None:
-        self.state = state
-        self.extra = state.extra
-        """What the states of later samples will hold."""
+        self.offset, self.number = state.offset, state.number
+        """Of the present sample."""
         self.is_skipping = on_skip is not None
         self._url, self._on_skip, self._decode, self._max_bytes = url, on_skip, decode, max_bytes
         self._key: str | None = None
@@ -71,35 +73,67 @@ class SampleGrouper:
         self._error: DataError | None = None
         self._follows_gap = self._key_is_unsure = False
         self._ready: list[dict[str, Any]] = []
-        self._ready_bytes = 0
+        self._ready_bytes = self._decompressed_bytes = 0
         self._seen: _SeenKeys | None = _SeenKeys()
         self._has_seen_link = False
 
+    @property
+    def is_full(self) -> bool:
+        """Whether to `take` the samples before making more."""
+        return self._decompressed_bytes > DECOMPRESSED_CHUNK_BYTES
+
     def take(self) -> Objects:
         """The samples that have become whole."""
-        ready, self._ready, self._ready_bytes = Objects(self._ready, self._ready_bytes), [], 0
-        return ready
+        ready, nbytes = self._ready, self._ready_bytes + self._decompressed_bytes
+        self._ready, self._ready_bytes, self._decompressed_bytes = [], 0, 0
+        if self._seen and (key := self._seen.repeated([sample["__key__"] for sample in ready])):
+            self._seen = None
+            advice = "make the shard with tar --sort=name, and without macOS's ._ files"
+            problem = f"the key {quoted(key)} comes again after others, and starts another sample"
+            log.warning("%s: %s. Scattered samples lack fields: %s.", self._url, problem, advice)
+        # Parsed JSON is many times its text.
+        return Objects(ready, max(nbytes, estimate_total_bytes(ready)) if self._decode else nbytes)
 
-    def admit(self, name: str, has_long_name: bool, offset: int, header_bytes: int, size: int) -> str | None:
-        """The field to `put` this member's data in, or None if it is not wanted."""
-        if not (parts := split_name(name)):
-            return None
-        key, field = parts
-        if key != self._key:
-            self._change_key(key, has_long_name, offset)
-        if self._error:
-            return None
+    def close_before(self, key: str, has_long_name: bool, offset: int) -> bool:
+        """End the present sample, if the member at `offset` starts another."""
+        if key == self._key:
+            return False
+        if self._follows_gap or (self._key_is_unsure and has_long_name):
+            # If a long name was lost in the gap, its member has a wrong key, and only the next shows the real one.
+            self._key, self._key_is_unsure, self._follows_gap = key, self._follows_gap and not has_long_name, False
+            return False
+        self.close(offset)
+        return True
+
+    def add_whole(self, data: memoryview) -> int:
+        """Add the ordinary samples that `data` starts with, as `admit` and `put` would, and return their size."""
+        start, limit = self.offset, min(self._max_bytes, MAX_SAMPLE_HEADER_BYTES)
+        # Those that are too many to decode for this chunk are made again for the next, so it takes a few at a time.
+        samples, ends = core.tar_samples(data[: 512 << 10] if self._decode else data, self._url, limit)
+        if self._decode:
+            for sample, end in zip(samples, ends, strict=True):
+                if not self.is_full:
+                    self._sample = sample
+                    self.close(start + end)
+        elif samples:
+            self._ready += samples
+            self._ready_bytes += ends[-1]
+            self.offset, self.number = start + ends[-1], self.number + len(samples)
+        return self.offset - start
+
+    def admit(self, key: str, field: str, offset: int, header_bytes: int, size: int) -> bool:
+        """Whether to `put` this member's data."""
+        if self._key is None:
+            self._key, self._sample = key, {"__key__": key, "__url__": self._url}
         self._bytes += size
         self._header_bytes += header_bytes
         if field in self._sample:
-            self.reject(offset, f"{quoted(name)} repeats the field {quoted(field)} of its sample. Rename or remove it.")
+            self.reject(offset, f"the sample {quoted(key)} repeats the field {quoted(field)}. Rename or remove one.")
         elif self._bytes > self._max_bytes:
             self._reject_size(offset, key)
         elif self._header_bytes > MAX_SAMPLE_HEADER_BYTES:
             self.reject(offset, f"the sample {quoted(key)} has too many members. Give them different keys.")
-        else:
-            return field
-        return None
+        return not self._error
 
     def put(self, field: str, data: bytes) -> None:
         self._sample[field] = data
@@ -110,14 +144,14 @@ class SampleGrouper:
         return parts is not None and parts[0] == self._key and parts[1] not in self._sample
 
     def note_link(self, name: str) -> None:
-        if not self._has_seen_link and split_name(name):
+        if not self._has_seen_link:
             self._has_seen_link = True
             advice = "To store their data, make the shard with tar --dereference --hard-dereference."
             log.warning("%s: links such as %s are left out of their samples. %s", self._url, quoted(name), advice)
 
     def reject(self, offset: int, problem: str, kind: type[DataError] = CorruptRecordError) -> None:
         """Give up the present sample."""
-        self._error = self._error or record_error(kind, self._url, self.state.number, offset, problem)
+        self._error = self._error or record_error(kind, self._url, self.number, offset, problem)
         self._sample = {}
         if not self._on_skip:
             raise self._error
@@ -135,8 +169,8 @@ class SampleGrouper:
             self._on_skip(self._error)
         elif self._sample:
             self._ready.append(self._sample)
-            self._ready_bytes += self._bytes + _FIELD_BYTES * len(self._sample)
-        self.state = SplitterState(offset, self.state.number + bool(self._error or self._sample), self.extra)
+            self._ready_bytes += offset - self.offset  # Headers take about as much as Python's objects do.
+        self.offset, self.number = offset, self.number + bool(self._error or self._sample)
         self._key, self._sample, self._error, self._bytes, self._header_bytes = None, {}, None, 0, 0
         self._follows_gap = self._key_is_unsure = False
 
@@ -148,42 +182,24 @@ class SampleGrouper:
         if not self._follows_gap:  # Inside a lost member, zeros mean nothing.
             self.close(offset)
 
-    def _change_key(self, key: str, has_long_name: bool, offset: int) -> None:
-        if self._follows_gap or (self._key_is_unsure and has_long_name):
-            # If a long name was lost in the gap, its member has a wrong key, and only the next shows the real one.
-            self._key_is_unsure, self._follows_gap = self._follows_gap and not has_long_name, False
-        else:
-            self.close(offset)
-            self._sample = {"__key__": key, "__url__": self._url}
-            if self._seen and self._seen.is_repeated(key):
-                self._seen = None
-                log.warning(
-                    "%s: the key %s comes again at byte %d, and starts another sample. If samples are scattered, they "
-                    "will lack fields: make the shard with tar --sort=name.",
-                    *(self._url, quoted(key), offset),
-                )
-        self._key = key
-
     def _decode_fields(self) -> None:
-        sample, offset = self._sample, self.state.offset
-        for field, data in list(sample.items())[2:]:
-            try:
+        sample, key = self._sample, self._sample["__key__"]
+        fields = list(sample.items())[2:]
+        room = self._max_bytes - sum(len(data) for _, data in fields)
+        try:
+            for field, data in fields:
                 if f".{field}".endswith(".gz"):
-                    self._bytes -= len(data)
-                    data = decompress_field(data, self._max_bytes - self._bytes)
-                    self._bytes += len(data)
-                    if self._bytes > self._max_bytes:
+                    room += len(data)
+                    data = decompress_field(data, room)
+                    self._decompressed_bytes += len(data)
+                    if (room := room - len(data)) < 0:
                         break
                 sample[field] = decode_field(field, data)
-            except ValueError as error:
-                problem = f"the field {quoted(field)} of the sample {quoted(sample['__key__'])} {error}."
-                break
+        except ValueError as error:
+            problem = f"the field {quoted(field)} of the sample {quoted(key)} {error}."
         else:
-            return
-        if self._bytes > self._max_bytes:
-            self._reject_size(offset, sample["__key__"])
-        else:
-            self.reject(offset, f"{problem} Repair it, or pass decode=False to get its bytes.", ParseError)
+            return self._reject_size(self.offset, key) if room < 0 else None
+        self.reject(self.offset, f"{problem} Repair it, or pass decode=False to get its bytes.", ParseError)
 
     def _reject_size(self, offset: int, key: str) -> None:
         problem = f"the sample {quoted(key)} has more than max_sample_bytes={self._max_bytes}."

@@ -8,10 +8,9 @@ import io
 import re
 
 from aiorecords._native import core
-from aiorecords.formats.compression.wrappers import compression_by_magic, unsupported_compression
 from aiorecords.formats.protocols import Splitter, SplitterState
-from aiorecords.formats.tar.samples import SampleGrouper, quoted
-from aiorecords.formats.tfrecord.framing import TFRecordFormat
+from aiorecords.formats.signatures import kind_of
+from aiorecords.formats.tar.samples import SampleGrouper, quoted, split_name
 from aiorecords.values.items import Outcome
 
 BLOCK_BYTES = 512
@@ -28,7 +27,7 @@ NEEDS_MORE, ZEROS, BAD_HEADER, BAD_PAX, LONG_HEADERS, GLOBAL_OVERRIDE = range(1,
 FILE, SPARSE, CONTINUED, LINK, OTHER = range(5)
 
 _ADVICE = "Replace the file, or pass on_error='skip' to skip corrupt samples."
-_IS_TEXT = "this is not a tar file. It starts like text, such as JSON Lines, a Git LFS pointer or an error page"
+_IS_TEXT = "this is not a tar file. It starts like text, such as JSON Lines or an error page"
 _HEADER_PROBLEMS = {
     BAD_HEADER: "a tar header is corrupt: its checksum or its size is wrong",
     BAD_PAX: "a PAX header is malformed",
@@ -43,36 +42,27 @@ _TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1f]+")
 
 
 def starts_like_tar(head: bytes) -> bool:
-    members, _, status, _ = core.tar_members(head[:BLOCK_BYTES])
-    return len(head) >= BLOCK_BYTES and (bool(members) or status not in (ZEROS, BAD_HEADER))
+    return len(head) >= BLOCK_BYTES and core.tar_member(head[:BLOCK_BYTES])[0] not in (ZEROS, BAD_HEADER)
 
 
-def _other_kind(head: bytes) -> str:
-    """The problem with a file whose `head` has the magic bytes of another format, or ""."""
-    if (kind := compression_by_magic(head)) in ("gzip", "zstd"):  # A corrupt header can start like zlib data.
-        cause = f"it starts like {kind} data. Pass compression={kind!r}, unless it is compressed twice."
-    elif head.startswith(b"PAR1\x15"):
-        cause = "it starts like Parquet, which read_parquet reads."
-    elif TFRecordFormat().is_uncompressed(head):
-        cause = "it starts like TFRecord, which read_tfrecord reads."
-    else:
-        cause = unsupported_compression(head) or ""
-    return cause and f"this is not a plain tar file: {cause}"
+def _other_kind(head: bytes) -> str | None:
+    kind = kind_of(head)
+    return kind.problem if kind and kind.reader != "read_webdataset" else None
 
 
 class TarSplitter(Splitter):
     def __init__(self, samples: SampleGrouper) -> None:
         self._samples = samples
-        self._offset = self._fed = samples.state.offset
+        self._offset = self._fed = samples.offset
         self._held = bytearray()  # The bytes from `_offset` on.
         self._needed = 0  # How many of those are worth another look.
         self._left = 0  # Bytes up to the next header.
-        self._partial: tuple[str, int, io.BytesIO] | None = None  # The field that those go to, and its size.
+        self._field: tuple[str, int, int, io.BytesIO] | None = None  # The field among those, and its offsets.
         self._is_over = False
 
     @property
     def state(self) -> SplitterState:
-        return self._samples.state
+        return SplitterState(self._samples.offset, self._samples.number)
 
     @property
     def wanted_offset(self) -> int | None:
@@ -81,16 +71,20 @@ class TarSplitter(Splitter):
     def feed(self, data: memoryview) -> Outcome:
         self._fed += len(data)
         try:
-            while data and self._held:
-                missing = self._needed - len(self._held)
-                self._held += data[:missing]
-                data = data[missing:]
-                if len(self._held) == self._needed:
-                    self._held = bytearray(self._consume(memoryview(self._held), is_end=False))
-            if data and not self._is_over:
-                self._held = bytearray(self._consume(data, is_end=False))
+            while data and not self._is_over and not self._samples.is_full:
+                if self._held:
+                    missing = self._needed - len(self._held)
+                    self._held += data[:missing]
+                    data = data[missing:]
+                    if len(self._held) == self._needed:
+                        self._held = bytearray(self._consume(memoryview(self._held)))
+                    continue
+                data = self._consume(data)
+                if not self._samples.is_full:
+                    self._held, data = bytearray(data), data[:0]
         except Exception as error:
             return Outcome(self._samples.take(), error)
+        self._fed -= len(data)
         return Outcome(self._samples.take())
 
     def finish(self) -> Outcome:
@@ -116,23 +110,22 @@ class TarSplitter(Splitter):
             return Outcome(self._samples.take(), error)
         return Outcome(self._samples.take())
 
-    def _consume(self, data: memoryview, *, is_end: bool) -> memoryview:
-        """Use as much of `data` as possible, and return the rest, which is shorter than `_needed`."""
+    def _consume(self, data: memoryview, *, is_end: bool = False) -> memoryview:
+        """Use as much of `data` as possible, and return the rest."""
         while not self._is_over:
             if self._left:
                 data = self._pass(data)
-                if self._left:
-                    return data
-            members, used, status, detail = core.tar_members(data)
-            self._add(members, data)
-            if used > len(data):
-                self._offset, self._left = self._offset + len(data), used - len(data)
-                break
-            self._offset, data = self._offset + used, data[used:]
-            if status == NEEDS_MORE:
-                self._needed = detail
+            if self._left or (self._samples.is_full and not is_end):
+                self._needed = len(data)
                 return data
-            step = self._past_zeros(data, is_end) if status == ZEROS else self._past_bad(data, status, detail, is_end)
+            status, at, member = core.tar_member(data)
+            if status == NEEDS_MORE:
+                self._needed = at
+                return data
+            if member:
+                step: int | None = self._past_member(data, at, *member)
+            else:
+                step = self._past_zeros(data, is_end) if status == ZEROS else self._past_bad(data, status, at, is_end)
             if step is None:
                 # Twice as much, so that no byte is copied or searched more than a few times.
                 self._needed = max(2 * len(data), 2 * SEARCH_BYTES if status != ZEROS else 0)
@@ -143,53 +136,51 @@ class TarSplitter(Splitter):
     def _pass(self, data: memoryview) -> memoryview:
         """Go on towards the next header."""
         count = min(self._left, len(data))
+        if self._field:
+            name, start, stop, content = self._field
+            content.write(data[max(0, start - self._offset) : stop - self._offset])
+            if stop <= self._offset + count:
+                self._samples.put(name, content.getvalue())
+                self._field = None
         self._left, self._offset = self._left - count, self._offset + count
-        if self._partial:
-            field, size, content = self._partial
-            content.write(data[: size - content.tell()])
-            if content.tell() == size:
-                self._samples.put(field, content.getvalue())
-                self._partial = None
         return data[count:]
 
-    def _add(self, members: list[tuple[int, str, bool, int, int, int]], data: memoryview) -> None:
-        samples, base, available = self._samples, self._offset, len(data)
-        for kind, name, has_long_name, offset, start, stop in members:
-            if kind >= LINK:
-                if kind == LINK:
-                    samples.note_link(name)
-            elif (field := samples.admit(name, has_long_name, base + offset, start - offset, stop - start)) is None:
-                continue
-            elif kind != FILE:
-                samples.reject(base + offset, f"{quoted(name)} {_UNREADABLE[kind]}")
-            elif stop <= available:
-                samples.put(field, data[start:stop].tobytes())
-            else:
-                self._partial = field, stop - start, (content := io.BytesIO())
-                content.write(data[start:])
+    def _past_member(self, data: memoryview, at: int, kind: int, name: str, has_long_name: bool, size: int) -> int:
+        """How far to go on: past this member, whose content starts `at`, or past a run of whole samples."""
+        samples, offset, parts = self._samples, self._offset, split_name(name)
+        if parts and kind == LINK:
+            samples.note_link(name)
+        elif parts and kind != OTHER:
+            if samples.close_before(parts[0], has_long_name, offset) and samples.add_whole(data):
+                return samples.offset - offset
+            is_wanted = samples.admit(*parts, offset, at, size)
+            if kind != FILE:
+                samples.reject(offset, f"{quoted(name)} {_UNREADABLE[kind]}")
+            elif is_wanted:
+                self._field = parts[1], offset + at, offset + at + size, io.BytesIO()
+        return at + size + -size % BLOCK_BYTES
 
     def _past_zeros(self, data: memoryview, is_end: bool) -> int | None:
         """How far to go on. None if that takes more data, or if these zeros end the file."""
         zeros = _count_zeros(data[: MAX_END_BYTES + BLOCK_BYTES]) // BLOCK_BYTES * BLOCK_BYTES
         if zeros > MAX_END_BYTES:
             return self._past_gap(data, 0, "over 1 MiB of zeros follow, as in an unfinished download", is_end)
-        members, _, status, _ = core.tar_members(data[zeros:])
-        if status == NEEDS_MORE and not members:
+        status, _, member = core.tar_member(data[zeros:])
+        if status == NEEDS_MORE:
             return None
-        # Checkpoints hold this key: where the archive starts in a record, after others that were joined to it.
-        phase, end = (self._samples.extra or {}).get("phase") or 0, self._offset + zeros
-        if zeros == END_BYTES or (END_BYTES < zeros < END_BYTES + RECORD_BYTES and end % RECORD_BYTES == phase):
-            if members and not self._samples.would_extend(members[0][1]):
-                self._samples.extra = {"phase": end % RECORD_BYTES} if end % RECORD_BYTES else None
+        end = self._offset + zeros
+        if zeros == END_BYTES or (END_BYTES < zeros < END_BYTES + RECORD_BYTES and not end % RECORD_BYTES):
+            if member and not self._samples.would_extend(member[1]):  # Archives that were joined with cat.
                 self._samples.end_archive(end)
                 return zeros
             # Stray bytes after a whole archive, unless an archive's end shows that it went on.
-            if not members and len(data) < SEARCH_BYTES and (not is_end or any(data[-BLOCK_BYTES:])):
+            if not member and len(data) < SEARCH_BYTES and (not is_end or any(data[-BLOCK_BYTES:])):
                 return None
         problem = f"{zeros} zeros stand in place of a header, and more data follows. They may have replaced members"
         return self._past_gap(data, 0, problem, is_end)
 
     def _past_bad(self, data: memoryview, status: int, at: int, is_end: bool) -> int | None:
+        problem: str | None
         if status == GLOBAL_OVERRIDE:
             problem = "a global PAX header sets the name or the size of every member. Make the shard without it."
         elif self._offset + at or status != BAD_HEADER:
