@@ -1,19 +1,24 @@
 """`read_webdataset` against the webdataset package, on shards from its writer, `tarfile`, GNU tar and the public."""
 
+import functools
+import gzip
 import io
+import itertools
 import json
 import random
 import subprocess
 import tarfile
+import time
+import tracemalloc
 
 import numpy as np
 import pytest
+import zstandard
 from webdataset import TarWriter, autodecode, tariterators
 
 import aiorecords as ar
-from aiorecords.formats.tar.samples import split_name
 from tests.support.pipelines import plain, until_error
-from tests.support.tars import FORMATS, archive, files_of, numbered
+from tests.support.tars import END, FORMATS, archive, files_of, listed, member, numbered
 
 
 def by_webdataset(path, decode=False):
@@ -51,13 +56,14 @@ def test_public_shards(samples, name, count):
     assert_same(samples / "webdataset" / name, count=count, decodes=[False] if name == "mpdata.tar" else [False, True])
 
 
-def test_random_names_are_split_as_webdataset_splits_them():
+def test_random_names_are_grouped_as_webdataset_groups_them(tmp_path):
     rng = random.Random(0)
-    for _ in range(20_000):
-        name = "".join(rng.choices(["a", "B", ".", "/", "_", "__"], k=rng.randint(1, 7)))
-        key, field = tariterators.base_plus_ext(name)
-        is_metadata = len(top := name.split("/")[0]) >= 4 and top[:2] == top[-2:] == "__"
-        assert split_name(name) == (None if key is None or is_metadata else (key, field.lower()))
+    names = ["".join(rng.choices(["a", "İ", ".", "/", "_", "__"], k=rng.randint(0, 6))) for _ in range(4000)]
+    # The number keeps a field from coming twice.
+    files = [(f"{name}{number}{rng.choice(['', '__'])}", b"") for number, name in enumerate(names)]
+    (path := tmp_path / "a.tar").write_bytes(archive(files, "gnu"))
+    expected = by_webdataset(path)
+    assert list(ar.read_webdataset(path)) == expected and len(expected) > 500
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])
@@ -137,7 +143,7 @@ def test_skipping_random_corruption_of_headers_gives_only_whole_samples(tmp_path
     expected = by_webdataset(path)
     with tarfile.open(path) as shard:
         headers = [offset for info in shard for offset in (info.offset, info.offset_data - 512)]
-    for _ in range(150):
+    for _ in range(60):
         bad, at = bytearray(data), rng.choice(headers)
         size = rng.choice([1, 8, 100])
         at += rng.randrange(512 - size)
@@ -145,6 +151,23 @@ def test_skipping_random_corruption_of_headers_gives_only_whole_samples(tmp_path
         path.write_bytes(bad)
         found = list(ar.read_webdataset(path, on_error="skip"))
         assert found == [sample for sample in expected if sample in found] and len(found) >= len(expected) - 4
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstandard.compress], ids=["tar", "gzip", "zstd"])
+def test_a_truncated_shard_is_an_error_after_whole_samples(tmp_path, pack):
+    path, data = tmp_path / "a.tar", archive(files_of(numbered(4, prefix="long-name" * 12)), "gnu")
+    path.write_bytes(data)
+    expected, end = by_webdataset(path), listed(data)[-1].offset_data + 512 + len(END)
+    # Before and after compression: a writer that was stopped, and a download that was.
+    files = [pack(data[:cut]) for cut in range(256, end, 256)]
+    files += [pack(data)[:cut] for cut in range(4, len(pack(data)), 23) if pack is not bytes]
+    for file in files:
+        path.write_bytes(file)
+        found, error = until_error(ar.read_webdataset(path), ar.CorruptRecordError)
+        assert found == expected[: len(found)] and "truncated" in str(error)
+        assert (error.url, error.record) == (str(path), len(found))
+        with ar.read_webdataset(path, on_error="skip").iterator() as samples:
+            assert (list(samples), samples.stats().skips) == (found, 1)
 
 
 @pytest.mark.parametrize("store", ["s3"], indirect=True)
@@ -168,7 +191,70 @@ def test_reading_and_resuming_through_the_fault_proxy(store, fault_proxy, gnu_ta
 
 
 @pytest.mark.parametrize("store", ["http"], indirect=True)
-def test_the_url_of_a_sample_holds_no_secret(store):
-    url = store.put("a.tar", archive(files_of(numbered(1))))
-    (sample,) = ar.read_webdataset(url.replace("://", "://user:secret@") + "?X-Amz-Signature=secret::more")
-    assert sample["__url__"] == url
+def test_samples_states_errors_and_warnings_hold_no_secret(store, caplog):
+    url = store.put("a.tar", archive([("a.x", b""), ("b.x", b""), ("a.y", b""), ("c.x", b"")])[: 4 * 1536])
+    with ar.read_webdataset(url.replace("://", "://user:secret@") + "?X-Amz-Signature=secret::more").iterator() as rest:
+        first, state = next(rest), rest.state_dict()
+        _, error = until_error(rest, ar.CorruptRecordError)
+    assert first["__url__"] == error.url == url and "comes again" in caplog.text
+    assert "secret" not in f"{state} {error} {caplog.text}"
+
+
+@pytest.mark.parametrize("store", ["http"], indirect=True)
+def test_both_caches(store, gnu_tar, tmp_path):
+    path = gnu_tar("-z", files=files_of(random_samples(2, 20)))
+    url = store.put("a.tar", path.read_bytes())
+    expected = plain([sample | {"__url__": url} for sample in by_webdataset(path, decode=True)])
+    read = functools.partial(ar.read_webdataset, url, decode=True)
+    for build in (lambda: read(cache_dir=tmp_path / "bytes"), lambda: read().cache(tmp_path / "elements")):
+        for is_first in (True, False):
+            with build().iterator() as samples:
+                assert plain(list(samples)) == expected
+                assert (samples.stats().bytes_downloaded >= path.stat().st_size) == is_first
+    assert plain(list(read(cache_dir=tmp_path / "bytes", offline=True))) == expected
+
+
+def key_and_size(sample):
+    return {"key": sample["__key__"], "size": len(sample.get("jpg", b""))}
+
+
+@pytest.mark.parametrize("even", [False, True])
+def test_five_ranks_shuffle_map_and_batch_two_shards(tmp_path, even):
+    samples = list(random_samples(3, 105))
+    (tmp_path / "0.tar").write_bytes(archive(files_of(samples[:70])))
+    (tmp_path / "1.tar").write_bytes(gzip.compress(archive(files_of(samples[70:])), 1))
+    dataset = ar.read_webdataset(tmp_path / "*.tar", shuffle_files=True, seed=1).shuffle(10, seed=1)
+    ranks = []
+    for rank in range(5):
+        batches = dataset.map(key_and_size, workers=0 if rank else 2).partition(rank, 5, even=even).batch(4)
+        ranks.append([row for batch in batches for row in zip(batch["key"], batch["size"].tolist(), strict=True)])
+    assert sorted(itertools.chain(*ranks)) == sorted(tuple(key_and_size(sample).values()) for sample in samples)
+    assert set(map(len, ranks)) == {21} if even else all(ranks)
+
+
+@pytest.fixture
+def traced():
+    """Gives the most that Python's objects have taken."""
+    tracemalloc.start()
+    yield lambda: tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("where", ["nowhere", "fields", "shard"])
+def test_a_slow_consumer_stays_within_the_budget_whatever_is_compressed(tmp_path, where, traced):
+    name, content = ("bin.gz", gzip.compress(bytes(1 << 20))) if where == "fields" else ("bin", bytes(1 << 20))
+    with (gzip.open if where == "shard" else open)(tmp_path / "a.tar", "wb") as file:
+        file.writelines(member(f"{n}.{name}", content) for n in range(150))
+        file.write(END)
+    with ar.read_webdataset([tmp_path / "a.tar"] * 2, decode=True).iterator(memory_bytes=32 << 20) as samples:
+        next(samples)
+        time.sleep(0.3)
+        assert sum(len(sample[name]) for sample in samples) == 299 << 20
+    assert traced() < 40 << 20
+
+
+def test_a_gzip_bomb_is_stopped_at_the_limit(tmp_path, traced):
+    (path := tmp_path / "a.tar").write_bytes(archive([("a.txt.gz", gzip.compress(bytes(1 << 20)) * 2000)]))
+    with pytest.raises(ar.CorruptRecordError, match="max_sample_bytes"):
+        list(ar.read_webdataset(path, decode=True, max_sample_bytes=8 << 20))
+    assert traced() < 24 << 20

@@ -15,7 +15,7 @@ from unittest import mock
 
 import numpy as np
 
-from aiorecords.formats.tar import splitter
+from aiorecords.formats.tar import samples, splitter
 from aiorecords.formats.tar.format import WebDatasetFormat
 from integration.fuzz.harness import SEPARATOR, controls, pick, split_consistently
 from tests.support.tars import END, FORMATS, edited, files_of, member, replaced
@@ -28,7 +28,7 @@ VALID_STEPS = 8
 def seeds():
     rng = random.Random(0)
     np.save(array := io.BytesIO(), np.arange(3))
-    payloads = [b"", b"7", b'{"a": [1]}', b"9 size=3\n", b"12 path=a.b\n", array.getvalue(), b"\0\5\x16\7", b"x" * 600]
+    payloads = [b"", b"7", b'{"a": [1]}', b"9 size=3\n", b"12 path=a.b\n", array.getvalue(), b"x" * 600]
     for number in range(60):
         kinds = [rng.randrange(16 if number % 3 else VALID_STEPS) for _ in range(rng.randint(1, 8))]
         steps = [bytes([kind]) + rng.randbytes(2) + rng.choice(payloads) for kind in kinds]
@@ -41,7 +41,8 @@ def check(data):
     with quietly(), mock.patch.object(splitter, "SEARCH_BYTES", pick([2048, 8192, 1 << 16], window)):
         strict = split_consistently(WebDatasetFormat(False, limit), file, division)
         skipping = split_consistently(WebDatasetFormat(False, limit), file, division, skip=True)
-        decoded = split_consistently(WebDatasetFormat(True, limit), file, division, skip=True)
+        with mock.patch.object(samples, "DECOMPRESSED_CHUNK_BYTES", pick([0, 1 << 20], window // 4)):
+            decoded = split_consistently(WebDatasetFormat(True, limit), file, division, skip=True)
     assert skipping.error is None and decoded.error is None and bool(skipping.skips) == bool(strict.error)
     assert skipping.elements[: len(strict.elements)] == strict.elements
     assert len(decoded.elements) + len(decoded.skips) == len(skipping.elements) + len(skipping.skips)
@@ -61,7 +62,7 @@ def samples_in(file, limit):
     with tarfile.open(fileobj=io.BytesIO(file), mode="r:") as archive:
         for info in archive:
             content, parts = archive.extractfile(info).read(), re.fullmatch(r"((?:.*/)?[^.]+)\.([^/]*)", info.name)
-            if parts and "__meta__" not in info.name and not ("/._" in info.name and content[:4] == b"\0\5\x16\7"):
+            if parts and "__meta__" not in info.name:
                 if not groups or groups[-1][0] != parts[1]:
                     groups.append((parts[1], []))
                 groups[-1][1].append((parts[2].lower(), content))

@@ -14,7 +14,10 @@ import zstandard
 
 import aiorecords as ar
 from aiorecords.formats.tar import samples as grouping
+from aiorecords.formats.tar.format import WebDatasetFormat
+from aiorecords.storage.names.shard_lists import split_shard_list
 from tests.support.pipelines import check_pipeline, plain, until_error
+from tests.support.splitting import split
 from tests.support.tars import END, archive, files_of, listed, member, numbered
 from tests.support.tfrecords import flipped
 
@@ -53,10 +56,10 @@ def test_names_are_split_at_the_first_dot_after_the_last_slash():
     assert found == [("a/b", "seg.jpg", "cls"), ("./x", "jpg"), ("v1.2/x", "jpg"), ("d/", "x.y")]
 
 
-def test_a_shard_made_on_macos_gives_the_same_samples():
-    samples = numbered(2, shard(b""), "d/")
-    files = [[(name.replace("/", "/._"), b"\0\5\x16\7\0\2"), (name, data)] for name, data in files_of(samples)]
-    assert list(ar.read_webdataset(shard([file for pair in files for file in pair]))) == samples
+def test_macos_sidecars_form_samples_as_in_webdataset_and_get_the_warning(caplog):
+    path = shard([(name, b"") for name in ["d/._x.cls", "d/x.cls", "d/._x.jpg", "d/x.jpg"]])
+    assert keys(ar.read_webdataset(path)) == ["d/", "d/x", "d/", "d/x"]
+    assert ["macOS" in text for text in caplog.messages] == [True]
 
 
 def test_links_are_left_out_with_one_warning(caplog):
@@ -66,11 +69,13 @@ def test_links_are_left_out_with_one_warning(caplog):
     assert "'0.jpg'" in warning
 
 
-@pytest.mark.parametrize(("order", "count"), [("abcdefghij", 0), ("abcdefghijabc", 1), ("abcdefghg", 1)])
-def test_scattered_samples_get_one_warning_though_few_keys_are_remembered(order, count, caplog, monkeypatch):
+@pytest.mark.parametrize(("order", "key"), [("abcdefghij", ""), ("abcdefghijabc", "a"), ("abcdefghg", "g")])
+@pytest.mark.parametrize("step", [1024, 1 << 20])
+def test_scattered_samples_get_one_warning_though_few_keys_are_remembered(order, key, step, caplog, monkeypatch):
     monkeypatch.setattr(grouping, "REMEMBERED_KEYS", 3)
-    assert keys(ar.read_webdataset(shard([(f"{key}.{n}", b"") for n, key in enumerate(order)]))) == list(order)
-    assert ["a.tar" in text and "--sort=name" in text for text in caplog.messages] == [True] * count
+    data = archive([(f"{key}.{n}", b"") for n, key in enumerate(order)])
+    assert keys(split(WebDatasetFormat(), data, step=step).elements) == list(order)
+    assert [text.startswith(f"f: the key '{key}'") for text in caplog.messages] == [True] * len(key)
 
 
 def test_samples_never_span_shards():
@@ -143,14 +148,22 @@ def test_resume_around_skipped_samples():
     check_pipeline(lambda: ar.read_webdataset(path, on_error="skip"), [numbered(5, path)[n] for n in (0, 3, 4)])
 
 
-def joined_shard():
-    """A state in its second archive has an offset and a phase."""
-    return shard(member("x.bin", bytes(5 << 20)) + END + archive([(f"{n}.bin", bytes(2 << 20)) for n in range(6)]) * 2)
+def large_shard():
+    """Of several blocks, so that a state has an offset."""
+    return shard([(f"{n}.bin", bytes(2 << 20)) for n in range(7)])
 
 
 def test_a_stored_state_still_resumes():
-    dataset = ar.read_webdataset(joined_shard(), decode=True)
-    assert keys(dataset.iterator(json.loads(STATE.read_text()), check_files=False)) == list("45012345")
+    dataset = ar.read_webdataset(large_shard(), decode=True)
+    assert keys(dataset.iterator(json.loads(STATE.read_text()), check_files=False)) == list("56")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["tar", "tgz"])
+def test_resume_where_decompressed_fields_end_each_chunk(pack, monkeypatch):
+    monkeypatch.setattr(grouping, "DECOMPRESSED_CHUNK_BYTES", 150)
+    path = shard(pack(archive([(f"{n}.txt.gz", gzip.compress(b"%d" % n * 100)) for n in range(6)])))
+    expected = [{"__key__": f"{n}", "__url__": path, "txt.gz": f"{n}" * 100} for n in range(6)]
+    check_pipeline(lambda: ar.read_webdataset(path, decode=True), expected, sizes=[1])
 
 
 def test_a_cut_gzip_stream_gives_only_whole_samples():
@@ -167,9 +180,24 @@ def test_a_name_that_starts_like_compressed_data_does_not_mislead():
     assert keys(ar.read_webdataset(shard(archive([(f"{name}.x", b"")], "gnu")))) == [name]
 
 
-def test_ranks_divide_one_shard():
+@pytest.mark.parametrize(("even", "total"), [(False, 7), (True, 6), ("pad", 9)])
+def test_three_ranks_divide_one_shard(even, total):
     dataset = ar.read_webdataset(shard(files_of(numbered(7))))
-    assert sorted(key for rank in range(3) for key in keys(dataset.partition(rank, 3))) == list("0123456")
+    ranks = [keys(dataset.partition(rank, 3, even=even)) for rank in range(3)]
+    assert sum(map(len, ranks)) == total and len(set().union(*ranks)) == min(total, 7)
+    assert not even or len(set(map(len, ranks))) == 1
+
+
+def test_resume_of_a_rank_with_shuffled_shards_and_batches():
+    paths = [shard(files_of(numbered(3, prefix=name)), f"{name}.tar") for name in "abc"]
+    dataset = ar.read_webdataset(paths, shuffle_files=True, seed=1, cycle_length=2).shuffle(3, seed=1)
+    assert len(check_pipeline(lambda: dataset.partition(1, 2).batch(2), sizes=[1])) >= 2
+
+
+def test_a_batch_keeps_nulls_and_uneven_lists_of_json():
+    path = shard([("a.json", b'{"n": 1, "x": [1]}'), ("b.json", b'{"n": null, "x": [1, 2]}')])
+    (batch,) = ar.read_webdataset(path, decode=True).batch(2)
+    assert (batch["json"]["n"].tolist(), batch["json"]["x"].tolist()) == ([1, None], [[1], [1, 2]])
 
 
 def test_two_colons_join_lists_of_shards():
@@ -179,10 +207,16 @@ def test_two_colons_join_lists_of_shards():
     assert keys(ar.read_webdataset(["c::d.tar"])) == ["c::d"]
 
 
+def test_two_colons_in_an_address_or_a_signature_join_nothing():
+    paths = ["http://[::1]/a.tar", "a.tar", "s3://bucket/a.tar", "b.tar", "https://host/a.tar?sig=x::y"]
+    assert split_shard_list("::".join(paths)) == paths
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ({"paths": "pipe:cat a.tar"}, "no command is ever run"),
+        ({"paths": ["pipe:cat a.tar"]}, "no command is ever run"),
         ({"paths": "simplecache::s3://bucket/a.tar"}, "Chained URLs"),
         ({"decode": "pil"}, "decode must be True or False"),
         ({"max_sample_bytes": 0}, "at least 1"),

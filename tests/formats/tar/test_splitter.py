@@ -48,6 +48,14 @@ def test_skipping_does_not_depend_on_how_the_bytes_arrive():
     assert (keys(result), len(result.skips)) == (["0", "4", "5"], 1)
 
 
+def test_whole_samples_made_natively_are_those_made_member_by_member():
+    names = "a.x a.JPÉG b.x b/ b.y ab.x a2.x. README c.x d/.x d/.y e.x e.X f. __m__/g.x __g.x g.x h.__url__ i.x j.x"
+    for format, folder in [("pax", ""), ("ustar", LONG)]:
+        data = archive([(folder + name, name.encode() * 999) for name in names.split()], format)
+        whole, divided = (split(FORMAT, data, skip=True, step=step) for step in (1 << 20, 512))
+        assert repr(whole[:3]) == repr(divided[:3]) and len(whole.skips) == 2 and len(whole.elements) >= 10
+
+
 PLAIN = member("a.txt", b"abc", "ustar")
 VARIANTS = {
     "base-256 size": edited(PLAIN, 124, b"\x80" + (3).to_bytes(11)),
@@ -145,8 +153,8 @@ def test_the_search_goes_on_past_its_window(monkeypatch):
 
 def test_archives_joined_with_cat_are_read_to_the_end():
     padded, bare = archive(files_of(SAMPLES[:2])), member("x.txt", b"x") + END
-    result = read(padded + bare + bare + padded + padded + bare)
-    assert (keys(result), result.error) == (list("01xx0101x"), None)
+    result = read(padded + padded + bare + bare + padded)
+    assert (keys(result), result.error) == (list("0101xx01"), None)
 
 
 @pytest.mark.parametrize(("first", "count"), [(3, 1), (2, 2), (4, 3)])
@@ -181,11 +189,12 @@ OTHER_KINDS = {
     "zip": zipped,
     "bzip2": bz2.compress,
     "xz": lambda data: lzma.compress(data, preset=0),
-    "compression='gzip'": gzip.compress,
+    "gzip": gzip.compress,
     "read_parquet": lambda data: b"PAR1\x15\x04" + data,
     "read_tfrecord": lambda data: framed([data]),
     "like text": lambda _: b'{"a": 1}\n' * 99,
-    "Git LFS": lambda _: b"version 1\noid sha256:00\n",
+    "Git LFS": lambda _: b"version https://git-lfs.github.com/spec/v1\n",
+    "an error page": lambda _: b"<h1>Not found</h1>",
 }
 
 
