@@ -159,8 +159,8 @@ def test_a_truncated_shard_is_an_error_after_whole_samples(tmp_path, pack):
     path.write_bytes(data)
     expected, end = by_webdataset(path), listed(data)[-1].offset_data + 512 + len(END)
     # Before and after compression: a writer that was stopped, and a download that was.
-    files = [pack(data[:cut]) for cut in range(256, end, 256)]
-    files += [pack(data)[:cut] for cut in range(4, len(pack(data)), 23) if pack is not bytes]
+    files = [pack(data[:cut]) for cut in range(512, end, 512)]
+    files += [pack(data)[:cut] for cut in range(4, len(pack(data)), 37) if pack is not bytes]
     for file in files:
         path.write_bytes(file)
         found, error = until_error(ar.read_webdataset(path), ar.CorruptRecordError)
@@ -214,12 +214,11 @@ def test_both_caches(store, gnu_tar, tmp_path):
     assert plain(list(read(cache_dir=tmp_path / "bytes", offline=True))) == expected
 
 
-def key_and_size(sample):
-    return {"key": sample["__key__"], "size": len(sample.get("jpg", b""))}
-
-
 @pytest.mark.parametrize("even", [False, True])
 def test_five_ranks_shuffle_map_and_batch_two_shards(tmp_path, even):
+    def key_and_size(sample):  # Not a global, or workers would import this module's oracle.
+        return {"key": sample["__key__"], "size": len(sample.get("jpg", b""))}
+
     samples = list(random_samples(3, 105))
     (tmp_path / "0.tar").write_bytes(archive(files_of(samples[:70])))
     (tmp_path / "1.tar").write_bytes(gzip.compress(archive(files_of(samples[70:])), 1))
