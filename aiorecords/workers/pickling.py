@@ -12,6 +12,7 @@ This is cloudpickle, with these differences:
 import copyreg
 import functools
 import pickle
+import struct
 import sys
 import types
 import weakref
@@ -119,6 +120,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_class(value)
         if issubclass(kind, BaseException):
             return _reduce_exception(value)
+        if kind is struct.Struct:  # Parsers often hold one.
+            return kind, (value.format,)
         if kind is _CACHED_FUNCTION and _is_local(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if location := _GENERATORS.get(kind.__name__):

@@ -8,6 +8,7 @@ import json
 import os
 import random
 import signal
+import struct
 import sys
 import threading
 import time
@@ -16,6 +17,7 @@ import traceback
 import numpy as np
 import pytest
 
+import aiorecords as ar
 from aiorecords.errors import ArgumentTypeError, CorruptRecordError, NotFoundError, WorkerError
 from aiorecords.values.items import Objects
 from aiorecords.workers.pool import ProcessPool, check_picklable
@@ -367,3 +369,8 @@ def test_what_an_initializer_keeps_in_a_global_lives_as_long_as_its_worker(tmp_p
     exec("def prepare():\n global kept\n kept = tempfile.NamedTemporaryFile(dir=folder)", namespace)
     [names] = run(os.listdir, [str(tmp_path)], initializer=namespace["prepare"])[0].results
     assert len(names) == 1
+
+
+def test_a_function_may_hold_a_struct():
+    layout = struct.Struct("<H")
+    assert list(ar.range(2).map(lambda number: layout.pack(number), workers=1)) == [b"\0\0", b"\1\0"]

@@ -16,6 +16,8 @@ from aiorecords.versioning import declared_names
 
 MAX_PROBES = 10_000
 """Where elements name files, only this many elements are checked, since the input may be endless."""
+RELEASED_READERS = {"list_files", "read_csv", "read_files", "read_fixed", "read_text", "read_tfrecord"}
+"""Stored keys take any mention of these for ours. The same rule for later readers would change keys that 0.2.0 made."""
 
 
 class FindsData(ABC):
@@ -64,8 +66,9 @@ class DataProbe:
         fingerprint = Fingerprint(is_strict=False, sees_data=False)
         if functions:
             await self.scope.work(fingerprint.of, functions)
-        readers = {"list_files", *(name for name in declared_names() if name.startswith("read_"))}
-        return [await self.digest(plan) for plan in fingerprint.plans], bool(fingerprint.names & readers)
+        readers = {name for name in declared_names() if name.startswith("read_")}
+        may_read = fingerprint.names & RELEASED_READERS or fingerprint.our_names & readers
+        return [await self.digest(plan) for plan in fingerprint.plans], bool(may_read)
 
     async def inner_datasets(self, plans: Plan) -> list[str]:
         """The digests of the first elements of `plans`. Sorted, since the order may depend on timing or a seed."""

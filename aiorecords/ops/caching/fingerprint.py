@@ -17,6 +17,7 @@ import threading
 import types
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,8 @@ class Fingerprint:
         """The plans of the datasets that the functions refer to."""
         self.names: set[str] = set()
         """The names of the attributes and library functions that they use."""
+        self.our_names: set[str] = set()
+        """Those of `names` that are not plainly another package's, as that in `pandas.read_parquet` is."""
         self.has_unread_code = False
         """Whether they use a module of the user's that was only hashed, so that `names` lacks its names."""
         self._is_strict = is_strict
@@ -155,6 +158,7 @@ class Fingerprint:
             return
         if is_library_file(code.co_filename):
             self.names.add(fn.__name__)
+            self.our_names.update([fn.__name__] if _is_ours(fn.__module__) else ())
             yield from (code.co_qualname, *_origin(_module_of(fn), code.co_qualname, code.co_filename))
             if "<" in code.co_qualname:  # Many lambdas and inner functions share one name.
                 yield self.of(code)
@@ -166,6 +170,7 @@ class Fingerprint:
         self.names.update(attributes)
         instructions = [instruction for inner in codes for instruction in dis.get_instructions(inner)]
         used = sorted({step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+        self.our_names.update(_possibly_our_attributes(instructions, fn.__globals__ | dict(_closure(fn))))
         yield self.of(code)
         yield self._named("its defaults", (fn.__defaults__, fn.__kwdefaults__, vars(fn)))
         for name, value in [*_closure(fn), *((name, fn.__globals__[name]) for name in used if name in fn.__globals__)]:
@@ -306,6 +311,18 @@ def _closure(fn: types.FunctionType) -> Iterator[tuple[str, object]]:
             yield name, cell.cell_contents
         except ValueError:  # Not assigned yet.
             continue
+
+
+def _is_ours(module: object) -> bool:
+    return str(module).partition(".")[0] == PACKAGE
+
+
+def _possibly_our_attributes(instructions: list[dis.Instruction], variables: Mapping[str, object]) -> Iterator[str]:
+    for before, step in pairwise(instructions):
+        owner = variables.get(before.argval) if before.opname in ("LOAD_GLOBAL", "LOAD_DEREF") else None
+        is_foreign = isinstance(owner, types.ModuleType) and not _is_ours(owner.__name__)
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM") and not is_foreign:
+            yield step.argval
 
 
 def _imports(instructions: list[dis.Instruction], package: str | None) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What both forms of cache() promise."""
 
 import itertools
+import json
 import pickle
 import threading
 import tracemalloc
@@ -301,11 +302,29 @@ def test_changing_a_json_row_leaves_the_cache_alone(tmp_path):
         row["a"].append(2)
 
 
-def test_the_key_covers_indexed_files_that_a_function_reads(tmp_path):
+@pytest.mark.parametrize("read", [ar.read_parquet, lambda path: ar.read_parquet(path)], ids=["itself", "called"])
+def test_the_key_covers_indexed_files_that_a_function_reads(tmp_path, read):
     import pyarrow.parquet
 
     path = str(tmp_path / "rows.parquet")
     for numbers in ([1], [2, 3]):
         pyarrow.parquet.write_table(pyarrow.table({"a": numbers}), path)
-        cached = ar.from_items([path]).flat_map(lambda path: ar.read_parquet(path)).cache(tmp_path / "cache")
+        cached = ar.from_items([path]).flat_map(read).cache(tmp_path / "cache")
         assert [row["a"] for row in cached] == numbers
+
+
+def test_another_reader_of_the_same_name_is_not_run_for_the_key(tmp_path, monkeypatch):
+    """Release 0.2.0 did not run it, so its stored keys do not cover what it gives."""
+
+    def read_jsonl(path):
+        open(path, "w").close()
+        return [1]
+
+    def rows_of(path):
+        return ar.from_items(json.read_parquet(path) + read_jsonl(path))
+
+    monkeypatch.setattr(json, "read_parquet", read_jsonl, raising=False)
+    cached = ar.from_items([str(marker := tmp_path / "ran")]).flat_map(rows_of).cache(tmp_path / "cache")
+    assert list(cached) == [1, 1]
+    marker.unlink()
+    assert list(cached) == [1, 1] and not marker.exists()

@@ -141,9 +141,10 @@ def test_a_resume_downloads_only_the_rest_and_notices_a_changed_file(large):
 @pytest.mark.parametrize("memory_bytes", [None, 1 << 20], ids=["held", "streamed"])
 def test_a_failing_store_is_never_taken_for_corruption(large, memory_bytes):
     with ScriptedServer({"f": large}) as server:
-        server.rule = lambda request, _: ScriptedResponse(403) if "Range" in request.headers and len(server.requests) > 6 else None  # fmt: skip
+        server.script, server.rule = [None] * 3, ScriptedResponse(403)
         with read(server, "f", on_error="skip").batch(GROUP_ROWS).iterator(memory_bytes=memory_bytes) as batches:
             until_error(batches, ar.AccessError)
+            assert len(server.requests) > 3
             assert batches.stats().skips == 0
 
 
