@@ -194,10 +194,11 @@ def test_resume_of_a_rank_with_shuffled_shards_and_batches():
     assert len(check_pipeline(lambda: dataset.partition(1, 2).batch(2), sizes=[1])) >= 2
 
 
-def test_a_batch_keeps_nulls_and_uneven_lists_of_json():
-    path = shard([("a.json", b'{"n": 1, "x": [1]}'), ("b.json", b'{"n": null, "x": [1, 2]}')])
+def test_a_batch_keeps_nulls_uneven_lists_and_missing_fields():
+    path = shard([("a.json", b'{"n": 1, "x": [1]}'), ("b.json", b'{"n": null, "x": [1, 2]}'), ("b.x", b"x")])
     (batch,) = ar.read_webdataset(path, decode=True).batch(2)
     assert (batch["json"]["n"].tolist(), batch["json"]["x"].tolist()) == ([1, None], [[1], [1, 2]])
+    assert batch["x"].tolist() == [None, b"x"]
 
 
 def test_two_colons_join_lists_of_shards():
