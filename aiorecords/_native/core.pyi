@@ -229,6 +229,14 @@ def split_chunks(buffers: _Buffers, parts: _Int64s, chunks: Block, rows: _Int64s
 def read_integers(buffers: _Buffers, table: _Int64s, /) -> Block | None:
     """The varint fields 1 to 3 of each protobuf message, as int64. None if one is malformed."""
 
+# binding/zstd.c
+
+def load_zstd(path: bytes, /) -> bool:
+    """Whether libzstd is loaded, which it now is if the library at `path` exposes it."""
+
+def decompress_zstd(buffers: _Buffers, frames: _Int64s, sizes: _Int64s, output: memoryview, /) -> bool:
+    """Fill `output` with what `frames` hold. False if one is invalid, or holds another number of bytes than its size."""
+
 # binding/csv.c
 
 def csv_parse(

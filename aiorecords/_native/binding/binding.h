@@ -72,5 +72,6 @@ int ar_add_state(PyObject *module);
 int ar_add_tar(PyObject *module);
 int ar_add_text(PyObject *module);
 int ar_add_tfrecord(PyObject *module);
+int ar_add_zstd(PyObject *module);
 
 #endif

@@ -22,6 +22,7 @@ static int (*const parts[])(PyObject *) = {
     ar_add_tar,
     ar_add_text,
     ar_add_tfrecord,
+    ar_add_zstd,
 };
 
 static struct PyModuleDef definition = {

@@ -19,7 +19,6 @@ MAX_CHUNK_BYTES = 1 << 30
 """The most that the records of one chunk may hold, unless `max_record_bytes` is more."""
 RUN_BYTES = 4 << 20
 MAX_RUN_CHUNKS = 16 << 10
-MAX_BUFFERS = 64
 ANY_COUNT = -1
 
 TRANSPOSED = (
@@ -103,11 +102,8 @@ def _decoded(run: _Run, rows: Indices, max_record_bytes: int) -> Iterable[Record
     if longest < 0:
         return None if len(rows) > 1 else [Undecodable(run.records, problem)]
     records = Records(parts.buffers, table, run.value_bytes + table.nbytes)
-    # Every later use would pay for each buffer, and padding would stay in memory without being counted.
-    if len(parts.buffers) > MAX_BUFFERS or (
-        parts.buffers[0] is run.data and len(memoryview(run.data)) > 2 * records.nbytes
-    ):
-        records = records.compact()
+    if parts.buffers[0] is run.data and len(memoryview(run.data)) > 2 * records.nbytes:
+        records = records.compact()  # Or the room for padding would stay in memory without being counted.
     return [records] if longest <= max_record_bytes else _within(records, max_record_bytes)
 
 

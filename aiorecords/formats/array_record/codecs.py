@@ -1,6 +1,9 @@
 """Decompressing the parts of chunks, each into exactly the size that its chunk states."""
 
+import functools
+import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -16,51 +19,57 @@ NAMES = {ZSTD: "zstd", BROTLI: "Brotli", SNAPPY: "Snappy"}
 
 
 def decompress(codec: int, parts: Records, sizes: Indices) -> Records:
-    """The `parts`, which lie in one buffer, as `sizes` bytes each. No size is 0. It reuses their table."""
+    """The `parts`, which lie in one buffer, as `sizes` bytes each, in one buffer. It reuses their table."""
     if codec == NONE or not len(parts):
         return parts
-    return _zstd(parts, sizes) if codec == ZSTD else _cramjam(codec, parts, sizes)
+    if codec == ZSTD and not has_libzstd():
+        return _with_zstandard(parts, sizes)
+    stops = sizes.cumsum()
+    output = memoryview(core.Block(stops.item(-1)))
+    if codec != ZSTD:
+        _with_cramjam(codec, parts, sizes, output)
+    elif not core.decompress_zstd(parts.buffers, parts.table, sizes, output):
+        raise DecompressionError
+    parts.table[:, START], parts.table[:, LENGTH] = stops - sizes, sizes
+    return Records((output,), parts.table)
 
 
-def _zstd(parts: Records, sizes: Indices) -> Records:
+@functools.cache
+def has_libzstd() -> bool:
+    """Builds of `zstandard` that lack the call below link to the library, so it can be found through them."""
+    if core.load_zstd(b"libzstd.so.1"):
+        return True
+    spec = find_spec("zstandard.backend_c")
+    return bool(spec and spec.origin and core.load_zstd(os.fsencode(spec.origin)))
+
+
+def _with_zstandard(parts: Records, sizes: Indices) -> Records:
+    """Slower, by an object and a copy for each frame. Its other calls would also take the GIL back after each."""
     import zstandard
 
-    context, table = zstandard.ZstdDecompressor(), parts.table
-
-    def fill(frame: memoryview, output: memoryview) -> int:
-        reader = context.stream_reader(frame)
-        return reader.readinto(output) + len(reader.read(1))
-
+    table = parts.table
+    frames = zstandard.BufferWithSegments(parts.buffers[0], table[:, START : LENGTH + 1].tobytes())
     try:
-        if "multi_decompress_to_buffer" not in zstandard.backend_features:  # A build with the system's library.
-            return _one_by_one(fill, parts, sizes)
-        # The only call that does not take the GIL back after each frame, which can cost milliseconds.
-        frames = zstandard.BufferWithSegments(parts.buffers[0], table[:, START : LENGTH + 1].tobytes())
-        outputs: Any = context.multi_decompress_to_buffer(frames, sizes.tobytes())
+        outputs: Any = zstandard.ZstdDecompressor().multi_decompress_to_buffer(frames, sizes.tobytes())
     except zstandard.ZstdError as error:
         raise DecompressionError from error
     table[:, BUFFER], table[:, START], table[:, LENGTH] = np.arange(len(table)), 0, sizes
-    return Records(tuple(outputs), table)
+    return Records(tuple(outputs), table).compact()
 
 
-def _cramjam(codec: int, parts: Records, sizes: Indices) -> Records:
+def _with_cramjam(codec: int, parts: Records, sizes: Indices, output: memoryview) -> None:
     try:
         import cramjam
     except ImportError:
         message = f"ArrayRecord files in {NAMES[codec]} need cramjam: pip install 'aiorecords[array-record]'"
         raise MissingExtraError(message, name="cramjam") from None
+    fill: Callable[[Any, Any], int]
+    fill = cramjam.brotli.decompress_into if codec == BROTLI else cramjam.snappy.decompress_raw_into
+    stored, at = memoryview(parts.buffers[0]), 0
     try:
-        fill = cramjam.brotli.decompress_into if codec == BROTLI else cramjam.snappy.decompress_raw_into
-        return _one_by_one(fill, parts, sizes)
+        for (start, length), size in zip(parts.table[:, START : LENGTH + 1].tolist(), sizes.tolist(), strict=True):
+            if fill(stored[start : start + length], output[at : at + size]) != size:
+                raise DecompressionError
+            at += size
     except cramjam.DecompressionError as error:
         raise DecompressionError from error
-
-
-def _one_by_one(fill: Callable[[Any, Any], int], parts: Records, sizes: Indices) -> Records:
-    table, stops = parts.table, np.cumsum(sizes)
-    stored, output = memoryview(parts.buffers[0]), memoryview(core.Block(int(stops[-1])))
-    for start, length, size, stop in np.column_stack([table[:, START : LENGTH + 1], sizes, stops]).tolist():
-        if fill(stored[start : start + length], output[stop - size : stop]) != size:
-            raise DecompressionError
-    table[:, START], table[:, LENGTH] = stops - sizes, sizes
-    return Records((output,), table)

@@ -13,6 +13,7 @@ import zstandard
 import aiorecords as ar
 from aiorecords._native import core
 from aiorecords.formats.array_record import chunks as decoding
+from aiorecords.formats.array_record import codecs
 from tests.support.array_records import CODECS, Chunk, Writer, chunk_of, chunks_of, file_of, varint
 from tests.support.pipelines import until_error
 from tests.support.tfrecords import flipped, framed
@@ -143,8 +144,8 @@ def test_a_chunk_that_is_malformed_behind_its_checksums_is_lost_alone(stored, ch
     assert problem in str(error).lower()
 
 
-def test_zstd_without_its_batch_call_gives_the_same(stored, monkeypatch):
-    monkeypatch.setattr(zstandard, "backend_features", set())
+def test_zstd_gives_the_same_without_the_systems_library(stored, monkeypatch):
+    monkeypatch.setattr(codecs, "has_libzstd", lambda: False)
     bad = [MALFORMED[f"zstd, {flaw}"][0] for flaw in ("short", "long", "garbage")]
     before, _, rest = outcome(stored(file_of([*chunks_of(WRITTEN), *bad, *chunks_of(WRITTEN, 9)])[0]))
     assert (before, rest) == (WRITTEN, WRITTEN * 2)

@@ -56,7 +56,7 @@ class BlockLayout(RecordLayout):
             high = int(picks.searchsorted(row + size))
             if isinstance(part, Undecodable):
                 frames.append(_lost(job.table[homes[low:high]], positions[low:high], part.problem))
-            elif high - low == size and len(part.buffers) == 1:
+            elif high - low == size:
                 frames.append(part)
             else:
                 frames.append(part.take(picks[low:high] - row).compact())
