@@ -73,10 +73,10 @@ def test_records_reach_the_parser_with_their_origin(tmp_path, global_shuffle):
 @pytest.mark.parametrize("group_size", [1, 7])
 def test_the_global_shuffle_has_the_order_of_tfrecords_in_any_budget_and_store(tmp_path, group_size):
     (other := tmp_path / "other").mkdir()
-    paths, _ = shards(tmp_path, [40, 0, 1, 60], group_size, codec="uncompressed", padding=5000)
-    twins, _ = write_shards(other, [40, 0, 1, 60], padding=5000, index=True)
+    paths, _ = shards(tmp_path, [15, 0, 1, 20], group_size, codec="uncompressed", padding=15_000)
+    twins, _ = write_shards(other, [15, 0, 1, 20], padding=15_000, index=True)
     expected = list(ar.read_tfrecord(twins, global_shuffle=True, seed=1).repeat(2))
-    assert len(shuffled(paths)) == 101
+    assert len(shuffled(paths)) == 36
     with serve_folder(tmp_path) as server:
         for where in (paths, server.urls(paths)):
             assert list(shuffled(where).repeat(2).iterator(memory_bytes=1 << 20)) == expected

@@ -203,12 +203,14 @@ def split_json_lines(
 
 # binding/tar.c
 
-def tar_members(data: _Text, /) -> tuple[list[tuple[int, str, bool, int, int, int]], int, int, int]:
-    """The members whose headers are in `data`, where the last ends, a status, and a count of bytes from there.
+def tar_member(data: _Text, /) -> tuple[int, int, tuple[int, str, bool, int] | None]:
+    """A status, an offset, and the first member's kind, name, whether an extended header gave that, and size.
 
-    The count is what the next headers need, or the distance to the bad one. A member is its kind, its name, whether
-    an extended header gave that, where its headers start, and where its data starts and stops, maybe past `data`.
+    The offset is where its data starts. Without a member, it is how much is needed, or where the bad header is.
     """
+
+def tar_samples(data: _Text, url: str, max_bytes: int, /) -> tuple[list[dict[str, Any]], list[int]]:
+    """The whole samples that `data` starts with, and where each ends. It stops at anything unusual."""
 
 def resync_tar(data: _Text, /) -> int:
     """Where to go on after the unusable header that `data` starts with. That may lie past its end."""
@@ -235,7 +237,7 @@ def load_zstd(path: bytes, /) -> bool:
     """Whether libzstd is loaded, which it now is if the library at `path` exposes it."""
 
 def decompress_zstd(buffers: _Buffers, frames: _Int64s, sizes: _Int64s, output: memoryview, /) -> bool:
-    """Fill `output` with what `frames` hold. False if one is invalid, or holds another number of bytes than its size."""
+    """Fill `output` with what `frames` hold. False if one is invalid, or does not have its size."""
 
 # binding/csv.c
 

@@ -1,6 +1,5 @@
 """The files of the ArrayRecord rows, written by array_record with its default options, and the sides that read them."""
 
-import importlib
 import itertools
 import json
 from collections import deque
@@ -53,7 +52,6 @@ def ours(*, source):
     from .ours import import_for
 
     import_for(source["store"])
-    importlib.import_module("zstandard")
     return _over_records(lambda: ar.read_array_record(source["paths"], storage_options=source["storage_options"]))
 
 
@@ -83,16 +81,6 @@ def with_array_record(*, source, batch_size=None, threads=0):
             yield from (future.result() for future in pending)
 
     return _over_records(lambda: itertools.chain.from_iterable(lists()))
-
-
-def one_by_one(*, source):
-    from array_record.python.array_record_module import ArrayRecordReader
-
-    def records():
-        for reader in map(ArrayRecordReader, source["files"]):
-            yield from (reader.read() for _ in range(reader.num_records()))
-
-    return _over_records(records)
 
 
 def _over_records(build):

@@ -54,7 +54,7 @@ def too_large(count: int, max_record_bytes: int) -> str:
     )
 
 
-class _Run(NamedTuple):
+class _ChunkRun(NamedTuple):
     """What `core.open_chunks` returns."""
 
     status: int
@@ -75,7 +75,7 @@ def decode_chunks(chunks: Records, counts: Indices, max_record_bytes: int) -> It
     at, width = 0, MAX_RUN_CHUNKS
     while at < len(chunks):
         rows = chunks.table[at : at + width]
-        run = _Run(*core.open_chunks(chunks.buffers, rows, counts[at : at + width], limits))
+        run = _ChunkRun(*core.open_chunks(chunks.buffers, rows, counts[at : at + width], limits))
         taken = max(1, run.chunk_count)
         decoded: Iterable[Records | Undecodable] | None
         if run.status:
@@ -90,7 +90,7 @@ def decode_chunks(chunks: Records, counts: Indices, max_record_bytes: int) -> It
         yield from decoded
 
 
-def _decoded(run: _Run, rows: Indices, max_record_bytes: int) -> Iterable[Records | Undecodable] | None:
+def _decoded(run: _ChunkRun, rows: Indices, max_record_bytes: int) -> Iterable[Records | Undecodable] | None:
     """None if one of several chunks is malformed, although it matches its checksums."""
     parts = Records((run.data,), np.ndarray((run.part_count, TABLE_WIDTH), np.int64, memoryview(run.parts)))
     table, longest, problem = arrays.empty((run.records, TABLE_WIDTH), np.int64), -1, _PROBLEMS[_MALFORMED]

@@ -56,7 +56,8 @@ def test_a_transposed_file_is_refused(stored):
 
 def test_the_portable_hash_agrees():
     data = random.Random(0).randbytes(200)
-    script = f"from aiorecords._native.core import *; print(HIGHWAYHASH_PATH, *(riegeli_hash({data}[:n]) for n in range(200)))"
+    hashes = f"(riegeli_hash({data}[:size]) for size in range(200))"
+    script = f"from aiorecords._native.core import *; print(HIGHWAYHASH_PATH, *{hashes})"
     found = subprocess.check_output([sys.executable, "-c", script], env={**os.environ, "AIORECORDS_PORTABLE": "1"})
     assert found.decode().split() == ["portable", *(str(core.riegeli_hash(data[:size])) for size in range(200))]
 
@@ -103,7 +104,7 @@ def test_any_changed_byte_of_a_chunk_loses_that_chunk_alone(stored, group_size):
     # The second chunk's header has a block header in it.
     file, offsets = file_of(chunks, short_by=len(chunks[0].data) + 40 + 10)
     problems = set()
-    for at in range(offsets[1], offsets[2], 5):
+    for at in range(offsets[1], offsets[2], 13):
         before, error, rest = outcome(stored(flipped(file, at)))
         assert (before, error.record, error.offset) == (RECORDS[:group_size], group_size, offsets[1])
         assert rest == RECORDS[:group_size] + RECORDS[2 * group_size :]

@@ -1,5 +1,6 @@
 """`global_shuffle=True`: each epoch is a permutation of all the records."""
 
+from collections.abc import Sequence
 from dataclasses import field
 from functools import partial
 
@@ -9,7 +10,7 @@ from aiorecords import hashing
 from aiorecords.engine import Call, Chunk, Length, Plan, Position, Scope, ShardSpec, Stage, Traits, operator
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.checkpoint.resume import Migrating
-from aiorecords.engine.checkpoint.start import Start
+from aiorecords.engine.checkpoint.start import Consumed, Start
 from aiorecords.engine.checkpoint.state import restore
 from aiorecords.engine.chunk import CHUNK_BYTES, MAX_CHUNK_ELEMENTS
 from aiorecords.engine.cursor import drop_first
@@ -54,8 +55,15 @@ class GlobalShuffle(FileSource, Migrating):
 
     def length(self, may_read: bool) -> Length:
         if may_read and not self._total and not self.skips_corrupt:
-            self._total.append(len(run_blocking(self._catalog)))
+            self._total.append(self.total_in(run_blocking(self._catalog)))
         return RankRecords(0, self._total[0], (), self.shards).length if self._total else None
+
+    def total_in(self, catalog: Catalog) -> int:
+        """How many records are shuffled. A subclass may choose some of them, with `rank_records`."""
+        return len(catalog)
+
+    def rank_records(self, key: int, total: int, history: Sequence[Consumed]) -> RankRecords:
+        return RankRecords(key, total, history, self.shards)
 
     def can_select(self, shard: ShardSpec) -> bool:
         # Where corrupt records are dropped, only sharding what is left gives every rank the same count.
@@ -82,16 +90,17 @@ class GlobalShuffle(FileSource, Migrating):
         listing = await self.access.listing(scope, self.paths)
         listing.check(scope, saved and saved.fingerprint)
         catalog = await self._catalog(scope)
-        if saved and saved.total != len(catalog):
+        total = self.total_in(catalog)
+        if saved and saved.total != total:
             raise CheckpointError(
                 f"The state was taken over {saved.total} records, but the files starting with {catalog.files[0].name} "
-                f"now hold {len(catalog)}. Restore them, or start a new epoch with iterator(epoch=...)."
+                f"now hold {total}. Restore them, or start a new epoch with iterator(epoch=...)."
             )
         epoch, resharded = scope.settings.epoch, scope.run.start.resharded
         seed = resharded["seed"] if resharded else self.shared_seed(scope, self.random)
         history = scope.run.start.consumed_in(epoch) or []
-        assigned = RankRecords(hashing.digest(seed, "global_shuffle", epoch), len(catalog), history, self.shards)
-        permutation = Permutation(listing.fingerprint, len(catalog), seed, self.shards)
+        assigned = self.rank_records(hashing.digest(seed, "global_shuffle", epoch), total, history)
+        permutation = Permutation(listing.fingerprint, total, seed, self.shards)
         fetcher = scope.owner.memoize(
             (self, Fetcher), lambda at: Fetcher(at.child(scope.metrics), self.access, catalog, self.layout)
         )
