@@ -7,14 +7,29 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from array_record.python.array_record_module import ArrayRecordWriter
+
+import aiorecords as ar
 from aiorecords.cli.main import main
+from aiorecords.storage.network.context import IoContext
+from tests.cli.each_format import WORDS, WRITERS, texts
+from tests.support.tfds_folders import features_dict, write_folder
 from tests.support.tfrecords import flipped, unframed
 
 PAGE = Path(__file__).parents[1] / "docs" / "command-line.md"
 
 
-def test_every_command_works_on_s3(new_store, capsys, tmp_path):
-    store = new_store("s3")
+@pytest.fixture
+def store(new_store):
+    return new_store("s3")
+
+
+@pytest.fixture
+def cli(store, capsys, tmp_path):
     (tmp_path / "options.json").write_text(json.dumps(store.storage_options))
 
     def cli(*words, status=0):
@@ -23,6 +38,10 @@ def test_every_command_works_on_s3(new_store, capsys, tmp_path):
         assert found == status, out + err
         return out + err
 
+    return cli
+
+
+def test_every_command_works_on_s3(store, cli):
     table = "id,name\r\n" + "".join(f"{number},name {number}\r\n" for number in range(1000))
     shards, names = f"{store.base}/train-*", [f"train-{number:05}-of-00004" for number in range(4)]
     cli("convert", store.put("table.csv", table.encode()), store.url("train"), "--shards", "4")
@@ -44,6 +63,58 @@ def test_every_command_works_on_s3(new_store, capsys, tmp_path):
     before = store.names()
     cli("convert", shards, store.url("again"), "--shard-bytes", "5kB", status=1)
     assert store.names() == before
+
+
+def array_record(path, records):
+    writer = ArrayRecordWriter(str(path), "group_size:10,uncompressed")
+    for record in records:
+        writer.write(record)
+    writer.close()
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("kind", [*WRITERS, "array_record", "tfds"])
+def test_every_format_is_recognised_on_s3(store, cli, tmp_path, kind):
+    records = [ar.encode_example({"txt": word}) for word in WORDS]
+    if kind == "tfds":
+        folder = write_folder(tmp_path / "d", features_dict(txt={"text": {}}), {"train": [records[:4], records[4:]]})
+        files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    else:
+        data = array_record(tmp_path / "a", records) if kind == "array_record" else WRITERS[kind](WORDS)
+        files = {"a.csv" if kind == "csv" else "a": data}
+    for name, data in files.items():
+        store.put(f"data/{name}", data)
+    url = store.url("data")
+    assert texts(cli("head", url, "--json", "-n", "3")) == WORDS[:3]
+    assert cli("count", url) == "30\n"
+    assert "\ntxt " in cli("schema", url)
+    assert cli("verify", url).endswith(" 30 intact records\n")
+    trials = list(map(json.loads, cli("bench", url, "--json", "--seconds", "100").splitlines()))
+    assert [(trial["records"], trial["bytes_per_second"] > 0) for trial in trials] == [(30, True)] * 2
+    cli("convert", url, store.url("out.jsonl"))
+    assert texts(store.get("out.jsonl").decode()) == WORDS
+
+
+def test_a_corrupt_array_record_chunk_is_counted_listed_and_skipped(store, cli, tmp_path):
+    data = array_record(tmp_path / "a", [word.encode() for word in WORDS])
+    url = store.put("a", flipped(data, data.index(b"word 15")))
+    assert cli("count", url) == "30\n"
+    assert cli("verify", url, status=1).endswith("FAILED: 1 problem in 1 of 1 file, 20 intact records\n")
+    assert "Skipped 10 records" in cli("convert", url, store.url("b"), "--skip-corrupt")
+    assert unframed(store.get("b")) == [word.encode() for word in WORDS[:10] + WORDS[20:]]
+
+
+def test_count_downloads_little_of_indexed_files(store, cli, tmp_path, monkeypatch):
+    rows = [np.random.default_rng(seed).bytes(10_000) for seed in range(800)]
+    pq.write_table(pa.table({"data": rows}), tmp_path / "a")
+    counters = []
+    monkeypatch.setattr(
+        IoContext, "aclose", lambda self, close=IoContext.aclose: counters.append(self.counters) or close(self)
+    )
+    for name, data in {"a": (tmp_path / "a").read_bytes(), "b": array_record(tmp_path / "b", rows)}.items():
+        counters.clear()
+        assert cli("count", store.put(name, data)) == "800\n"
+        assert 0 < sum(each.bytes_downloaded for each in counters) < len(data) // 20
 
 
 def test_shell_blocks_run_top_to_bottom(tmp_path):

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from aiorecords.cli import console, options
 from aiorecords.cli.formats import TFRECORD
-from aiorecords.cli.inputs import Inputs
+from aiorecords.cli.inputs import Inputs, ShardInfo
 from aiorecords.cli.outputs import check_not_inputs
 from aiorecords.cli.scanning import by_file
 from aiorecords.engine.driver import run_blocking
@@ -93,7 +93,9 @@ def counts(inputs: Inputs) -> Iterator[tuple[str, int]]:
 
 def listed_counts(inputs: Inputs) -> list[int] | None:
     """The number of records in each file, if the format lists that."""
-    plan = inputs.plan()
+    if inputs.folder:
+        return [len(info.rows) for info in inputs.files if isinstance(info, ShardInfo)]
+    plan = inputs.reader()
     if not isinstance(form := plan.format, IndexedFormat):
         return None
 

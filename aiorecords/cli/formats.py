@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from aiorecords.array_records import read_array_record
 from aiorecords.cli import csv_input
 from aiorecords.dataset import Dataset
 from aiorecords.readers import read_jsonl, read_parquet, read_tfrecord, read_webdataset
+from aiorecords.tfds import read_tfds
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,10 @@ TFRECORD = InputFormat(
 )
 CSV = InputFormat("csv", "CSV", csv_input.read, ("csv", "tsv"), "max_row_bytes", csv_input.FLAGS, {"as_text": True})
 JSONL = InputFormat("jsonl", "JSON Lines", read_jsonl, ("jsonl", "ndjson", "json"), "max_line_bytes", ("encoding",))
+# A folder stands for all that is in it, as in the other formats.
+TFDS = InputFormat(
+    "tfds", "TFDS", partial(read_tfds, split="all", decode_images=False), (), "max_record_bytes", ("split",)
+)
 FORMATS = {
     form.name: form
     for form in (
@@ -49,6 +55,7 @@ FORMATS = {
             "max_record_bytes",
             has_records=True,
         ),
+        TFDS,
     )
 }
 

@@ -31,6 +31,7 @@ def add_input_arguments(
         group.add_argument(
             *format_flags, type=str.lower, choices=FORMATS, help="of the input (default: by content, or else by name)"
         )
+        group.add_argument("--split", help="of a TFDS folder, such as test or 'train[:10%%]' (default: all)")
         csv_input.add_arguments(parser)
     if compression_flag:
         group.add_argument(

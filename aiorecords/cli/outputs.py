@@ -43,7 +43,8 @@ def check_output(url: str, inputs: Inputs, *, is_prefix: bool, with_index: bool,
 
 
 def check_not_inputs(targets: list[FileInfo], inputs: Inputs) -> None:
-    sources = {identity: info for info in inputs.files for identity in _identities(info, is_input=True)}
+    files = [*inputs.files, *inputs.metadata]
+    sources = {identity: info for info in files for identity in _identities(info, is_input=True)}
     for target in targets:
         for identity in _identities(target, is_input=False) & sources.keys():
             raise ArgumentError(f"The output would replace the input {sources[identity].name}. Choose another name.")

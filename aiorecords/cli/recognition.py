@@ -12,8 +12,10 @@ from aiorecords.formats.compression.streams import detect_compression
 from aiorecords.formats.signatures import SIGNATURE_BYTES, kind_of
 from aiorecords.formats.text.encodings import Utf8Stream
 from aiorecords.ops.reading.file_head import decompress_head
+from aiorecords.ops.tfds.folder import FEATURES_FILE, INFO_FILE
 from aiorecords.storage.client import Storage
 from aiorecords.storage.files.whole import read_whole
+from aiorecords.storage.names.paths import as_folder
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.tasks import map_ordered
 
@@ -26,9 +28,18 @@ Heads = list[tuple[str, bytes | None]]
 """Names of files, each with the start of its content, if that could be read."""
 
 _JSON_START = re.compile(rb'(\s|\xef\xbb\xbf)*(\[\s*)?\{\s*["}][^\0]*')
-_BY_READER = {form.reader.__name__: form for form in FORMATS.values()}
+_BY_READER = {f"read_{name}": form for name, form in FORMATS.items()}
 
 log = logging.getLogger("aiorecords")
+
+
+def is_tfds(paths: Sequence[str], files: Sequence[FileInfo]) -> bool:
+    """Whether `paths` is one folder with TFDS's metadata in or below it. Hugging Face has the first file too."""
+    urls = {info.url for info in files}
+    is_folder = len(paths) == 1 and files[0].url.startswith(as_folder(paths[0]))
+    return is_folder and any(
+        url.endswith(INFO_FILE) and url.removesuffix(INFO_FILE) + FEATURES_FILE in urls for url in urls
+    )
 
 
 async def read_heads(storage: Storage, files: Sequence[FileInfo], compression: str, seconds: float | None) -> Heads:

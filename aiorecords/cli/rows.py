@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from aiorecords.values.composite import Ragged
+
 
 class _Blank(str):
     __slots__ = ()
@@ -51,7 +53,7 @@ def plain(value: Any, casts: set[type]) -> Any:
     if isinstance(value, np.ndarray) and (value.dtype.kind in "biu" or not value.ndim):
         return value.tolist() if value.ndim else plain(value[()], casts)
     if isinstance(value, SEQUENCES):
-        return [item if type(item) in PLAIN_TYPES else plain(item, casts) for item in value]
+        return [item if type(item) in PLAIN_TYPES else plain(item, casts) for item in _unragged(value)]
     casts.add(kind)
     if isinstance(value, Decimal):
         return f"{value:f}"
@@ -71,7 +73,11 @@ def fields(row: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict) and value:
             yield from fields(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, value
+            yield prefix + name, _unragged(value)
+
+
+def _unragged(value: Any) -> Any:
+    return list(map(_unragged, value.rows())) if isinstance(value, Ragged) else value
 
 
 def shape_of(value: Any) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from aiorecords.cli import console
 from aiorecords.cli.formats import TFRECORD
-from aiorecords.cli.inputs import Inputs
+from aiorecords.cli.inputs import Inputs, ShardInfo
 from aiorecords.dataset import Dataset
 from aiorecords.engine import Chunk, Plan, Position, Scope, Stage, operator
 from aiorecords.engine.checkpoint.state import START
@@ -56,7 +56,7 @@ def scan(
     if inputs.format is not TFRECORD:
         plans = [inputs.plan(**options)] if "cycle_length" in options else inputs.file_plans(**options)
         return Dataset(_Scan(plans, skip_corrupt, wanted))
-    plan = inputs.plan(**options)
+    plan = inputs.reader(**options)
     fmt = _ScanFormat(inputs.max_record_bytes, skip_corrupt, for_index)
     return Dataset(replace(plan, format=fmt, compression="none" if for_index else plan.compression))
 
@@ -98,7 +98,7 @@ def elements(
     """Each record or row with its location for messages, as in `("train-0: record 3", record)`."""
     with by_file(inputs, skip_corrupt=bool(on_skip), **options) as files:
         for info, blocks in files:
-            number = 0
+            number = info.rows.start if isinstance(info, ShardInfo) else 0
             for records, errors, _ in blocks:
                 for error in errors:
                     assert on_skip

@@ -1,43 +1,14 @@
 """Every command reads every format, whatever its files are called."""
 
 import gzip
-import io
 import json
-import tarfile
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-import aiorecords as ar
-from tests.support.tfrecords import COMPRESSORS, flipped, framed
+from tests.cli.each_format import WORDS, WRITERS, parquet, texts
+from tests.support.tfrecords import COMPRESSORS, flipped
 
-WORDS = [f"word {number}" for number in range(30)]
-
-
-def parquet(words):
-    buffer, options = io.BytesIO(), {"compression": "none", "use_dictionary": False, "write_page_checksum": True}
-    pq.write_table(pa.table({"txt": words}), buffer, row_group_size=10, write_statistics=False, **options)
-    return buffer.getvalue()
-
-
-def tar(words):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as shard:
-        for number, word in enumerate(words):
-            member = tarfile.TarInfo(f"{number:04}.txt")
-            member.size = len(word.encode())
-            shard.addfile(member, io.BytesIO(word.encode()))
-    return buffer.getvalue()
-
-
-WRITERS = {
-    "tfrecord": lambda words: framed(ar.encode_example({"txt": word}) for word in words),
-    "csv": lambda words: "".join(["n,txt\n", *(f'1,"{word}"\n' for word in words)]).encode(),
-    "jsonl": lambda words: "".join(json.dumps({"txt": word}) + "\n" for word in words).encode(),
-    "parquet": parquet,
-    "tar": tar,
-}
 DAMAGES = {
     "tfrecord": (lambda data: flipped(data, data.index(b"word 15")), [15], "1 corrupt record or region"),
     "csv": (lambda data: data.replace(b'1,"word 15"', b"junk"), [15], "1 corrupt record or region"),
@@ -45,11 +16,6 @@ DAMAGES = {
     "parquet": (lambda data: flipped(data, data.index(b"word 15")), range(10, 20), "10 records"),
     "tar": (lambda data: data[: data.index(b"word 29")], [29], "1 corrupt record or region"),
 }
-
-
-def texts(lines):
-    values = [json.loads(line)["txt"] for line in lines.splitlines()]
-    return [value[0] if isinstance(value, list) else value for value in values]
 
 
 @pytest.mark.parametrize("suffix", WRITERS)

@@ -22,7 +22,7 @@ from aiorecords.cli.convert.casts import LocatedRows, RowCaster
 from aiorecords.cli.convert.skips import Skips, skipping
 from aiorecords.cli.convert.to_examples import rows_to_examples
 from aiorecords.cli.count import counts, listed_counts
-from aiorecords.cli.formats import BY_SUFFIX, CSV, JSONL, OTHER_SUFFIXES, TFRECORD, parse_suffixes
+from aiorecords.cli.formats import BY_SUFFIX, CSV, JSONL, OTHER_SUFFIXES, TFDS, TFRECORD, parse_suffixes
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.outputs import check_output
 from aiorecords.cli.scanning import elements
@@ -106,8 +106,8 @@ def _write_records(
     inputs: Inputs, skips: Skips | None, arguments: argparse.Namespace, url: str, output: OutputOptions
 ) -> tuple[int, list[str]]:
     payloads: Any
-    if inputs.format.has_records:
-        records = skipping(inputs.plan(), skips)
+    if inputs.format.has_records or inputs.format is TFDS:
+        records = skipping(inputs.reader(), skips)
         total = 0
         if arguments.shards:
             total = sum(1 for _ in records) if skips else sum(count for _, count in counts(inputs))

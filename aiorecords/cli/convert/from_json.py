@@ -23,8 +23,8 @@ from aiorecords.values.items import Objects, Outcome
 
 def rows(inputs: Inputs, on_skip: SkipHandler | None) -> Iterator[tuple[str, Any]]:
     form = _NumberedFormat(encoding=inputs.options.get("encoding"), max_line_bytes=inputs.max_record_bytes)
-    for info, plan in zip(inputs.files, inputs.file_plans(), strict=True):
-        with skipping(replace(plan, format=form), on_skip).iterator() as lines:
+    for info in inputs.files:
+        with skipping(replace(inputs.only([info]).reader(), format=form), on_skip).iterator() as lines:
             for number, text in _texts(lines):
                 location = f"{info.name}: line {number}"
                 try:
