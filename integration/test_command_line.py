@@ -107,10 +107,8 @@ def test_a_corrupt_array_record_chunk_is_counted_listed_and_skipped(store, cli, 
 def test_count_downloads_little_of_indexed_files(store, cli, tmp_path, monkeypatch):
     rows = [np.random.default_rng(seed).bytes(10_000) for seed in range(800)]
     pq.write_table(pa.table({"data": rows}), tmp_path / "a")
-    counters = []
-    monkeypatch.setattr(
-        IoContext, "aclose", lambda self, close=IoContext.aclose: counters.append(self.counters) or close(self)
-    )
+    counters, close = [], IoContext.aclose
+    monkeypatch.setattr(IoContext, "aclose", lambda self: counters.append(self.counters) or close(self))
     for name, data in {"a": (tmp_path / "a").read_bytes(), "b": array_record(tmp_path / "b", rows)}.items():
         counters.clear()
         assert cli("count", store.put(name, data)) == "800\n"

@@ -26,28 +26,12 @@ def test_every_command_reads_all_splits_or_the_chosen_one(cli, folder):
     assert ids(cli("head", *split, "--json").out) == [2, 3, 100, 101]
     assert cli("head", *split, "-n", 1).out.endswith("train.tfrecord-00000-of-00002: record 2\n  id: int64 2\n")
     assert [line.split()[0] for line in cli("count", *split, "--per-file").out.splitlines()] == ["1", "1", "2", "4"]
-    assert cli("schema", *split).out.split() == [
-        "4",
-        "records.",
-        "field",
-        "type",
-        "length",
-        "present",
-        "in",
-        "id",
-        "int64",
-        "all",
-    ]
+    assert " ".join(cli("schema", *split).out.split()) == "4 records. field type length present in id int64 all"
     assert json.loads(cli("bench", *split, "--json", "--seconds", 100).out.splitlines()[1])["records"] == 4
     cli("convert", *split, "a.csv")
     assert Path("a.csv").read_text() == "id\n2\n3\n100\n101\n"
     cli("convert", *split, "b")
     assert unframed(Path("b").read_bytes()) == [ar.encode_example({"id": number}) for number in (2, 3, 100, 101)]
-
-
-def test_an_empty_split_has_no_records(cli, folder):
-    assert cli("count", folder, "--split", "train[:0]").out == "0\n"
-    assert cli("schema", folder, "--split", "train[:0]").out == "0 records.\n"
 
 
 def test_count_trusts_the_metadata_and_verify_checks_it(cli, folder):

@@ -174,8 +174,8 @@ def record_cells(records: LocatedRecords) -> Iterator[tuple[str, dict[str, _Cell
             kind = "not an Example" if isinstance(decoded, bytes) else "a SequenceExample"
             raise EncodeError(f"{location}: it is {kind}. {_USE_JSON}")
         _add_names(order, decoded, record)
-        names = sorted(decoded.features, key=order.__getitem__)
-        yield location, {name: _feature_cell(location, name, decoded.features[name]) for name in names}
+        cells = {name: _feature_cell(location, name, values) for name, values in decoded.features.items()}
+        yield location, {name: cells[name] for name in sorted(cells, key=order.__getitem__)}
 
 
 def row_cells(rows: LocatedRows) -> Iterator[tuple[str, dict[str, _Cell]]]:
