@@ -56,6 +56,8 @@ class RowCaster:
         return cast
 
     def _value(self, location: str, name: str, value: Any) -> Any:
+        if self._target == "tfrecord" and type(value) is np.ndarray and (value.ndim, value.dtype) == (1, np.float32):
+            return value  # It is stored as it is, which spares checking each number.
         types: set[type] = set()
         cast = plain(value, types)
         if type(cast) is list and len(cast) == 1:

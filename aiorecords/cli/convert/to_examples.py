@@ -23,7 +23,8 @@ LocatedRecords = Callable[[], Iterator[tuple[str, bytes]]]
 
 _Key = tuple[bool, str]
 """Identifies a feature: whether it is a feature list, and its name."""
-_KINDS = {bool: "int64", int: "int64", float: "float32", str: "bytes", bytes: "bytes"}
+# `RowCaster` leaves no arrays but flat ones of float32.
+_KINDS = {bool: "int64", int: "int64", float: "float32", np.ndarray: "float32", str: "bytes", bytes: "bytes"}
 _NOT_FLAT: dict[type, str] = {dict: "a list of objects", list: "a list of lists", type(None): "a list with null in it"}
 _EMPTY = {kind: np.empty(0, kind) for kind in ("int64", "float32")} | {"bytes": np.empty(0, "S1")}
 _FLOAT32_MAX = 3.4028235e38
@@ -120,6 +121,8 @@ class _RowEncoder:
     def _convert(self, key: _Key, value: Any) -> Any:
         if value is BLANK:
             return b""
+        if type(value) is np.ndarray:
+            return value
         kind, items = self._kinds.get(key), value if type(value) is list else [value]
         if not items:
             return _EMPTY[kind] if kind else items

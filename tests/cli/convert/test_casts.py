@@ -36,6 +36,7 @@ CASES = {
     ),
     "decimal": (pa.array([Decimal(DIGITS)]), *[(value, "decimals") for value in (DIGITS, [DIGITS.encode()], DIGITS)]),
     "list": (pa.array([[2**60 + 1, 2]]), [2**60 + 1, 2], [2**60 + 1, 2], ValueError("2 values")),
+    "vector": (pa.array([[0.5, 2]], pa.list_(pa.float32())), [0.5, 2.0], [0.5, 2.0], ValueError("2 values")),
     "list of one": (pa.array([[1]]), [1], [1], ("1", "list of one")),
     "list with null": (pa.array([[1, None]]), [1, None], ValueError("null"), ValueError("2 values")),
     "matrix": (pa.array([[[1, 2]]]), [[1, 2]], ValueError("list of lists"), ValueError("nested list")),
