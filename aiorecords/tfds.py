@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Unpack
 
-from aiorecords.arguments import check_count, check_flag
+from aiorecords.arguments import check_count, check_flag, check_optional_int
 from aiorecords.dataset import Dataset
+from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.engine.driver import run_blocking
 from aiorecords.errors import ArgumentError, NotFoundError, ParseError
 from aiorecords.formats.array_record.format import ArrayRecordFormat
@@ -19,20 +20,22 @@ from aiorecords.formats.tfds.parquet import COLUMN, ExampleColumnFormat
 from aiorecords.formats.tfds.splits import SplitTerm, parse_split, resolve_split
 from aiorecords.formats.tfrecord.framing import MAX_RECORD_BYTES, TFRecordFormat
 from aiorecords.ops.reading.access import Access
+from aiorecords.ops.reading.random_access.block_layout import BlockLayout
+from aiorecords.ops.reading.random_access.layout import RecordLayout
+from aiorecords.ops.reading.random_access.tfrecord_layout import TFRecordLayout
 from aiorecords.ops.tfds.decoding import DecodeTfds
 from aiorecords.ops.tfds.folder import (
     FEATURES_FILE,
     INFO_FILE,
     PreparedFolder,
     file_in,
-    has_metadata,
     load_folder,
     read_metadata,
 )
 from aiorecords.ops.tfds.shards import TfdsShards
+from aiorecords.ops.tfds.shuffled import TfdsShuffle
 from aiorecords.readers import ReaderOptions, access_of, reader_fields
 from aiorecords.storage.names.paths import PathLike, check_path, redact
-from aiorecords.storage.options import check_options
 
 FILE_FORMATS = ("tfrecord", "array_record", "parquet")
 MAX_UNNAMED_CLASSES = 10_000_000
@@ -43,6 +46,7 @@ def read_tfds(
     split: str = "train",
     decode_images: bool = True,
     *,
+    global_shuffle: bool = False,
     max_record_bytes: int = MAX_RECORD_BYTES,
     **options: Unpack[ReaderOptions],
 ) -> Dataset[dict[str, Any]]:
@@ -56,6 +60,9 @@ def read_tfds(
     sequences is a `Ragged`. Images and video frames need the `image` extra, or stay bytes with `decode_images=False`.
     A record that has or decodes to more than `max_record_bytes` is an error.
 
+    With `global_shuffle`, each epoch is a random order of the split's examples, by `seed`. That needs ArrayRecord
+    shards, or TFRecord shards with indexes. It resumes in constant time, also on another number of ranks.
+
     >>> import json
     >>> about = {"name": "pets", "splits": [{"name": "train", "shardLengths": ["4"]}]}
     >>> features = {"featuresDict": {"features": {"label": {"classLabel": {"numClasses": "4"}}}}}
@@ -67,12 +74,13 @@ def read_tfds(
     [{'label': array([0, 1])}, {'label': array([2])}]
     """
     decodes, limit = check_flag("decode_images", decode_images), check_count("max_record_bytes", max_record_bytes)
-    shared, terms = reader_fields(options), parse_split(split)
+    shared, terms, shuffles = reader_fields(options), parse_split(split), check_flag("global_shuffle", global_shuffle)
     prepared = _load(folder, shared["access"])
     with located(redact(file_in(prepared.url, FEATURES_FILE))):
         decoder = TfdsDecoder(prepared.features, decodes, limit)
     shards = _shards(prepared, terms, limit, shared)
-    return Dataset(DecodeTfds(shards, decoder, shared["skips_corrupt"], shared["max_skips"]))
+    records = _shuffled(shards, options) if shuffles else shards
+    return Dataset(DecodeTfds(records, decoder, shared["skips_corrupt"], shared["max_skips"]))
 
 
 class TfdsInfo:
@@ -154,11 +162,6 @@ def tfds_info(
     return TfdsInfo(_load(folder, access), access)
 
 
-def is_tfds_folder(folder: PathLike, storage_options: Mapping[str, Any] | None = None) -> bool:
-    """Whether `folder`, or a version in it, has the two files of metadata. They are not parsed."""
-    return run_blocking(partial(has_metadata, access=Access(check_options(storage_options)), url=check_path(folder)))
-
-
 def _load(folder: PathLike, access: Access) -> PreparedFolder:
     return run_blocking(partial(load_folder, access=access, url=check_path(folder)))
 
@@ -181,6 +184,21 @@ def _shards(prepared: PreparedFolder, terms: list[SplitTerm], limit: int, shared
         slices="+".join(map(str, slices)),
         **shared,
     )
+
+
+def _shuffled(shards: TfdsShards, options: ReaderOptions) -> TfdsShuffle:
+    form, random = shards.format, RandomState(check_optional_int("seed", options.get("seed")))
+    layout: RecordLayout
+    if isinstance(form, ArrayRecordFormat):
+        layout = BlockLayout(form)
+    elif isinstance(form, TFRecordFormat) and shards.compression in ("auto", "none"):
+        layout = TFRecordLayout(form.max_record_bytes)
+    else:
+        raise ArgumentError(
+            "global_shuffle needs ArrayRecord or uncompressed TFRecord. For these, use shuffle_files and shuffle()."
+        )
+    skipping = shards.skips_corrupt, shards.max_skips
+    return TfdsShuffle(shards.paths, shards.access, random, layout, *skipping, in_order=shards)
 
 
 def _file_format(prepared: PreparedFolder) -> str:

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import aiorecords as ar
-from aiorecords.tfds import is_tfds_folder
 from tests.support.pipelines import check_pipeline, check_random_pipeline, until_error
 from tests.support.tfds_folders import (
     IDS,
@@ -22,7 +21,7 @@ from tests.support.tfds_folders import (
     write_folder,
     write_ids,
 )
-from tests.support.tfrecords import flipped, framed
+from tests.support.tfrecords import flipped, framed, unframed
 
 SHARD = "toy-train.tfrecord-0000{}-of-00004"
 
@@ -118,6 +117,18 @@ def test_only_the_shards_that_are_needed_are_read(folder):
     assert ids_of(ar.read_tfds(folder).partition(1, 2, even=True)) == [3, 4, 5]
 
 
+def test_shards_with_indexes_are_entered_midway_and_shuffled_globally(folder):
+    for shard in folder.glob("toy-train*"):
+        frames = [len(framed([record])) for record in unframed(shard.read_bytes())]
+        lines = [f"{sum(frames[:number])} {size}\n" for number, size in enumerate(frames)]
+        shard.with_name(f"{shard.name}.tfindex").write_text("".join(lines))
+    (first := folder / SHARD.format(0)).write_bytes(flipped(first.read_bytes(), 14))
+    assert ids_of(ar.read_tfds(folder, "train[1:6]")) == [1, 2, 3, 4, 5]
+    shuffled = ar.read_tfds(folder, "train[1:6]", global_shuffle=True, seed=1)
+    order = ids_of(shuffled)
+    assert len(shuffled) == 5 and order != sorted(order) == [1, 2, 3, 4, 5]
+
+
 def test_a_stored_checkpoint_still_loads(folder, request):
     state = json.loads((request.config.rootpath / "tests/fixtures/states/tfds.json").read_text())
     dataset = ar.read_tfds(folder, "train[1:]+test[:40%]", cycle_length=2)
@@ -156,7 +167,6 @@ def test_the_highest_version_is_read_and_configs_are_listed(tmp_path):
     for version, count in {"1.9.0": 1, "1.10.0": 2, "2.0.0.incomplete_X": 3}.items():
         write_ids(tmp_path / "toy [a]" / "small" / version, train=[count])
     assert ids_of(ar.read_tfds(tmp_path / "toy [a]" / "small")) == [0, 1]
-    assert is_tfds_folder(tmp_path / "toy [a]" / "small") and not is_tfds_folder(tmp_path)
     with pytest.raises(ar.NotFoundError, match="Add one of these to the path: 'small/1.9.0', 'small/1.10.0'"):
         ar.read_tfds(tmp_path / "toy [a]")
     with pytest.raises(ar.NotFoundError, match="not a prepared TFDS folder.*DATA_DIR/NAME/VERSION"):

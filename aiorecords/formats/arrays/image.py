@@ -31,6 +31,8 @@ MAX_RESIZED_SIDE = 1 << 24
 _ENCODED = (bytes, bytearray, memoryview)
 _BYTES_PER_THREAD = 64 << 10
 _JPEG_SPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+_ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe"
+"""A JPEG that has it stores its inks inverted."""
 _PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 # libjpeg only warns of these, and fills in grey for what is lost.
 _JPEG_CORRUPTION = re.compile("premature end|bad huffman code|bad arithmetic code|instead of RST", re.IGNORECASE)
@@ -76,7 +78,7 @@ class ImageDecoder:
     max_pixels: int
     threads: int | None
     like_tensorflow: bool = False
-    """Whether to read BMP too, and JPEG with the faster transform that `tf.image.decode_image` uses."""
+    """Whether to read BMP too, and JPEG with the transform and the rounding of `tf.image.decode_image`."""
 
     def __post_init__(self) -> None:
         validate_count(self, "max_pixels", least=1)
@@ -142,17 +144,19 @@ class ImageDecoder:
         except (ValueError, KeyError):
             return None
         self._check_pixels(height, width)
-        if space in ("CMYK", "YCCK"):
+        is_cmyk = space in ("CMYK", "YCCK")
+        if is_cmyk and not (self.like_tensorflow and self.channels == 3 and _ADOBE_MARKER in data):
             return None
-        channels = self.channels or (1 if space == "Gray" else 3)
+        channels = 4 if is_cmyk else self.channels or (1 if space == "Gray" else 3)
         pixels = arrays.empty((height, width, channels), np.uint8)
+        space = "CMYK" if is_cmyk else _JPEG_SPACES[channels]
         try:
-            simplejpeg.decode_jpeg(data, _JPEG_SPACES[channels], fastdct=self.like_tensorflow, buffer=pixels)
+            simplejpeg.decode_jpeg(data, space, fastdct=self.like_tensorflow, buffer=pixels)
         except ValueError as error:
             if _JPEG_CORRUPTION.search(str(error)):
                 raise
             return None
-        return pixels
+        return (pixels[..., :3].astype(np.uint16) * pixels[..., 3:] // 255).astype(np.uint8) if is_cmyk else pixels
 
     def _from_pillow(self, data: Any) -> Pixels:
         from PIL import Image, UnidentifiedImageError

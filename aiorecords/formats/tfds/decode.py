@@ -14,8 +14,8 @@ from aiorecords.formats.tfds.messages import InvalidTfds
 from aiorecords.values import nested
 from aiorecords.values.items import Columns, Objects, Outcome
 
-MAX_DEFAULT_BYTES = 32 << 20
-"""The most that is reserved at once for the defaults of optional features."""
+MAX_RESERVED_BYTES = 32 << 20
+"""For what even empty records take in one call: a row split in each column, and the defaults of optional features."""
 
 
 class TfdsDecoder:
@@ -28,8 +28,9 @@ class TfdsDecoder:
         requests: list[ColumnRequest] = []
         self._fields = [TfdsField(leaf, requests, decodes_images, max_record_bytes) for leaf in tree.leaves]
         self._parser = ExampleColumnParser(requests, "Example")
-        self._default_bytes = sum(field.default_bytes for field in self._fields)
-        self._may_fill = self._default_bytes <= min(max_record_bytes, MAX_DEFAULT_BYTES)
+        default_bytes = sum(field.default_bytes for field in self._fields)
+        self._max_count = max(1, MAX_RESERVED_BYTES // (default_bytes + 8 * len(requests)))
+        self._may_fill = default_bytes <= min(max_record_bytes, MAX_RESERVED_BYTES)
         self.is_dense = self._may_fill and all(field.is_dense for field in self._fields)
         """Whether valid records become `Columns`, with no work in Python for each."""
 
@@ -37,20 +38,17 @@ class TfdsDecoder:
         return TfdsDecoder, (self.tree, self.decodes_images, self._max_record_bytes)
 
     def decode(self, records: Records, max_bytes: float = math.inf) -> Outcome:
-        """An element for each record up to the first that fails, or up to the one with which they pass `max_bytes`."""
-        count = max(1, MAX_DEFAULT_BYTES // self._default_bytes) if self._default_bytes else len(records)
-        count, failure = min(count, len(records)), None
-        while count:
-            parsed = self._parser.parse(records.slice(0, count), np.array([0, count], np.int64))
-            if not parsed.failure:
-                items, problem = self._elements(parsed.columns, count, max_bytes)
-                failure = RecordFailure(len(items), problem) if problem else failure if len(items) == count else None
-                break
-            failure = parsed.failure
-            count = failure.row
-        else:
-            items = Objects([])
-        return Outcome(items, None if failure is None else parse_error(records, None, failure))
+        """Elements up to the first record that fails. It may stop sooner, as it does once they pass `max_bytes`."""
+        if not (count := min(self._max_count, len(records))):
+            return Outcome(Objects([]))
+        # As one batch, which is lost whole if a record in it does not parse.
+        parsed = self._parser.parse(records.slice(0, count), np.array([0, count], np.int64))
+        if parsed.failure:
+            items, error = self.decode(records.slice(0, parsed.failure.row), max_bytes)
+            is_reached = len(items) == parsed.failure.row
+            return Outcome(items, parse_error(records, None, parsed.failure) if is_reached else error)
+        items, problem = self._elements(parsed.columns, count, max_bytes)
+        return Outcome(items, parse_error(records, None, RecordFailure(len(items), problem)) if problem else None)
 
     def _elements(self, columns: list[VariableColumn], count: int, max_bytes: float) -> tuple[Columns | Objects, str]:
         """The elements, and the problem of the record after them if it has one."""

@@ -22,6 +22,8 @@ MAX_DEPTH = 32
 MAX_RANK = 24
 MAX_NODES = 10_000
 MAX_KEY_CHARS = 4096
+MAX_ENCODED_VALUES = 1 << 56
+"""numpy cannot make even an empty array of a much larger shape."""
 
 DTYPES = {"bool", "string", "bfloat16", "float16", "float32", "float64"}
 DTYPES |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -142,13 +144,11 @@ class _Flattener:
             raise InvalidTfds("another feature is stored under the same name.")
         if any("\ud800" <= character <= "\udfff" for character in leaf.key):
             raise InvalidTfds("its name is not valid Unicode.")
-        if len(sizes) > MAX_RANK or math.prod(filter(None, sizes)) > (
-            1 << 56 if leaf.encoding != "none" else MAX_VALUES
-        ):
+        is_plain = leaf.encoding == "none"
+        if len(sizes) > MAX_RANK or math.prod(filter(None, sizes)) > (MAX_VALUES if is_plain else MAX_ENCODED_VALUES):
             raise InvalidTfds(f"its shape {shown(sizes)} is more than a record can hold.")
-        if leaf.encoding == "none" and (leaf.shape if len(leaf.lengths) > 1 else sizes).count(None) > (
-            len(leaf.lengths) < 2
-        ):
+        # The number of values tells one size. Only sequences of sequences store their lengths.
+        if is_plain and (None in leaf.shape if len(leaf.lengths) > 1 else sizes.count(None) > 1):
             raise InvalidTfds(f"its shape {sizes} has unknown sizes that no record can tell. It needs an encoding.")
         self.leaves[leaf.key] = leaf
         return len(self.leaves) - 1

@@ -15,6 +15,7 @@ _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}
 """By colour type."""
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)
 _ADVICE = "With decode_images=False it stays bytes."
 
 
@@ -50,8 +51,7 @@ class TfdsImageDecoder:
         self._channels = 4 if dtype == "float32" else channels or 0
         self._bits = 16 if dtype == "uint16" else 8
         self._max_pixels = max(1, min(MAX_PIXELS, max_bytes * 8 // self._bits // (self._channels or 4)))
-        wanted = 4 if self._channels == 2 else self._channels
-        self._general = ImageDecoder(None, wanted, self._max_pixels, 1, like_tensorflow=True)
+        self._decoders = {n: ImageDecoder(None, n, self._max_pixels, 1, like_tensorflow=True) for n in (0, 1, 3, 4)}
 
     def decode(self, data: bytes) -> Array:
         png = _plain_png(data)
@@ -62,14 +62,21 @@ class TfdsImageDecoder:
             if png and png.bits == self._bits and (self._bits == 16 or self._channels in (0, png.channels)):
                 pixels = self._with_channels(png.pixels())
             else:
-                pixels = self._general.decode(data)
-                pixels = pixels[..., ::3].copy() if self._channels == 2 else pixels
+                pixels = self._converted(data)
                 pixels = pixels.astype(np.uint16) * np.uint16(257) if self._bits == 16 else pixels
         except (ParseError, ValueError, OSError) as error:
             raise InvalidTfds(
                 f"its image cannot be decoded: {str(error.__cause__ or error).rstrip('.')}. {_ADVICE}"
             ) from None
         return pixels.view(self._dtype)
+
+    def _converted(self, data: bytes) -> Array:
+        if self._channels not in (1, 2) or (self._channels == 1 and data.startswith(b"\xff\xd8")):
+            return self._decoders[self._channels].decode(data)
+        # As libpng makes grey. Pillow rounds another way, which would change the classes in a coloured mask.
+        pixels = self._decoders[4].decode(data)
+        grey = pixels[..., :3] @ _GREY_WEIGHTS >> 15
+        return np.stack([grey.astype(np.uint8), pixels[..., 3]][: self._channels], axis=-1)
 
     def _with_channels(self, pixels: Array) -> Array:
         found, wanted = pixels.shape[2], self._channels

@@ -60,14 +60,6 @@ async def load_folder(scope: Scope, access: Access, url: str) -> PreparedFolder:
     return await scope.work(_parsed, url, info, features)
 
 
-async def has_metadata(scope: Scope, access: Access, url: str) -> bool:
-    storage = access.storage(scope)
-    if await storage.exists(file_in(url, INFO_FILE)):
-        return await storage.exists(file_in(url, FEATURES_FILE))
-    versions = await _versions_below(scope, access, url, "")
-    return bool(versions) and await storage.exists(file_in(url, f"{versions[-1]}/{FEATURES_FILE}"))
-
-
 async def _read_both(scope: Scope, access: Access, folder: str) -> list[bytes | Exception]:
     """In one round trip. A file that is missing gives its error."""
 

@@ -1,6 +1,5 @@
 """What each kind of feature decodes to, and what is refused."""
 
-import json
 import re
 import tracemalloc
 import zlib
@@ -10,92 +9,28 @@ import pytest
 
 import aiorecords as ar
 from tests.support.pipelines import plain, until_error
-from tests.support.tfds_folders import features_dict, image, png, sequence, tensor, write_folder
-
-CLASSES = "tensorflow_datasets.core.features."
-GREY = np.arange(6, dtype=np.uint8).reshape(2, 3, 1)
-DEEP = GREY * np.uint16(10_001)
+from tests.support.tfds_folders import (
+    DEEP,
+    FEATURE_CASES,
+    GREY,
+    features_dict,
+    image,
+    objects,
+    old,
+    png,
+    sequence,
+    tensor,
+    write_folder,
+)
 
 
 def read(folder, feature, *rows, **options):
     return ar.read_tfds(write_folder(folder, features_dict(x=feature), {"train": [rows]}), **options)
 
 
-def old(name, content, **more):
-    return {"type": CLASSES + name, "content": content, **more}
-
-
-def objects(*values):
-    return np.fromiter(values, object)
-
-
-def ragged(values, *splits):
-    return ar.Ragged(values, np.array(splits))
-
-
-CASES = {
-    "bool": (tensor("bool", 2), {"x": [0, 1]}, np.array([False, True])),
-    "uint64": (tensor("uint64"), {"x": -1}, np.uint64(2**64 - 1)),
-    "float64": (tensor("float64", 1, 1), {"x": 0.5}, np.array([[0.5]])),
-    "text": ({"text": {}}, {"x": b"a\0"}, b"a\0"),
-    "open size": (tensor("int8", 2, None), {"x": [1, 2, 3, 4]}, np.array([[1, 2], [3, 4]], "int8")),
-    "no values": (tensor("int8", 0, 3), {}, np.empty((0, 3), "int8")),
-    "optional": (tensor("int16", 2, optional=True), {}, np.array([-32768] * 2, "int16")),
-    "bytes": (tensor("int16", 2, encoding="bytes"), {"x": b"\1\0\0\1"}, np.array([1, 256], "int16")),
-    "bfloat16": (tensor("bfloat16", encoding="bytes"), {"x": b"\xc0\x3f"}, np.float32(1.5)),
-    "zlib": (tensor("uint8", None, encoding="zlib"), {"x": zlib.compress(b"\1\2")}, np.array([1, 2], "uint8")),
-    "stored shape": (
-        tensor("uint8", None, None, 1, encoding="bytes"),
-        {"x/value": GREY.tobytes(), "x/shape": [2, 3, 1]},
-        GREY,
-    ),
-    "image": (image(None, None, 3), {"x": png(GREY[..., 0])}, GREY.repeat(3, 2)),
-    "deep image": (image(2, 3, 1, dtype="uint16"), {"x": png(DEEP[..., 0])}, DEEP),
-    "float image": (image(2, 3, 1, dtype="float32"), {"x": png(np.float32(GREY).view("u1"))}, np.float32(GREY)),
-    "frames": (sequence(image(2, 3, 1)), {"x": [png(GREY[..., 0])] * 2}, np.stack([GREY] * 2)),
-    "no frames": (sequence(image(None, 3, 1)), {}, np.empty((0, 0, 3, 1), "uint8")),
-    "unlike frames": (
-        sequence(image(None, 3, 1)),
-        {"x": [png(GREY[..., 0]), png(GREY[1:, :, 0])]},
-        objects(GREY, GREY[1:]),
-    ),
-    "lazy audio": ({"audio": {"dtype": "int64", "lazyDecode": True}}, {"x": b"RIFF"}, b"RIFF"),
-    "steps": (
-        sequence(features_dict(a=tensor("int32", 2), b=features_dict())),
-        {"x/a": [1, 2]},
-        {"a": np.array([[1, 2]], "int32"), "b": {}},
-    ),
-    "ragged": (
-        sequence(sequence(tensor("int64"))),
-        {"x/ragged_flat_values": [1, 2, 3], "x/ragged_row_lengths_0": [2, 0, 1]},
-        ragged(np.array([1, 2, 3]), 0, 2, 2, 3),
-    ),
-    "oldest form": (
-        old("a.Sequence", {"feature": old("b.Tensor", {"shape": [2], "dtype": "int8"}), "length": None}),
-        {"x": [1, 2]},
-        np.array([[1, 2]], "int8"),
-    ),
-    "oldest form with a feature named features": (
-        old("a.FeaturesDict", {"features": old("b.ClassLabel", {"num_classes": 3})}),
-        {"x/features": 2},
-        {"features": np.int64(2)},
-    ),
-    "content as text": (
-        old("mine.Pair", json.dumps({"features": {"a": {"text": {}}}}), proto_cls="tensorflow_datasets.FeaturesDict"),
-        {"x/a": b"b"},
-        {"a": b"b"},
-    ),
-    "jsonFeature": (
-        {"pythonClassName": CLASSES + "a.Text", "jsonFeature": {"json": '{"use_encoder": true}'}},
-        {"x": [4, 5]},
-        np.array([4, 5]),
-    ),
-}
-
-
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", FEATURE_CASES)
 def test_values(tmp_path, name):
-    feature, stored, expected = CASES[name]
+    feature, stored, expected = FEATURE_CASES[name]
     found = list(read(tmp_path, feature, stored, stored))
     assert plain(found) == plain([{"x": expected}] * 2)
     assert not isinstance(expected, np.ndarray) or found[0]["x"].flags.writeable
@@ -136,7 +71,7 @@ BAD_RECORDS = [
 
 @pytest.mark.parametrize(("name", "bad", "message"), BAD_RECORDS, ids=[case[0] for case in BAD_RECORDS])
 def test_a_record_that_does_not_fit_comes_after_those_before_it(tmp_path, name, bad, message):
-    feature, good, expected = CASES[name]
+    feature, good, expected = FEATURE_CASES[name]
     found, error = until_error(read(tmp_path, feature, good, bad, good), ar.ParseError)
     assert plain(found) == plain([{"x": expected}])
     assert re.search(f"00000-of-00001: record 1 at byte .*{message}", str(error))
