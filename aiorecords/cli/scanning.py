@@ -55,7 +55,7 @@ def scan(
     """
     if inputs.format is not TFRECORD:
         plans = [inputs.plan(**options)] if "cycle_length" in options else inputs.file_plans(**options)
-        return Dataset(_Scan(plans, skip_corrupt, wanted))
+        return Dataset(_FileScans(plans, skip_corrupt, wanted))
     plan = inputs.reader(**options)
     fmt = _ScanFormat(inputs.max_record_bytes, skip_corrupt, for_index)
     return Dataset(replace(plan, format=fmt, compression="none" if for_index else plan.compression))
@@ -109,7 +109,7 @@ def elements(
 
 
 @operator
-class _Scan(Plan):
+class _FileScans(Plan):
     """The blocks of each of `plans` in turn, which share the iteration's connections. It can be iterated once."""
 
     name = "scan"
