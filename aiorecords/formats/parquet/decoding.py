@@ -1,6 +1,5 @@
 """Decoding one row group into runs of columns whose size is bounded, however large the group is."""
 
-import contextlib
 import io
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow.parquet as pq
 
 from aiorecords.formats.indexed import StoredFile
+from aiorecords.formats.parquet.footer import DECODE_ERRORS
 from aiorecords.formats.parquet.values import to_column
 
 WHOLE_BYTES = 32 << 20
@@ -75,18 +75,21 @@ def check_column_chunks(size: int, metadata: Any, leaves: list[int]) -> None:
 
     `RowGroupMetaData.column` would abort the process for that. A reader raises instead, before its first read.
     """
+    reads: list[int] = []
 
-    def refuse(start: int, stop: int) -> memoryview:
-        raise _FirstRead
+    def read_nothing(start: int, stop: int) -> memoryview:
+        reads.append(start)
+        return memoryview(b"")
 
-    reader = pq.ParquetFile(_SeekableFile(size, refuse), metadata=metadata, buffer_size=1, pre_buffer=False).reader
+    file = _SeekableFile(size, read_nothing)
+    reader = pq.ParquetFile(file, metadata=metadata, buffer_size=1, pre_buffer=False).reader
     for group in range(metadata.num_row_groups if leaves else 0):
-        with contextlib.suppress(_FirstRead):
+        reads.clear()
+        try:
             next(reader.iter_batches(1, [group], leaves, False), None)
-
-
-class _FirstRead(Exception):
-    pass
+        except DECODE_ERRORS:
+            if not reads:
+                raise
 
 
 class _SeekableFile(io.RawIOBase):

@@ -25,13 +25,13 @@ _NUMBER_NAMES = (
     "float32",
     "float64",
 )
-_NUMBERS = {pa.from_numpy_dtype(np.dtype(name)): name for name in _NUMBER_NAMES}
+_NUMBERS = {pa.from_numpy_dtype(np.dtype(name)).id: np.dtype(name) for name in _NUMBER_NAMES}
 
 
 def to_column(array: Any) -> Any:
     """An array with a row for each entry, or for a struct without nulls a dict of them."""
     kind = array.type
-    if kind in _NUMBERS and not array.null_count:
+    if kind.id in _NUMBERS and not array.null_count:
         return _numbers(array)
     if isinstance(array, pa.ExtensionArray):
         return to_column(array.storage)
@@ -63,7 +63,8 @@ def _numbers(array: Any) -> Array:
         return bits[array.offset :].view(bool)
     if types.is_date32(kind):
         return _numbers(array.view(pa.int32())).astype("datetime64[D]")
-    dtype = _NUMBERS.get(kind) or f"{'m' if types.is_duration(kind) else 'M'}8[{getattr(kind, 'unit', 'ms')}]"
+    if (dtype := _NUMBERS.get(kind.id)) is None:
+        dtype = np.dtype(f"{'m' if types.is_duration(kind) else 'M'}8[{getattr(kind, 'unit', 'ms')}]")
     # Arrow's allocator gives memory back to the system if another thread frees it, and must then fault it in again.
     return pooled.copy(np.frombuffer(data, dtype, len(array), array.offset * kind.byte_width if len(array) else 0))
 

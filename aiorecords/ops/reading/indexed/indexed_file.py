@@ -198,7 +198,8 @@ class IndexedFile:
 
 def _decoding_pool(scope: Scope) -> ThreadPool:
     """A block can take long, and the short tasks of later stages must not queue behind it."""
-    return scope.root.memoize(_decoding_pool, lambda root: root.thread_pool(root.run.cpu.size, "decode"))
+    size = scope.run.cpu.size + 2  # Decoders often wait for the GIL.
+    return scope.root.memoize(_decoding_pool, lambda root: root.thread_pool(size, "decode"))
 
 
 def _step(parts: Iterator[Items | Lost], file: FetchedFile, nbytes: int) -> list[Items | Lost]:
