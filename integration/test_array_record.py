@@ -11,6 +11,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 
 import aiorecords as ar
 from integration.test_random_access import GRAIN, RECORDS, TORCH
+from tests.support.pipelines import until_error
 from tests.support.tfrecords import flipped
 
 CODECS = ["", "uncompressed", "zstd:9,window_log:28", "brotli:3", "snappy"]
@@ -78,6 +79,18 @@ def test_what_array_record_finds_corrupt_is_corrupt(tmp_path):
         lost = caught.value.record
         assert caught.value.offset <= at < caught.value.offset + 5200
         assert list(ar.read_array_record(path, on_error="skip")) == records[:lost] + records[lost + 1 :]
+
+
+@pytest.mark.parametrize("options", [*LAYOUTS, "group_size:200000"])
+def test_a_truncated_file_gives_its_whole_chunks(tmp_path, options):
+    records = [b""] * 250_000 if options == "group_size:200000" else random_records(options, 400)
+    intact, counts = written(path := tmp_path / "a", records, options).read_bytes(), []
+    for size in sorted([*random.Random(0).sample(range(8, len(intact)), 10), len(intact) - 1]):
+        path.write_bytes(intact[:size])
+        found, error = until_error(ar.read_array_record(path), ar.CorruptRecordError)
+        assert found == records[: len(found)] and "truncated" in str(error)
+        counts.append(len(found))
+    assert counts == sorted(counts) and counts[-1] == len(records)
 
 
 def put_shards(store, folder):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aiorecords.errors import CorruptRecordError
+from aiorecords.errors import CorruptRecordError, DataError
 from aiorecords.formats.indexed import BlockIndex, IndexedFormat, Lost, StoredFile
 from aiorecords.formats.records import (
     BUFFER,
@@ -55,8 +55,19 @@ class RecordBlocks(BlockIndex):
     edges: Indices
     decoded_bytes: Indices
     """Of each block."""
+    error: DataError | None = None
+    """Why the file has no more blocks, if it is broken. The last block is then empty, and its one row is the rest."""
+
+    def ending_in(self, error: DataError) -> "RecordBlocks":
+        """These blocks, and then `error`, so that a reader reports it in its place."""
+        rows, edges = np.append(self.rows, len(self) + 1), np.append(self.edges, self.edges[-1])
+        return RecordBlocks(self.form, rows, edges, np.append(self.decoded_bytes, 0), error)
 
     def decode(self, blocks: range, file: StoredFile) -> Iterator[Records | Lost]:
+        if self.error and blocks.stop == len(self.decoded_bytes):
+            yield from self.decode(blocks[:-1], file)
+            yield Lost(1, self.error)
+            return
         rows, edges = self.rows[blocks.start : blocks.stop + 1], self.edges[blocks.start : blocks.stop + 1]
         table = np.empty((len(blocks), TABLE_WIDTH), np.int64)
         table[:, BUFFER], table[:, START], table[:, LENGTH] = 0, edges[:-1] - edges[0], np.diff(edges)

@@ -12,14 +12,13 @@ from aiorecords._native import arrays, core
 from aiorecords.formats.array_record import codecs
 from aiorecords.formats.compression.wrappers import DecompressionError
 from aiorecords.formats.record_blocks import Undecodable
-from aiorecords.formats.records import LENGTH, TABLE_WIDTH, Records
+from aiorecords.formats.records import LENGTH, TABLE_WIDTH, UNKNOWN, Records
 from aiorecords.values.composite import Indices
 
 MAX_CHUNK_BYTES = 1 << 30
 """The most that the records of one chunk may hold, unless `max_record_bytes` is more."""
 RUN_BYTES = 4 << 20
 MAX_RUN_CHUNKS = 16 << 10
-ANY_COUNT = -1
 
 TRANSPOSED = (
     "it was written with the transpose option, whose encoding is not documented and cannot be read here. "
@@ -88,6 +87,13 @@ def decode_chunks(chunks: Records, counts: Indices, max_record_bytes: int) -> It
             continue
         at, width = at + taken, min(MAX_RUN_CHUNKS, 2 * taken + 16)
         yield from decoded
+
+
+def chunk_at(stored: memoryview, offset: int, max_bytes: int) -> Records | Undecodable:
+    """The chunk that `stored` starts with, however many records it has."""
+    chunk = Records((stored,), np.array([[0, 0, len(stored), UNKNOWN, 0, offset]], np.int64))
+    first, *others = decode_chunks(chunk, np.array([-1], np.int64), max_bytes)
+    return next((part for part in others if isinstance(part, Undecodable)), first)
 
 
 def _decoded(run: _ChunkRun, rows: Indices, max_record_bytes: int) -> Iterable[Records | Undecodable] | None:

@@ -7,9 +7,11 @@ import numpy as np
 
 from aiorecords.arguments import validate_count
 from aiorecords.calls import Call
-from aiorecords.errors import CorruptRecordError
+from aiorecords.errors import CorruptRecordError, DataError
 from aiorecords.formats.array_record.chunks import chunk_limit, decode_chunks, too_large
-from aiorecords.formats.array_record.footer import BLOCK_BYTES, read_chunk_list
+from aiorecords.formats.array_record.footer import read_chunk_list
+from aiorecords.formats.array_record.headers import BLOCK_BYTES
+from aiorecords.formats.array_record.salvage import intact_chunks
 from aiorecords.formats.indexed import StoredFile
 from aiorecords.formats.record_blocks import RecordBlocks, RecordBlocksFormat, Undecodable
 from aiorecords.formats.records import Records, record_error
@@ -30,15 +32,21 @@ class ArrayRecordFormat(RecordBlocksFormat):
         return Call.of(self.name, max_record_bytes=self.max_record_bytes != MAX_RECORD_BYTES and self.max_record_bytes)
 
     def count(self, file: StoredFile) -> int:
-        return int(read_chunk_list(file).rows[-1])
+        if isinstance(found := read_chunk_list(file), DataError):
+            raise found
+        return int(found.rows[-1])
 
     def index(self, file: StoredFile) -> RecordBlocks:
-        rows, edges, decoded_bytes = read_chunk_list(file)
+        found, error = read_chunk_list(file), None
+        if isinstance(found, DataError):
+            found, error = intact_chunks(file), found
+        rows, edges, decoded_bytes = found
         # A chunk is fetched before its header is read, so its stored size needs a limit of its own.
         for at in np.flatnonzero(np.diff(edges) // 2 > chunk_limit(self.max_record_bytes))[:1].tolist():
             problem = too_large(rows[at + 1] - rows[at], self.max_record_bytes)
             raise record_error(CorruptRecordError, file.name, int(rows[at]), int(edges[at]), problem)
-        return RecordBlocks(self, rows, edges, decoded_bytes)
+        blocks = RecordBlocks(self, rows, edges, decoded_bytes)
+        return blocks.ending_in(error) if error else blocks
 
     def decode_blocks(self, blocks: Records, counts: Indices) -> Iterator[Records | Undecodable]:
         return decode_chunks(blocks, counts, self.max_record_bytes)

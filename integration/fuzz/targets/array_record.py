@@ -1,7 +1,7 @@
 """ArrayRecord files, whole and chunk by chunk. The oracle is what was written, and each chunk decoded by itself.
 
 No fuzzer guesses a checksum, so an input is a list of steps that each add a valid or a malformed chunk, or spoil the
-footer, and the checksums are computed afterwards.
+footer, and the checksums are computed afterwards. The file may then be truncated.
 """
 
 import random
@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import aiorecords as ar
-from aiorecords.formats.array_record import chunks, codecs, footer
+from aiorecords.formats.array_record import chunks, codecs, footer, salvage
 from aiorecords.formats.array_record.format import ArrayRecordFormat
 from aiorecords.formats.indexed import Lost, StoredFile
 from aiorecords.formats.records import NUMBER
@@ -46,17 +46,20 @@ def seeds():
     payloads += [chunk_of([b"ab" * 20, b"c"], codec).data for codec in CODECS]
     for number in range(80):
         kinds = [rng.randrange(12 if number % 4 else VALID_STEPS) for _ in range(rng.randint(1, 5))]
-        yield rng.randbytes(3) + SEPARATOR.join(
+        yield rng.randbytes(4) + SEPARATOR.join(
             bytes([kind]) + rng.randbytes(2) + rng.choice(payloads) for kind in kinds
         )
 
 
 def check(data):
-    limit, run_bytes, position, body = controls(data, 3)
+    limit, run_bytes, position, cut, body = controls(data, 4)
     limit, (file, written) = pick([MAX_CHUNK_BYTES, MAX_CHUNK_BYTES, 30], limit), make_file(body, position)
+    if is_cut := cut >= 160:
+        file = file[: (position >= 128) * (1 << 16) + 8 * (cut - 159)]
     with (
         mock.patch.object(chunks, "MAX_CHUNK_BYTES", MAX_CHUNK_BYTES),
         mock.patch.object(footer, "MAX_CHUNK_BYTES", MAX_CHUNK_BYTES),
+        mock.patch.object(salvage, "MAX_CHUNK_BYTES", MAX_CHUNK_BYTES),
         mock.patch.object(chunks, "RUN_BYTES", pick([1 << 20, 200], run_bytes)),
     ):
         try:
@@ -66,14 +69,17 @@ def check(data):
             return
         blocks = range(len(index.rows) - 1)
         together = decoded(index, [blocks], file)
-        with portable():
+        # The second copy of the extension loads the library for itself.
+        with portable(), mock.patch.object(codecs, "has_libzstd", codecs.has_libzstd.__wrapped__):
             assert decoded(index, [range(block, block + 1) for block in blocks], file) == together
         # The two decoders differ in the malformed frames that they accept.
         with mock.patch.object(codecs, "has_libzstd", lambda: False):
             fallback = decoded(index, [blocks], file)
     assert len(together) == len(fallback) == len(index)
+    assert bool(index.error) >= is_cut
     if written is not None:
-        assert together == fallback == [record if len(record) <= limit else None for record in written]
+        expected = [record if len(record) <= limit else None for record in written]
+        assert together == fallback == ([*expected[: len(index) - 1], None] if is_cut else expected)
 
 
 def decoded(index, spans, file):
@@ -81,7 +87,7 @@ def decoded(index, spans, file):
     records = []
     for part in (part for span in spans for part in index.decode(span, file)):
         if isinstance(part, Lost):
-            assert part.error.record == len(records) and part.rows > 0
+            assert (part.error is index.error or part.error.record == len(records)) and part.rows > 0
         else:
             assert np.array_equal(part.table[:, NUMBER], np.arange(len(part)) + len(records))
         records += [None] * part.rows if isinstance(part, Lost) else part.tolist()

@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from aiorecords._native import core
 from aiorecords.formats.array_record import chunks as decoding
 from aiorecords.formats.array_record import codecs
 from tests.support.array_records import CODECS, Chunk, Writer, chunk_of, chunks_of, file_of, varint
-from tests.support.pipelines import until_error
+from tests.support.pipelines import check_pipeline, until_error
 from tests.support.tfrecords import flipped, framed
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/array_record"
@@ -178,10 +179,6 @@ BAD_FILES = {
     "text": (b"a,b\n" * 40_000, "not an ArrayRecord file"),
     "tfrecord": (framed(RECORDS), "read_tfrecord"),
     "gzipped": (gzip.compress(GOOD), "gzip.*Decompress"),
-    "truncated": (GOOD[:-1], "at byte 131071: .*truncated"),
-    "without its last block": (GOOD[:65536], "truncated"),
-    "postscript": (flipped(GOOD, 65536 + 70), "at byte 65536: .*intact postscript"),
-    "footer": (flipped(GOOD, FOOTER + 50), f"at byte {FOOTER}: its footer cannot be read.*checksum"),
     "joined": (GOOD + GOOD, "joined together"),
     "footer outside": (Writer().end(2**63), "puts the footer"),
     "records as a footer": ((lambda writer: writer.end(writer.add(chunk_of(RECORDS))))(Writer()), "not that of"),
@@ -193,7 +190,7 @@ BAD_FILES = {
 
 
 @pytest.mark.parametrize(("data", "problem"), BAD_FILES.values(), ids=BAD_FILES)
-def test_a_file_without_a_usable_footer_is_named_after_those_before_it(tmp_path, data, problem):
+def test_an_unusable_file_is_named_after_those_before_it(tmp_path, data, problem):
     for name, content in zip("abc", (GOOD, data, GOOD), strict=True):
         (tmp_path / name).write_bytes(content)
     paths = [tmp_path / name for name in "abc"]
@@ -202,6 +199,36 @@ def test_a_file_without_a_usable_footer_is_named_after_those_before_it(tmp_path,
     assert list(ar.read_array_record(paths, on_error="skip")) == RECORDS * 2
     with pytest.raises(ar.DataError, match=problem):
         len(ar.ArrayRecordSource(paths))
+
+
+LOST_FOOTERS = {
+    "in the signature": (GOOD[:30], 0, "at byte 30: .*truncated"),
+    "in a chunk": (GOOD[: FOOTER - 1], 5, "truncated"),
+    "before the footer": (GOOD[:FOOTER], 6, "writer was not closed"),
+    "in the footer": (GOOD[: FOOTER + 50], 6, "truncated"),
+    "without the last block": (GOOD[:65536], 6, "truncated"),
+    "in the last block": (GOOD[:-1], 6, "at byte 131071: .*truncated"),
+    "a corrupt postscript": (flipped(GOOD, 65536 + 70), 6, "at byte 65536: .*intact postscript"),
+    "a corrupt footer": (flipped(GOOD, FOOTER + 50), 6, f"at byte {FOOTER}: its footer cannot be read.*checksum"),
+    "a corrupt header too": (flipped(GOOD, FOOTER - 60)[:-1], 5, "truncated"),
+}
+
+
+@pytest.mark.parametrize(("data", "count", "problem"), LOST_FOOTERS.values(), ids=LOST_FOOTERS)
+def test_a_file_that_lost_its_footer_gives_its_whole_chunks_and_has_no_length(stored, data, count, problem):
+    before, error, rest = outcome(path := stored(data))
+    assert before == rest == RECORDS[:count] and re.search(problem, str(error))
+    for sized in (ar.read_array_record(path), ar.ArrayRecordSource(path)):
+        with pytest.raises(ar.CorruptRecordError, match=problem):
+            len(sized)
+
+
+def test_ranks_share_a_truncated_file_and_one_of_them_reports_it(stored):
+    path = stored(file_of(chunks_of(RECORDS, 2), is_padded=True, short_by=7)[0][:-70_000])
+    ranks = [ar.read_array_record(path, on_error="skip").partition(rank, 2).iterator() for rank in range(2)]
+    assert [record for rank in ranks for record in rank] == RECORDS
+    assert [rank.stats().skips for rank in ranks] == [0, 1]
+    check_pipeline(lambda: ar.read_array_record(path, on_error="skip"), RECORDS, sizes=())
 
 
 def test_the_footer_and_the_chunk_must_agree_on_the_count(stored):
@@ -213,5 +240,5 @@ def test_the_footer_and_the_chunk_must_agree_on_the_count(stored):
 def test_a_missing_extra_is_named(stored, monkeypatch, on_error):
     path = stored(file_of(chunks_of(RECORDS, codec="snappy"), "snappy")[0])
     monkeypatch.setitem(sys.modules, "cramjam", None)
-    with pytest.raises(ar.MissingExtraError, match=r"file: .*Snappy.*pip install 'aiorecords\[array-record\]'"):
+    with pytest.raises(ar.MissingExtraError, match=r"Snappy.*pip install 'aiorecords\[array-record\]'"):
         list(ar.read_array_record(path, on_error=on_error))

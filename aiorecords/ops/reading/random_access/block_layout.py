@@ -40,6 +40,8 @@ class BlockLayout(RecordLayout):
         async def load(info: FileInfo) -> RecordBlocks:
             index, _ = await finder.load(info)
             assert isinstance(index, RecordBlocks)
+            if index.error:
+                raise index.error
             return index
 
         return await scope.work(_joined, files, await map_ordered(load, files, limit=max_files()), is_local)
