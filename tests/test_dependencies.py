@@ -12,6 +12,8 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 DEVELOPMENT_EXTRAS = {"bench", "dev", "docs", "fuzz", "integration"}
 # Users bring their own, so only adapters may import these. pyarrow comes with Ray Data.
 FRAMEWORKS = {"jax", "keras", "pyarrow", "ray", "tensorflow", "torch"}
+# Used only where the user has installed and set it up: it refreshes the token of its own login.
+IF_INSTALLED = {"hub_auth.py": {"huggingface-hub"}}
 # The modules that need a distribution of another name.
 DISTRIBUTIONS = {
     "PIL": "pillow",
@@ -52,7 +54,11 @@ def test_every_import_is_declared():
     undeclared = {
         str(path): missing
         for path, names in IMPORTS.items()
-        if (missing := names - declared - (FRAMEWORKS if "adapters" in path.parts else set()))
+        if (
+            missing := names
+            - declared
+            - (FRAMEWORKS if "adapters" in path.parts else IF_INSTALLED.get(path.name, set()))
+        )
     }
     assert not undeclared
 

@@ -191,7 +191,7 @@ def scan_json(text: _Text, /) -> tuple[int, int]:
 
 def split_json_lines(
     text: _Text,
-    flags: tuple[bool, bool, bool],
+    flags: tuple[bool, bool],
     max_line_bytes: int,
     stop: int,
     first: tuple[int, int, int, int],
@@ -199,7 +199,7 @@ def split_json_lines(
     facts: _Int64s,
     /,
 ) -> tuple[int, int, int, int]:
-    """As `split_lines`, and then the lines used. `flags` are `is_final`, `has_more` and `needs_objects`."""
+    """As `split_lines`, and then the lines used. `flags` are `is_final` and `needs_objects`."""
 
 # binding/tar.c
 

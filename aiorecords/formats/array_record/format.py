@@ -37,16 +37,14 @@ class ArrayRecordFormat(RecordBlocksFormat):
         return int(found.rows[-1])
 
     def index(self, file: StoredFile) -> RecordBlocks:
-        found, error = read_chunk_list(file), None
-        if isinstance(found, DataError):
-            found, error = intact_chunks(file), found
-        rows, edges, decoded_bytes = found
+        found = read_chunk_list(file)
+        rows, edges, decoded_bytes = intact_chunks(file) if isinstance(found, DataError) else found
         # A chunk is fetched before its header is read, so its stored size needs a limit of its own.
         for at in np.flatnonzero(np.diff(edges) // 2 > chunk_limit(self.max_record_bytes))[:1].tolist():
             problem = too_large(rows[at + 1] - rows[at], self.max_record_bytes)
             raise record_error(CorruptRecordError, file.name, int(rows[at]), int(edges[at]), problem)
         blocks = RecordBlocks(self, rows, edges, decoded_bytes)
-        return blocks.ending_in(error) if error else blocks
+        return blocks.ending_in(found) if isinstance(found, DataError) else blocks
 
     def decode_blocks(self, blocks: Records, counts: Indices) -> Iterator[Records | Undecodable]:
         return decode_chunks(blocks, counts, self.max_record_bytes)

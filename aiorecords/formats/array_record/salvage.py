@@ -13,7 +13,8 @@ WINDOW_BYTES = 1 << 20
 
 def intact_chunks(file: StoredFile) -> ChunkList:
     """Those before the footer, the first bad header or the end of the file. Their data is not verified yet."""
-    starts, counts, sizes, stop = [], [0], [], FIRST_CHUNK
+    starts: list[int] = []
+    counts, sizes, stop = [0], [], FIRST_CHUNK
     window, window_start, start = memoryview(b""), 0, FIRST_CHUNK
     while start < file.size:
         if start + MAX_HEADER_BYTES > window_start + len(window):
