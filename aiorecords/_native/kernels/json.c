@@ -2,6 +2,10 @@
 
 #include "kernels/text.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 /* The sizes of CPython's objects. Parsers share short keys among objects, so those cost only their entry. */
 enum { SLOT_BYTES = 9, NUMBER_BYTES = 32, STRING_BYTES = 56, LIST_BYTES = 72, DICT_BYTES = 64 };
 enum { FIRST_ENTRIES_BYTES = 64, ENTRY_BYTES = 24, SHARED_KEY_BYTES = 32 };
@@ -66,11 +70,20 @@ static inline ar_json_status scan_number(scanner *s) {
     return is_integer && digits > AR_JSON_MAX_DIGITS ? AR_JSON_TOO_MANY_DIGITS : AR_JSON_OK;
 }
 
-/* The first quote, backslash or control character, or else `end`. ORs the bytes before it, and a few more, into `seen`. */
+/* The first quote, backslash or control character, or else `end`. ORs the bytes before it, and a few more, into `seen`.
+ * Flipping bit 1 puts the quote just above the control characters, so that one comparison finds both. */
 static inline const uint8_t *find_special(const uint8_t *at, const uint8_t *end, uint64_t *seen) {
+#ifdef __SSE2__ /* Every x86-64 has it. */
+    for (; end - at >= 16; at += 16) {
+        __m128i bytes = _mm_loadu_si128((const __m128i *)at), flipped = _mm_xor_si128(bytes, _mm_set1_epi8(0x02));
+        __m128i low = _mm_cmpeq_epi8(_mm_min_epu8(flipped, _mm_set1_epi8(0x20)), flipped);
+        unsigned found = (unsigned)_mm_movemask_epi8(_mm_or_si128(low, _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'))));
+        if (_mm_movemask_epi8(bytes)) *seen |= 0x80;
+        if (found) return at + __builtin_ctz(found);
+    }
+#endif
     for (;; at += 8) {
         uint64_t word = ar_text_word(at, end); /* Its zeros from `end` on are control characters. */
-        /* Flipping this bit puts the quote just above the control characters, so one comparison finds both. */
         uint64_t flipped = word ^ AR_EACH_BYTE(0x02);
         uint64_t found = ((flipped - AR_EACH_BYTE(0x21)) & ~word & AR_EACH_BYTE(0x80)) | ar_first_equal(word, '\\');
         *seen |= word;
@@ -187,14 +200,14 @@ ar_json_status ar_split_json_lines(ar_json_lines *lines) {
         while (line_end - text >= 3 && !memcmp(text, "\xEF\xBB\xBF", 3)) text += 3;
         const uint8_t *value = after_space(text, line_end), *value_end = value;
         if (value < line_end) {
-            ar_json_facts facts = {0};
+            ar_json_facts facts = {.is_unusual = !newline};
             status = ar_scan_json(&value_end, line_end, &facts);
             if (!status && after_space(value_end, line_end) < line_end) status = AR_JSON_INVALID;
             if (!status && lines->needs_objects && *value != '{') status = AR_JSON_NOT_OBJECT;
             if (status) break;
             ar_row row = lines->next;
             row.start += text - start;
-            row.length = line_end - text;
+            row.length = next - text;
             row.offset += at - start;
             row.number += row.number >= 0 ? (int64_t)used_lines : 0;
             /* The text is held until the value is made. */

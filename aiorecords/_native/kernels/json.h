@@ -23,7 +23,9 @@ typedef enum {
 
 typedef struct {
     int64_t nbytes; /* about what the value takes as Python objects */
-    int64_t is_unusual; /* it has NaN, an infinity, or a number so long that a fast parser may get it wrong */
+    /* It has NaN, an infinity, or a number so long that a fast parser may get it wrong. Or its line has no LF, and so
+     * would run into the next. */
+    int64_t is_unusual;
 } ar_json_facts;
 
 /* Moves `*at` past one value and the whitespace before it, or to where that stops being valid. Adds to `facts`. */
@@ -42,7 +44,7 @@ typedef struct {
     size_t count, used_bytes, used_lines; /* the result */
 } ar_json_lines;
 
-/* Fills `rows` and `facts` up to the first line that is invalid or incomplete. Only LF ends a line. */
+/* Fills `rows` and `facts` up to the first line that is invalid or incomplete. A row has its line's LF, if any. */
 ar_json_status ar_split_json_lines(ar_json_lines *lines);
 
 #endif

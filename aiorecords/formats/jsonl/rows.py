@@ -3,12 +3,12 @@
 import contextlib
 import json
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from aiorecords._native import core
-from aiorecords.formats.records import Records
+from aiorecords.formats.records import BUFFER, LENGTH, START, Records
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Items
 
@@ -16,8 +16,8 @@ from aiorecords.values.items import Items
 NBYTES, IS_UNUSUAL = range(2)
 FACTS_WIDTH = 2
 
-_LINES_AT_ONCE = 128
-"""Their copies stay in the CPU's cache."""
+_LINES_AT_ONCE = 256
+"""Other threads can take the GIL only between such runs."""
 
 
 class JsonRows(Items):
@@ -66,20 +66,28 @@ class JsonRows(Items):
     def tolist(self) -> list[Any]:
         values: list[Any] = []
         for start in range(0, len(self), _LINES_AT_ONCE):
-            rows = slice(start, start + _LINES_AT_ONCE)
-            lines = core.record_bytes(self.lines.buffers, self.lines.table[rows])
-            decoded = _decoded(lines, self._facts[rows, IS_UNUSUAL].tolist())
+            stop = min(len(self), start + _LINES_AT_ONCE)
+            decoded = _decoded(self.lines.slice(start, stop), any(self._facts[start:stop, IS_UNUSUAL].tolist()))
             if self._columns is not None:
                 decoded = [{name: row.get(name) for name in self._columns} for row in decoded]
             values += decoded
         return values
 
 
-def _decoded(lines: list[bytes], are_unusual: list[int]) -> list[Any]:
+def _decoded(lines: Records, has_unusual: bool) -> list[Any]:
     import msgspec
 
-    if not any(are_unusual):
+    if not has_unusual:
         with contextlib.suppress(msgspec.DecodeError):  # It refuses a lone surrogate, and 1e999.
             # One call for many lines reuses its buffer for strings that have escapes.
-            return msgspec.json.Decoder().decode_lines(b"\n".join(lines))
-    return [json.loads(line.decode()) for line in lines]
+            return msgspec.json.Decoder().decode_lines(_joined(lines))
+    return [json.loads(line.decode()) for line in lines.tolist()]
+
+
+def _joined(lines: Records) -> bytes | memoryview:
+    """The lines end to end, which takes no copy if they lie so already."""
+    buffers, starts, lengths = (lines.table[:, column].tolist() for column in (BUFFER, START, LENGTH))
+    *adjacent, end = accumulate(lengths, initial=starts[0])
+    if starts == adjacent and len(set(buffers)) == 1:
+        return memoryview(lines.buffers[buffers[0]])[starts[0] : end]
+    return b"".join(lines.tolist())
