@@ -3,11 +3,12 @@
 import importlib
 import json
 import os
+import tempfile
 
 import numpy as np
 
 from . import data, values
-from .trial import Trial, output_path
+from .trial import Trial
 
 WORDS_PER_DOCUMENT = 200, 460
 VOCABULARY = 20_000
@@ -57,11 +58,11 @@ def ours(*, source):
 
 
 def hugging_face(*, source, chunk_bytes):
-    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HOME=os.path.dirname(output_path(None)))
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HOME=tempfile.gettempdir())
     import datasets
 
     rows = datasets.load_dataset("json", data_files=source["files"], streaming=True, chunksize=chunk_bytes)["train"]
-    next(iter(rows))  # It imports much on first use.
+    next(iter(rows))  # It imports much on first use. Only its side is built off the clock.
     return _over_rows(lambda: rows)
 
 

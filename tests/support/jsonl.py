@@ -20,6 +20,7 @@ INVALID_LINES = [
     *rb'{"a"} {"a":} {"a":1,} {"a":1}, {}{} "a "\x41" "\u12" "\u12g4" "\u+123" "\ //note'.split(),
     *[b"1 2", b'"\t"', b'"\0"', b"{}\0", b"{}\r{}", b"\x0c", "\xa0{}".encode(), "١".encode(), b" \xef\xbb\xbf{}"],
     *[b'"\xff"', b'"caf\xe9"', b'"\xed\xa0\x80"', b'"\xc0\x80"', b'{"\xf4\x90\x80\x80":1}', b"\xff"],
+    *[b'"%s%s%s"' % (b"a" * at, flaw, b"b" * 40) for at in (15, 16) for flaw in (b"\x1f", b"\xe9", b'"', b"\\x")],
     b"9" * 4301,
     b"9" * 4301 + b".",
     b"[" * 129 + b"]" * 129,

@@ -5,7 +5,7 @@ from .row import Files, Row, Side, remote_row, speed
 
 
 def _jsonl_rows():
-    title, ours = "JSON Lines, documents of 2 KB", Side("aiorecords", "jsonl.ours", Files(DOCUMENTS, 8))
+    title, ours = "JSON Lines, documents of 2 KB", Side("aiorecords", "jsonl.ours", Files(DOCUMENTS, 24))
     peers = [
         Side(
             f"datasets streaming, chunks of {size} MiB",

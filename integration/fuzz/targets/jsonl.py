@@ -45,9 +45,9 @@ def _check_file(body, boundary, options, division):
         assert halves[0].error or halves[1].error
 
 
-def _check_values(body, _, __, division):
+def _check_values(body, is_ended, _, division):
     """After a good first line, exactly the lines that `json` refuses are skipped."""
-    data = FIRST_LINE + body
+    data = FIRST_LINE + body + b"\n" * (is_ended & 1)  # Only a line with its LF goes to the fast parser.
     found = split_consistently(JsonlFormat(), data, division, skip=True)
     rows, bad_lines = python_rows(data)
     assert (repr(found.elements), len(found.skips)) == (repr(rows), len(bad_lines))

@@ -35,7 +35,7 @@ def tar_of(data):
 def test_values_are_exactly_those_of_json():
     # Each by itself, since one unusual line has its neighbours parsed by `json` too.
     for line in VALID_LINES:
-        found = split(JSONL, b"0\n%s\n0" % line)
+        found = split(JSONL, b"0\n%s\n0\n" % line)
         assert (repr(found.elements), found.error) == (repr([0, json.loads(line), 0]), None)
 
 

@@ -42,6 +42,21 @@ def test_shuffled_files_divide_among_ranks_and_resume(paths):
     check_pipeline(lambda: build(1), shards[1])
 
 
+def test_a_state_is_exact_anywhere_in_a_large_chunk(paths):
+    rows = [{"id": n, "text": "x" * 100_000} for n in range(14)]
+    Path("c").write_bytes(lines_of(rows))
+    with ar.read_jsonl("c").iterator() as iterator:
+        states = [(iterator.state_dict(), row) for row in iterator]
+    assert [row for _, row in states] == rows
+    for count, (state, _) in enumerate(states, 1):
+        assert list(ar.read_jsonl("c").iterator(state)) == rows[count:]
+
+
+def test_numbers_never_run_into_each_other(paths):
+    Path("c").write_bytes(b"1\n2")
+    assert list(ar.read_jsonl(["c"] * 3, cycle_length=2).cache()) == [1, 1, 2, 2, 1, 2]
+
+
 def test_even_shards_count_rows_and_not_blank_lines(paths):
     Path("c").write_bytes(b"\n" * 9 + lines_of(ROWS[:6]))
     shards = [list(ar.read_jsonl("c").partition(rank, 2, even=True)) for rank in range(2)]
@@ -73,12 +88,12 @@ def test_columns_make_rows_that_can_be_batched(paths):
     assert [(name, array.tolist()) for name, array in batch.items()] == [("title", ["a", None]), ("id", [1, 2])]
 
 
-def test_nulls_and_lists_of_different_lengths_batch_as_they_are(paths):
-    rows = [{"n": 2**60 + 1, "ids": [1, 2], "meta": {"a": 1}}, {"n": None, "ids": [3], "meta": {"b": 2}}]
+def test_nulls_missing_keys_and_lists_of_different_lengths_batch_as_they_are(paths):
+    rows = [{"n": 2**60 + 1, "ids": [1, 2], "meta": {"a": 1}}, {"n": None, "ids": [3], "meta": None, "new": "x"}]
     Path("c").write_bytes(lines_of(rows))
     (batch,) = ar.read_jsonl("c").batch(2)
-    assert {name: array.tolist() for name, array in batch.items()} == {key: [row[key] for row in rows] for key in batch}
-    assert list(batch) == ["n", "ids", "meta"]
+    expected = {key: [row.get(key) for row in rows] for key in rows[1]}
+    assert {name: array.tolist() for name, array in batch.items()} == expected
 
 
 def test_readers_with_different_columns_can_be_mixed(paths):
