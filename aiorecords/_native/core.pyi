@@ -236,7 +236,9 @@ def read_integers(buffers: _Buffers, table: _Int64s, /) -> Block | None:
 def load_zstd(path: bytes, /) -> bool:
     """Whether libzstd is loaded, which it now is if the library at `path` exposes it."""
 
-def decompress_zstd(buffers: _Buffers, frames: _Int64s, sizes: _Int64s, output: memoryview, /) -> bool:
+def decompress_zstd(
+    buffers: _Buffers, frames: _Int64s | memoryview, sizes: _Int64s | memoryview, output: memoryview, /
+) -> bool:
     """Fill `output` with what `frames` hold. False if one is invalid, or does not have its size."""
 
 # binding/csv.c

@@ -47,6 +47,10 @@ class RecordBlocksFormat(IndexedFormat):
         Each of `blocks` is a block's stored bytes, with its file, its first record's number and its offset.
         """
 
+    def decode_single(self, block: memoryview, table: Indices) -> bytes | None:
+        """A shortcut for one block of one record, whose row is `table`. None leaves it to `decode_blocks`."""
+        return None
+
 
 @dataclass(eq=False)
 class RecordBlocks(BlockIndex):

@@ -24,6 +24,8 @@ TRANSPOSED = (
     "it was written with the transpose option, whose encoding is not documented and cannot be read here. "
     "Read it with the array_record package, and write it again without that option."
 )
+_ONE = np.ones(1, np.int64)
+_ROW_BYTES = 8 * TABLE_WIDTH
 _COPY_AGAIN = "The file is corrupt. Copy it again."
 # By the statuses in kernels/riegeli.h.
 _PROBLEMS = {
@@ -70,8 +72,7 @@ class _ChunkRun(NamedTuple):
 
 def decode_chunks(chunks: Records, counts: Indices, max_record_bytes: int) -> Iterator[Records | Undecodable]:
     """As `RecordBlocksFormat.decode_blocks`."""
-    limits = min(max_record_bytes, 1 << 56), min(chunk_limit(max_record_bytes), 1 << 56), RUN_BYTES
-    at, width = 0, MAX_RUN_CHUNKS
+    at, width, limits = 0, MAX_RUN_CHUNKS, _limits(max_record_bytes)
     while at < len(chunks):
         rows = chunks.table[at : at + width]
         run = _ChunkRun(*core.open_chunks(chunks.buffers, rows, counts[at : at + width], limits))
@@ -89,11 +90,28 @@ def decode_chunks(chunks: Records, counts: Indices, max_record_bytes: int) -> It
         yield from decoded
 
 
+def decode_single(chunk: memoryview, table: Indices, max_record_bytes: int) -> bytes | None:
+    """As `RecordBlocksFormat.decode_single`, for zstd. It makes no array, since each costs as much as decoding."""
+    status, codec, _, _, _, size, data, _, parts, sizes = core.open_chunks(
+        (chunk,), table, _ONE, _limits(max_record_bytes)
+    )
+    if status or codec != codecs.ZSTD or not size or not codecs.has_libzstd():
+        return None
+    output = memoryview(core.Block(size))
+    is_valid = core.decompress_zstd((data,), memoryview(parts)[:_ROW_BYTES], memoryview(sizes)[:8], output)
+    return bytes(output) if is_valid else None
+
+
 def chunk_at(stored: memoryview, offset: int, max_bytes: int) -> Records | Undecodable:
     """The chunk that `stored` starts with, however many records it has."""
     chunk = Records((stored,), np.array([[0, 0, len(stored), UNKNOWN, 0, offset]], np.int64))
     first, *others = decode_chunks(chunk, np.array([-1], np.int64), max_bytes)
     return next((part for part in others if isinstance(part, Undecodable)), first)
+
+
+def _limits(max_record_bytes: int) -> tuple[int, int, int]:
+    most = min(max_record_bytes, 1 << 56)
+    return most, chunk_limit(most), RUN_BYTES
 
 
 def _decoded(run: _ChunkRun, rows: Indices, max_record_bytes: int) -> Iterable[Records | Undecodable] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from aiorecords.arguments import validate_count
 from aiorecords.calls import Call
 from aiorecords.errors import CorruptRecordError, DataError
-from aiorecords.formats.array_record.chunks import chunk_limit, decode_chunks, too_large
+from aiorecords.formats.array_record.chunks import chunk_limit, decode_chunks, decode_single, too_large
 from aiorecords.formats.array_record.footer import read_chunk_list
 from aiorecords.formats.array_record.headers import BLOCK_BYTES
 from aiorecords.formats.array_record.salvage import intact_chunks
@@ -48,3 +48,6 @@ class ArrayRecordFormat(RecordBlocksFormat):
 
     def decode_blocks(self, blocks: Records, counts: Indices) -> Iterator[Records | Undecodable]:
         return decode_chunks(blocks, counts, self.max_record_bytes)
+
+    def decode_single(self, block: memoryview, table: Indices) -> bytes | None:
+        return decode_single(block, table, self.max_record_bytes)

@@ -72,6 +72,10 @@ def check(data):
         # The second copy of the extension loads the library for itself.
         with portable(), mock.patch.object(codecs, "has_libzstd", codecs.has_libzstd.__wrapped__):
             assert decoded(index, [range(block, block + 1) for block in blocks], file) == together
+        for block in np.flatnonzero(np.diff(index.rows) == 1):
+            stored = file.read(start := index.edges[block], index.edges[block + 1])
+            single = index.form.decode_single(stored, np.array([[0, 0, len(stored), -1, 0, start]]))
+            assert single in (None, together[index.rows[block]])
         # The two decoders differ in the malformed frames that they accept.
         with mock.patch.object(codecs, "has_libzstd", lambda: False):
             fallback = decoded(index, [blocks], file)

@@ -153,6 +153,16 @@ def test_zstd_gives_the_same_without_the_systems_library(stored, monkeypatch):
     assert (before, rest) == (WRITTEN, WRITTEN * 2)
 
 
+def test_a_single_read_checks_as_much(stored):
+    good = chunk_of([b"record"])
+    file, offsets = file_of([good, good._replace(data=good.data[:-1]), good])
+    with ar.ArrayRecordSource(stored(flipped(file, offsets[2] + 40 + len(good.data) - 1))) as source:
+        assert source[0] == b"record"
+        for number, problem in [(1, "not valid zstd"), (2, "does not match its checksum")]:
+            with pytest.raises(ar.CorruptRecordError, match=f"record {number} at byte {offsets[number]}: .*{problem}"):
+                source[number]
+
+
 @pytest.mark.parametrize("group_size", [1, 4])
 def test_a_record_above_the_limit_is_lost_alone(stored, group_size):
     path = stored(file_of(chunks_of([b"a", b"four", b"two", b"seven", b"b"], group_size))[0])

@@ -77,6 +77,8 @@ class BlockLayout(RecordLayout):
         return Outcome(frames if is_intact.all() else frames.take(np.flatnonzero(is_intact)), error)
 
     def record(self, block: memoryview, table: Indices, location: Location) -> bytes:
+        if location.records == 1 and (single := self.form.decode_single(block, table)) is not None:
+            return single
         row = location.position
         for part in self.form.decode_blocks(Records((block,), table), np.array([location.records], np.int64)):
             size = part.rows if isinstance(part, Undecodable) else len(part)
