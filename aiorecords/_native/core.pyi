@@ -199,7 +199,7 @@ def split_json_lines(
     facts: _Int64s,
     /,
 ) -> tuple[int, int, int, int]:
-    """As `split_lines`, and then the lines used. `flags` are `is_final` and `needs_objects`."""
+    """As `split_lines`, and then the lines used. `flags` are `is_final` and `needs_objects`. A row has its LF."""
 
 # binding/tar.c
 
