@@ -11,7 +11,7 @@ import griffe
 ROOT = Path(__file__).parents[1]
 
 SECTIONS = {
-    "Reading files": "read_tfrecord read_* list_files ReaderOptions TFRecordSource",
+    "Reading files": "read_tfrecord read_* list_files ReaderOptions *Source tfds_info TfdsInfo",
     "Other sources": "range from_* zip mix",
     "Datasets": "Dataset DatasetIterator TorchDataset",
     "Parsing and decoding": "parse_* infer_features decode_*",
@@ -32,7 +32,7 @@ UNEXPORTED = {"TorchDataset": "adapters.torch_dataset.TorchDataset"}
 
 MADE_BY_THE_LIBRARY = {
     *("Dataset", "DatasetIterator", "TorchDataset", "QueueRunner", "AsyncFile"),
-    *("FileInfo", "Stats", "StageStats", "ReaderOptions", "File"),
+    *("FileInfo", "Stats", "StageStats", "ReaderOptions", "File", "TfdsInfo"),
 }
 """Classes whose constructors are not shown."""
 

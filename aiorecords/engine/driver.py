@@ -18,6 +18,7 @@ from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope, Settings
 from aiorecords.errors import WorkerError
 from aiorecords.runtime.loop_thread import LoopThread
+from aiorecords.values.items import Items
 
 T = TypeVar("T")
 
@@ -25,11 +26,13 @@ OUTPUT_CHUNKS = 8
 
 _running: set["Driver"] = set()
 
+LAZY_BYTES = 512 << 10
+
 
 class ReadyChunk(NamedTuple):
     """A chunk whose elements are ready for the consumer."""
 
-    elements: list[Any]
+    elements: list[Any] | Items
     state: State
     skip: int
     flushes: Flushes
@@ -37,6 +40,13 @@ class ReadyChunk(NamedTuple):
     number: int
     """From 1."""
     nbytes: int
+
+    def listed_from(self, start: int) -> list[Any]:
+        """The next elements: all of a list, or a few that are lazy."""
+        if isinstance(elements := self.elements, list):
+            return elements
+        count = len(elements)
+        return elements.slice(start, min(count, start + count * LAZY_BYTES // self.nbytes + 1)).tolist()
 
 
 class Driver:
@@ -108,7 +118,7 @@ def _release_memory() -> None:
         core.release_idle_blocks()
 
 
-def iteration_driver(plan: Plan, run: Run, **settings: Any) -> Driver:
+def iteration_driver(plan: Plan, run: Run, *, lazily: bool = False, **settings: Any) -> Driver:
     """A driver whose channel fills with the `ReadyChunk`s of one iteration. `settings` are for `Plan.open`."""
 
     async def deliver(root: Scope, channel: Channel[ReadyChunk]) -> None:
@@ -116,7 +126,9 @@ def iteration_driver(plan: Plan, run: Run, **settings: Any) -> Driver:
         number = 0
         while chunk := await cursor.pull():
             items, flushes, number = chunk.items, run.flushes, number + 1
-            elements = items.tolist() if items.is_listed else await cursor.scope.work(items.tolist, nbytes=items.nbytes)
+            elements: list[Any] | Items = items.tolist() if items.is_listed else items
+            if not (items.is_listed or (lazily and items.is_lazy)):
+                elements = await cursor.scope.work(items.tolist, nbytes=items.nbytes)
             channel.put(ReadyChunk(elements, chunk.state, chunk.skip, flushes, number, items.nbytes), items.nbytes)
             del chunk, items, elements
             await channel.wait_until(channel.has_room)

@@ -174,7 +174,7 @@ class DatasetIterator(Generic[T]):
             user_loop.move_to(loop)
             if self._driver is None:
                 self._run.metrics.started = perf_counter()
-                driver = iteration_driver(self._plan, self._run)
+                driver = iteration_driver(self._plan, self._run, lazily=True)
                 self._finalizer = weakref.finalize(self, driver.abandon)
                 self._driver = driver
             self._driver.start()
@@ -192,18 +192,21 @@ class DatasetIterator(Generic[T]):
             if chunk is None:
                 return not has_ended
             # It leaves the channel last, so that a loop that goes on after Ctrl-C neither loses nor repeats it.
-            if chunk.number > self._accepted:
-                metrics, elements, count = self._run.metrics, iter(chunk.elements), len(chunk.elements)
+            start = 0 if chunk.number > self._accepted else self._end_skip - chunk.skip
+            if start < len(chunk.elements):
+                listed = chunk.listed_from(start)
+                metrics, elements, count = self._run.metrics, iter(listed), len(listed)
                 metrics.first_wait_seconds = metrics.first_wait_seconds or metrics.consumer_wait.seconds
-                position = chunk.state, chunk.skip + count, chunk.flushes
+                position = chunk.state, chunk.skip + start + count, chunk.flushes
                 self._elements, (self._state, self._end_skip, self._flushes), self._accepted = (
                     elements,
                     position,
                     chunk.number,
                 )
                 metrics.delivered = metrics.delivered[0] + count, elements
-                metrics.element_bytes = chunk.nbytes // count
-            driver.channel.take()
+                metrics.element_bytes = chunk.nbytes // len(chunk.elements)
+            if self._end_skip - chunk.skip == len(chunk.elements):
+                driver.channel.take()
             return True
 
     def _end(self, driver: Driver) -> None:

@@ -26,6 +26,12 @@ class Items(ABC):
 
     __slots__ = ()
 
+    is_lazy = False
+    """Whether the consumer's own thread lists them, a few at a time, so that it gets values that are in its cache.
+
+    That suits a `tolist` that cannot fail and holds the GIL throughout.
+    """
+
     @abstractmethod
     def __len__(self) -> int: ...
 

@@ -27,6 +27,7 @@ class JsonRows(Items):
     """
 
     __slots__ = ("_columns", "_facts", "_nbytes", "lines")
+    is_lazy = True
 
     def __init__(self, lines: Records, facts: Indices, columns: tuple[str, ...] | None) -> None:
         self.lines = lines
