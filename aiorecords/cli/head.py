@@ -10,11 +10,13 @@ import argparse
 import contextlib
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from aiorecords.cli import console, options, record_json, rows
 from aiorecords.cli.decoding import DecodedRecord, FeatureValues, decode_record
+from aiorecords.cli.formats import JSONL
 from aiorecords.cli.inputs import Inputs
 from aiorecords.cli.scanning import elements
 
@@ -37,7 +39,7 @@ def _count(text: str) -> int:
 def run(arguments: argparse.Namespace) -> int:
     ascii_only = (sys.stdout.encoding or "utf-8").lower() != "utf-8"
     inputs = Inputs.of(arguments)
-    shown = _record_lines if inputs.format.has_records else _row_lines
+    shown = _record_lines if inputs.format.has_records else partial(_row_lines, is_from_json=inputs.format is JSONL)
     with contextlib.closing(elements(inputs, wanted=arguments.records)) as located:
         for location, element in islice(located, arguments.records):
             for line in shown(location, element, arguments.json, ascii_only):
@@ -53,9 +55,9 @@ def _record_lines(location: str, record: bytes, as_json: bool, ascii_only: bool)
     return [title, *(f"  {line}" for line in _lines(decoded))]
 
 
-def _row_lines(location: str, row: Any, as_json: bool, ascii_only: bool) -> list[str]:
+def _row_lines(location: str, row: Any, as_json: bool, ascii_only: bool, *, is_from_json: bool) -> list[str]:
     if as_json:
-        return [record_json.row_to_line(rows.plain(row, set()), ascii_only=ascii_only)]
+        return [record_json.row_to_line(rows.plain(row, set()), is_from_json=is_from_json, ascii_only=ascii_only)]
     lines = [location]
     for name, value in rows.fields(row):
         kind = " or ".join(sorted(rows.type_names(value)))

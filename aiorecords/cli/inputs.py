@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from aiorecords.cli import options
-from aiorecords.cli.formats import FORMATS, TFDS, InputFormat
+from aiorecords.cli.formats import CSV, FORMATS, JSONL, TFDS, InputFormat
 from aiorecords.cli.recognition import common_format, is_tfds, read_heads
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine import Plan, Scope
@@ -71,7 +71,8 @@ class Inputs:
             if is_tfds(paths, files):
                 return [], TFDS
             heads = await read_heads(storage, files, arguments.input_compression, seconds)
-            return files, common_format(heads, is_strict=is_strict)
+            has_csv_flags = any(getattr(arguments, name) is not None for name in {*CSV.flags} - {*JSONL.flags})
+            return files, common_format(heads, is_strict=is_strict, has_csv_flags=has_csv_flags)
 
         files, form = run(access, find)
         inputs = cls(files, access, arguments.max_record_bytes, form, options.reader_options(arguments, form))

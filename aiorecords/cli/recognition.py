@@ -6,9 +6,10 @@ import logging
 import re
 from collections.abc import Sequence
 
-from aiorecords.cli.formats import BY_SUFFIX, FORMATS, JSONL, OTHER_SUFFIXES, TFRECORD, InputFormat, parse_suffixes
+from aiorecords.cli.formats import BY_SUFFIX, CSV, FORMATS, JSONL, OTHER_SUFFIXES, TFRECORD, InputFormat, parse_suffixes
 from aiorecords.errors import ArgumentError, SourceChangedError, StorageError
 from aiorecords.formats.compression.streams import detect_compression
+from aiorecords.formats.jsonl.problems import is_value
 from aiorecords.formats.signatures import SIGNATURE_BYTES, kind_of
 from aiorecords.formats.text.encodings import Utf8Stream
 from aiorecords.ops.reading.file_head import decompress_head
@@ -68,13 +69,13 @@ async def _read_head(storage: Storage, info: FileInfo, compression: str) -> byte
     return head
 
 
-def common_format(heads: Heads, *, is_strict: bool) -> InputFormat:
+def common_format(heads: Heads, *, is_strict: bool, has_csv_flags: bool) -> InputFormat:
     """The one format of the files. Those of no known format are taken for TFRecord, since it may have any name.
 
     Unless `is_strict`, strays among TFRecord files get a warning here, and an error only if they come to be read.
     """
     heads = [(name, head) for name, head in heads if head != b""] or heads[:1]
-    known = {name: _by_content(head or b"") or BY_SUFFIX.get(_suffix(name)) for name, head in heads}
+    known = {name: _format_of(name, head or b"", has_csv_flags) for name, head in heads}
     # A file whose start is corrupt is like the others with its suffix.
     alike = {_suffix(name): form for name, form in known.items() if form}
     forms = {name: form or alike.get(_suffix(name)) for name, form in known.items()}
@@ -105,6 +106,11 @@ def _by_signature(head: bytes) -> InputFormat | None:
     return _BY_READER.get(kind.reader) if kind and kind.reader else None
 
 
-def _by_content(head: bytes) -> InputFormat | None:
-    """Any text may be CSV, so that is never told by its content."""
-    return _by_signature(head) or (JSONL if _JSON_START.fullmatch(Utf8Stream(None).feed(head, False)) else None)
+def _format_of(name: str, head: bytes, has_csv_flags: bool) -> InputFormat | None:
+    """Any text may be CSV, so that is never told by its content. Even its first column may be JSON."""
+    named = BY_SUFFIX.get(_suffix(name))
+    if (signed := _by_signature(head)) or not _JSON_START.fullmatch(text := Utf8Stream(None).feed(head, False)):
+        return signed or named
+    if named is CSV and (has_csv_flags or not is_value(bytes(text).lstrip().partition(b"\n")[0])):
+        return CSV
+    return JSONL

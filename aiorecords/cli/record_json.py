@@ -39,8 +39,10 @@ def to_line(decoded: DecodedRecord | bytes, *, scalars: Container[str] = (), asc
     return _dumped(body, ascii_only)
 
 
-def row_to_line(row: Any, *, ascii_only: bool = False) -> str:
-    """`row` must be `plain`."""
+def row_to_line(row: Any, *, is_from_json: bool, ascii_only: bool = False) -> str:
+    """`row` must be `plain`. Only in JSON does a name such as `$raw` mean more than a column."""
+    if not is_from_json and len(row) == 1 and row.keys() <= {"$raw", "$base64", "$float"}:
+        row = {name: [value] if isinstance(value, str | bytes) else value for name, value in row.items()}
     return _dumped(_tagged(row), ascii_only)
 
 

@@ -19,19 +19,25 @@ BLANK = _Blank()
 PLAIN_TYPES = frozenset([type(None), bool, int, float, str, _Blank])
 """Those that JSON has too."""
 SEQUENCES = (list, tuple, np.ndarray)
+FLOAT32_MAX = 3.4028235e38
 
 
 class RoundedFloat(float):
     """A number whose text had digits that no float64 holds."""
 
 
+class NoisyFloat(float):
+    """The same, where the rest is a float32, as in 0.100000000000000001. Such a number needs no --round-floats."""
+
+
 def parsed_float(number: float, text: str) -> float:
     """`number`, which was read from `text`, marked if it lost digits. Any float64 keeps 15."""
     if len(text) <= 15 or len(digits := _digits(text)) <= 15:
         return number
-    return (
-        number if digits in (_digits(repr(number)), _digits(f"{number:.{len(digits) - 1}e}")) else RoundedFloat(number)
-    )
+    if digits in (_digits(repr(number)), _digits(f"{number:.{len(digits) - 1}e}")):
+        return number
+    is_float32 = abs(number) <= FLOAT32_MAX and number in (float(np.float32(number)), shortest_float32(number))
+    return NoisyFloat(number) if is_float32 else RoundedFloat(number)
 
 
 def _digits(text: str) -> str:
@@ -61,7 +67,7 @@ def plain(value: Any, casts: set[type]) -> Any:
         return str(value)
     if isinstance(value, np.float16 | np.float32):
         return shortest_float32(value)
-    return value.item() if isinstance(value, np.generic) else float(value) if kind is RoundedFloat else value
+    return value.item() if isinstance(value, np.generic) else float(value) if isinstance(value, float) else value
 
 
 def fields(row: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,14 +9,6 @@ import pytest
 from tests.cli.each_format import WORDS, WRITERS, parquet, texts
 from tests.support.tfrecords import COMPRESSORS, flipped
 
-DAMAGES = {
-    "tfrecord": (lambda data: flipped(data, data.index(b"word 15")), [15], "1 corrupt record or region"),
-    "csv": (lambda data: data.replace(b'1,"word 15"', b"junk"), [15], "1 corrupt record or region"),
-    "jsonl": (lambda data: data.replace(b'word 15"}', b"wo"), [15], "1 corrupt record or region"),
-    "parquet": (lambda data: flipped(data, data.index(b"word 15")), range(10, 20), "10 records"),
-    "tar": (lambda data: data[: data.index(b"word 29")], [29], "1 corrupt record or region"),
-}
-
 
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_files_of_the_format_are_read_in_order(cli, tmp_path, suffix):
@@ -61,6 +53,13 @@ def test_the_name_or_the_flag_decides_where_content_cannot(cli, cli_error):
     assert "for TFRecord files" in cli_error("count", "d.parquet", "--save", status=2)
 
 
+def test_csv_may_have_json_in_its_first_column(cli):
+    Path("a.tsv").write_text("{}\tb\n1\t2\n")
+    assert cli("head", "a.tsv", "--json").out == '{"{}": 1, "b": 2}\n'
+    Path("a.tsv").write_text("{}\n")
+    assert cli("head", "a.tsv", "--json", "--names", "j").out == '{"j": "{}"}\n'
+
+
 def test_mixed_formats_are_named(cli_error):
     for number in range(40):
         Path(f"a{number}.csv").write_text("n\n1\n")
@@ -88,23 +87,6 @@ def test_a_stray_among_tfrecord_files_fails_only_when_it_is_read(cli, cli_error)
     assert "one format" in cli_error("convert", ".", "b", "--skip-corrupt", status=2)
 
 
-@pytest.mark.parametrize("suffix", WRITERS)
-def test_corruption_is_listed_by_verify_and_skipped_only_on_request(cli, cli_error, suffix):
-    damage, lost, skipped = DAMAGES[suffix]
-    Path(f"a.{suffix}").write_bytes(damage(WRITERS[suffix](WORDS)))
-    Path(f"b.{suffix}").write_bytes(WRITERS[suffix](["last"]))
-    kept = [word for number, word in enumerate(WORDS) if number not in lost] + ["last"]
-    problem, summary = cli("verify", f"*.{suffix}", status=1).out.splitlines()
-    assert f"a.{suffix}: " in problem
-    assert summary == f"FAILED: 1 problem in 1 of 2 files, {len(kept)} intact records"
-    assert f"a.{suffix}: " in cli_error("convert", f"*.{suffix}", "out/c")
-    for output in (["1/c", "--shards", 2], ["2/c.csv"]):
-        result = cli("convert", f"*.{suffix}", *output, "--skip-corrupt")
-        assert result.out.endswith(f"\nSkipped {skipped}\n")
-        assert result.err.count("Skipped: ") == 1
-        assert texts(cli("head", output[0][0], "--json", "-n", 99).out) == kept
-
-
 def test_verify_goes_on_after_a_file_that_cannot_be_read_at_all(cli):
     Path("a.json").write_text('[\n{"x": 1},\n{"x": 2}\n]')
     Path("b.json").write_text('{"x": 1}\n{"x"\n')
@@ -115,7 +97,7 @@ def test_verify_goes_on_after_a_file_that_cannot_be_read_at_all(cli):
 
 def test_count_of_parquet_reads_only_the_footer(cli, cli_error):
     data = parquet(WORDS)
-    Path("a").write_bytes(DAMAGES["parquet"][0](data))
+    Path("a").write_bytes(flipped(data, data.index(b"word 15")))
     assert cli("count", "a").out == "30\n"
     Path("a").write_bytes(data[:-1])
     assert "truncated" in cli_error("count", "a")

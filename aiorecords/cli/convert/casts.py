@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from aiorecords.cli.rows import PLAIN_TYPES, RoundedFloat, fields, plain
+from aiorecords.cli.rows import PLAIN_TYPES, NoisyFloat, RoundedFloat, fields, plain
 from aiorecords.errors import EncodeError
 
 LocatedRows = Callable[[], Iterator[tuple[str, Any]]]
 
 FLATTEN = "--flatten gives each of its fields a name such as a.b. "
 
-_AS_TEXT: dict[type, str] = {
+_IN_ANY: dict[type, str] = {
     np.datetime64: "dates and timestamps become ISO 8601 text with no zone, in UTC if they had one",
     np.timedelta64: "durations and times of day become text, such as '5 seconds'",
     Decimal: "decimals become text, with all their digits",
+    NoisyFloat: "digits beyond those that float64 holds are dropped",
 }
 _CASTS: dict[str, dict[type, str]] = {
-    "tfrecord": _AS_TEXT | {np.float64: "float64 becomes float32"},
-    "jsonl": _AS_TEXT | {bytes: 'bytes become text where they are UTF-8, and otherwise {"$base64": ...}'},
-    "csv": _AS_TEXT | {bytes: "bytes become text", list: "a list of one value becomes that value"},
+    "tfrecord": _IN_ANY | {np.float64: "float64 becomes float32"},
+    "jsonl": _IN_ANY | {bytes: 'bytes become text where they are UTF-8, and otherwise {"$base64": ...}'},
+    "csv": _IN_ANY | {bytes: "bytes become text", list: "a list of one value becomes that value"},
 }
 
 _log = logging.getLogger("aiorecords.convert")

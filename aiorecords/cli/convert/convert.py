@@ -98,7 +98,9 @@ def _lines(
         return to_text.csv_lines(partial(to_text.record_cells, records), with_tabs)
     rows = _rows(inputs, skips, arguments, target)
     if target == "jsonl":
-        return to_text.row_lines(rows)
+        if inputs.format is CSV and len(inputs.files) > 1:
+            rows = to_text.with_blanks_resolved(rows)
+        return to_text.row_lines(rows, is_from_json=inputs.format is JSONL)
     return to_text.csv_lines(partial(to_text.row_cells, rows), with_tabs)
 
 

@@ -15,7 +15,7 @@ from aiorecords.cli import console
 from aiorecords.cli.convert.casts import FLATTEN, LocatedRows
 from aiorecords.cli.formats import CSV, JSONL, InputFormat
 from aiorecords.cli.record_json import UntypedRow, to_record, utf8
-from aiorecords.cli.rows import BLANK, shortest_float32
+from aiorecords.cli.rows import BLANK, FLOAT32_MAX, shortest_float32
 from aiorecords.errors import EncodeError, ParseError
 from aiorecords.formats.example.encode import encode_example, encode_sequence_example
 
@@ -27,7 +27,6 @@ _Key = tuple[bool, str]
 _KINDS = {bool: "int64", int: "int64", float: "float32", np.ndarray: "float32", str: "bytes", bytes: "bytes"}
 _NOT_FLAT: dict[type, str] = {dict: "a list of objects", list: "a list of lists", type(None): "a list with null in it"}
 _EMPTY = {kind: np.empty(0, kind) for kind in ("int64", "float32")} | {"bytes": np.empty(0, "S1")}
-_FLOAT32_MAX = 3.4028235e38
 
 _log = logging.getLogger("aiorecords.convert")
 
@@ -133,7 +132,7 @@ class _RowEncoder:
     def _float(self, name: str, number: int | float) -> float:
         if type(number) is float and not math.isfinite(number):
             return number
-        if abs(number) > _FLOAT32_MAX:
+        if abs(number) > FLOAT32_MAX:
             problem, advice = "is out of range for float32", ""
         # Any six digits survive float32, and this test is much cheaper than the next.
         elif self._rounds_floats or (1e-30 < abs(number) < 1e6 and float(f"{number:.6g}") == number):

@@ -34,7 +34,9 @@ class _Cell(NamedTuple):
 Cells = Callable[[], Iterator[tuple[str, dict[str, _Cell]]]]
 
 _TEXT_KINDS = ("bytes", "text")
-_KINDS = {str: "text", bytes: "text", int: "a number", float: "a number", bool: "true or false"}
+_NUMBER, _BOOLEAN = "a number", "true or false"
+_KINDS = {str: "text", bytes: "text", int: _NUMBER, float: _NUMBER, bool: _BOOLEAN}
+_AS_NUMBER = {_Cell(_BOOLEAN, "true"): _Cell(_NUMBER, "1"), _Cell(_BOOLEAN, "false"): _Cell(_NUMBER, "0")}
 _USE_JSON = "CSV cannot hold that. Convert to .jsonl instead."
 _LOOKS_NON_TEXT = re.compile(
     r"\s*([-+\u2212]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?|[-+]?(inf(inity)?|nan)|true|false"
@@ -107,12 +109,22 @@ def json_lines(records: LocatedRecords) -> Lines:
     return ((line(record), 1) for _, record in records())
 
 
-def row_lines(rows: LocatedRows) -> Lines:
-    return ((row_to_line(row) + "\n", 1) for _, row in rows())
+def row_lines(rows: LocatedRows, *, is_from_json: bool) -> Lines:
+    return ((row_to_line(row, is_from_json=is_from_json) + "\n", 1) for _, row in rows())
+
+
+def with_blanks_resolved(rows: LocatedRows) -> LocatedRows:
+    """A column that is empty throughout one CSV file is text there, but missing if the other files have numbers."""
+    found = {(name, type(value)) for _, row in _checked(rows()) for name, value in row.items()}
+    numeric = {name for name, kind in found if kind in (bool, int, float) and (name, str) not in found}
+    return lambda: (
+        (location, {name: None if value is BLANK and name in numeric else value for name, value in row.items()})
+        for location, row in rows()
+    )
 
 
 def csv_lines(table: Cells, with_tabs: bool) -> Lines:
-    names = _columns(table)
+    names, mixed = _columns(table)
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t" if with_tabs else ",")
     quoting_writer = csv.writer(buffer, writer.dialect, quoting=csv.QUOTE_ALL)
@@ -124,6 +136,7 @@ def csv_lines(table: Cells, with_tabs: bool) -> Lines:
     def lines() -> Lines:
         count = 0
         for _, cells in table():
+            cells |= {name: _AS_NUMBER.get(cells[name], cells[name]) for name in mixed if name in cells}
             row = [(cells[name].text or "") if name in cells else "" for name in names]
             (quoting_writer if any(map(_NEEDS_QUOTES.search, row)) else writer).writerow(row)
             count += 1
@@ -135,9 +148,11 @@ def csv_lines(table: Cells, with_tabs: bool) -> Lines:
     return lines()
 
 
-def _columns(table: Cells) -> list[str]:
+def _columns(table: Cells) -> tuple[list[str], set[str]]:
+    """The columns' names, and those that have both numbers and booleans."""
     kinds: dict[str, str | None] = {}
     present: Counter[str] = Counter()
+    mixed: set[str] = set()
     non_numeric: set[str] = set()  # The columns that ever hold more than a number.
     count, first_blank, has_only_spaces = 0, None, False
     for location, cells in _checked(table()):
@@ -146,24 +161,36 @@ def _columns(table: Cells) -> list[str]:
             first_blank = first_blank or location
             has_only_spaces = has_only_spaces or any(text for _, text in cells.values())
         for name, (kind, text) in cells.items():
-            if name not in kinds and (not name or name != name.strip()):
-                raise EncodeError(f"{location}: the name {name!r} is empty, or has spaces around it. {_USE_JSON}")
-            if name not in kinds and _SURROGATE.search(name):
-                raise EncodeError(f"{location}: the name {name!r} is not UTF-8 text. {_USE_JSON}")
+            if text is not None and not present[name] and (problem := _name_problem(name)):
+                raise EncodeError(f"{location}: the name {name!r} {problem}. {_USE_JSON}")
             kinds[name] = kinds.get(name) or kind
             if kind and kind != kinds[name]:
-                raise EncodeError(f"{location}: {name!r} is {kind} here, but {kinds[name]} before. {_USE_JSON}")
+                if {kind, kinds[name]} != {_NUMBER, _BOOLEAN}:
+                    raise EncodeError(f"{location}: {name!r} is {kind} here, but {kinds[name]} before. {_USE_JSON}")
+                mixed.add(name)
             present[name] += text is not None
             if kind in _TEXT_KINDS and name not in non_numeric and not _LOOKS_NON_TEXT.fullmatch(text or ""):
                 non_numeric.add(name)
-    if first_blank and (len(kinds) != 1 or has_only_spaces):  # A lone "" is a row.
+    # A column of nulls gives way if CSV could not hold the table with it.
+    names = [name for name in kinds if present[name] or not (_name_problem(name) or (first_blank and len(kinds) > 1))]
+    if first_blank and (len(names) != 1 or has_only_spaces):  # A lone "" is a row.
         raise EncodeError(f"{first_blank}: its row would be blank, and readers skip such a row. {_USE_JSON}")
+    for name in sorted(kinds.keys() - names):
+        _log.warning("%r is left out, since it never has a value.", name)
+    for name in sorted(mixed):
+        _log.warning("%r: true and false are written as 1 and 0, since it has numbers too.", name)
     for name in (name for name, kind in kinds.items() if kind in _TEXT_KINDS):
         if name not in non_numeric:
             _log.warning("%r is text that may be taken for numbers. To read it back, pass --type %s=str.", name, name)
         if present[name] < count:
             _log.warning("%r is missing from some records. In CSV that looks the same as empty text.", name)
-    return list(kinds)
+    return names, mixed
+
+
+def _name_problem(name: str) -> str | None:
+    if not name or name != name.strip():
+        return "is empty, or has spaces around it"
+    return "is not UTF-8 text" if _SURROGATE.search(name) else None
 
 
 def record_cells(records: LocatedRecords) -> Iterator[tuple[str, dict[str, _Cell]]]:

@@ -46,7 +46,7 @@ CASES = {
 
 def first_row(path):
     if path.endswith(".jsonl"):
-        return json.loads(Path(path).read_text(), parse_constant=pytest.fail)
+        return json.loads(Path(path).read_text().splitlines()[0], parse_constant=pytest.fail)
     if path.endswith(".csv"):
         return next(csv.DictReader(Path(path).read_text().splitlines()))
     features = ar.Example.FromString(unframed(Path(path).read_bytes())[0]).features.feature
@@ -100,10 +100,41 @@ def test_csv_has_a_column_for_every_key_and_one_kind_in_each(cli, cli_error):
 def test_digits_beyond_float64_are_dropped_only_on_request(cli, cli_error, name, text):
     Path(name).write_text(text % f"{0.1:.18e}")  # As numpy saves it.
     cli("convert", name, "b.jsonl")
-    Path(name).write_text(text % "0.100000000000000001")
+    Path(name).write_text(text % "0.123456789012000001")
     assert "more digits than float64" in cli_error("convert", name, "c.jsonl")
     cli("convert", name, "c.jsonl", "--round-floats")
-    assert first_row("b.jsonl") == first_row("c.jsonl") == {"x": 0.1}
+    assert [first_row("b.jsonl"), first_row("c.jsonl")] == [{"x": 0.1}, {"x": 0.123456789012}]
+    Path(name).write_text(text % "0.500000000000000001")
+    assert "digits beyond" in cli("convert", name, "d").err
+    assert first_row("d") == {"x": [0.5]}
+
+
+@pytest.mark.parametrize(
+    ("lines", "table", "warning"),
+    [
+        ('{"x": true}\n{"x": 2}\n{"x": false}', "x\n1\n2\n0\n", "as 1 and 0"),
+        ('{"x": 1, "y": null}\n{"x": null}', 'x\n1\n""\n', "'y' is left out"),
+        ('{"x": 1, "": null}', "x\n1\n", "'' is left out"),
+    ],
+)
+def test_csv_makes_do_with_booleans_among_numbers_and_columns_of_nulls(cli, lines, table, warning):
+    Path("a.jsonl").write_text(lines)
+    assert warning in cli("convert", "a.jsonl", "b.csv").err
+    assert Path("b.csv").read_text() == table
+
+
+def test_a_column_that_one_csv_file_leaves_empty_has_the_type_that_the_others_give(cli):
+    Path("a.csv").write_text("i,n,s\n1,,\n")
+    Path("b.csv").write_text("i,n,s\n2,5,x\n")
+    cli("convert", "*.csv", "c.jsonl")
+    assert first_row("c.jsonl") == {"i": 1, "n": None, "s": ""}
+
+
+@pytest.mark.parametrize("name", ["$raw", "$base64"])
+def test_a_column_is_never_written_as_a_tag(cli, name):
+    Path("a.csv").write_text(f"{name}\nabcd\n")
+    cli("convert", "a.csv", "b.jsonl")
+    assert first_row("b.jsonl") == json.loads(cli("head", "a.csv", "--json").out) == {name: ["abcd"]}
 
 
 def test_hive_columns_have_the_types_that_the_reader_gives(cli):
