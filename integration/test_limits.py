@@ -1,6 +1,7 @@
 """Input past each limit in docs/safety.md is refused, by a process with little memory and CPU time to spend on it."""
 
 import gzip
+import importlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import resource
 import struct
 import subprocess
 import sys
+import tarfile
 import zlib
 from functools import cache, reduce
 from pathlib import Path
@@ -45,6 +47,25 @@ def endless(start=b""):
 def indexed(size):
     file(f"0 {size}\n".encode(), name="file.tfindex")
     return file(header(size - 16), size)
+
+
+def tar_member(kind):
+    member = tarfile.TarInfo("a.jpg")
+    member.type, member.size = kind, 2**31
+    return file(member.tobuf(tarfile.USTAR_FORMAT), 2**32)
+
+
+def parquet_footer(size):
+    with open(file(b"PAR1", 2 * size), "ab") as end:
+        end.write(struct.pack("<I", size) + b"PAR1")
+    return end.name
+
+
+def tfds_folder(size):
+    os.mkdir("tfds")
+    for name in ("dataset_info.json", "features.json"):
+        file(b"{", size, f"tfds/{name}")
+    return "tfds"
 
 
 def tensor(*shape):
@@ -102,6 +123,13 @@ CASES = {
     "row": (lambda: list(ar.read_csv(endless(b"a,b\n1,2\n3,"))), "CorruptRecordError.*max_row_bytes"),
     "quoted row": (lambda: list(ar.read_csv(endless(b'a,b\n1,x\n3,"'))), "CorruptRecordError.*max_row_bytes"),
     "first row": (lambda: list(ar.read_csv(endless())), "Error.*max_row_bytes"),
+    "JSON line": (lambda: list(ar.read_jsonl(endless(b'{}\n{"a": "'))), "CorruptRecordError.*max_line_bytes"),
+    "nested JSON": (lambda: list(ar.read_jsonl(file(b"{}\n" + b"[" * 10**7))), "ParseError.*128 levels"),
+    "JSON integer": (lambda: list(ar.read_jsonl(file(b"{}\n" + b"9" * 10**7))), "ParseError.*4300 digits"),
+    "sample": (lambda: list(ar.read_webdataset(tar_member(tarfile.REGTYPE))), "Error.*max_sample_bytes"),
+    "tar header": (lambda: list(ar.read_webdataset(tar_member(tarfile.XHDTYPE))), "CorruptRecordError.*1 MiB"),
+    "Parquet footer": (lambda: list(ar.read_parquet(parquet_footer(2**30))), "CorruptRecordError.*256 MiB"),
+    "TFDS metadata": (lambda: ar.read_tfds(tfds_folder(2**31)), "Error.*64 MiB"),
     "file": (lambda: list(ar.read_files(file(b"", 2**31))), "Error.*max_file_bytes"),
     "decompressed file": (lambda: list(ar.read_files(endless(), max_file_bytes=1 << 26)), "Error.*max_file_bytes"),
     "zstd window": (lambda: list(ar.read_text(file(ZSTD_OF_A_HUGE_WINDOW))), "CorruptRecordError.*memory"),
@@ -152,6 +180,7 @@ def refusal(attempt):
 
 if __name__ == "__main__":
     oversized_record()
+    importlib.import_module("pyarrow.parquet")  # Its libraries take address space too.
     used_bytes = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used_bytes + SPARE_MEMORY_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)

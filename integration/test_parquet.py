@@ -29,7 +29,8 @@ from integration.benchmarks.trial import peak_mb
 
 list(ar.read_parquet(sys.argv[1]))
 before, count = peak_mb(), 0
-with ar.read_parquet(sys.argv[2], storage_options=json.loads(sys.argv[3])).batch(int(sys.argv[4])).iterator(memory_bytes=32 << 20) as batches:
+rows = ar.read_parquet(sys.argv[2], storage_options=json.loads(sys.argv[3]))
+with rows.batch(int(sys.argv[4])).iterator(memory_bytes=32 << 20) as batches:
     for step, batch in enumerate(batches):
         count += len(batch["x"])
         time.sleep(0.5 * (step == 1))
@@ -115,7 +116,9 @@ def test_ranks_read_and_resume_through_a_faulty_store(new_store, fault_proxy, me
     store, found = new_store("s3"), []
     for number in range(2):
         store.put(f"part-{number}.parquet", numbered_file(45_000 * number, 45_000, row_group_size=20_000))
-    proxy = fault_proxy(store, seed=1, fault_rate=0.1 if memory_bytes else 0.2, faults=[name for name in FAULTS if name != "stall"])
+    proxy = fault_proxy(
+        store, seed=1, fault_rate=0.1 if memory_bytes else 0.2, faults=[name for name in FAULTS if name != "stall"]
+    )
     faulty = store.through(proxy)
     for rank in range(3):
         rows = ar.read_parquet(faulty.url("part-*"), storage_options=faulty.storage_options, on_error="skip")

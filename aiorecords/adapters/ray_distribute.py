@@ -164,6 +164,7 @@ class _ActorInput(Plan):
                     if response.has_ended:
                         break
                     for elements, state, skip, *_ in await scope.work(self._load, response):
+                        assert isinstance(elements, list)
                         position, restarts = Position(state, skip + len(elements)), 0
                         yield Chunk(Objects(elements), state, skip)
                     del response

@@ -32,6 +32,7 @@ class Data:
     shards: int
     shard_records: int
     suffix: str = ".tfrecord"
+    write: Callable | None = None  # Writes a shard's columns to a path. It returns what they read as, if that differs.
 
     @property
     def records(self):
@@ -57,9 +58,8 @@ class Data:
         for shard in range(self.shards):
             ids = np.arange(self.shard_records) + shard * self.shard_records
             columns = self.columns(np.random.default_rng([SEED, shard]), ids)
-            write = _write_csv if self.schema == "csv" else _write_examples
-            write(folder / f"part-{shard:05}{self.suffix}", columns)
-            checksum += values.checksum([columns])
+            write = self.write or (_write_csv if self.schema == "csv" else _write_examples)
+            checksum += values.checksum([write(folder / f"part-{shard:05}{self.suffix}", columns) or columns])
         summary = {"checksum": checksum % 2**64}
         if self is PHOTOS_TO_DECODE:
             pixels = [_photo(label % DISTINCT_PHOTOS)[0] for label in range(self.records)]

@@ -105,7 +105,7 @@ def counting_workers(trial):
 
 
 def main(job):
-    module, function = job["side"].split(".")
+    module, function = job["side"].rsplit(".", 1)
     side = getattr(importlib.import_module(f"{__package__}.{module}"), function)
     if job["cores"]:
         threads.report_cores(job["cores"])

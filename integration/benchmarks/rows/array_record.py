@@ -1,6 +1,6 @@
 """Reading ArrayRecord."""
 
-from ..array_record_sides import DOCUMENTS, IMAGES, TABULAR
+from ..formats.array_record import DOCUMENTS, IMAGES, TABULAR
 from .row import Files, Row, Side, speed
 
 
@@ -9,13 +9,13 @@ def _row(name, records, work, batch_sizes):
     peers = [
         Side(
             f"array_record, {f'reads of {size}' if size else 'read_all'} on {threads or 'its own'} threads",
-            "array_record_sides.with_array_record",
+            "formats.array_record.with_array_record",
             work,
             {"batch_size": size, "threads": threads},
         )
         for size, threads in [(None, 0), *((size, 0) for size in batch_sizes), (batch_sizes[0], 2)]
     ]
-    ours = Side("aiorecords", "array_record_sides.ours", work)
+    ours = Side("aiorecords", "formats.array_record.ours", work)
     return Row(name, f"ArrayRecord with its default options, {records}", ours, peers, speed(1.5))
 
 

@@ -1,15 +1,15 @@
 """Reading JSON Lines."""
 
-from ..jsonl import DOCUMENTS
+from ..formats.jsonl import DOCUMENTS
 from .row import Files, Row, Side, remote_row, speed
 
 
 def _jsonl_rows():
-    title, ours = "JSON Lines, documents of 2 KB", Side("aiorecords", "jsonl.ours", Files(DOCUMENTS, 24))
+    title, ours = "JSON Lines, documents of 2 KB", Side("aiorecords", "formats.jsonl.ours", Files(DOCUMENTS, 24))
     peers = [
         Side(
             f"datasets streaming, chunks of {size} MiB",
-            "jsonl.hugging_face",
+            "formats.jsonl.hugging_face",
             Files(DOCUMENTS),
             {"chunk_bytes": size << 20},
         )

@@ -172,7 +172,5 @@ def test_skip_jumps_by_the_indexes_of_tfrecord_files(tmp_path, is_remote):
         pattern = server.url("part*") if is_remote else tmp_path / "part*"
         dataset = ar.read_tfrecord(pattern, storage_options=server.options).skip(597).take(5)
         assert list(dataset) == records[597:602]
-        assert (
-            sum(size for name, size in downloaded(server).items() if re.match(r"part[01][-\w]+$", name)) < 50_000
-        )
+        assert sum(size for name, size in downloaded(server).items() if re.match(r"part[01][-\w]+$", name)) < 50_000
         check_pipeline(lambda: dataset, records[597:602], sizes=(2,))

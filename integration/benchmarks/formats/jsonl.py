@@ -7,25 +7,17 @@ import tempfile
 
 import numpy as np
 
-from . import data, values
-from .trial import Trial
+from .. import data
+from ..trial import Trial
 
 WORDS_PER_DOCUMENT = 200, 460
 VOCABULARY = 20_000
 
 
-class JsonlData(data.Data):
-    def _write(self, folder):
-        print(f"Writing the {self.name} data.", flush=True)
-        checksum = 0
-        for shard in range(self.shards):
-            ids = np.arange(self.shard_records) + shard * self.shard_records
-            columns = self.columns(np.random.default_rng([data.SEED, shard]), ids)
-            with (folder / f"part-{shard:05}{self.suffix}").open("w", encoding="utf-8") as file:
-                for row in zip(*(column.tolist() for column in columns.values()), strict=True):
-                    print(json.dumps(dict(zip(columns, row, strict=True))), file=file)
-            checksum += values.checksum([columns])
-        (folder / "summary.json").write_text(json.dumps({"checksum": checksum % 2**64}))
+def _write(path, columns):
+    with path.open("w", encoding="utf-8") as file:
+        for row in zip(*(column.tolist() for column in columns.values()), strict=True):
+            print(json.dumps(dict(zip(columns, row, strict=True))), file=file)
 
 
 def _documents(random, ids):
@@ -44,17 +36,17 @@ def _documents(random, ids):
     return {"id": ids, "text": np.array(texts, object), "url": np.array(urls, object), "score": random.random(len(ids))}
 
 
-DOCUMENTS = JsonlData("jsonl-documents", "documents", _documents, 4, 12_288, ".jsonl")
+DOCUMENTS = data.Data("jsonl-documents", "documents", _documents, 4, 12_288, ".jsonl", _write)
 
 
 def ours(*, source):
     import aiorecords as ar
 
-    from .ours import import_for
+    from ..ours import import_for
 
     import_for(source["store"])
     importlib.import_module("msgspec")
-    return _over_rows(lambda: ar.read_jsonl(source["paths"], storage_options=source["storage_options"]))
+    return over_rows(lambda: ar.read_jsonl(source["paths"], storage_options=source["storage_options"]))
 
 
 def hugging_face(*, source, chunk_bytes):
@@ -63,10 +55,10 @@ def hugging_face(*, source, chunk_bytes):
 
     rows = datasets.load_dataset("json", data_files=source["files"], streaming=True, chunksize=chunk_bytes)["train"]
     next(iter(rows))  # It imports much on first use. Only its side is built off the clock.
-    return _over_rows(lambda: rows)
+    return over_rows(lambda: rows)
 
 
-def _over_rows(build):
+def over_rows(build):
     def run():
         records = 0
         for _ in build():

@@ -2,7 +2,7 @@
 
 import os
 
-from .trial import over_batches
+from ..trial import over_batches
 
 BATCH = 1024
 
@@ -10,7 +10,7 @@ BATCH = 1024
 def ours(*, source):
     import aiorecords as ar
 
-    from .ours import import_for
+    from ..ours import import_for
 
     import_for(source["store"])
     return over_batches(lambda: ar.read_tfds(os.path.dirname(source["files"][0])).batch(BATCH))

@@ -1,35 +1,27 @@
 """The files of the ArrayRecord rows, written by array_record with its default options, and the sides that read them."""
 
 import itertools
-import json
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from . import data, jsonl, values
-from .trial import over_elements
+from .. import data
+from ..trial import over_elements
+from . import jsonl
 
 
-class ArrayRecordData(data.Data):
-    def _write(self, folder):
-        from array_record.python.array_record_module import ArrayRecordWriter
+def _write(path, columns):
+    from array_record.python.array_record_module import ArrayRecordWriter
 
-        import aiorecords as ar
+    import aiorecords as ar
 
-        print(f"Writing the {self.name} data.", flush=True)
-        checksum = 0
-        for shard in range(self.shards):
-            ids = np.arange(self.shard_records) + shard * self.shard_records
-            columns = self.columns(np.random.default_rng([data.SEED, shard]), ids)
-            rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-            records = list(map(ar.encode_example, rows))
-            writer = ArrayRecordWriter(str(folder / f"part-{shard:05}{self.suffix}"), "")
-            for record in records:
-                writer.write(record)
-            writer.close()
-            checksum += values.checksum([{"value": np.array(records, object)}])
-        (folder / "summary.json").write_text(json.dumps({"checksum": checksum % 2**64}))
+    records = [ar.encode_example(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+    writer = ArrayRecordWriter(str(path), "")
+    for record in records:
+        writer.write(record)
+    writer.close()
+    return {"value": np.array(records, object)}
 
 
 def _documents(random, ids):
@@ -41,15 +33,15 @@ def _images(random, ids):
     return {"image": np.array([random.bytes(size) for size in random.integers(60_000, 160_000, len(ids))], object)}
 
 
-TABULAR = ArrayRecordData("array-record-tabular", "tabular", data.TABULAR.columns, 4, 16_384, ".array_record")
-DOCUMENTS = ArrayRecordData("array-record-documents", "documents", _documents, 4, 8192, ".array_record")
-IMAGES = ArrayRecordData("array-record-images", "images", _images, 2, 500, ".array_record")
+TABULAR = data.Data("array-record-tabular", "tabular", data.TABULAR.columns, 4, 16_384, ".array_record", _write)
+DOCUMENTS = data.Data("array-record-documents", "documents", _documents, 4, 8192, ".array_record", _write)
+IMAGES = data.Data("array-record-images", "images", _images, 2, 500, ".array_record", _write)
 
 
 def ours(*, source):
     import aiorecords as ar
 
-    from .ours import import_for
+    from ..ours import import_for
 
     import_for(source["store"])
     return _over_records(lambda: ar.read_array_record(source["paths"], storage_options=source["storage_options"]))

@@ -11,7 +11,7 @@ import numpy as np
 from integration.frameworks.offline import import_tfds, run_offline
 from integration.servers.install import built_once
 
-from . import data, values
+from .. import data, values
 
 NAME = "small"
 

@@ -1,45 +1,33 @@
 """The files of the Parquet rows, written by pyarrow with its default encodings, and the sides that read them."""
 
-import dataclasses
 import importlib
-import json
 import os
 import tempfile
 
-import numpy as np
-
-from . import data, jsonl, values
-from .trial import Trial, over_batches
+from .. import data
+from ..trial import Trial, over_batches
+from . import jsonl
 
 BATCH_SIZE = 1024
 
 
-@dataclasses.dataclass(frozen=True)
-class ParquetData(data.Data):
-    group_rows: int | None = None
+def _writer(group_rows):
+    def write(path, columns):
+        import pyarrow.parquet
 
-    def _write(self, folder):
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+        pyarrow.parquet.write_table(pyarrow.table(columns), path, row_group_size=group_rows)
 
-        print(f"Writing the {self.name} data.", flush=True)
-        checksum = 0
-        for shard in range(self.shards):
-            ids = np.arange(self.shard_records) + shard * self.shard_records
-            columns = self.columns(np.random.default_rng([data.SEED, shard]), ids)
-            pq.write_table(pa.table(columns), folder / f"part-{shard:05}{self.suffix}", row_group_size=self.group_rows)
-            checksum += values.checksum([columns])
-        (folder / "summary.json").write_text(json.dumps({"checksum": checksum % 2**64}))
+    return write
 
 
-TABULAR = ParquetData("parquet-tabular", "tabular", data.TABULAR.columns, 4, 262_144, ".parquet", 65_536)
-DOCUMENTS = ParquetData("parquet-documents", "documents", jsonl.DOCUMENTS.columns, 4, 12_288, ".parquet", 4096)
+TABULAR = data.Data("parquet-tabular", "tabular", data.TABULAR.columns, 4, 262_144, ".parquet", _writer(65_536))
+DOCUMENTS = data.Data("parquet-documents", "documents", jsonl.DOCUMENTS.columns, 4, 12_288, ".parquet", _writer(4096))
 
 
 def _dataset(source):
     import aiorecords as ar
 
-    from .ours import import_for
+    from ..ours import import_for
 
     import_for(source["store"])
     importlib.import_module("aiorecords.formats.parquet.row_groups")
@@ -52,7 +40,7 @@ def our_batches(*, source):
 
 
 def our_rows(*, source):
-    return jsonl._over_rows(_dataset(source))
+    return jsonl.over_rows(_dataset(source))
 
 
 def row_groups(*, source, use_threads):
@@ -78,4 +66,4 @@ def hugging_face(*, source):
         return datasets.load_dataset("parquet", data_files=files, split="train", streaming=True)
 
     list(build(source["files"][:1]))  # It imports much on first use, and a half-read scanner can hang the exit.
-    return jsonl._over_rows(build)
+    return jsonl.over_rows(build)

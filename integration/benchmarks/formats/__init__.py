@@ -1,0 +1,1 @@
+"""For each format but TFRecord and CSV: its files, our side and its peers."""
