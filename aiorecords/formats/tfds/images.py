@@ -61,6 +61,8 @@ class TfdsImageDecoder:
             # Opening a small PNG with Pillow takes several times as long as decoding it.
             if png and png.bits == self._bits and (self._bits == 16 or self._channels in (0, png.channels)):
                 pixels = self._with_channels(png.pixels())
+            elif self._bits == 16 and data.startswith(_PNG_START) and data[24:25] == b"\x10":
+                raise ValueError("it is a truncated or corrupt PNG")  # Pillow may take it, but we would keep 8 bits.
             else:
                 pixels = self._converted(data)
                 pixels = pixels.astype(np.uint16) * np.uint16(257) if self._bits == 16 else pixels

@@ -64,6 +64,7 @@ BAD_RECORDS = [
     ("stored shape", {"x/value": b"", "x/shape": [2**62, 2**62, 1]}, "missing or empty"),
     ("frames", {"x": png(GREY[..., 0]).replace(b"IDAT", b"IDAU")}, "cannot be decoded.*decode_images=False"),
     ("deep image", {"x": png(DEEP[..., 0])[:-20]}, "cannot be decoded"),
+    ("deep image", {"x": png(DEEP[..., 0])[:-12]}, "truncated or corrupt PNG"),
     ("ragged", {"x/ragged_flat_values": [1], "x/ragged_row_lengths_0": [2, -1]}, "row lengths"),
     ("ragged", {"x/ragged_flat_values": [1], "x/ragged_row_lengths_0": [2**63 - 1] * 2 + [3]}, "row lengths"),
 ]
