@@ -278,6 +278,15 @@ def test_skipping_can_be_turned_on_at_a_bad_record(folder):
         list(ar.read_tfds(folder, "train[:5]", on_error="skip", max_skips=0))
 
 
+def test_a_skipped_record_does_not_move_the_bounds_of_a_slice(tmp_path):
+    shard = write_ids(tmp_path, train=[8]) / "toy-train.tfrecord-00000-of-00001"
+    shard.write_bytes(flipped(shard.read_bytes(), len(framed(examples(0))) + 14))
+    for split, expected in {"train[:4]": [0, 2, 3], "train[4:]": [4, 5, 6, 7], "train[1:2]": []}.items():
+        assert ids_of(ar.read_tfds(tmp_path, split, on_error="skip")) == expected
+        assert ids_of(ar.read_tfds(tmp_path, split).ignore_errors()) == expected
+    assert len(check_pipeline(lambda: ar.read_tfds(tmp_path, "train[:3]", on_error="skip"), sizes=(1,))) == 2
+
+
 def test_parquet_shards(tmp_path):
     write_folder(tmp_path, IDS, {"train": [[{}] * 5]}, fileFormat="riegeli", alternativeFileFormats=["parquet"])
     table = pa.table({"data": [*examples(0, 1, 2), None, b"\xff"]})

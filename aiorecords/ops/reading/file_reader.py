@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from aiorecords.engine.chunk import CHUNK_BYTES, elements_per_chunk
 from aiorecords.errors import CorruptRecordError
 from aiorecords.formats.compression.streams import COMPRESSIONS, HEAD_BYTES, Decompressor, detect_compression
 from aiorecords.formats.protocols import LONG_RECORD_BYTES, Format, OnSkip, Splitter, SplitterState, unless_skipped
-from aiorecords.formats.records import Records, record_error
+from aiorecords.formats.records import NUMBER, Records, record_error
 from aiorecords.ops.reading.file_download import Download, Extent
 from aiorecords.ops.reading.listing import changed_since_checkpoint, version_digest
 from aiorecords.ops.reading.read_ahead import ReadAhead
@@ -280,9 +281,15 @@ class FileReader:
         return self._selected(outcome)
 
     def _selected(self, outcome: Outcome) -> Outcome:
-        items, error = outcome
+        (items, error), file = outcome, self._file
+        if self._options.on_skip and file.records and len(file.records) < (file.count or 0):
+            # A dataset's metadata counts corrupt records too, so skipping one must not move a slice's bounds.
+            self._ordinal = self._splitter.state.number
+            numbers: list[int] = items.table[:, NUMBER].tolist() if isinstance(items, Records) else []
+            start, stop = bisect_left(numbers, file.records.start), bisect_left(numbers, file.records.stop)
+            return Outcome(items.slice(start, stop), error)
         self._ordinal += len(items)
-        return Outcome(self._file.select(items, self._ordinal - len(items)), error)
+        return Outcome(file.select(items, self._ordinal - len(items)), error)
 
     def _end_at_corruption(self, corruption: CorruptRecordError, earlier_error: BaseException | None) -> None:
         """Nothing after corruption in a compressed stream can be trusted, so skipping it ends the file."""
