@@ -79,6 +79,10 @@ class Storage:
         """
         return await self._lister.expand(patterns, pins=pins)
 
+    async def check_root(self, url: str) -> None:
+        """Raise if `url` is missing for a wider reason, such as a repository that needs a token."""
+        await self._store(url).check_root(url)
+
     async def glob(self, pattern: PathLike) -> list[FileInfo]:
         """The files and folders that exist and match, sorted."""
         return await self._lister.glob(check_path(pattern))

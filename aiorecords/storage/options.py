@@ -165,6 +165,8 @@ def _section(section: object, known: Mapping[str, _Types], where: str) -> Storag
 def _hub_section(section: object) -> StorageOptions:
     """Kept as it is, with any other keys: fsspec is given all of it, for writing and for buckets."""
     checked = StorageOptions(_mapping(section, "storage_options['hf']"))
+    if isinstance(checked.get("verify"), os.PathLike):
+        checked["verify"] = os.fspath(checked["verify"])
     for key in ("token", "verify"):
         if not isinstance(value := checked.get(key), str | bool | None):
             raise ArgumentTypeError(f"storage_options['hf'][{key!r}] must be str or bool, not {type(value).__name__}.")

@@ -93,6 +93,7 @@ async def _highest_version(scope: Scope, access: Access, folder: str, missing: E
         return file_in(folder, versions[-1])
     if isinstance(missing, NotCachedError):
         raise missing
+    await access.storage(scope).check_root(folder)
     found = await _versions_below(scope, access, folder, "*/")
     advice = f"Add one of these to the path: {', '.join(map(repr, found[:50]))}." if found else ""
     raise NotFoundError(

@@ -269,9 +269,10 @@ def _classify(error: BaseException, name: str, *, is_known: bool) -> Exception:
     budget_seconds = None if is_known else FIRST_CONTACT_SECONDS
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         reason = getattr(error.certificate_error, "verify_message", "it is not valid")
+        section = "['hf']" if name.startswith("hf://") else ""
         return StorageError(
             f"{name}: the certificate of {error.host} was refused: {reason}. To trust a private CA, give its "
-            "PEM file as 'verify' in storage_options."
+            f"PEM file as 'verify' in storage_options{section}."
         )
     if isinstance(error, aiohttp.ClientConnectorSSLError) and not is_known:
         reason = getattr(error.os_error, "reason", None)

@@ -10,6 +10,7 @@ from email.utils import formatdate
 from pathlib import Path
 
 import pytest
+import trustme
 
 import aiorecords as ar
 from aiorecords.errors import AccessError, ArgumentError, NotFoundError, SourceChangedError, StorageError
@@ -17,7 +18,7 @@ from aiorecords.storage.network import addresses, retry, transport
 from aiorecords.storage.options import check_options, options_for
 from aiorecords.storage.stores import hub_auth
 from tests.support.pipelines import check_pipeline, until_error
-from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, ranged
+from tests.support.scripted import ScriptedResponse, ScriptedServer, broken, ranged, tls_context
 from tests.support.scripted_hub import SIGNATURE, TOKEN, ScriptedHub, hub_error, quota_spent
 from tests.support.storage import chained_messages, expand, fetch, open_url, random_bytes, read, with_storage
 
@@ -411,6 +412,16 @@ def test_the_settings_of_fsspec_and_of_the_environment_apply(hub, monkeypatch):
         assert "secret" not in str(caught.value)
 
 
+def test_a_private_ca_is_trusted_as_the_error_advises(hub, tmp_path):
+    context = tls_context(authority := trustme.CA())
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with ScriptedServer(tls=context) as mirror:
+        mirror.rule = lambda request, default: hub.respond(request)
+        with pytest.raises(StorageError, match=r"'verify' in storage_options\['hf'\]"):
+            fetch(hub, hf={"endpoint": mirror.endpoint})
+        assert fetch(hub, hf={"endpoint": mirror.endpoint, "verify": tmp_path / "ca.pem"}) == DATA
+
+
 @pytest.mark.parametrize("passes", range(4))  # The commit, the listing, the address, the bytes.
 def test_a_rate_limit_is_waited_out_beyond_retry_seconds(hub, caplog, passes):
     def limited(request, default):
@@ -476,6 +487,14 @@ def test_refusals_say_what_to_do(hub, url, token, kind, message):
         setattr(hub.repositories[f"datasets/org/{name}"], f"is_{name}", True)
     with pytest.raises(kind, match=message):
         list(ar.read_text(url, storage_options={"hf": {"token": token}}))
+
+
+def test_a_tfds_folder_is_not_blamed_for_a_missing_token_or_revision(hub):
+    with pytest.raises(NotFoundError, match="no branch, tag or commit 'v9'"):
+        ar.read_tfds(f"{ROOT}@v9/toy")
+    hub.repository.is_private = True
+    with pytest.raises(NotFoundError, match="If it is private, set HF_TOKEN"):
+        ar.read_tfds(f"{ROOT}/toy")
 
 
 def test_a_missing_repository_holds_nothing(hub):
