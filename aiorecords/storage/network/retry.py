@@ -25,7 +25,7 @@ DRIP_BYTES = 1024
 """A response that brings less than this in `stall_seconds` has stalled."""
 
 MAX_QUOTA_WAITS = 12
-"""In a row, for one request. A large job may use up several windows of a rate limit as it starts."""
+"""For one request, without progress. A large job may use up several windows of a rate limit as it starts."""
 
 _SLOW_FACTOR = 4
 _MIN_SAMPLES = 4
@@ -141,12 +141,13 @@ class Retrier:
                 return await self._run_in_turn(name, attempt, watchdog)
             except TransientError as error:
                 cause, retry_after, budget_seconds = str(error), error.wait_seconds, error.budget_seconds
-                quota_waits = quota_waits + 1 if isinstance(error, QuotaSpent) else 0
+                is_quota = isinstance(error, QuotaSpent)
             if watchdog.gives_way:
                 continue
-            if 0 < quota_waits <= MAX_QUOTA_WAITS:
+            quota_waits = is_quota + (0 if watchdog.progressed else quota_waits)
+            if is_quota and quota_waits <= MAX_QUOTA_WAITS:
                 await self._wait_for_quota(name, cause, retry_after)
-                failures = 0
+                first_failure += retry_after  # Only paused: the retries of an outage may be what uses up the quota.
                 continue
             now = time.monotonic()
             progressed = watchdog.progressed and not (watchdog.is_stalled and 0 < watchdog.moved_bytes < DRIP_BYTES)

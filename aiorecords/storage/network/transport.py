@@ -83,7 +83,8 @@ def failure(name: str, response: HttpResponse, detail: str = "", *, access_advic
     status = response.status
     cause = f"HTTP {status}" + (f" ({printable(detail[:400]).rstrip('.')})" if detail else "")
     if status == 429 and (resets := _SPENT_QUOTA.findall(response.headers.get("RateLimit", ""))):
-        return QuotaSpent(cause, wait_seconds=min(max(map(int, resets)), MAX_WINDOW_SECONDS) + QUOTA_MARGIN_SECONDS)
+        seconds = max(retry_after_seconds(response), *map(float, resets))
+        return QuotaSpent(cause, wait_seconds=min(seconds, MAX_WINDOW_SECONDS) + QUOTA_MARGIN_SECONDS)
     if status in (408, 429) or (status >= 500 and status not in (501, 505)):
         return TransientError(cause, wait_seconds=retry_after_seconds(response), is_refusal=status in (429, 503))
     if status in (404, 410):

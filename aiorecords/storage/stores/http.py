@@ -1,6 +1,7 @@
 """Plain HTTP(S), signed URLs included. It can only read."""
 
 import base64
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -36,6 +37,16 @@ def prepare_url(url: str) -> tuple[str, str, dict[str, str]]:
     return f"{parts.scheme}://{host.lower() if host.isascii() else host.encode('idna').decode()}", target, headers
 
 
+def _versioned_body(name: str, response: HttpResponse) -> FileBody:
+    body = FileBody.parse(name, response, None)
+    tag = entity_tag(response.headers.get("ETag"))
+    modified = response.headers.get("Last-Modified")
+    body.version = tag or modified or None
+    if not tag and body.size is not None:
+        body.version = f"{body.size}-{parse_http_date(modified) or 0:.0f}"
+    return body
+
+
 class HttpStore(RemoteStore):
     def __init__(self, transport: Transport, options: Mapping[str, Any]) -> None:
         super().__init__(transport)
@@ -48,39 +59,37 @@ class HttpStore(RemoteStore):
 
     async def get(self, info: FileInfo, start: int, stop: int | None, watchdog: Watchdog) -> FileBody:
         # No If-Match: a server that redirects would compare it with a tag of its own. The response is compared.
-        response, target = await self._reuse_address(info, start, stop, watchdog), None
-        if response is None:
-            response, target = await self._follow(info, info.url, range_header(start, stop), watchdog)
+        if stop is not None and (body := await self._reuse_address(info, start, stop, watchdog)):
+            return body
+        response, target = await self._follow(info, info.url, range_header(start, stop), watchdog)
         if response.status not in (200, 206):
             response.close()
             is_past_end = response.status == 416 and stop
             raise PastEndOfFile if is_past_end else failure(info.name, response, access_advice=_ADVICE)
-        body = FileBody.parse(info.name, response, None)
-        tag = entity_tag(response.headers.get("ETag"))
-        modified = response.headers.get("Last-Modified")
-        body.version = tag or modified or None
-        if not tag and body.size is not None:
-            body.version = f"{body.size}-{parse_http_date(modified) or 0:.0f}"
+        body = _versioned_body(info.name, response)
         if target and response.status == 206 and body.version:
             self._addresses.put(replace(info, version=body.version), target, response.headers.get("Date"))
         return body
 
-    async def _reuse_address(
-        self, info: FileInfo, start: int, stop: int | None, watchdog: Watchdog
-    ) -> "HttpResponse | None":
-        """The range from where an earlier request was redirected, or None if the first host must be asked."""
-        address = self._addresses.get(info)
-        # After a failure, the first host may know a better mirror.
-        if address is None or not address.is_fresh or watchdog.is_retry or stop is None:
+    async def _reuse_address(self, info: FileInfo, start: int, stop: int, watchdog: Watchdog) -> FileBody | None:
+        """The range from where an earlier request was redirected, or None if the first host must be asked.
+
+        Only that host can tell that the file has changed or gone: an expired target may answer anything.
+        """
+        if (address := self._addresses.get(info)) is None:
             return None
-        response, _ = await self._follow(info, address.url, range_header(start, stop), watchdog)
-        if response.status == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
-            address.has_served = True
-            return response
-        response.close()
+        # After a failure, the first host may know a better mirror.
+        if address.is_fresh and not watchdog.is_retry:
+            with contextlib.suppress(StorageError):
+                response, _ = await self._follow(info, address.url, range_header(start, stop), watchdog)
+                body = _versioned_body(info.name, response) if response.status == 206 else None
+                if body and (body.offset, body.version) == (start, info.version):
+                    address.has_served = True
+                    return body
+                response.close()
+                if response.status == 403 and not address.has_served:
+                    self._signs_ranges.add(split_url(info.url)[1])
         self._addresses.drop(info, address)
-        if response.status == 403 and not address.has_served:
-            self._signs_ranges.add(split_url(info.url)[1])
         return None
 
     async def _follow(

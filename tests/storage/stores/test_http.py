@@ -1,13 +1,14 @@
 """Redirects and rate limits of plain HTTP, as a link to a file on the Hugging Face Hub meets them."""
 
+import itertools
 import time
 import types
 
 import pytest
 
-from aiorecords.errors import SourceChangedError
-from aiorecords.storage.network import addresses, transport
-from tests.support.scripted import ScriptedResponse, broken, etag
+from aiorecords.errors import SourceChangedError, StorageError
+from aiorecords.storage.network import addresses, retry, transport
+from tests.support.scripted import ScriptedResponse, broken, etag, ranged
 from tests.support.scripted_hub import TOKEN, ScriptedHub, quota_spent
 from tests.support.storage import open_url, random_bytes, read, with_storage
 
@@ -49,12 +50,24 @@ def test_a_target_serves_every_range_and_gets_no_header_of_the_users(hub):
         ScriptedResponse(200, b"Please log in."),
         ScriptedResponse(206, DATA[:100], {"Content-Range": "bytes 0-99/1000", "ETag": etag(DATA)}),
         broken(truncate_at=5),
+        lambda request, default: ranged(request, b"Please log in." * 100, {}),
+        ScriptedResponse(302, headers={"Location": "app://log-in"}),
     ],
 )
 def test_a_target_that_fails_is_replaced(hub, response):
     hub.cdn.script = [None] * 5 + [response]
     assert read_in_tenths(hub) == DATA
     assert len(hub.requests) == 2
+
+
+def test_a_target_that_fails_is_forgotten_even_if_no_other_is_given(hub):
+    def take_over(tenth):
+        if tenth == 5:
+            hub.cdn.rule = broken(truncate_at=0)
+            hub.rule = lambda request, default: ranged(request, DATA, {"ETag": etag(DATA)})
+
+    assert read_in_tenths(hub, take_over) == DATA
+    assert len(hub.cdn.requests) == 6
 
 
 def test_a_target_is_replaced_before_it_expires(hub, monkeypatch):
@@ -96,3 +109,21 @@ def test_a_rate_limit_is_waited_out_beyond_retry_seconds(hub, monkeypatch, caplo
     hub.script = [quota_spent(), quota_spent()]
     assert read_in_tenths(hub, retry_seconds=0) == DATA
     assert "rate limit is used up" in caplog.text
+
+
+def test_a_rate_limit_does_not_hide_an_outage(hub, monkeypatch):
+    monkeypatch.setattr(transport, "QUOTA_MARGIN_SECONDS", 0.001)
+    hub.script = [*itertools.chain(*[(ScriptedResponse(500), quota_spent())] * 100)]
+    with pytest.raises(StorageError, match="gave up"):
+        read_in_tenths(hub, retry_seconds=0.05, backoff_seconds=0.002)
+
+
+def test_retry_after_outranks_a_shorter_rate_limit(hub, monkeypatch):
+    async def note(self, name, cause, seconds):
+        waits.append(seconds)
+
+    waits = []
+    monkeypatch.setattr(retry.Retrier, "_wait_for_quota", note)
+    hub.script = [ScriptedResponse(429, headers={"RateLimit": '"a";r=0;t=1', "Retry-After": "60"})]
+    assert read_in_tenths(hub) == DATA
+    assert waits == [60 + transport.QUOTA_MARGIN_SECONDS]
