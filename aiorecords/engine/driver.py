@@ -23,10 +23,10 @@ from aiorecords.values.items import Items
 T = TypeVar("T")
 
 OUTPUT_CHUNKS = 8
+LAZY_BYTES = 512 << 10
+"""How much of a lazy chunk is listed at a time."""
 
 _running: set["Driver"] = set()
-
-LAZY_BYTES = 512 << 10
 
 
 class ReadyChunk(NamedTuple):

@@ -194,7 +194,9 @@ class DatasetIterator(Generic[T]):
             # It leaves the channel last, so that a loop that goes on after Ctrl-C neither loses nor repeats it.
             start = 0 if chunk.number > self._accepted else self._end_skip - chunk.skip
             if start < len(chunk.elements):
-                listed = chunk.listed_from(start)
+                before, listed = self._elements, chunk.listed_from(start)
+                if self._elements is not before:  # A signal's handler has closed this iterator, or moved it.
+                    return True
                 metrics, elements, count = self._run.metrics, iter(listed), len(listed)
                 metrics.first_wait_seconds = metrics.first_wait_seconds or metrics.consumer_wait.seconds
                 position = chunk.state, chunk.skip + start + count, chunk.flushes

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -50,6 +51,24 @@ def test_a_state_is_exact_anywhere_in_a_large_chunk(paths):
     assert [row for _, row in states] == rows
     for count, (state, _) in enumerate(states, 1):
         assert list(ar.read_jsonl("c").iterator(state)) == rows[count:]
+
+
+def test_a_signal_handler_may_close_the_iterator_while_values_are_made(paths):
+    Path("c").write_bytes(lines_of(ROWS))
+    iterator, states = ar.read_jsonl("c").iterator(), []
+
+    def handler(frame, *_):
+        if frame.f_code.co_name == "tolist" and not states:
+            states.append(iterator.state_dict())
+            iterator.close()
+
+    sys.settrace(handler)
+    try:
+        rows = list(iterator)
+    finally:
+        sys.settrace(None)
+    assert rows == [] and states == [iterator.state_dict()]
+    assert list(ar.read_jsonl("c").iterator(states[0])) == ROWS
 
 
 def test_numbers_never_run_into_each_other(paths):
