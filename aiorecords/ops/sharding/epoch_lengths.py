@@ -7,7 +7,7 @@ from aiorecords.engine.checkpoint.seeds import input_epoch
 from aiorecords.engine.checkpoint.start import Consumed, Start
 from aiorecords.engine.checkpoint.state import require
 from aiorecords.errors import CheckpointError
-from aiorecords.ops.sharding.records import remaining
+from aiorecords.ops.sharding.records import SHUFFLE_NAME, remaining
 
 
 def cannot_reshard(reason: str) -> CheckpointError:
@@ -30,7 +30,7 @@ class EpochLengths:
         """The first repetition of which earlier ranks consumed nothing."""
         repeat = pipeline.find(lambda traits: traits.repeats is not None)
         self._repeats = (repeat.traits.repeats or math.inf) if repeat else 1
-        require(self.first < self._repeats, "read_tfrecord")
+        require(self.first < self._repeats, SHUFFLE_NAME)
         self._batchings = [batching for plan in (repeat or pipeline).walk() if (batching := plan.traits.batching)]
         all_batchings = [batching for plan in pipeline.walk() if (batching := plan.traits.batching)]
         self.per_step = math.prod(batching.size or 1 for batching in all_batchings[len(self._batchings) :])

@@ -16,6 +16,9 @@ from aiorecords.engine.checkpoint.start import Consumed
 from aiorecords.engine.checkpoint.state import Count, UnboundedCount, require
 from aiorecords.values.composite import Indices
 
+SHUFFLE_NAME = "the global shuffle"
+"""For errors. Several readers have one."""
+
 
 class Permutation(NamedTuple):
     """Identifies the order of a global shuffle, and the shard that is taken of it."""
@@ -37,7 +40,7 @@ def remaining(total: int, history: Sequence[Consumed]) -> int:
     for consumed in history:
         ends = list(accumulate(ranks for ranks, _ in consumed))
         for end, (_, count) in zip(ends, consumed, strict=True):
-            require(count <= ShardSpec(end - 1, ends[-1]).length_of(total), "read_tfrecord")
+            require(count <= ShardSpec(end - 1, ends[-1]).length_of(total), SHUFFLE_NAME)
         total -= sum(ranks * count for ranks, count in consumed)
     return total
 

@@ -18,7 +18,7 @@ from aiorecords.engine.checkpoint.state import MAX_COUNT, START, invalid_state, 
 from aiorecords.errors import CheckpointError
 from aiorecords.ops.sharding.countable import Countable
 from aiorecords.ops.sharding.epoch_lengths import EpochLengths, cannot_reshard
-from aiorecords.ops.sharding.records import GlobalShuffleState, Permutation
+from aiorecords.ops.sharding.records import SHUFFLE_NAME, GlobalShuffleState, Permutation
 
 
 def reshard(pipeline: Plan, shards: tuple[ShardSpec, ...], start: Start) -> Start:
@@ -33,15 +33,15 @@ def reshard(pipeline: Plan, shards: tuple[ShardSpec, ...], start: Start) -> Star
     positions = [start.position]
     for plan in reversed(operators):
         positions.insert(0, plan.input_position(positions[0]))
-    permutation, offset = restore(GlobalShuffleState, positions[0].state, "read_tfrecord")
+    permutation, offset = restore(GlobalShuffleState, positions[0].state, SHUFFLE_NAME)
     if permutation is None:
-        raise invalid_state("read_tfrecord")
+        raise invalid_state(SHUFFLE_NAME)
     old = _only(permutation.shards)
-    require(0 <= old.rank < old.world_size < MAX_COUNT, "read_tfrecord")
+    require(0 <= old.rank < old.world_size < MAX_COUNT, SHUFFLE_NAME)
     steps, epochs = offset + positions[0].skip, EpochLengths(pipeline, start, permutation.total, old)
     for plan, position in zip(operators, positions[1:], strict=True):
         steps = plan.count_at(position, steps, epochs)
-    require(0 <= steps < MAX_COUNT, "read_tfrecord")
+    require(0 <= steps < MAX_COUNT, SHUFFLE_NAME)
     if (old.world_size, old.even) != (new.world_size, new.even):
         start, steps = replace(start, resharded=_after(steps, pipeline, start, permutation, old)), 0
     permutation, epochs = permutation._replace(shards=shards), EpochLengths(pipeline, start, permutation.total, new)
@@ -93,5 +93,5 @@ def _after(steps: int, pipeline: Plan, start: Start, permutation: Permutation, w
         consumed = [[sum(ranks for ranks, _ in run), count] for count, run in groupby(counts, itemgetter(1))]
         history[whole.epoch_key(at)] = whole.history(at) + ([consumed] if any(count for _, count in counts) else [])
     resharded = Resharded(seed=permutation.seed, turn=min(repetitions), cuts=history)
-    require(is_valid_resharding(resharded), "read_tfrecord")
+    require(is_valid_resharding(resharded), SHUFFLE_NAME)
     return resharded
