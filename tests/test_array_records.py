@@ -14,6 +14,7 @@ import aiorecords as ar
 from tests.support.array_records import chunks_of, file_of, write_array_records
 from tests.support.pipelines import check_pipeline, until_error
 from tests.support.shards import interleaved, serve_folder, write_shards
+from tests.support.tfds_folders import IDS, ids_of, write_folder
 from tests.support.tfrecords import flipped
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -110,6 +111,32 @@ def test_a_corrupt_group_is_raised_in_its_records_places_or_skipped(tmp_path):
         for key in (4, slice(4, None)):
             with pytest.raises(ar.CorruptRecordError, match=f"record 4 at byte {offsets[1]}: the data of the chunk"):
                 source[key]
+
+
+@pytest.mark.parametrize(
+    ("whole", "split", "expected"),
+    [(2, "train", [0, 1]), (3, "train[1:]", [1, 2]), (4, "train", [0, 1, 2, 3]), (1, "train[2:3]", [])],
+)
+def test_a_truncated_shard_of_a_tfds_folder_is_called_truncated(tmp_path, whole, split, expected):
+    write_folder(tmp_path, IDS, {"train": [[{}] * 4]}, fileFormat="array_record")
+    file, offsets = file_of(chunks_of([ar.encode_example({"id": number}) for number in range(5)]))
+    (shard := tmp_path / "toy-train.array_record-00000-of-00001").write_bytes(file[: offsets[whole] + 9])
+    found, error = until_error(ar.read_tfds(tmp_path, split), ar.CorruptRecordError)
+    assert ids_of(found) == ids_of(ar.read_tfds(tmp_path, split, on_error="skip")) == expected
+    assert "truncated" in str(error) and ids_of(ar.read_tfds(tmp_path, "train[:1]")) == [0]
+    shard.write_bytes(file[:-1])
+    with pytest.raises(ar.IndexMismatchError, match="more than the 4 records"):
+        list(ar.read_tfds(tmp_path, split))
+
+
+def test_a_file_that_was_truncated_before_a_checkpoints_position_is_reported(tmp_path):
+    (path,), _ = shards(tmp_path, [9])
+    with ar.read_array_record(path).skip(6).iterator() as records:
+        next(records)
+        state = records.state_dict()
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(ar.CorruptRecordError, match="truncated"):
+        list(ar.read_array_record(path).skip(6).iterator(state, check_files=False))
 
 
 @pytest.mark.parametrize("group_size", [1, 5])

@@ -42,6 +42,8 @@ class BlockIndex(ABC):
     rows: Indices
     edges: Indices
     """Reading block `i` takes `edges[i + 1] - edges[i]` bytes. Unless `ranges` is overridden, these are offsets."""
+    error: DataError | None = None
+    """Why the file has no more blocks, if it is broken. The last block is then empty, and its one row is the rest."""
     may_wait = False
     """Whether `decode` runs a user's code, or reads more than `ranges`, and so needs a thread that may wait."""
 

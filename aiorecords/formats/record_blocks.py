@@ -60,7 +60,6 @@ class RecordBlocks(BlockIndex):
     decoded_bytes: Indices
     """Of each block."""
     error: DataError | None = None
-    """Why the file has no more blocks, if it is broken. The last block is then empty, and its one row is the rest."""
 
     def ending_in(self, error: DataError) -> "RecordBlocks":
         """These blocks, and then `error`, so that a reader reports it in its place."""

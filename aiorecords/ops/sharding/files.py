@@ -78,6 +78,14 @@ class FileSlice:
             raise self.length_error(count)
         return self.records
 
+    def rows_of_broken(self, intact: int) -> range:
+        """As `rows_of`, for a file that has `intact` rows, and then one that stands for all the others."""
+        if self.records is None:
+            return self.rows_of(intact + 1)
+        if self.count is not None and intact > self.count:
+            raise self.length_error(intact)
+        return self.records if self.last_ordinal <= intact else range(min(self.records.start, intact), intact + 1)
+
     def length_error(self, found: int) -> IndexMismatchError:
         problem = f"ends after {found} records, which is fewer than its index or its dataset's metadata says"
         if self.count is not None and found > self.count:

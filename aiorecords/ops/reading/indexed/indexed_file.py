@@ -119,11 +119,13 @@ class IndexedFile:
         await self._may_load.wait()
         try:
             self._index, self._info = await self._reading.indexes.load(self._file.info)
-            self._rows = self._file.rows_of(len(self._index))
+            count, is_broken = len(self._index), self._index.error is not None
+            self._rows = self._file.rows_of_broken(count - 1) if is_broken else self._file.rows_of(count)
             if self._saved:
                 if self.scope.run.check_files and self._saved.version != version_digest(self._info):
                     raise changed_since_checkpoint(self._info.name)
-                self._rows = range(max(self._saved.row, self._rows.start), self._rows.stop)
+                row = min(self._saved.row, count - 1) if is_broken else self._saved.row
+                self._rows = range(max(row, self._rows.start), self._rows.stop)
             self.download.source = self._reading.access.open(self.scope, self._info)
             self._next_row = self._rows.start
             self._plan()
