@@ -106,6 +106,19 @@ def test_a_stream_is_the_same_however_its_bytes_arrive(write, pack, monkeypatch)
     check_pipeline(lambda: read_format(path, Words(4)), WORDS)
 
 
+def test_skip_before_partition_is_exact_in_a_file_of_very_many_rows(tmp_path):
+    class Long(BlockFormat):
+        def blocks(self, file):
+            return [Block(0, 0, 2**33), Block(0, 0, 5)]
+
+        def decode(self, file, block):
+            assert block.rows == 5
+            return range(5)
+
+    (tmp_path / "f").write_bytes(b"x")
+    assert list(read_format(tmp_path / "f", Long()).skip(2**33 + 1).partition(0, 1)) == [1, 2, 3, 4]
+
+
 def test_a_stream_resumes_in_a_later_block_and_divides_evenly(write):
     words = [f"{number:0250}" for number in range(40_000)]
     path = write("a", b"HEAD" + b"".join(b"\x80\xfa" + word.encode() for word in words))

@@ -64,6 +64,8 @@ class Traits(NamedTuple):
     unbatches: bool = False
     forwards_gaps: bool = False
     """Whether it makes one element of each and can leave a `GAP` for one that fails."""
+    skips_errors: bool = False
+    """Whether it has the operators upstream leave out the elements that fail."""
     forwards_parser: bool = False
     """Whether it never looks at its elements, so that they may be parsed before it. For a source, whether it obeys
     `Settings.parser`."""

@@ -51,8 +51,16 @@ def _field(values: Sequence[Any]) -> Any:
 
 
 def _is_exact(batch: Any, values: Sequence[Any]) -> bool:
-    """False if an integer lost digits to a float beside it."""
-    if not isinstance(batch, np.ndarray) or batch.dtype != np.float64:
+    """False if an integer lost digits to a float beside it, or a time overflowed in the unit of another."""
+    if not isinstance(batch, np.ndarray):
+        return True
+    if batch.dtype.kind in "mM":
+        others = (each for each in map(np.asarray, values) if each.dtype != batch.dtype)
+        return all(
+            each.dtype.kind == batch.dtype.kind and (each.astype(batch.dtype).astype(each.dtype) == each).all()
+            for each in others
+        )
+    if batch.dtype != np.float64:
         return True
     large = np.flatnonzero(np.abs(batch) >= 2**53)
     return not len(large) or not any(

@@ -43,16 +43,24 @@ def to_column(array: Any) -> Any:
         )
     if not (types.is_nested(kind) or (types.is_primitive(kind) and not types.is_null(kind))):
         return object_array(array.to_pylist())
-    if array.null_count:
-        is_valid = _numbers(array.is_valid())
-        column = np.full(len(array), None, object)
-        column[is_valid] = _as_objects(to_column(array.drop_null()), len(array) - array.null_count)
-        return column
-    if types.is_struct(kind):
-        return {field.name: to_column(part) for field, part in zip(kind, array.flatten(), strict=True)}
+    if not array.null_count:
+        return _nested(array) if types.is_nested(kind) else _numbers(array)
+    # Not `drop_null`, which has no kernel for some of what may be nested, such as string views.
+    column = _as_objects(_nested(array) if types.is_nested(kind) else _numbers(array), len(array))
+    column[_numbers(array.is_null())] = None
+    return column
+
+
+def _nested(array: Any) -> Any:
+    kind = array.type
     if types.is_map(kind):
         return _lists(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))), as_pairs=True)
-    return _lists(array) if types.is_nested(kind) else _numbers(array)
+    if not types.is_struct(kind):
+        return _lists(array)
+    columns = {field.name: to_column(part) for field, part in zip(kind, array.flatten(), strict=True)}
+    if len(columns) < kind.num_fields:
+        raise pa.ArrowInvalid(f"a struct has two fields of one name: {kind}")
+    return columns
 
 
 def _numbers(array: Any) -> Array:
@@ -72,7 +80,10 @@ def _numbers(array: Any) -> Array:
 def _lists(array: Any, *, as_pairs: bool = False) -> Array:
     """Each list as an array of its own. Its entries are numbers only if none of them is null."""
     entries = array.flatten()
-    bounds = [0, *np.cumsum(_numbers(array.value_lengths())).tolist()]
+    lengths = _numbers(array.value_lengths())
+    if array.null_count:
+        lengths[_numbers(array.is_null())] = 0
+    bounds = [0, *np.cumsum(lengths).tolist()]
     column = to_column(entries)
     if as_pairs:
         column = tuple(column.values())
@@ -80,13 +91,15 @@ def _lists(array: Any, *, as_pairs: bool = False) -> Array:
         column = _as_objects(column, len(entries))
     if column.dtype.hasobject:
         rows = [column[start:stop].copy() for start, stop in pairwise(bounds)]
-        return object_array(list(map(_tightened, rows)) if entries.null_count else rows)
+        if entries.null_count and isinstance(empty := to_column(entries.slice(0, 0)), np.ndarray):
+            rows = [_tightened(row, empty.dtype) for row in rows]
+        return object_array(rows)
     return object_array(pooled.split(column, bounds))
 
 
-def _tightened(row: Array) -> Array:
+def _tightened(row: Array, dtype: np.dtype[Any]) -> Array:
     """So that a list's type does not depend on the lists that were decoded with it."""
-    return np.array(list(row)) if len(row) and all(isinstance(entry, np.generic) for entry in row) else row
+    return row if dtype.hasobject or any(entry is None for entry in row) else np.array(list(row), dtype)
 
 
 def _as_objects(column: Any, count: int) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from aiorecords.engine import Scope
 from aiorecords.engine.checkpoint.state import START
+from aiorecords.errors import Error
 from aiorecords.formats.compression.streams import HEAD_BYTES, detect_compression
 from aiorecords.formats.indexed import IndexedFormat
 from aiorecords.ops.reading.access import Access
@@ -95,12 +96,21 @@ class FileSizer:
 
     async def leading_rows(self, files: FileSlices, count: int) -> list[range]:
         """The rows of the first `files`, up to the one that holds row `count` of all, or as far as indexes tell."""
+
+        async def attempt(index: int) -> range | Error | None:
+            try:
+                return await self._rows(files, index)
+            except Error as error:  # It may be of a file that turns out not to be needed.
+                return error
+
         found: list[range] = []
         while count >= 0 and len(found) < len(files) and (files.is_counted or await self._has_indexes()):
             ahead = range(len(found), min(len(files), len(found) + min(len(found) // 2 + 1, max_files())))
-            for rows in await map_ordered(lambda index: self._rows(files, index), ahead, limit=max_files()):
+            for rows in await map_ordered(attempt, ahead, limit=max_files()):
                 if rows is None or count < 0:
                     return found
+                if isinstance(rows, Error):
+                    raise rows
                 found.append(rows)
                 count -= len(rows)
         return found

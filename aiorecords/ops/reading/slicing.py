@@ -1,12 +1,13 @@
 """Finding rows by their number among a reader's files, from the indexes of only those that come before."""
 
 import contextlib
+import sys
 from dataclasses import replace
 
 import numpy as np
 
 from aiorecords.engine import ShardSpec
-from aiorecords.errors import DataError
+from aiorecords.errors import DataError, StorageError
 from aiorecords.ops.reading.file_sizes import FileSizer
 from aiorecords.ops.reading.indexed.block_indexes import BlockIndexes
 from aiorecords.ops.sharding.files import HASH_SPACE, FileSlice, FileSlices, assign_files, bound_of, within
@@ -17,7 +18,7 @@ async def skip_rows(sizer: FileSizer, files: FileSlices, count: int) -> tuple[Fi
 
     That file's slice starts later, if it can be read from there. Without indexes nothing changes.
     """
-    with contextlib.suppress(DataError):  # Reading tells what is wrong, if that matters.
+    with contextlib.suppress(DataError, StorageError):  # Reading tells what is wrong, if that matters.
         found = await sizer.leading_rows(files, count)
         if not found or count >= sum(map(len, found)):
             return files, len(found), count - sum(map(len, found))
@@ -40,6 +41,8 @@ async def window_of(sizer: FileSizer, files: FileSlices, start: int, stop: int |
         rows, sizes = files.rows[: len(counts)], np.zeros_like(files.sizes)
         sizes[rows] = counts
         return await window_of(sizer, replace(files, rows=rows, sizes=sizes, is_counted=True), start, stop)
+    if counts[-1] > HASH_SPACE:  # No fraction of the file starts at exactly that row.
+        return await window_of(sizer, files, start, sys.maxsize)
     # The later files are not counted, so ranks share them by size.
     rest = files.at(np.arange(len(counts) - 1, len(files)))
     first = FileSlice(rest[0].info, hash_range=(bound_of(start - sum(counts[:-1]), counts[-1]), HASH_SPACE))

@@ -12,15 +12,16 @@ def partition(plan: Plan, shard: ShardSpec) -> Plan:
     return Partition(_select_at_source(plan, shard) or _shard_early(plan, shard), shard)
 
 
-def _select_at_source(plan: Plan, shard: ShardSpec) -> Plan | None:
+def _select_at_source(plan: Plan, shard: ShardSpec, *, may_slice: bool = True) -> Plan | None:
     """`plan` with every source reading only its shard, if they all can and every operator commutes."""
     if isinstance(plan, ShardedSource) and plan.can_select(shard):
         return replace(plan, shards=(*plan.shards, shard))
-    if plan.traits.window and (sliced := _sliced_at_source(plan, shard, 0, None)):
+    if may_slice and plan.traits.window and (sliced := _sliced_at_source(plan, shard, 0, None)):
         return _select_at_source(sliced, shard)
     if not plan.commutes_with(shard):
         return None
-    inputs = tuple(filter(None, (_select_at_source(source, shard) for source in plan.inputs)))
+    may_slice &= not plan.traits.skips_errors  # `skip` and `take` do not count what fails, and an index does.
+    inputs = tuple(filter(None, (_select_at_source(source, shard, may_slice=may_slice) for source in plan.inputs)))
     return plan.with_inputs(inputs) if len(inputs) == len(plan.inputs) else None
 
 

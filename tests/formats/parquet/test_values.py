@@ -117,6 +117,32 @@ def test_files_with_other_columns_or_types_batch_without_loss(tmp_path):
     assert {name: column.tolist() for name, column in batch.items()} == {"n": [2**60 + 1, 0.5], "new": [None, "x"]}
 
 
+def test_times_of_other_units_batch_together_only_if_they_fit(tmp_path):
+    first = written(tmp_path, {"t": pa.array([1], pa.timestamp("ns"))}, "first")
+    for other, kind in [(MOMENT, "M"), (datetime.datetime(9999, 1, 1), "O"), (datetime.timedelta(1), "O")]:
+        rows = ar.read_parquet([first, written(tmp_path, {"t": [other]})])
+        (batch,) = rows.batch(2)
+        assert (batch["t"].dtype.kind, list(batch["t"])) == (kind, [row["t"] for row in rows])
+
+
+def test_an_empty_list_keeps_its_type_beside_one_with_a_null(tmp_path):
+    rows = ar.read_parquet(written(tmp_path, {"x": [[1, None], [], [2, 3]]})).skip(1)
+    assert plain(list(rows.padded_batch(2))) == plain([{"x": np.array([[0, 0], [2, 3]])}])
+
+
+def test_string_views_may_be_nested_in_what_has_nulls(tmp_path):
+    view = pa.string_view()
+    columns = {"l": pa.array([["x"], None], pa.list_(view)), "s": pa.array([None, {"a": "y"}], pa.struct({"a": view}))}
+    path = written(tmp_path, columns)
+    assert as_python(list(ar.read_parquet(path))) == pyarrow_rows(path)
+
+
+def test_no_field_of_a_struct_hides_another(tmp_path):
+    path = written(tmp_path, {"s": pa.StructArray.from_arrays([[1], [2]], ["a", "a"])})
+    with pytest.raises(ar.DataError, match="two fields of one name"):
+        list(ar.read_parquet(path))
+
+
 def test_columns_come_in_the_order_asked_and_may_name_fields(tmp_path):
     path = written(tmp_path, {"a": [1], "s": [{"x": 2, "y": 3, "z": {"w": 4}}], "s.x2": [5]})
     (row,) = ar.read_parquet(path, ["s.z.w", "s.x2", "a", "s.x"])

@@ -1,5 +1,7 @@
 """Reading the indexes that files hold in themselves."""
 
+import asyncio
+import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -7,9 +9,11 @@ from aiorecords.engine import Scope
 from aiorecords.formats.indexed import BlockIndex, IndexedFormat, StoredFile
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.counts import RecordCount, reading_of
+from aiorecords.ops.reading.file_download import MAX_OPEN_FILES
 from aiorecords.ops.reading.indexed.stored_files import FetchedFile, waiting_pool
 from aiorecords.ops.reading.indexes import Indexes
 from aiorecords.ops.sharding.files import FileSlice
+from aiorecords.storage.cache.source import is_remote
 from aiorecords.storage.source import FileInfo
 
 T = TypeVar("T")
@@ -21,6 +25,8 @@ class BlockIndexes(Indexes):
         self._scope = scope
         self._access = access
         self._format = form
+        self._descriptors = scope.root.memoize(BlockIndexes, lambda _: asyncio.Semaphore(MAX_OPEN_FILES))
+        """Every reader of a mix looks at dozens of files ahead."""
 
     async def has_index(self, info: FileInfo) -> bool:
         return True
@@ -38,7 +44,8 @@ class BlockIndexes(Indexes):
     async def _read(self, info: FileInfo, parse: Callable[[StoredFile], T]) -> tuple[T, FileInfo]:
         own = self._scope.child(self._scope.metrics)
         try:
-            file = await FetchedFile.open(own, self._access, info, self._format.tail_bytes)
+            async with contextlib.nullcontext() if is_remote(info.url) else self._descriptors:
+                file = await FetchedFile.open(own, self._access, info, self._format.tail_bytes)
             return await waiting_pool(own).call(parse, file), file.info
         finally:
             own.close_soon()

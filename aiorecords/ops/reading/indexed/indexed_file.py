@@ -162,6 +162,8 @@ class IndexedFile:
         reading, room = self._reading, self._room()
         for blocks, ranges, is_streamed in spans:
             own, nbytes = self.scope.child(self.scope.metrics), sum(map(len, ranges))
+            if is_streamed and nbytes > reading.ahead.share.nbytes:
+                await self.download.until_needed()  # Its first bytes are fetched and decoded whatever the budget.
             if is_streamed:
                 file: FetchedFile = StreamedFile(own, reading.access, self._info, ranges)
             else:

@@ -3,12 +3,15 @@
 import json
 import random
 import re
+import resource
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import aiorecords as ar
+from tests.support.leaks import open_descriptors
 from tests.support.parquet import ids, parquet_bytes, write_ids
 from tests.support.pipelines import check_pipeline, check_random_pipeline, through_json, until_error
 from tests.support.scripted import ScriptedResponse, ScriptedServer
@@ -95,6 +98,36 @@ def test_ranks_and_their_workers_share_any_window_exactly(tmp_path, seed):
     assert list(map(len, shards)) == [each] * world
 
 
+def test_a_bad_file_beyond_a_take_is_no_error(tmp_path):
+    paths = write_ids(tmp_path, [2] * 7)
+    paths[5].write_bytes(b"junk")
+    assert ids(ar.read_parquet(paths).take(10).partition(1, 2)) == [5, 6, 7, 8, 9]
+
+
+def test_ranks_share_the_rows_that_skip_and_take_leave_under_ignore_errors(paths):
+    rows = ar.read_parquet(paths).map(lambda row: row if 1 // int(row["id"] % 4) < 2 else None)
+    rows = rows.skip(2).take(5).ignore_errors()
+    assert sorted(ids(rows.partition(0, 2)) + ids(rows.partition(1, 2))) == ids(rows) == [3, 5, 6, 7, 9]
+
+
+def test_a_mix_opens_few_files_at_once_to_read_their_indexes(paths):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(open_descriptors()) + 120, limits[1]))
+    try:
+        mixed = ar.mix([ar.read_parquet([paths[1]] * 15 + [paths[2]]) for _ in range(20)], seed=1)
+        assert ids(mixed) == [5] * 20
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_row_group_beyond_the_budget_is_not_begun_before_its_file_is_needed(large):
+    with ScriptedS3(dict.fromkeys("ab", large)) as server:
+        mixed = ar.mix([read(server, "*") for _ in range(4)], seed=1)
+        with mixed.batch(100).iterator(memory_bytes=1 << 20) as batches:
+            assert len(list(islice(batches, 300))) == 300
+        assert downloaded(server).get("b", 0) < 4 * 40_000
+
+
 def test_only_the_wanted_columns_are_downloaded(large):
     with ScriptedServer({"f": large}) as server:
         assert batched_ids(read(server, "f", ["id"])) == list(range(GROUPS * GROUP_ROWS))
@@ -174,3 +207,12 @@ def test_skip_jumps_by_the_indexes_of_tfrecord_files(tmp_path, is_remote):
         assert list(dataset) == records[597:602]
         assert sum(size for name, size in downloaded(server).items() if re.match(r"part[01][-\w]+$", name)) < 50_000
         check_pipeline(lambda: dataset, records[597:602], sizes=(2,))
+
+
+def test_skip_reads_the_records_if_the_store_fails_for_an_index(tmp_path):
+    ar.write_tfrecords([b"%d" % number for number in range(300)], tmp_path / "f")
+    data = next(tmp_path.iterdir()).read_bytes()
+    with ScriptedServer({"f": data}) as server:
+        server.script = [ScriptedResponse(400)]
+        assert list(ar.read_tfrecord(server.url("f")).skip(299)) == [b"299"]
+        assert server.requests[0].path != server.requests[-1].path
