@@ -303,7 +303,10 @@ def read_shuffled(paths: Paths, layout: RecordLayout, options: ReaderOptions) ->
     # A new order of all records leaves nothing for shuffle_files, cycle_length, block_length or ordered to decide.
     shared, random = reader_fields(options), RandomState(check_optional_int("seed", options.get("seed")))
     if shared["compression"] not in ("auto", "none"):
-        raise ArgumentError("global_shuffle needs uncompressed files. For these, use shuffle_files and shuffle().")
+        raise ArgumentError(
+            "global_shuffle takes no compression=. TFRecord files must be uncompressed, or else be mixed by "
+            "shuffle_files and shuffle(). ArrayRecord files say how their chunks are compressed."
+        )
     skipping = shared["skips_corrupt"], shared["max_skips"]
     return Dataset(GlobalShuffle(check_paths(paths), shared["access"], random, layout, *skipping))
 

@@ -51,9 +51,11 @@ def _field(values: Sequence[Any]) -> Any:
 
 
 def _is_exact(batch: Any, values: Sequence[Any]) -> bool:
-    """False if an integer lost digits to a float beside it, or a time overflowed in the unit of another."""
+    """False if a bool became a number, an integer lost digits to a float, or a time overflowed in another unit."""
     if not isinstance(batch, np.ndarray):
         return True
+    if batch.dtype.kind in "iuf" and {bool, np.bool_}.intersection(map(type, values)):
+        return False
     if batch.dtype.kind in "mM":
         others = (each for each in map(np.asarray, values) if each.dtype != batch.dtype)
         return all(

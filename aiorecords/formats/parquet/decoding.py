@@ -2,8 +2,10 @@
 
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aiorecords.formats.indexed import StoredFile
@@ -41,11 +43,25 @@ def decode_group(file: StoredFile, metadata: Any, group: int, wanted: Selection)
     is_whole = wanted.is_flat and nbytes <= WHOLE_BYTES
     is_buffered = not is_whole and any(chunk.total_compressed_size > BUFFER_BYTES for chunk in chunks)
     options = {"buffer_size": BUFFER_BYTES * is_buffered, "pre_buffer": False, "page_checksum_verification": True}
-    parquet = pq.ParquetFile(_SeekableFile(file.size, file.read), metadata=metadata, **options)
+    opened = partial(pq.ParquetFile, _SeekableFile(file.size, file.read), metadata=metadata, **options)
+    int96 = [leaf for leaf, chunk in zip(wanted.leaves, chunks, strict=True) if chunk.physical_type == "INT96"]
+    parquet = opened(coerce_int96_timestamp_unit="us" if int96 and _overflows(opened, group, int96) else "ns")
     if is_whole:
         return _by_columns(parquet, group, wanted, count)
     # A power of two, so that few of a user's batches straddle two runs.
     return _by_rows(parquet, group, wanted, min(MAX_BATCH_ROWS, 1 << (BATCH_BYTES * count // nbytes).bit_length()))
+
+
+def _overflows(opened: Callable[..., Any], group: int, leaves: list[int]) -> bool:
+    """Whether an INT96 timestamp lies outside the years 1678 to 2261. In nanoseconds it would silently wrap round."""
+    fine, coarse = (opened(coerce_int96_timestamp_unit=unit).reader for unit in ("ns", "us"))
+    schema = next((batch.schema for batch in fine.iter_batches(1, [group], leaves, False)), None)
+    for batch in coarse.iter_batches(MAX_BATCH_ROWS, [group], leaves, False):
+        try:
+            batch.cast(schema)
+        except pa.ArrowInvalid:
+            return True
+    return False
 
 
 def _by_columns(parquet: Any, group: int, wanted: Selection, count: int) -> Iterator[Rows]:

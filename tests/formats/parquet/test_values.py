@@ -162,3 +162,16 @@ def test_hive_folders_give_the_columns_that_pyarrow_finds(tmp_path):
 
 def test_a_stored_column_wins_over_its_folder(tmp_path):
     assert list(ar.read_parquet(written(tmp_path, {"k": [1.5]}, "k=2/j=x/f.parquet"))) == [{"k": 1.5, "j": "x"}]
+
+
+def test_int96_timestamps_keep_their_nanoseconds_and_their_century(tmp_path):
+    times = [np.datetime64("2020-01-01T00:00:00.000000001"), np.datetime64("9999-12-31T00:00:00.000001")]
+    for time in times:
+        columns = {"t": np.array([time]), "list": pa.ListArray.from_arrays([0, 1], np.array([time]))}
+        (row,) = ar.read_parquet(written(tmp_path, columns, use_deprecated_int96_timestamps=True, store_schema=False))
+        assert str(row["t"]) == str(row["list"][0]) == str(time)
+
+
+def test_a_bool_beside_a_number_stays_a_bool(tmp_path):
+    (batch,) = ar.read_parquet([written(tmp_path, {"n": [True]}, "a"), written(tmp_path, {"n": [2]}, "b")]).batch(2)
+    assert as_python(batch["n"]) == ["True", "2"]

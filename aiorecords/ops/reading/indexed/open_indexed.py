@@ -54,7 +54,10 @@ def open_indexed(
         for opened in range(len(files)):
             count = 1 + files_ahead(opened)
             for number, at in islice(positions, max(0, max(1, count) - len(upcoming))):
-                upcoming.append((number, at, IndexedFile(scope.child(metrics), reading, files[number], at.state)))
+                is_first = opened + len(upcoming) < streams
+                upcoming.append(
+                    (number, at, IndexedFile(scope.child(metrics), reading, files[number], at.state, is_first))
+                )
             if not upcoming:
                 return
             for _, _, file in islice(upcoming, count):
