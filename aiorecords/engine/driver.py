@@ -18,13 +18,11 @@ from aiorecords.engine.run import Run
 from aiorecords.engine.scope import Scope, Settings
 from aiorecords.errors import WorkerError
 from aiorecords.runtime.loop_thread import LoopThread
-from aiorecords.values.items import Items
+from aiorecords.values.items import LAZY_BYTES, Items
 
 T = TypeVar("T")
 
 OUTPUT_CHUNKS = 8
-LAZY_BYTES = 512 << 10
-"""How much of a lazy chunk is listed at a time."""
 
 _running: set["Driver"] = set()
 

@@ -14,7 +14,7 @@ from aiorecords._native import core
 from aiorecords.errors import DataError
 from aiorecords.values.collate import object_array
 from aiorecords.values.composite import Indices
-from aiorecords.values.items import Items, scaled
+from aiorecords.values.items import LAZY_BYTES, Items, scaled
 
 E = TypeVar("E", bound=DataError)
 
@@ -74,6 +74,12 @@ class Records(Items):
     @property
     def reorder_bytes(self) -> int:
         return self.table.nbytes
+
+    @property
+    def is_lazy(self) -> bool:
+        """Not if they are long, or would keep much larger buffers in memory while they wait for the consumer."""
+        held = sum(memoryview(buffer).nbytes for buffer in self.buffers)
+        return held <= 2 * self.nbytes and self.nbytes <= len(self) * LAZY_BYTES
 
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.buffers, self.table[start:stop], scaled(self._nbytes, stop - start, len(self)))

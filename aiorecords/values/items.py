@@ -18,6 +18,7 @@ from aiorecords.values import nested
 from aiorecords.values.collate import collate
 from aiorecords.values.composite import Array, Indices
 
+LAZY_BYTES = 512 << 10
 _LOCKED_COPY_BYTES = 256 << 10
 
 
@@ -25,12 +26,6 @@ class Items(ABC):
     """An immutable sequence of elements."""
 
     __slots__ = ()
-
-    is_lazy = False
-    """Whether the consumer's own thread lists them, a few at a time, so that it gets values that are in its cache.
-
-    That suits a `tolist` that cannot fail and holds the GIL throughout.
-    """
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -68,6 +63,14 @@ class Items(ABC):
     @property
     def is_listed(self) -> bool:
         """Whether `tolist` has nothing left to do."""
+        return False
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether the consumer's own thread lists them, `LAZY_BYTES` at a time, so that they are in its cache.
+
+        That suits a `tolist` that cannot fail, and gains little on another thread.
+        """
         return False
 
     def layout(self) -> object:

@@ -27,7 +27,6 @@ class JsonRows(Items):
     """
 
     __slots__ = ("_columns", "_facts", "_nbytes", "lines")
-    is_lazy = True
 
     def __init__(self, lines: Records, facts: Indices, columns: tuple[str, ...] | None) -> None:
         self.lines = lines
@@ -48,6 +47,10 @@ class JsonRows(Items):
     @property
     def reorder_bytes(self) -> int:
         return self.lines.reorder_bytes
+
+    @property
+    def is_lazy(self) -> bool:
+        return True
 
     def slice(self, start: int, stop: int) -> "JsonRows":
         return JsonRows(self.lines.slice(start, stop), self._facts[start:stop], self._columns)

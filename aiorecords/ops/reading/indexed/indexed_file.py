@@ -30,7 +30,6 @@ from aiorecords.values.items import Items, measured
 MAX_GAP_BYTES = 16 << 10
 """Ranges that lie closer than this share a request."""
 STEPS_AHEAD = 8
-SPAN_BYTES = CHUNK_BYTES
 
 
 class IndexedState(NamedTuple):
@@ -83,7 +82,7 @@ class IndexedFile:
         self._next_row = 0
         """The first that no span has yet."""
         self._wanted = scope.settings.wanted / reading.streams
-        self._span_bytes = FIRST_BLOCK_BYTES if is_first else SPAN_BYTES
+        self._span_bytes = FIRST_BLOCK_BYTES if is_first else CHUNK_BYTES
         scope.on_close(self.download.aclose)
 
     def prefetch(self) -> None:
@@ -157,7 +156,7 @@ class IndexedFile:
             is_streamed = bool(nbytes > (CHUNK_BYTES if is_barely_used else max(room, FIRST_BLOCK_BYTES)))
             ranges = [each for each in index.ranges(range(start, stop)) if each]
             self._spans.append(_BlockSpan(range(start, stop), ranges if is_streamed else _merged(ranges), is_streamed))
-            self._span_bytes = min(SPAN_BYTES, 2 * self._span_bytes)
+            self._span_bytes = min(CHUNK_BYTES, 2 * self._span_bytes)
         self.download.add([each for span in self._spans if not span.is_streamed for each in span.ranges])
 
     async def _decodings(self, spans: list[_BlockSpan]) -> AsyncGenerator[_Decoding, None]:
