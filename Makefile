@@ -17,7 +17,7 @@ demo: native
 
 test: $(VENV)/.dev
 	$(MAKE) --jobs 2 --no-print-directory lint strict-build
-	$(PY) -m pytest -n 2 --dist worksteal tests
+	$(PY) -m pytest -n 2 --dist worksteal -m 'not slow' tests
 
 lint: $(VENV)/.dev
 	$(PY) -m ruff check .
@@ -35,6 +35,7 @@ docs: $(VENV)/.docs
 integration: $(VENV)/.integration native
 	$(PY) -m integration.servers.install
 	$(BYTECODE)
+	$(PY) -m pytest -n 2 --dist worksteal -m slow tests
 	$(PY) -m pytest --durations=5 integration
 
 soak: $(VENV)/.integration native

@@ -47,6 +47,7 @@ def data(tmp_path_factory):
         yield folder, server.url("{0..4}.bin")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PIPELINES)
 def test_every_core_count_gives_one_order_and_resumes_the_states_of_the_others(data, name):
     orders, states = [], []

@@ -166,6 +166,7 @@ def test_a_record_over_the_limit_is_refused_by_its_header(put):
     assert skipping(put(framed([b"a", bytes(101), bytes(100)])), max_record_bytes=100) == ([b"a", bytes(100)], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 @pytest.mark.parametrize("kind", ["gzip", "zstd"])
 def test_a_small_file_that_decompresses_hugely_stays_inside_the_memory_budget(put, kind):

@@ -140,6 +140,7 @@ def test_descriptors_are_bounded_and_end_with_the_source(tmp_path):
     assert not our_threads() and open_descriptors() <= before
 
 
+@pytest.mark.slow
 def test_parent_and_forked_child_read_on_and_exit_quietly(tmp_path, where):
     paths, _ = shards(tmp_path, [3])
     script = """if True:

@@ -119,6 +119,7 @@ def test_an_interrupted_conversion_leaves_nothing(cli, monkeypatch):
     assert set(threading.enumerate()) <= threads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["pipe", signal.SIGINT, signal.SIGTERM])
 def test_a_closed_pipe_or_a_signal_ends_the_program_quietly(tmp_path, ending):
     (tmp_path / "a").write_bytes(framed([b"x" * 1000] * 5000))

@@ -75,6 +75,7 @@ STARTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("name", STARTS)
 def test_ctrl_c_at_any_line_of_a_start_leaves_nothing_though_its_traceback_is_kept(tmp_path, name):

@@ -29,6 +29,7 @@ def in_stages():
     return mock.patch.object(eager_interleave.EagerInterleave, "_reopen", refuse)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_order_and_states_agree_with_stages(seed):
     def inner(number):

@@ -59,6 +59,7 @@ GROWING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", GROWING.values(), ids=GROWING)
 def test_results_that_grow_stay_within_the_budget_and_are_counted(tmp_path, make):
     log = tmp_path / "log"

@@ -32,6 +32,7 @@ def test_the_digest_of_a_version_is_the_one_that_checkpoints_hold(info):
     assert version_digest(info) == hashing.digest(info.size, info.version) >> 24
 
 
+@pytest.mark.slow
 def test_many_local_files_are_described_as_each_alone(tmp_path):
     paths = [tmp_path / f"{number:04}{'é' * (number == 7)}" for number in range(2 * PAGE_FILES + 9)]
     for number, path in enumerate(paths):

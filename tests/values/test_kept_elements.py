@@ -41,6 +41,7 @@ PIPELINES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "make"), PIPELINES.values(), ids=PIPELINES)
 def test_kept_elements_hold_about_their_own_size_and_keep_their_values(records, size, make):
     step, before = 512 // size, resident_bytes()

@@ -91,6 +91,7 @@ def test_skippable_zstd_frames_are_skipped(size, step):
     assert decompress(Decompressor(detect(data), "f"), data, step) == (b"abc", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("careful", [False, True])
 def test_a_decompression_bomb_takes_bounded_memory(kind, careful):

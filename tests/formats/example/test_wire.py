@@ -211,6 +211,7 @@ def test_nested_groups_are_refused_without_recursion():
         ar.parse_example(b"\x1b" * 1_000_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["1", "avx2"])
 def test_the_code_for_older_processors_passes_the_same_checks(setting):
     if (own := os.environ.get("AIORECORDS_PORTABLE")) in ("1", "avx2"):

@@ -75,6 +75,7 @@ def outer(x):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_continued_and_an_edited_helper_gives_fresh_values(tmp_path):
     def run(stop=0, **variables):
         environment = {**os.environ, "PYTHONPATH": str(Path(ar.__file__).parents[1]), **variables}

@@ -42,6 +42,7 @@ def test_pipelines_have_the_keys_that_they_had_when_released(present):
     assert present[platform.python_version()] == RELEASED[platform.python_version()]
 
 
+@pytest.mark.slow
 def test_edits_renames_moves_and_a_new_version_change_no_key(present, tmp_path):
     later = shutil.copytree(PACKAGE, tmp_path / "aiorecords", ignore=shutil.ignore_patterns("__pycache__"))
     for file in later.rglob("*.py"):

@@ -89,6 +89,7 @@ def test_a_bad_row_is_reported_with_its_line_and_number(tmp_path):
     assert len(rows) == error.record == 30 and "line 62" in str(error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"on_error": "skip"}])
 def test_corruption_anywhere_has_the_outcome_that_the_splitter_gives(tmp_path, options):
     def build():

@@ -18,6 +18,8 @@ from tests.support.shards import interleaved, serve_folder, write_shards
 from tests.support.storage import random_bytes
 from tests.support.tfrecords import COMPRESSORS, flipped, framed
 
+pytestmark = pytest.mark.slow
+
 MB = 1 << 20
 RECORD = random_bytes(1008)
 DATA = framed([RECORD]) * (32 << 10)

@@ -11,6 +11,8 @@ from tests.support.scripted import ScriptedResponse, ScriptedServer, broken
 from tests.support.scripted_stores import ScriptedS3
 from tests.support.storage import fetch, open_url, random_bytes, read, with_storage
 
+pytestmark = pytest.mark.slow
+
 DATA = random_bytes(20_000)
 
 
