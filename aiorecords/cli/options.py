@@ -29,7 +29,10 @@ def add_input_arguments(
     parser.set_defaults(input_compression="auto", format=None if format_flags else "tfrecord")
     if format_flags:
         group.add_argument(
-            *format_flags, type=str.lower, choices=FORMATS, help="of the input (default: by content, or else by name)"
+            *format_flags,
+            type=str.lower,
+            choices=list(FORMATS),
+            help="of the input (default: by content, or else by name)",
         )
         group.add_argument("--split", help="of a TFDS folder, such as test or 'train[:10%%]' (default: all)")
         csv_input.add_arguments(parser)
