@@ -21,6 +21,8 @@ def _writer(group_rows):
 
 
 TABULAR = data.Data("parquet-tabular", "tabular", data.TABULAR.columns, 4, 262_144, ".parquet", _writer(65_536))
+# With pyarrow's default row groups, each of which is larger than the budget.
+LARGE_GROUPS = data.Data("parquet-large", "tabular", data.TABULAR.columns, 1, 1 << 20, ".parquet", _writer(None))
 DOCUMENTS = data.Data("parquet-documents", "documents", jsonl.DOCUMENTS.columns, 4, 12_288, ".parquet", _writer(4096))
 
 

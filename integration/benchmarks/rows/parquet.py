@@ -1,20 +1,24 @@
 """Reading Parquet."""
 
-from ..formats.parquet import DOCUMENTS, TABULAR
+from ..formats.parquet import DOCUMENTS, LARGE_GROUPS, TABULAR
 from .row import Files, Row, Side, remote_row, speed
 
 
-def _tabular_rows():
-    title, work = "Parquet, 40 numeric columns in batches of 1,024", Files(TABULAR, 8)
+def _tabular_row(name, title, work):
     peers = [
         Side(
             f"bare read_row_group, use_threads={threads}", "formats.parquet.row_groups", work, {"use_threads": threads}
         )
         for threads in (False, True)
     ]
-    ours = Side("aiorecords", "formats.parquet.our_batches", work)
-    yield Row("parquet-tabular", title, ours, peers, speed(0.8))
-    yield remote_row("parquet-tabular-remote", f"{title}, from a store", ours)
+    return Row(name, title, Side("aiorecords", "formats.parquet.our_batches", work), peers, speed(0.8))
+
+
+def _tabular_rows():
+    title = "Parquet, 40 numeric columns in batches of 1,024"
+    yield (local := _tabular_row("parquet-tabular", title, Files(TABULAR, 8)))
+    yield remote_row("parquet-tabular-remote", f"{title}, from a store", local.ours)
+    yield _tabular_row("parquet-large-groups", f"{title}, from row groups of 200 MB", Files(LARGE_GROUPS, 6))
 
 
 def _document_rows():

@@ -18,7 +18,7 @@ from aiorecords.formats.protocols import OnSkip
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.file_download import RangesDownload
 from aiorecords.ops.reading.indexed.block_indexes import BlockIndexes
-from aiorecords.ops.reading.indexed.stored_files import FetchedFile, Piece, StreamedFile, waiting_pool
+from aiorecords.ops.reading.indexed.stored_files import FetchedFile, Piece, StreamedFile, streamed_file, waiting_pool
 from aiorecords.ops.reading.listing import changed_since_checkpoint, version_digest
 from aiorecords.ops.reading.read_ahead import FIRST_BLOCK_BYTES, ReadAhead
 from aiorecords.ops.sharding.files import FileSlice
@@ -166,7 +166,7 @@ class IndexedFile:
             if is_streamed and nbytes > reading.ahead.share.nbytes:
                 await self.download.until_needed()  # Its first bytes are fetched and decoded whatever the budget.
             if is_streamed:
-                file: FetchedFile = StreamedFile(own, reading.access, self._info, ranges)
+                file = streamed_file(own, reading.access, self._info, ranges)
             else:
                 file = FetchedFile(own, reading.access, self._info, await self._pieces(own, nbytes))
             steps = self._steps(own, self._index.decode(blocks, file), file)

@@ -18,10 +18,13 @@ from aiorecords.formats.tfrecord.index import split_query
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.file_download import RangesDownload
 from aiorecords.ops.reading.read_ahead import MAX_BLOCK_BYTES, ReadAhead
+from aiorecords.ops.reading.stages import disk_metrics
 from aiorecords.runtime.threads import ThreadPool, post, relay
+from aiorecords.storage.cache.source import is_remote
 from aiorecords.storage.names.paths import redact
 from aiorecords.storage.source import FileInfo
 from aiorecords.storage.store import changed_error
+from aiorecords.storage.stores.local import LocalSource
 from aiorecords.storage.tasks import map_ordered
 
 T = TypeVar("T")
@@ -146,3 +149,33 @@ class StreamedFile(FetchedFile):
             if not self._pieces[at][1]:
                 raise changed_error(self.info, "it has become shorter")
         return self._pieces[at]
+
+
+class DiskFile(FetchedFile):
+    """In the place of a `StreamedFile` on a local disk, where a read costs less than asking the loop for it."""
+
+    def __init__(self, scope: Scope, access: Access, source: LocalSource) -> None:
+        super().__init__(scope, access, source.info)
+        self._source = source
+        self._metrics = disk_metrics(scope.metrics)
+        scope.on_close(source.close)
+
+    def read(self, start: int, stop: int) -> memoryview:
+        if not 0 <= start < min(stop, self.size):
+            return super().read(start, stop)
+        buffer = memoryview(core.Block(int(min(stop, self.size) - start)))
+        try:
+            self._source.read_ranges([(int(start), 0, len(buffer))], buffer)
+        except Exception as error:
+            self.failure = error
+            raise
+        self._source.rest()  # A mix may have many of these open.
+        self._metrics.elements += 1
+        self._metrics.nbytes += len(buffer)
+        return buffer
+
+
+def streamed_file(scope: Scope, access: Access, info: FileInfo, ranges: Sequence[range]) -> FetchedFile:
+    if not is_remote(info.url) and isinstance(source := access.open(scope, info), LocalSource):
+        return DiskFile(scope, access, source)
+    return StreamedFile(scope, access, info, ranges)

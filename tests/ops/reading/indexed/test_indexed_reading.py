@@ -216,3 +216,17 @@ def test_skip_reads_the_records_if_the_store_fails_for_an_index(tmp_path):
         server.script = [ScriptedResponse(400)]
         assert list(ar.read_tfrecord(server.url("f")).skip(299)) == [b"299"]
         assert server.requests[0].path != server.requests[-1].path
+
+
+def test_a_local_file_that_changes_inside_a_large_row_group_is_never_taken_for_corruption(tmp_path):
+    columns = {"id": np.arange(12_000), "text": [f"{number:4000}" for number in range(12_000)]}
+    (path := tmp_path / "f").write_bytes(
+        parquet_bytes(columns, compression="none", use_dictionary=False, write_batch_size=16)
+    )
+    dataset = ar.read_parquet(path, on_error="skip")
+    assert ids(dataset.iterator(memory_bytes=1 << 20)) == list(range(12_000))
+    with dataset.iterator(memory_bytes=1 << 20) as rows:
+        next(rows)
+        path.write_bytes(bytes(path.stat().st_size - 1))
+        found, _ = until_error(rows, ar.SourceChangedError)
+        assert ids(found) == list(range(1, len(found) + 1)) and rows.stats().skips == 0
