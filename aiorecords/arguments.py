@@ -3,7 +3,7 @@
 import inspect
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from aiorecords.errors import ArgumentError, ArgumentTypeError
@@ -75,3 +75,15 @@ def check_folder(name: str, value: object) -> str:
     if not path or "://" in path or "\0" in path:
         raise ArgumentError(f"{name} must be the path of a local folder. It cannot be empty or a URL.")
     return os.path.abspath(os.path.expanduser(path))
+
+
+def check_columns(columns: Any) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    is_list = isinstance(columns, Iterable) and not isinstance(columns, str | bytes | dict | set | frozenset)
+    names = tuple(columns) if is_list else ()
+    if not is_list or not all(isinstance(name, str) for name in names):
+        raise ArgumentTypeError(f"columns must be a list of names, such as ['text'], not {columns!r}.")
+    if not names or len(set(names)) < len(names):
+        raise ArgumentError(f"columns must name at least one column, and each once, not {columns!r}.")
+    return tuple(map(str, names))

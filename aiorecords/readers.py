@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
-from aiorecords.arguments import check_choice, check_count, check_flag, check_folder, check_optional_int
+from aiorecords.arguments import check_choice, check_columns, check_count, check_flag, check_folder, check_optional_int
 from aiorecords.dataset import Dataset, plan_of
 from aiorecords.engine.checkpoint.random_state import RandomState
 from aiorecords.errors import ArgumentError, ArgumentTypeError
@@ -14,7 +14,7 @@ from aiorecords.formats.csv.dialect import MAX_ROW_BYTES, CsvOptions
 from aiorecords.formats.csv.format import CsvFormat
 from aiorecords.formats.fixed import FixedFormat
 from aiorecords.formats.indexed import IndexedFormat
-from aiorecords.formats.jsonl.format import JsonlFormat, check_columns
+from aiorecords.formats.jsonl.format import JsonlFormat
 from aiorecords.formats.parquet.format import ParquetFormat
 from aiorecords.formats.protocols import Format
 from aiorecords.formats.tar.format import MAX_SAMPLE_BYTES, WebDatasetFormat

@@ -1,16 +1,14 @@
 """Splitting JSON Lines. Every line is checked here, so that errors and skips do not wait for its value to be made."""
 
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from aiorecords._native import arrays, core
 from aiorecords.arguments import validate_count
 from aiorecords.calls import Call
-from aiorecords.errors import ArgumentError, ArgumentTypeError, CorruptRecordError, DataError, ParseError
+from aiorecords.errors import CorruptRecordError, DataError, ParseError
 from aiorecords.formats.jsonl import problems
 from aiorecords.formats.jsonl.rows import FACTS_WIDTH, JsonRows
 from aiorecords.formats.protocols import Format, OnSkip, Splitter, SplitterState, unless_skipped
@@ -20,18 +18,6 @@ from aiorecords.formats.text.buffer import LineRangeSplitter, TextBuffer
 from aiorecords.formats.text.encodings import UTF8, Utf8Stream, checked_encoding, encoding_problem, is_text
 from aiorecords.formats.text.lines import MAX_LINE_BYTES
 from aiorecords.values.items import Outcome, measured
-
-
-def check_columns(columns: Any) -> tuple[str, ...] | None:
-    if columns is None:
-        return None
-    is_list = isinstance(columns, Iterable) and not isinstance(columns, str | bytes | dict | set | frozenset)
-    names = tuple(columns) if is_list else ()
-    if not is_list or not all(isinstance(name, str) for name in names):
-        raise ArgumentTypeError(f"columns must be a list of keys, such as ['text'], not {columns!r}.")
-    if not names or len(set(names)) < len(names):
-        raise ArgumentError(f"columns must name at least one key, and each once, not {columns!r}.")
-    return tuple(map(str, names))
 
 
 @dataclass(frozen=True, kw_only=True)

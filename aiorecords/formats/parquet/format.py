@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
+from aiorecords.arguments import check_columns
 from aiorecords.calls import Call
-from aiorecords.errors import ArgumentError, ArgumentTypeError, MissingExtraError
+from aiorecords.errors import MissingExtraError
 from aiorecords.formats.indexed import BlockIndex, IndexedFormat, StoredFile
 from aiorecords.formats.parquet.hive import folder_of, partition_types, partition_values
 
@@ -23,14 +24,7 @@ class ParquetFormat(IndexedFormat):
     def of(cls, columns: Iterable[str] | None) -> Self:
         if not importlib.util.find_spec("pyarrow"):
             raise MissingExtraError("read_parquet needs pyarrow: pip install 'aiorecords[parquet]'", name="pyarrow")
-        if columns is None:
-            return cls()
-        names = tuple(columns) if isinstance(columns, Iterable) and not isinstance(columns, str | set) else None
-        if names is None or not all(isinstance(name, str) for name in names):
-            raise ArgumentTypeError(f"columns must be a list of names, such as ['text'], not {columns!r}")
-        if not names or len(set(names)) < len(names):
-            raise ArgumentError(f"columns must name at least one column and none twice, or be None, not {list(names)}")
-        return cls(tuple(map(str, names)))
+        return cls(check_columns(columns))
 
     def identity(self) -> Call:
         return Call.of(self.name, columns=self.columns and list(self.columns))
