@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
-from aiorecords.errors import DataError
+from aiorecords.errors import CorruptRecordError, DataError
 from aiorecords.formats.protocols import FileFormat
 from aiorecords.values.composite import Indices
 from aiorecords.values.items import Items
@@ -27,6 +27,11 @@ class StoredFile(ABC):
     @abstractmethod
     def with_suffix(self, suffix: str) -> "StoredFile":
         """The file beside this one whose last extension is `suffix`, such as ".idx"."""
+
+
+def file_error(file: StoredFile, offset: int, problem: str, kind: type[DataError] = CorruptRecordError) -> DataError:
+    """An error about the file's structure at `offset`, and not about a record."""
+    return kind(f"{file.name}: at byte {offset}: {problem}", url=file.name, offset=offset)
 
 
 class Lost(NamedTuple):

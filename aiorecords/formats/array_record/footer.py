@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from aiorecords._native import core
-from aiorecords.errors import CorruptRecordError, DataError, ParseError
+from aiorecords.errors import DataError, ParseError
 from aiorecords.formats.array_record.chunks import MAX_CHUNK_BYTES, TRANSPOSED, chunk_at
 from aiorecords.formats.array_record.headers import BLOCK_BYTES, header_at
 from aiorecords.formats.compression.wrappers import compression_by_magic
-from aiorecords.formats.indexed import StoredFile
+from aiorecords.formats.indexed import StoredFile, file_error
 from aiorecords.formats.record_blocks import Undecodable
 from aiorecords.formats.records import Records
 from aiorecords.formats.signatures import SIGNATURE_BYTES, kind_of
@@ -50,16 +50,16 @@ def read_chunk_list(file: StoredFile) -> ChunkList | DataError:
             "it does not end with an intact postscript. It is truncated or corrupt, its writer was not closed, or it "
             "is a plain Riegeli file. Copy it or write it again."
         )
-        return _error(file, file.size if end % BLOCK_BYTES else end, problem)
+        return file_error(file, file.size if end % BLOCK_BYTES else end, problem)
     if not FIRST_CHUNK <= start < end or end - start > MAX_FOOTER_BYTES:
         problem = f"its postscript puts the footer at byte {start}, outside the {MAX_FOOTER_BYTES >> 20} MiB before it"
-        raise _error(file, end, f"{problem}. {_JOINED}")
+        raise file_error(file, end, f"{problem}. {_JOINED}")
     stored = file.read(start, end)
     if isinstance(footer := chunk_at(stored, start, MAX_CHUNK_BYTES), Undecodable):
-        return _error(file, start, f"its footer cannot be read: {footer.problem}")
+        return file_error(file, start, f"its footer cannot be read: {footer.problem}")
     # In two files joined by `cat`, the second one's postscript may point at the first one's footer.
     if (header := header_at(stored, start)) and end - header.end >= 2 * BLOCK_BYTES:
-        raise _error(file, start, f"more than padding follows its footer. {_JOINED}")
+        raise file_error(file, start, f"more than padding follows its footer. {_JOINED}")
     return _parsed(file, footer, start)
 
 
@@ -83,37 +83,35 @@ def _footer_offset(file: StoredFile, end: int) -> int | None:
 def _check_kind(file: StoredFile) -> None:
     head = bytes(file.read(0, SIGNATURE_BYTES))
     if not head:
-        raise _error(file, 0, "it is empty, so it is not an ArrayRecord file. Write it again, or leave it out.")
+        raise file_error(file, 0, "it is empty, so it is not an ArrayRecord file. Write it again, or leave it out.")
     if (kind := kind_of(head)) is None:
         problem = f"it is not an ArrayRecord file: it starts with {head[:8]!r}"
-        raise _error(file, 0, f"{problem}. Use another reader, or a narrower pattern.")
+        raise file_error(file, 0, f"{problem}. Use another reader, or a narrower pattern.")
     if compression_by_magic(head) in ("gzip", "zstd"):
-        raise _error(file, 0, f"it is {kind.name} as a whole, which hides its footer. Decompress it first.")
+        raise file_error(file, 0, f"it is {kind.name} as a whole, which hides its footer. Decompress it first.")
     if kind.reader != "read_array_record":
-        raise _error(file, 0, kind.problem)
+        raise file_error(file, 0, kind.problem)
 
 
 def _parsed(file: StoredFile, footer: Records, start: int) -> ChunkList:
     metadata, entries = metadata_of(footer), _integers(footer.slice(1, len(footer)))
     if metadata is None or entries is None:
-        raise _error(file, start, "its footer is not that of an ArrayRecord file. Write it again.")
+        raise file_error(file, start, "its footer is not that of an ArrayRecord file. Write it again.")
     if metadata.version != 1:
-        raise _error(file, start, f"it has version {metadata.version} of the format, and only 1 is read.", ParseError)
+        raise file_error(
+            file, start, f"it has version {metadata.version} of the format, and only 1 is read.", ParseError
+        )
     if metadata.is_transposed and metadata.records:
-        raise _error(file, start, TRANSPOSED, ParseError)
+        raise file_error(file, start, TRANSPOSED, ParseError)
     offsets, sizes, counts = entries.T
     edges, rows = np.append(offsets, start), np.append(0, np.cumsum(counts))
     # A writer pads a chunk to a byte for each record, which also bounds the sum.
     is_ordered = edges.min() >= FIRST_CHUNK and ((counts > 0) & (counts <= np.diff(edges)) & (sizes >= 0)).all()
     if not is_ordered or (metadata.chunks, metadata.records) != (len(counts), rows[-1]):
-        raise _error(file, start, "its footer's list of chunks does not fit the file. Write it again.")
+        raise file_error(file, start, "its footer's list of chunks does not fit the file. Write it again.")
     return ChunkList(rows, edges, sizes.copy())
 
 
 def _integers(messages: Records) -> Indices | None:
     fields = core.read_integers(messages.buffers, messages.table)
     return None if fields is None else np.frombuffer(memoryview(fields), np.int64).reshape(-1, 3)
-
-
-def _error(file: StoredFile, offset: int, problem: str, kind: type[DataError] = CorruptRecordError) -> DataError:
-    return kind(f"{file.name}: at byte {offset}: {problem}", url=file.name, offset=offset)

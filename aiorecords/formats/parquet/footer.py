@@ -5,8 +5,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aiorecords.errors import CorruptRecordError
-from aiorecords.formats.indexed import StoredFile
+from aiorecords.errors import DataError
+from aiorecords.formats.indexed import StoredFile, file_error
 from aiorecords.formats.signatures import SIGNATURE_BYTES, kind_of
 
 MAGIC = b"PAR1"
@@ -19,11 +19,11 @@ def read_footer(file: StoredFile) -> tuple[Any, list[int]]:
     """pyarrow's `FileMetaData`, and the number of rows in each row group."""
     end = bytes(file.read(max(0, file.size - 8), file.size))
     if file.size < 12 or end[4:] != MAGIC:
-        raise _error(file, 0, _why_not_parquet(file, end))
+        raise file_error(file, 0, _why_not_parquet(file, end))
     length = int.from_bytes(end[:4], "little")
     if length > min(MAX_FOOTER_BYTES, file.size - 12):
         limit = f"{MAX_FOOTER_BYTES >> 20} MiB" if length <= file.size - 12 else "the file"
-        raise _error(file, file.size - 8, f"its footer claims {length:,} bytes, more than {limit}. Write it again.")
+        raise file_error(file, file.size - 8, f"its footer claims {length:,} bytes, more than {limit}. Write it again.")
     tail = file.read(start := file.size - 8 - length, file.size)
     try:
         metadata = pq.read_metadata(pa.BufferReader(tail))
@@ -34,12 +34,14 @@ def read_footer(file: StoredFile) -> tuple[Any, list[int]]:
     if min(counts, default=0) < 0 or metadata.num_rows not in (0, sum(counts)):
         raise corrupt_footer(file, "the rows of its row groups do not add up")
     if sum(counts) >= MAX_ROWS:
-        raise _error(file, start, f"it claims {sum(counts):,} rows, and the most is {MAX_ROWS - 1:,}. Split the file.")
+        raise file_error(
+            file, start, f"it claims {sum(counts):,} rows, and the most is {MAX_ROWS - 1:,}. Split the file."
+        )
     return metadata, counts
 
 
-def corrupt_footer(file: StoredFile, cause: str) -> CorruptRecordError:
-    return _error(file, file.size - 8, f"the footer that ends there is corrupt ({cause}). Copy the file again.")
+def corrupt_footer(file: StoredFile, cause: str) -> DataError:
+    return file_error(file, file.size - 8, f"the footer that ends there is corrupt ({cause}). Copy the file again.")
 
 
 def cause_of(error: Exception) -> str:
@@ -60,7 +62,3 @@ def _why_not_parquet(file: StoredFile, end: bytes) -> str:
     if kind:
         return kind.problem
     return f"it is not a Parquet file: it starts with {head[:8]!r}. Use another reader, or a narrower pattern."
-
-
-def _error(file: StoredFile, offset: int, problem: str) -> CorruptRecordError:
-    return CorruptRecordError(f"{file.name}: at byte {offset}: {problem}", url=file.name, offset=offset)

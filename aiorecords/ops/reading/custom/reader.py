@@ -1,7 +1,6 @@
 """The reader of a user's format, whose elements also depend on that code and on the sidecars of its files."""
 
 import contextlib
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +12,7 @@ from aiorecords.ops.caching.fingerprint import Fingerprint
 from aiorecords.ops.reading.access import Access
 from aiorecords.ops.reading.custom.blocks import CustomIndexedFormat
 from aiorecords.ops.reading.custom.stream import CustomStreamFormat
+from aiorecords.ops.reading.indexed.stored_files import sidecar_url
 from aiorecords.ops.reading.listing import Listing
 from aiorecords.ops.reading.reader import Reader
 from aiorecords.runtime.requests import max_files
@@ -65,8 +65,7 @@ class SidecarAccess(Access):
         files = [info for info in listed if not self._is_sidecar(info)]
         if not files:
             raise ArgumentError(f"The paths give only sidecars, such as {listed[0].name}. Name the files beside them.")
-        parts = (split_query(info.url) for info in files)
-        return files, [posixpath.splitext(path)[0] + end + query for path, query in parts for end in self.suffixes]
+        return files, [sidecar_url(info.url, suffix) for info in files for suffix in self.suffixes]
 
     def _is_sidecar(self, info: FileInfo) -> bool:
         return split_query(info.url)[0].endswith(self.suffixes)

@@ -40,6 +40,12 @@ def waiting_pool(scope: Scope) -> ThreadPool:
     return scope.root.memoize(waiting_pool, lambda root: root.thread_pool(WAITING_THREADS + root.run.cpu.size, "wait"))
 
 
+def sidecar_url(url: str, suffix: str) -> str:
+    """`url` with `suffix` in place of its last extension."""
+    path, query = split_query(url)
+    return posixpath.splitext(path)[0] + suffix + query
+
+
 class FetchedFile(StoredFile):
     """What `pieces` lack is fetched when it is read. Once `scope` closes, such reads raise."""
 
@@ -76,8 +82,7 @@ class FetchedFile(StoredFile):
         return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
 
     def with_suffix(self, suffix: str) -> "FetchedFile":
-        path, query = split_query(self.info.url)
-        url = posixpath.splitext(path)[0] + suffix + query
+        url = sidecar_url(self.info.url, suffix)
         return self._wait(FetchedFile.open, self._scope, self._access, FileInfo(url, redact(url)))
 
     def _piece_at(self, offset: int) -> Piece | None:
